@@ -1,0 +1,107 @@
+"""The typical curve that a fit subtracts first."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from ..functions import ConvexFunction
+from ..numerics import Array, fingerprints, weighted_quantile
+from .sample import distinct_points
+
+_MOST_POOLED = 500  # so many curves at a location are never too few
+_MAX_KNOTS = 2000
+
+
+@dataclass(frozen=True)
+class TypicalCurve:
+    """Values at knots, interpolated between them and held constant beyond them."""
+
+    knots: Array  # sorted and distinct, with a column for each dimension
+    values: Array
+    period: float | None = None
+
+    def __call__(self, points: Array) -> Array:
+        """The value at each point."""
+        if self.knots.shape[1] == 1:
+            return np.interp(points[:, 0], self.knots[:, 0], self.values, period=self.period)
+        # Shepard's weights, tapered to zero at the first neighbour left out: so they are
+        # continuous, and exact at the knots.
+        count = min(len(self.knots), 2 ** self.knots.shape[1] + 2)
+        distances, nearest = KDTree(self.knots).query(points, k=list(range(1, count + 2)))
+        closeness = (distances[:, :1] + 1e-300) / (distances + 1e-300)
+        weights = (closeness[:, :-1] - (1 - 1e-9) * closeness[:, -1:]) ** 2
+        return (weights * self.values[nearest[:, :-1]]).sum(axis=1) / weights.sum(axis=1)
+
+
+def typical_level(loss: ConvexFunction) -> float | None:
+    """The quantile that is typical under a loss, or None for the mean."""
+    return None if loss.curvature else 0.5 if loss.quantile is None else loss.quantile
+
+
+def centre(values: Array, weights: Array, level: float | None) -> Array:
+    """The mean or a quantile along the first axis, with one weight for each row."""
+    if level is None:
+        # Relative to one row, the mean of a constant is exact.
+        return values[0] + weights @ (values - values[0]) / weights.sum()
+    if (weights == weights[0]).all():
+        return weighted_quantile(values, None, level)
+    return weighted_quantile(values, np.broadcast_to(weights, values.T.shape).T, level)
+
+
+def pooled_curve(
+    Y: Array,
+    omega: Array,
+    points: Array,
+    place: Array,
+    level: float | None,
+    period: float | None,
+) -> TypicalCurve:
+    """The typical curve of incomplete data. Entry (i, j) lies at ``points[place[i, j]]``.
+
+    A location that half of the curves observe stands alone. Any other pools its nearest
+    neighbours until they hold that many observations. Equal curves count once, so that
+    repeating a curve is the same as weighting it.
+    """
+    observed = omega > 0
+    if period:
+        points = np.round(points / period, 12) % 1 * period
+    points, merged = distinct_points(points)
+    keys = fingerprints(np.where(observed, Y, 0)) + 1j * fingerprints(observed * (place + 1.0))
+    _, twin, repeats = np.unique(keys, return_inverse=True, return_counts=True)
+    wanted = min(max(len(repeats) / 2, min(len(repeats), 3)), _MOST_POOLED) - 1e-6
+
+    place = merged[place[observed]]
+    counts = np.bincount(place, (1 / repeats[twin])[np.nonzero(observed)[0]], len(points))
+    order = np.argsort(place, kind="stable")
+    values, weights = Y[observed][order], omega[observed][order]
+    starts = np.searchsorted(place[order], np.arange(len(points) + 1))
+
+    pools = {int(k): np.arange(starts[k], starts[k + 1]) for k in np.flatnonzero(counts >= wanted)}
+    for k, near in _neighbourhoods(points, counts, wanted, period):
+        sizes = starts[near + 1] - starts[near]
+        pools[k] = np.repeat(starts[near + 1] - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+    knots = sorted(pools)
+    typical = [centre(values[pools[k]], weights[pools[k]], level) for k in knots]
+    return TypicalCurve(points[knots], np.array(typical), period)
+
+
+def _neighbourhoods(
+    points: Array, counts: Array, wanted: float, period: float | None
+) -> list[tuple[int, Array]]:
+    """Knots among the sparse points, each with the points that it pools."""
+    sparse = np.flatnonzero(counts < wanted)
+    if not len(sparse):
+        return []
+    # Four knots to a neighbourhood's width resolve all that pooling leaves.
+    n_knots = min(len(sparse), _MAX_KNOTS, 2 + int(4 * counts[sparse].sum() / wanted))
+    knots = sparse[np.arange(n_knots) * (len(sparse) - 1) // max(n_knots - 1, 1)]
+    tree = KDTree(points, boxsize=period)
+    reach = min(len(points), int(wanted / counts.min()) + 1)
+    distances, nearest = tree.query(points[knots], k=list(range(1, reach + 1)))
+    last = np.minimum((counts[nearest].cumsum(axis=1) < wanted).sum(axis=1), reach - 1)
+    radii = distances[np.arange(n_knots), last] * (1 + 1e-7)  # keeps ties together
+    pools = tree.query_ball_point(points[knots], radii)
+    return [(int(k), np.array(pool)) for k, pool in zip(knots, pools, strict=True)]

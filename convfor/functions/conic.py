@@ -1,0 +1,73 @@
+"""Conic forms of functions, and their solution. CVXPY is imported only when it is used."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..numerics import Array, typical_size
+
+if TYPE_CHECKING:
+    from .base import ConvexFunction
+
+
+@dataclass
+class Form:
+    """f(argument) for CVXPY: the least ``value`` of each row under the ``constraints``."""
+
+    argument: Any
+    value: Any
+    constraints: list[Any]
+    parts: list[Form] = field(default_factory=list)
+
+
+def minimise(objective: Any, constraints: list[Any]) -> bool:
+    """Solve a small program to high accuracy, and say whether it has a solution."""
+    import cvxpy as cp
+
+    program = cp.Problem(cp.Minimize(objective), constraints)
+    attempts: list[dict[str, Any]] = [
+        {"solver": "CLARABEL", "tol_gap_abs": 1e-11, "tol_gap_rel": 1e-11, "tol_feas": 1e-11},
+        {"solver": "SCS", "eps_abs": 1e-10, "eps_rel": 1e-10, "max_iters": 20_000},
+    ]
+    for options in attempts:
+        try:
+            solve_quietly(program, **options)
+        except cp.SolverError:
+            continue
+        if program.status in (cp.OPTIMAL, cp.INFEASIBLE):
+            break
+    return program.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
+
+
+def solve_quietly(program: Any, **options: Any) -> None:
+    """Solve without CVXPY's warning of inaccuracy: callers measure the accuracy themselves."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Solution may be inaccurate")
+        program.solve(**options)
+
+
+def evaluate(function: ConvexFunction, R: Array, mu: Array) -> Array:
+    """The value of each row from the conic form; a convolution is valued at a feasible split."""
+    import cvxpy as cp
+
+    mu = np.broadcast_to(mu, R.shape)
+    size = unit = 1.0
+    if not function.has_value:  # a solver is needed, and solvers like numbers of order one
+        size = typical_size(R)
+        slope = function.slope(size)
+        unit = size * slope if 0 < slope < np.inf else 1.0
+        function, R = function.rescaled(1 / unit, 1 / size), R / size
+    form = function.form(cp.Constant(R), mu)
+    if not (form.constraints or form.value.variables()):
+        return unit * np.reshape(form.value.value, len(R))
+    if minimise(cp.sum(form.value), form.constraints):
+        if form.parts and function.finite:
+            return unit * function.upper_bound(R, mu, form)[1]
+        return unit * np.reshape(form.value.value, len(R))
+    if len(R) == 1:
+        return np.array([np.inf])
+    return unit * np.concatenate([evaluate(function, R[[i]], mu[[i]]) for i in range(len(R))])

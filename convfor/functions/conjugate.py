@@ -1,0 +1,120 @@
+"""The conjugate of an atom that states none, derived from its conic form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..numerics import Array
+from .base import ConvexFunction
+from .conic import Form
+from .notation import Style
+
+
+@dataclass(frozen=True)
+class Conjugate(ConvexFunction):
+    """f*(a) = sup_r ⟨a, r⟩ − f(r), for an f with no closed form for it.
+
+    The conic form comes from conic duality, and the proximal map from Moreau's identity.
+
+    Parameters
+    ----------
+    function : ConvexFunction
+    """
+
+    function: ConvexFunction
+
+    finite = False  # as far as is known
+    has_value = False
+
+    def __post_init__(self) -> None:
+        vars(self).update(separable=self.function.separable, radial=self.function.radial)
+
+    def conjugate(self) -> ConvexFunction:
+        return self.function
+
+    def proximal(self, R: Array, step: float, mu: Array) -> Array:
+        return R - step * self.function.proximal(R / step, 1 / step, mu)
+
+    @property
+    def has_prox(self) -> bool:
+        return self.function.has_prox
+
+    def conic(self, R: Any, mu: Array) -> Any:
+        import cvxpy as cp
+
+        value, constraints = cp.Variable(len(mu)), []
+        measures, group = np.unique(mu, axis=0, return_inverse=True)
+        for k, measure in enumerate(measures):
+            rows = np.flatnonzero(group.ravel() == k)
+            A, b, c, columns, cones = _standard_form(self.function, measure)
+            # sup ⟨a, x⟩ − cᵀx over b − Ax ∈ K  =  inf bᵀy over Aᵀy = a − c, y ∈ K*.
+            y = cp.Variable((len(rows), len(b)))
+            embed = np.zeros((len(measure), len(c)))
+            embed[np.arange(len(measure)), columns] = measure
+            constraints += [
+                y @ A == R[rows] @ embed - np.tile(c, (len(rows), 1)),
+                y @ b == value[rows],
+                *_in_dual_cones(y, cones),
+            ]
+        return value, constraints
+
+    def upper_bound(self, R: Array, mu: Array, form: Form) -> tuple[Array, Array]:
+        # With no closed form, the bound is as accurate as the conic solver.
+        return np.ones(len(R)), np.asarray(form.value.value)
+
+    def written(self, style: Style) -> str:
+        mark = {"code": ".conjugate()", "text": "*", "latex": "^*"}[style]
+        return self.function.operand(style) + mark
+
+
+def _standard_form(function: ConvexFunction, mu: Array) -> tuple[Any, Array, Array, Array, Any]:
+    """Write f(r) as the least cᵀx with b − Ax in a product of cones and x[columns] = r."""
+    import cvxpy as cp
+
+    r, top, marks = cp.Variable((1, len(mu))), cp.Variable(1), cp.Parameter(len(mu))
+    form = function.form(r, mu[None])
+    program = cp.Problem(
+        cp.Minimize(cp.sum(top) + marks @ r[0]), [form.value <= top, *form.constraints]
+    )
+    # The columns of r are those whose cost follows the marks.
+    marks.value = np.arange(1.0, len(mu) + 1)
+    marked = np.array(program.get_problem_data("SCS")[0]["c"])
+    marks.value = np.zeros(len(mu))
+    data = program.get_problem_data("SCS")[0]
+    if data["dims"].psd:
+        raise NotImplementedError(
+            f"The conjugate of {function!r} cannot be derived, because its conic form holds a "
+            "semidefinite cone. Define its conjugate() method."
+        )
+    columns = np.argsort(marked - data["c"])[-len(mu) :]
+    return data["A"], data["b"], data["c"], columns, data["dims"]
+
+
+def _in_dual_cones(y: Any, cones: Any) -> list[Any]:
+    """Put each row of y in the dual of SCS's cones: zero, orthant, second-order, exp, power."""
+    import cvxpy as cp
+
+    def flat(columns: Array) -> Any:
+        return cp.vec(y[:, columns], order="F")
+
+    start = cones.zero + cones.nonneg
+    constraints = [y[:, cones.zero : start] >= 0] if cones.nonneg else []
+    sizes = np.array(cones.soc, dtype=int)
+    heads = start + sizes.cumsum() - sizes
+    for size in np.unique(sizes):
+        first = heads[sizes == size]
+        rest = cp.vstack([flat(first + k) for k in range(1, size)])
+        constraints.append(cp.SOC(flat(first), rest, axis=0))
+    start += sizes.sum()
+    if cones.exp:
+        u, v, w = (flat(start + 3 * np.arange(cones.exp) + k) for k in range(3))
+        constraints.append(cp.ExpCone(u - v, -u, w))
+    start += 3 * cones.exp
+    if len(cones.p3d):
+        u, v, w = (flat(start + 3 * np.arange(len(cones.p3d)) + k) for k in range(3))
+        alpha = np.repeat(cones.p3d, y.shape[0])
+        constraints.append(cp.PowCone3D(u / alpha, v / (1 - alpha), w, alpha))
+    return constraints

@@ -1,0 +1,61 @@
+"""Norms and inner products of rows under the measure μ."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..numerics import Array
+
+# An indicator must be finite at its own projection, so membership allows this relative excess.
+ROUNDING = 1e-10
+
+
+def under_measure(R: ArrayLike, weights: ArrayLike | None) -> tuple[Array, Array]:
+    """Check a user's curves and weights; return rows that are zero where μ is, and μ."""
+    rows = np.asarray(R, dtype=float)
+    if rows.ndim not in (1, 2) or rows.shape[-1] == 0:
+        raise ValueError(f"R has shape {rows.shape}. Pass one curve, or one curve a row.")
+    rows = np.atleast_2d(rows)
+    mu = np.ones(rows.shape[1]) if weights is None else np.asarray(weights, dtype=float)
+    if mu.shape not in (rows.shape, rows.shape[1:]):
+        raise ValueError(
+            f"weights has shape {mu.shape} but R has shape {rows.shape}. "
+            "Pass one weight for each column of R, or for each entry."
+        )
+    if not (np.isfinite(mu).all() and (mu >= 0).all() and mu.any()):
+        raise ValueError("weights must be finite and non-negative, and not all zero.")
+    total = mu.sum(axis=-1, keepdims=True)
+    rows = np.where(mu > 0, rows, 0.0)
+    if not np.isfinite(rows).all():
+        raise ValueError("R holds NaN or infinity. Give such entries a weight of zero.")
+    return rows, mu / np.where(total > 0, total, 1.0)
+
+
+def integral(values: Array, mu: Array) -> Array:
+    """∫ values dμ for each row."""
+    return values @ mu if mu.ndim == 1 else np.einsum("ij,ij->i", values, mu)
+
+
+def norm(R: Array, p: float, mu: Array) -> Array:
+    """‖r‖_p for each row, without overflow at large p."""
+    if p == 2:
+        return np.sqrt(integral(R * R, mu))
+    sizes = np.abs(R)
+    if p == 1:
+        return integral(sizes, mu)
+    top = sizes.max(axis=1)
+    if p == np.inf:
+        return top
+    sizes /= np.where(top > 0, top, 1.0)[:, None]
+    return top * integral(sizes**p, mu) ** (1 / p)
+
+
+def dual_exponent(p: float) -> float:
+    """The q for which 1/p + 1/q = 1."""
+    return np.inf if p == 1 else 1.0 if p == np.inf else p / (p - 1)
+
+
+def select_rows(mu: Array, rows: Array) -> Array:
+    """The measure of some of the rows."""
+    return mu if mu.ndim == 1 else mu[rows]

@@ -1,0 +1,192 @@
+"""The atoms made of a p-norm: its square, the norm itself and its ball."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..numerics import Array, check_number
+from .base import ConvexFunction, close
+from .conic import Form
+from .measure import ROUNDING, dual_exponent, integral, norm
+from .notation import Style, indicator_symbol, norm_symbol, number
+from .projections import project_ball
+
+
+@dataclass(frozen=True)
+class SquaredNorm(ConvexFunction):
+    """The square loss ½‖r‖² = ½ ∫ r² dμ, which is its own conjugate."""
+
+    separable = True
+    radial = True
+    degree = 2
+    curvature = 1.0
+
+    def value(self, R: Array, mu: Array) -> Array:
+        return integral(R * R, mu) / 2
+
+    def conjugate(self) -> ConvexFunction:
+        return SquaredNorm()
+
+    def proximal(self, R: Array, step: float, mu: Array) -> Array:
+        return R / (1 + step)
+
+    def conic(self, R: Any, mu: Array) -> Any:
+        import cvxpy as cp
+
+        return cp.sum(cp.multiply(mu / 2, cp.square(R)), axis=1)
+
+    def written(self, style: Style) -> str:
+        return {"code": "SquaredNorm()", "text": "½‖·‖²", "latex": r"\tfrac12\|\cdot\|^2"}[style]
+
+
+@dataclass(frozen=True)
+class Norm(ConvexFunction):
+    """The norm ‖r‖_p = (∫ |r|^p dμ)^(1/p); its conjugate is ``Ball(q)``, 1/p + 1/q = 1.
+
+    Parameters
+    ----------
+    p : float
+        The exponent, in [1, ∞]. ‖r‖_∞ is the largest |r| where μ is positive.
+    """
+
+    p: float
+
+    degree = 1
+
+    def __post_init__(self) -> None:
+        check_number(self.p, "p", 1, ends="[]")
+        vars(self).update(p=float(self.p), separable=self.p == 1, radial=self.p == 2)
+
+    def value(self, R: Array, mu: Array) -> Array:
+        return norm(R, self.p, mu)
+
+    def conjugate(self) -> ConvexFunction:
+        return Ball(dual_exponent(self.p))
+
+    def proximal(self, R: Array, step: float, mu: Array) -> Array:
+        return R - project_ball(R, dual_exponent(self.p), step, mu)
+
+    def conic(self, R: Any, mu: Array) -> Any:
+        import cvxpy as cp
+
+        if self.p == 1:
+            return cp.sum(cp.multiply(mu, cp.abs(R)), axis=1)
+        size = cp.Variable(len(mu))
+        return size, _norm_at_most(R, self.p, size, mu)
+
+    def matches(self, other: ConvexFunction) -> bool:
+        return type(other) is type(self) and _same_exponent(self.p, other.p)
+
+    def written(self, style: Style) -> str:
+        return f"Norm({number(self.p)})" if style == "code" else norm_symbol(self.p, style)
+
+
+@dataclass(frozen=True)
+class Ball(ConvexFunction):
+    """The indicator of {‖r‖_p ≤ radius}: 0 inside, ∞ outside.
+
+    Its conjugate is ``radius * Norm(q)``, 1/p + 1/q = 1. Convolving a loss with a ball gives
+    the loss a dead zone.
+
+    Parameters
+    ----------
+    p : float
+        The exponent, in [1, ∞].
+    radius : float, default=1
+        Non-negative, in the units of the curves.
+    """
+
+    p: float
+    radius: float = 1
+
+    finite = False
+    indicator = True
+
+    def __post_init__(self) -> None:
+        check_number(self.p, "p", 1, ends="[]")
+        check_number(self.radius, "radius")
+        p, radius = float(self.p), float(self.radius)
+        vars(self).update(p=p, radius=radius)
+        if p == np.inf or radius == 0:
+            vars(self).update(separable=True, bounds=(-radius, radius))
+        if p == 2:
+            vars(self).update(radial=True, round_radius=radius)
+
+    def value(self, R: Array, mu: Array) -> Array:
+        return np.where(norm(R, self.p, mu) <= self.radius * (1 + ROUNDING), 0.0, np.inf)
+
+    def conjugate(self) -> ConvexFunction:
+        return (self.radius * Norm(dual_exponent(self.p))).simplify()
+
+    def proximal(self, R: Array, step: float, mu: Array) -> Array:
+        return project_ball(R, self.p, self.radius, mu)
+
+    def conic(self, R: Any, mu: Array) -> Any:
+        import cvxpy as cp
+
+        radii = cp.Constant(np.full(len(mu), self.radius))
+        return 0 * radii, _norm_at_most(R, self.p if self.radius else np.inf, radii, mu)
+
+    def simplify(self) -> ConvexFunction:
+        return self if self.radius else ORIGIN
+
+    def rescaled(self, factor: float, stretch: float = 1.0) -> ConvexFunction:
+        return self if stretch == 1 else Ball(self.p, self.radius * stretch)
+
+    def merged(self, other: ConvexFunction) -> ConvexFunction | None:
+        if type(other) is type(self) and _same_exponent(self.p, other.p):
+            return self if self.radius <= other.radius else other
+        return None
+
+    def into_domain(self, R: Array, mu: Array) -> Array:
+        return R.clip(*self.bounds) if self.bounds else R * self._shrinkage(R, mu)[:, None]
+
+    def upper_bound(self, R: Array, mu: Array, form: Form) -> tuple[Array, Array]:
+        return self._shrinkage(R, mu), np.zeros(len(R))
+
+    def _shrinkage(self, R: Array, mu: Array) -> Array:
+        sizes = norm(R, self.p, mu)
+        return np.divide(self.radius, sizes, out=np.ones(len(R)), where=sizes > self.radius)
+
+    def matches(self, other: ConvexFunction) -> bool:
+        return (
+            type(other) is type(self)
+            and _same_exponent(self.p, other.p)
+            and close(self.radius, other.radius)
+        )
+
+    def written(self, style: Style) -> str:
+        if style != "code":
+            return indicator_symbol([norm_symbol(self.p, style), number(self.radius, style)], style)
+        radius = "" if self.radius == 1 else f", radius={number(self.radius)}"
+        return f"Ball({number(self.p)}{radius})"
+
+
+ORIGIN = Ball(2, radius=0)  # the normal form of the indicator of {0}
+
+
+def _same_exponent(a: float, b: float) -> bool:
+    # p → q → p keeps 1/p to rounding, but not a large p.
+    return abs(1 / a - 1 / b) <= 1e-12
+
+
+def _norm_at_most(R: Any, p: float, sizes: Any, mu: Array) -> list[Any]:
+    """The constraints ‖r_i‖_p ≤ sizes_i."""
+    import cvxpy as cp
+    from scipy.sparse import csr_array
+
+    if p < 1 + 1e-12:
+        return [cp.sum(cp.multiply(mu, cp.abs(R)), axis=1) <= sizes]
+    if p == 2:
+        return [cp.SOC(sizes, cp.multiply(np.sqrt(mu), R), axis=1)]
+    rows, columns = np.nonzero(mu)
+    entries, limits = R[rows, columns], sizes[rows]
+    if p > 1e12:
+        return [entries <= limits, -entries <= limits]
+    # |r|^p ≤ z·size^(p−1) with ∫ z dμ ≤ size. cp.pnorm would round p to a fraction.
+    z = cp.Variable(len(rows))
+    integrate = csr_array((mu[rows, columns], (rows, np.arange(len(rows)))), (len(mu), len(rows)))
+    return [cp.PowCone3D(z, limits, entries, 1 / p), integrate @ z <= sizes, sizes >= 0]

@@ -1,0 +1,28 @@
+"""How numbers and norms are written: as code, as plain mathematics or as LaTeX."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+Style = Literal["code", "text", "latex"]
+
+
+def number(value: Any, style: Style = "code") -> str:
+    """A number, with enough digits in code to read back as an equal function."""
+    if style == "code":
+        return f"{float(value):.15g}"
+    return f"{float(value):.6g}".replace("inf", "∞" if style == "text" else r"\infty")
+
+
+def norm_symbol(p: float, style: Style) -> str:
+    """‖·‖_p."""
+    if style == "latex":
+        return rf"\|\cdot\|_{{{number(p, style)}}}"
+    return "‖·‖" + {1: "₁", 2: "₂"}.get(p, f"_{number(p, style)}")  # type: ignore[call-overload]
+
+
+def indicator_symbol(terms: list[str], style: Style) -> str:
+    """The indicator of a chain of inequalities."""
+    if style == "latex":
+        return r"\iota\{" + r" \le ".join(terms) + r"\}"
+    return "ι{" + " ≤ ".join(terms) + "}"

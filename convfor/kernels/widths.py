@@ -1,0 +1,37 @@
+"""The default width of a kernel, from the median distance between points."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.spatial.distance import pdist
+
+from ..numerics import Array, fingerprints, weighted_quantile
+
+_MAX_POINTS = 1000  # beyond it, the median is that of a sample
+
+
+def default_gamma(points: Array, weights: Array, metric: str = "sqeuclidean") -> float:
+    """One over the median non-zero distance, with weights that act as repeated rows.
+
+    If all points coincide every width gives the same Gram matrix, and the result is 1.
+    """
+    if len(points) > _MAX_POINTS:
+        points, weights = _representatives(points, weights)
+    distances = pdist(points, metric)
+    apart = distances > 0
+    if not apart.any():
+        return 1.0
+    pairs = None
+    if np.ptp(weights) > 1e-14 * weights[0]:
+        pairs = np.outer(weights, weights)[np.triu_indices(len(weights), 1)][apart]
+    return 1 / float(weighted_quantile(distances[apart], pairs, 0.5))
+
+
+def _representatives(points: Array, weights: Array) -> tuple[Array, Array]:
+    """Merge equal rows, then sample by weight in an order that the order of rows can't change."""
+    _, first, group = np.unique(fingerprints(points), return_index=True, return_inverse=True)
+    mass = np.bincount(group, weights)
+    if len(first) <= _MAX_POINTS:
+        return points[first], mass
+    shares = (np.arange(_MAX_POINTS) + np.sqrt(0.5)) / _MAX_POINTS  # irrational: no ties
+    return points[first[np.searchsorted(mass.cumsum(), shares * mass.sum())]], np.ones(_MAX_POINTS)

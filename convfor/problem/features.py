@@ -1,0 +1,109 @@
+"""The output features φ(θ) at the training locations, in the three shapes that they take."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..numerics import Array
+
+
+class OutputFeatures(ABC):
+    """The linear map from coordinates T (a row for each curve) to values T_i · φ(θ_ij)."""
+
+    @abstractmethod
+    def expand(self, T: Array) -> Array:
+        """The values, as a new n × m array."""
+
+    @abstractmethod
+    def contract(self, B: Array) -> Array:
+        """The adjoint of `expand`."""
+
+    @abstractmethod
+    def contract_conic(self, B: Any) -> Any:
+        """`contract` for a CVXPY expression."""
+
+    @abstractmethod
+    def leading(self, rank: int) -> OutputFeatures:
+        """The map for the first ``rank`` features."""
+
+    def __getitem__(self, rows: slice) -> OutputFeatures:
+        return self
+
+
+@dataclass(frozen=True)
+class GridFeatures(OutputFeatures):
+    """All curves share their locations."""
+
+    matrix: Array
+
+    def expand(self, T: Array) -> Array:
+        return T @ self.matrix.T
+
+    def contract(self, B: Array) -> Array:
+        return B @ self.matrix
+
+    contract_conic = contract
+
+    def leading(self, rank: int) -> OutputFeatures:
+        return GridFeatures(self.matrix[:, :rank])
+
+
+@dataclass(frozen=True)
+class IdentityFeatures(OutputFeatures):
+    """The identity operator: each location has a feature of its own."""
+
+    scales: Array
+
+    def expand(self, T: Array) -> Array:
+        return T * self.scales
+
+    contract = expand
+
+    def contract_conic(self, B: Any) -> Any:
+        return B @ sparse.diags_array(self.scales)
+
+    def leading(self, rank: int) -> OutputFeatures:
+        return self  # no feature is negligible
+
+
+@dataclass(frozen=True)
+class RaggedFeatures(OutputFeatures):
+    """Each curve has its own locations. ``matrix`` has a row for each observed entry."""
+
+    matrix: Array
+    observed: Array
+    starts: Array  # the rows of curve i are starts[i]:starts[i + 1]
+
+    @classmethod
+    def of(cls, matrix: Array, observed: Array) -> RaggedFeatures:
+        return cls(np.ascontiguousarray(matrix), observed, np.r_[0, observed.sum(axis=1).cumsum()])
+
+    def expand(self, T: Array) -> Array:
+        values = np.zeros(self.observed.shape)
+        repeated = np.repeat(T, np.diff(self.starts), axis=0)
+        values[self.observed] = np.einsum("ij,ij->i", repeated, self.matrix)
+        return values
+
+    def contract(self, B: Array) -> Array:
+        by_curve = sparse.csr_array((B[self.observed], np.arange(len(self.matrix)), self.starts))
+        return by_curve @ self.matrix
+
+    def contract_conic(self, B: Any) -> Any:
+        import cvxpy as cp
+
+        operator = sparse.block_diag([part.T for part in np.split(self.matrix, self.starts[1:-1])])
+        flat = sparse.csr_array(operator) @ B[np.nonzero(self.observed)]
+        return cp.reshape(flat, (len(self.observed), self.matrix.shape[1]), order="C")
+
+    def leading(self, rank: int) -> OutputFeatures:
+        return RaggedFeatures(self.matrix[:, :rank].copy(), self.observed, self.starts)
+
+    def __getitem__(self, rows: slice) -> OutputFeatures:
+        starts = self.starts[rows.start : rows.stop + 1]
+        matrix = self.matrix[starts[0] : starts[-1]]
+        return RaggedFeatures(matrix, self.observed[rows], starts - starts[0])

@@ -1,0 +1,133 @@
+"""The exact reference: the dual as a CVXPY program, assembled from the symbolic conjugate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..functions import ConvexFunction, Envelope
+from ..functions.conic import Form, solve_quietly
+from ..numerics import Array
+from ..problem import Problem, Settings, Solution, certify, conjugate_at, smooth_solution
+
+
+@dataclass(frozen=True)
+class DualProgram:
+    """The dual of a problem in which Y is measured in ``size`` and A in ``unit``."""
+
+    program: Any  # cvxpy.Problem
+    dual: Any  # A / unit
+    coef: Any  # C · λ^½ / (size · unit)^½, times a gain
+    conjugate: ConvexFunction
+    form: Form
+
+
+def assemble(
+    problem: Problem, size: float = 1.0, unit: float = 1.0, gain: float = 1.0
+) -> DualProgram:
+    """Build the program that maximises gain·D(A) / (size·unit)."""
+    import cvxpy as cp
+
+    shape, weights = problem.Y.shape, problem.weights
+    omega = weights.weigh(np.ones(shape))
+    conjugate = problem.loss.rescaled(1 / (size * unit), 1 / size).conjugate().simplify()
+    A = cp.Variable(shape, name="A")
+    form = conjugate.form(A, np.broadcast_to(weights.mu, shape))
+
+    # Two stages keep the program sparse: Φ_Xᵀ (Ω∘A) Φ_Θ at once would couple all entries.
+    n = shape[0]
+    B, C = cp.Variable((n, problem.shape[1]), name="B"), cp.Variable(problem.shape, name="C")
+    strength = np.sqrt(gain * unit / (problem.lam * size))
+    constraints = [
+        problem.outputs.contract_conic(cp.multiply(n * omega, A)) == B,
+        (strength / n * problem.inputs.T) @ B == C,
+        *form.constraints,
+    ]
+    if weights.observed is not None and not weights.observed.all():
+        constraints.append(A[np.nonzero(~weights.observed)] == 0)
+    data = cp.sum(cp.multiply(gain / size * omega * problem.Y, A))
+    objective = data - (gain * weights.curves) @ form.value - cp.sum_squares(C) / 2
+    return DualProgram(cp.Problem(cp.Maximize(objective), constraints), A, C, conjugate, form)
+
+
+def solve(problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
+    """Solve the dual, tightening the conic solver's tolerance until the gap meets ``tol``."""
+    import cvxpy as cp
+
+    name = check_installed(settings.cvxpy_solver)
+    size, unit, gain = problem.size, problem.loss.slope(problem.size), float(problem.Y.size)
+    if not (problem.envelope or problem.loss.has_value):
+        costs = problem.loss.value(problem.Y, problem.weights.mu)
+        if costs.max() <= 1e-11 * size * unit:  # zero, to a solver's accuracy
+            return Solution.zero(problem)
+    dual = assemble(problem, size, unit, gain)
+    best, n_iter = None, 0
+    for options in _attempts(name, settings):
+        try:
+            solve_quietly(dual.program, solver=name, **options)
+        except cp.SolverError as error:
+            if best is not None:
+                break
+            raise ValueError(
+                f"cvxpy_solver={name!r} failed on this problem ({error}). Try 'SCS' or 'CLARABEL'."
+            ) from error
+        n_iter += dual.program.solver_stats.num_iters or 1
+        if dual.dual.value is None:
+            break
+        C = dual.coef.value * np.sqrt(size * unit / (gain * problem.lam))
+        solution = _certified(problem, dual, C, size, unit)
+        if best is None or solution.relative_gap < best.relative_gap:
+            best = solution
+        if best.relative_gap <= settings.tol or dual.program.status != cp.OPTIMAL:
+            break
+    if best is None:
+        zero = Solution.zero(problem)
+        best = certify(problem, zero.coef, zero.dual, np.zeros(len(problem.Y)))
+    return replace(best, n_iter=max(n_iter, 1))
+
+
+def check_installed(name: Any) -> str:
+    """CVXPY's spelling of a conic solver's name."""
+    import cvxpy as cp
+
+    if str(name).upper() not in ("SCS", *(installed := cp.installed_solvers())):
+        raise ValueError(f"cvxpy_solver={name!r} is not installed. Pass one of {installed}.")
+    return str(name).upper()
+
+
+def _attempts(name: str, settings: Settings) -> list[dict[str, Any]]:
+    """Options for the conic solver, each tighter than the one before."""
+    if name == "SCS":
+        first = min(max(settings.tol / 10, 1e-9), 1e-5)
+        return [
+            {"eps_abs": eps, "eps_rel": eps, "max_iters": settings.max_iter or 20_000}
+            for eps in (first, first / 30, first / 1000)
+        ]
+    if name == "CLARABEL":
+        return [
+            {"tol_gap_abs": eps, "tol_gap_rel": eps, "tol_feas": eps}
+            | {"max_iter": settings.max_iter or 200}
+            for eps in (1e-10, 1e-13)
+        ]
+    return [{}]
+
+
+def _certified(problem: Problem, dual: DualProgram, C: Array, size: float, unit: float) -> Solution:
+    """Certify the program's C with the best feasible A at hand."""
+    mu, loss = problem.weights.mu, problem.loss
+    scaled = problem.weights.mask(np.array(dual.dual.value))
+    candidates = [smooth_solution(problem, C)] if problem.envelope else []
+    if loss.has_prox and loss.has_value:
+        # One proximal step lands on an exact pair of a point and a subgradient.
+        delta = size / unit
+        shifted = problem.residuals(C) + size * scaled
+        Z = Envelope(delta, loss).inlier_part(shifted, mu)
+        A, conjugates = Z / delta, conjugate_at(problem, Z / delta, shifted - Z)
+    else:
+        scaled = dual.conjugate.into_domain(scaled, mu)
+        factor, conjugates = dual.conjugate.upper_bound(scaled, mu, dual.form)
+        A, conjugates = unit * factor[:, None] * scaled, size * unit * conjugates
+    candidates.append(certify(problem, C, A, conjugates))
+    return min(candidates, key=lambda candidate: candidate.relative_gap)

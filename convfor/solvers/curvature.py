@@ -1,0 +1,61 @@
+"""The limited-memory BFGS estimate of the inverse Hessian."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..numerics import Array
+from ..problem import Problem
+
+MEMORY = 8
+
+
+class InverseHessian:
+    """L-BFGS in compact form, around the diagonal Hessian λ + ρS/δ.
+
+    ρ in (0, 1] is a running geometric mean of the loss's secant curvature: roughly the share of
+    residuals in its quadratic zone. The pairs (s, y) lie in a ring, beside the inverse of the
+    upper triangle of SYᵀ, so a direction costs four matrix–vector products.
+    """
+
+    def __init__(self, problem: Problem, delta: float, rho: float = 1.0) -> None:
+        self.lam, self.spectrum, self.rho = problem.lam, problem.spectrum.ravel() / delta, rho
+        self.steps = np.zeros((MEMORY, self.spectrum.size))
+        self.changes = np.zeros((MEMORY, self.spectrum.size))
+        self.curvatures = np.zeros(MEMORY)
+        self.inverse = np.zeros((MEMORY, MEMORY))
+        self.count = 0
+
+    def direction(self, gradient: Array) -> Array:
+        """−H·gradient."""
+        g, k = gradient.ravel(), min(self.count, MEMORY)
+        steps, changes, inverse = self.steps[:k], self.changes[:k], self.inverse[:k, :k]
+        alpha = inverse.dot(steps.dot(g))
+        direction = alpha.dot(changes)
+        direction -= g
+        direction /= self.lam + self.rho * self.spectrum
+        direction -= (self.curvatures[:k] * alpha + changes.dot(direction)).dot(inverse).dot(steps)
+        return direction.reshape(gradient.shape)
+
+    def update(self, step: Array, change: Array) -> None:
+        """Take in a step and the change of the gradient along it."""
+        s, y = step.ravel(), change.ravel()
+        curvature = s.dot(y)
+        if not curvature > 0:
+            return
+        if (quadratic := s.dot(self.spectrum * s)) > 0:
+            secant = (curvature - self.lam * s.dot(s)) / quadratic
+            self.rho = (self.rho * min(max(secant, 1e-3 * self.rho, 1e-12), 1.0)) ** 0.5
+        slot = self.count % MEMORY
+        self.count += 1
+        k = min(self.count, MEMORY)
+        self.steps[slot], self.changes[slot], self.curvatures[slot] = s, y, curvature
+        self.inverse[slot] = 0  # drops the oldest pair, whose column holds only its diagonal
+        self.inverse[:k, slot] = self.inverse[:k, :k].dot(self.steps[:k].dot(y)) / -curvature
+        self.inverse[slot, slot] = 1 / curvature
+
+    def forget(self) -> bool:
+        """Drop all pairs, and say whether there were any."""
+        had_pairs, self.count = self.count > 0, 0
+        self.inverse[:] = 0
+        return had_pairs
