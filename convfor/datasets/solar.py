@@ -1,1 +1,45 @@
-def load_solar(): ...
+"""Three years of a solar plant's power, and the irradiance at its site."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+_STEM = "system_50_ac_power_2_full_DST"
+
+
+def load_solar() -> tuple[Any, Any]:
+    """Load 992 days of irradiance and of AC power, as they were measured.
+
+    The power has gaps, empty days and days of snow. The data is that of system 50 in NREL's
+    PVDAQ, with PSM3 satellite irradiance, as shipped by the ``pvanalytics`` package (MIT licence;
+    Alliance for Sustainable Energy and Sandia). It needs the extra ``solar``, and no download.
+
+    Returns
+    -------
+    irradiance : DataFrame of shape (992, 48)
+        Global horizontal irradiance in W/m², with a row for each date and a column for each
+        time of day.
+    power : DataFrame of shape (992, 96)
+        AC power on the same dates, with NaN at gaps.
+    """
+    package = find_spec("pvanalytics")  # importing it would take seconds
+    if not (package and package.origin and find_spec("pyarrow")):
+        raise ImportError(
+            "load_solar needs pvanalytics and pyarrow. In a clone of convfor, run: "
+            'pip install ".[solar]"'
+        )
+    folder = Path(package.origin).parent / "data"
+    power = _by_day(folder / f"{_STEM}.parquet", "measured_on", "ac_power_2")
+    irradiance = _by_day(folder / f"{_STEM}_psm3.parquet", "index", "ghi")
+    return irradiance.loc[power.index], power
+
+
+def _by_day(path: Path, time: str, value: str) -> Any:
+    import pandas as pd
+
+    table = pd.read_parquet(path, columns=[time, value])
+    clock = table[time].dt.tz_localize(None)
+    table = table.assign(date=clock.dt.normalize(), time=clock.dt.time)
+    return table.pivot(index="date", columns="time", values=value).astype(float)

@@ -44,8 +44,8 @@ def check_parameters(model: Any) -> None:
     check_number(model.max_cvxpy_size, "max_cvxpy_size", ends="(]")
     for name in ("max_iter", "n_basis", "n_components", "n_output_components"):
         check_count(getattr(model, name), name)
-    if not isinstance(model.fit_intercept, (bool, np.bool_)):
-        raise ValueError(f"fit_intercept must be True or False, got {model.fit_intercept!r}.")
+    if model.fit_intercept not in (True, False, "constant"):
+        raise ValueError(f"fit_intercept must be True, False or 'constant', got {model.fit_intercept!r}.")
 
 
 def assemble(
@@ -82,9 +82,8 @@ def assemble(
     stiffest = outputs.spectrum.max() if outputs else 1.0
     inputs = inputs.rotated(data.weights.curves, above / max(stiffest, 1e-300))
 
-    intercept = None
-    if model.fit_intercept:
-        intercept = data.typical_curve(typical_level(loss), output_gram)
+    output_kernel = output_gram.kernel if output_gram else None
+    intercept = data.typical_curve(typical_level(loss), output_kernel, model.fit_intercept)
     Y = data.targets(intercept)
     if basis is not None:
         Y = (Y * data.point_weights) @ basis @ basis.T

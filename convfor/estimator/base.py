@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .. import storage
+from .. import io
 from ..functions import ConvexFunction
 from ..grid import as_grid
 from ..metrics import pooled_r2
@@ -92,7 +92,7 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             If the model holds Python code: a callable kernel, or a user's own atom.
         """
         check_is_fitted(self)
-        storage.write(self, path)
+        io.save(self, path)
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. ``loss__kappa`` and its like replace the loss, which is immutable."""

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..functions import ConvexFunction
+from ..io import storable
 from ..numerics import Array, fingerprints, weighted_quantile
 from .sample import distinct_points
 
@@ -15,6 +16,7 @@ _MOST_POOLED = 500  # so many curves at a location are never too few
 _MAX_KNOTS = 2000
 
 
+@storable
 @dataclass(frozen=True)
 class TypicalCurve:
     """Values at knots, interpolated between them and held constant beyond them."""
@@ -58,12 +60,13 @@ def pooled_curve(
     place: Array,
     level: float | None,
     period: float | None,
+    wanted: float | None = None,
 ) -> TypicalCurve:
     """The typical curve of incomplete data. Entry (i, j) lies at ``points[place[i, j]]``.
 
-    A location that half of the curves observe stands alone. Any other pools its nearest
-    neighbours until they hold that many observations. Equal curves count once, so that
-    repeating a curve is the same as weighting it.
+    A location with ``wanted`` observations, by default half of the curves, stands alone. Any
+    other pools its nearest neighbours until they hold that many. Equal curves count once, so
+    that repeating a curve is the same as weighting it.
     """
     observed = omega > 0
     if period:
@@ -71,7 +74,7 @@ def pooled_curve(
     points, merged = distinct_points(points)
     keys = fingerprints(np.where(observed, Y, 0)) + 1j * fingerprints(observed * (place + 1.0))
     _, twin, repeats = np.unique(keys, return_inverse=True, return_counts=True)
-    wanted = min(max(len(repeats) / 2, min(len(repeats), 3)), _MOST_POOLED) - 1e-6
+    wanted = (wanted or min(max(len(repeats) / 2, min(len(repeats), 3)), _MOST_POOLED)) - 1e-6
 
     place = merged[place[observed]]
     counts = np.bincount(place, (1 / repeats[twin])[np.nonzero(observed)[0]], len(points))

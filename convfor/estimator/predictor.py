@@ -6,13 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..io import storable
 from ..kernels import FeatureMap
 from ..numerics import Array, row_blocks
 from .intercept import TypicalCurve
+from .sample import Sample
 
 _BLOCK_ENTRIES = 1_000_000  # prediction holds a few arrays of this size beside its result
 
 
+@storable
 @dataclass(frozen=True)
 class Predictor:
     """h(x)(θ) = intercept(θ) + inputs(x) · outputs(θ).
@@ -26,6 +29,12 @@ class Predictor:
     grid: Array | None
     dimension: int  # of a location
     flat: bool  # it was fitted to a vector
+
+    def at(self, sample: Sample) -> Array:
+        """The curves of a sample, where they were observed."""
+        if sample.locations is None:
+            return self.on_grid(sample.X, sample.grid)
+        return self.at_locations(sample.X, sample.locations)
 
     def on_grid(self, X: Array, grid: Array | None) -> Array:
         """The curves at common locations, by default those of training."""

@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .. import solvers
 from ..functions import ConvexFunction, SquaredNorm
+from ..io import storable
 from ..kernels import Factor, Shifted
 from ..numerics import Array
 from ..problem import Settings
@@ -22,6 +23,7 @@ from .training import Training
 _SQUARE = SquaredNorm()
 
 
+@storable
 class FunctionalRegressor(CurveRegressor):
     """Kernel regression from vectors to curves, under a declared loss.
 

@@ -101,9 +101,15 @@ class Training:
         made = Precomputed(self.columns)
         return Gram(made, matrix[self.columns], self.point_weights, "output_kernel")
 
-    def typical_curve(self, level: float | None, output: Gram | None) -> TypicalCurve:
+    def typical_curve(self, level: float | None, kernel: Kernel | None, mode: Any) -> TypicalCurve | None:
         """The pointwise mean or quantile, with the period of the output kernel if it has one."""
-        period = find_period(output.kernel, self.points) if output else None
+        if not mode:
+            return None
+        if mode == "constant":
+            omega = self.weights.weigh(np.ones(self.Y.shape))
+            value = centre(self.Y[omega > 0], omega[omega > 0], level)
+            return TypicalCurve(self.points[:1], np.reshape(value, 1))
+        period = find_period(kernel, self.points) if kernel else None
         if self.complete and not period:
             line = self.points.shape[1] == 1 and (self.points[1:] > self.points[:-1]).all()
             knots, place = (self.points, self.place[0]) if line else distinct_points(self.points)
@@ -175,10 +181,9 @@ class Training:
         else:
             weighted = self.point_weights[:, None] * outputs.features
             projected = projected @ (weighted if right is None else right.T @ weighted)
-        envelope = problem.envelope
-        delta = envelope.delta if envelope else problem.size / problem.loss.slope(problem.size)
-        pull = delta * problem.pullback(A)
-        return (projected + pull) / (problem.spectrum + problem.lam * delta)
+        pull = problem.delta * problem.pullback(A)
+        projected = projected[:, : problem.shape[1]]
+        return (projected + pull) / (problem.spectrum + problem.lam * problem.delta)
 
     def predictor(
         self,

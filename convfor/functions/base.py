@@ -53,6 +53,7 @@ class ConvexFunction(ABC):
     bounds: tuple[float, float] | None = None  # if f is the indicator of a box
     round_radius: float | None = None  # if f is the indicator of a ball of the 2-norm
     has_value = True  # `value` needs no solver
+    single_precision = False  # `proximal` also works on float32
 
     __array_ufunc__ = None  # NumPy scalars then leave `c * f` to __rmul__
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..numerics import Array, typical_size
+from ..numerics import Array
 
 if TYPE_CHECKING:
     from .base import ConvexFunction
@@ -57,16 +57,17 @@ def evaluate(function: ConvexFunction, R: Array, mu: Array) -> Array:
     mu = np.broadcast_to(mu, R.shape)
     size = unit = 1.0
     if not function.has_value:  # a solver is needed, and solvers like numbers of order one
-        size = typical_size(R)
+        size = float(np.abs(R).mean()) or 1.0
         slope = function.slope(size)
         unit = size * slope if 0 < slope < np.inf else 1.0
         function, R = function.rescaled(1 / unit, 1 / size), R / size
     form = function.form(cp.Constant(R), mu)
     if not (form.constraints or form.value.variables()):
         return unit * np.reshape(form.value.value, len(R))
-    if minimise(cp.sum(form.value), form.constraints):
-        if form.parts and function.finite:
-            return unit * function.upper_bound(R, mu, form)[1]
+    solved = minimise(cp.sum(form.value), form.constraints)
+    if solved and form.parts and function.finite:
+        return unit * function.upper_bound(R, mu, form)[1]
+    if solved:
         return unit * np.reshape(form.value.value, len(R))
     if len(R) == 1:
         return np.array([np.inf])

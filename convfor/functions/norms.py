@@ -59,6 +59,7 @@ class Norm(ConvexFunction):
     def __post_init__(self) -> None:
         check_number(self.p, "p", 1, ends="[]")
         vars(self).update(p=float(self.p), separable=self.p == 1, radial=self.p == 2)
+        vars(self).update(single_precision=self.p in (1, 2))
 
     def value(self, R: Array, mu: Array) -> Array:
         return norm(R, self.p, mu)
@@ -109,7 +110,7 @@ class Ball(ConvexFunction):
         check_number(self.p, "p", 1, ends="[]")
         check_number(self.radius, "radius")
         p, radius = float(self.p), float(self.radius)
-        vars(self).update(p=p, radius=radius)
+        vars(self).update(p=p, radius=radius, single_precision=p in (2, np.inf))
         if p == np.inf or radius == 0:
             vars(self).update(separable=True, bounds=(-radius, radius))
         if p == 2:

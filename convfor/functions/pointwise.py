@@ -32,6 +32,7 @@ class Box(ConvexFunction):
     finite = False
     indicator = True
     separable = True
+    single_precision = True
 
     def __post_init__(self) -> None:
         check_number(self.lower, "lower", -np.inf, 0, ends="(]")
@@ -97,6 +98,7 @@ class Pinball(ConvexFunction):
     tau: float
 
     separable = True
+    single_precision = True
     degree = 1
 
     def __post_init__(self) -> None:

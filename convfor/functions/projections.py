@@ -14,10 +14,9 @@ def project_ball(R: Array, q: float, radius: float, mu: Array) -> Array:
     """Project each row on {‖x‖_q ≤ radius}, for any q in [1, ∞]."""
     if q > 1e12 or radius == 0:
         return R.clip(-radius, radius)
-    sizes = norm(R, q, mu)
     if q == 2:
-        return R * (radius / np.maximum(sizes, radius))[:, None]
-    outside = sizes > radius * (1 + 1e-15)
+        return R * (radius / np.maximum(norm(R, 2, mu), radius))[:, None]
+    outside = norm(R, q, mu) > radius * (1 + 1e-15)
     result = R.copy()
     if outside.any():
         rows, mu = R[outside], select_rows(mu, outside)
@@ -55,35 +54,32 @@ def _on_sphere(a: Array, q: float, mu: Array) -> Array:
     low = np.log(excess * np.where(mu > 0, mu, 1.0).min(axis=1) / 2)
     log_nu = np.clip(high + np.log(excess / size), low, high)
 
-    result = np.empty_like(a)
-    rows, log_x, last_move = np.arange(len(a)), log_a, 2 * (high - low)
-    for remaining in range(_MAX_STEPS, -1, -1):
+    log_x, limit = log_a, 2 * (high - low)
+    for _ in range(_MAX_STEPS):
         log_x, sensitivity = _shrink(log_a, log_nu[:, None], q, log_x)
         top = log_x.max(axis=1, keepdims=True)
         share = mu * np.exp(q * (log_x - top))
         total = share.sum(axis=1)
         log_size = top[:, 0] + np.log(total) / q
-        rate = np.maximum(integral(sensitivity, share) / total, 1e-300)
+        move = log_size / np.maximum(integral(sensitivity, share) / total, 1e-300)
 
         low, high = np.where(log_size > 0, log_nu, low), np.where(log_size > 0, high, log_nu)
-        resolution = 4e-16 * (1 + np.abs(log_nu))
-        done = (np.abs(log_size) <= 2e-15 + rate * resolution) | (high - low <= resolution)
-        done |= remaining == 0
-        result[rows[done]] = np.exp(log_x[done] - log_size[done, None])
+        at_rest = (np.abs(log_size) <= 2e-15) | (high - low <= 4e-16 * (1 + np.abs(log_nu)))
+        move[at_rest] = 0
+        # The error squares with each step, so a step this small is the last one needed.
+        done = np.abs(move) <= 3e-8 * min(q - 1, 1)
         if done.all():
+            log_x -= sensitivity * move[:, None]
             break
         # Newton's step in ν is nearly exact close to the ball, the one in log ν far from it.
-        move = log_size / rate
-        move = np.where(move > 0, np.log1p(np.abs(move)), move)
-        trusted = (log_nu + move >= low) & (log_nu + move <= high) & (np.abs(move) < last_move)
+        move = np.minimum(move, np.log1p(np.abs(move)))
+        length, target = np.abs(move), log_nu + move
+        trusted = done | ((target >= low) & (target <= high) & (length < limit))
         move = np.where(trusted, move, (low + high) / 2 - log_nu)
-        log_x = log_x - sensitivity * move[:, None]
-        log_nu, last_move = log_nu + move, np.where(trusted, 0.9 * np.abs(move), high - low)
-        if done.any():
-            rows, log_a, log_x, mu, log_nu, low, high, last_move = (
-                part[~done] for part in (rows, log_a, log_x, mu, log_nu, low, high, last_move)
-            )
-    return np.minimum(result, a)
+        log_x -= sensitivity * move[:, None]
+        log_nu, limit = log_nu + move, np.where(trusted, 0.9 * length, high - low)
+    x = np.exp(log_x) * (a > 0)
+    return x / norm(x, q, mu)[:, None]
 
 
 def _shrink(log_a: Array, log_nu: Array, q: float, log_x: Array) -> tuple[Array, Array]:
@@ -95,14 +91,15 @@ def _shrink(log_a: Array, log_nu: Array, q: float, log_x: Array) -> tuple[Array,
     offset = log_nu - log_a
     ceiling = np.minimum(log_a, -offset / (q - 1))
     floor = np.minimum(log_a - 0.7, -(offset + 0.7) / (q - 1))  # one term is at least a / 2
-    log_x = np.clip(log_x, floor, ceiling)
+    log_x = np.minimum(np.maximum(log_x, floor), ceiling)
+    enough = 1e-8 * min(q - 1, 1 / (q - 1)) ** 0.5 + 1e-12
     for _ in range(_MAX_STEPS):
         linear, power = np.exp(log_x - log_a), np.exp(offset + (q - 1) * log_x)
         total, derivative = linear + power, linear + (q - 1) * power
-        step = np.log(total) * total / derivative
-        log_x = np.minimum(log_x - step, ceiling)
+        excess = np.log(total)
+        log_x = np.minimum(log_x - excess * total / derivative, ceiling)
         # The error squares with each step, so the one just taken has reached rounding level.
-        if np.abs(step * derivative).max() < 1e-8 * min(q - 1, 1 / (q - 1)) ** 0.5 + 1e-12:
+        if np.abs(excess).max() < enough:
             break
     return log_x, power / derivative
 

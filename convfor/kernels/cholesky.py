@@ -31,7 +31,7 @@ def pivoted_cholesky(
     Returns L, the rows of its pivots, and the diagonal of K − LLᵀ.
     """
     n = len(points)
-    n_candidates = int(np.clip(n // 4, 128, 768))
+    n_candidates = min(max(n // 4, 128), 768)
     residual, pivots = diagonal.copy(), np.empty(0, dtype=int)
     Lt = np.empty((min(max_rank, n, max(64, _FIRST_ENTRIES // n)), n))
     while len(pivots) < max_rank and (top := residual.max()) > threshold:

@@ -37,9 +37,9 @@ def sweep(problem: Problem, C: Array, dual: Array | None = None) -> Sweep:
     envelope = problem.envelope
     assert envelope is not None
     delta, inliers, outliers = envelope.delta, 0.0, 0.0
-    gradient = (problem.lam * delta) * C
+    gradient, rounded = (problem.lam * delta) * C, C.astype(problem.Y.dtype, copy=False)
     for rows, Y, weights, inputs, outputs in problem.blocks:
-        R = outputs.expand(inputs @ C)
+        R = outputs.expand(inputs @ rounded)
         Z = envelope.inlier_part(weights.mask(np.subtract(Y, R, out=R)), weights.mu)
         B = weights.weigh(Z)
         energy = float(np.vdot(B, Z))

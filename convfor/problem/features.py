@@ -28,8 +28,8 @@ class OutputFeatures(ABC):
         """`contract` for a CVXPY expression."""
 
     @abstractmethod
-    def leading(self, rank: int) -> OutputFeatures:
-        """The map for the first ``rank`` features."""
+    def leading(self, rank: int, dtype: type) -> OutputFeatures:
+        """The map for the first ``rank`` features, in a given precision."""
 
     def __getitem__(self, rows: slice) -> OutputFeatures:
         return self
@@ -49,8 +49,8 @@ class GridFeatures(OutputFeatures):
 
     contract_conic = contract
 
-    def leading(self, rank: int) -> OutputFeatures:
-        return GridFeatures(self.matrix[:, :rank])
+    def leading(self, rank: int, dtype: type) -> OutputFeatures:
+        return GridFeatures(self.matrix[:, :rank].astype(dtype))
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,8 @@ class IdentityFeatures(OutputFeatures):
     def contract_conic(self, B: Any) -> Any:
         return B @ sparse.diags_array(self.scales)
 
-    def leading(self, rank: int) -> OutputFeatures:
-        return self  # no feature is negligible
+    def leading(self, rank: int, dtype: type) -> OutputFeatures:
+        return IdentityFeatures(self.scales.astype(dtype))  # no feature is negligible
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class RaggedFeatures(OutputFeatures):
         return cls(np.ascontiguousarray(matrix), observed, np.r_[0, observed.sum(axis=1).cumsum()])
 
     def expand(self, T: Array) -> Array:
-        values = np.zeros(self.observed.shape)
+        values = np.zeros(self.observed.shape, self.matrix.dtype)
         repeated = np.repeat(T, np.diff(self.starts), axis=0)
         values[self.observed] = np.einsum("ij,ij->i", repeated, self.matrix)
         return values
@@ -100,8 +100,8 @@ class RaggedFeatures(OutputFeatures):
         flat = sparse.csr_array(operator) @ B[np.nonzero(self.observed)]
         return cp.reshape(flat, (len(self.observed), self.matrix.shape[1]), order="C")
 
-    def leading(self, rank: int) -> OutputFeatures:
-        return RaggedFeatures(self.matrix[:, :rank].copy(), self.observed, self.starts)
+    def leading(self, rank: int, dtype: type) -> OutputFeatures:
+        return RaggedFeatures(self.matrix[:, :rank].astype(dtype), self.observed, self.starts)
 
     def __getitem__(self, rows: slice) -> OutputFeatures:
         starts = self.starts[rows.start : rows.stop + 1]

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..functions import ConvexFunction, Envelope
 from ..numerics import Array, row_blocks
-from .features import OutputFeatures
+from .features import IdentityFeatures, OutputFeatures
 from .weights import Weights
 
 
@@ -46,6 +46,11 @@ class Problem:
         """The shape of C."""
         return len(self.input_spectrum), len(self.output_spectrum)
 
+    @property
+    def delta(self) -> float:
+        """The typical ratio of a residual to its dual variable."""
+        return self.envelope.delta if self.envelope else self.size / self.loss.slope(self.size)
+
     @cached_property
     def spectrum(self) -> Array:
         """S = s ⊗ t."""
@@ -75,12 +80,26 @@ class Problem:
             total += inputs.T @ outputs.contract(weights.weigh(part))
         return total
 
-    def leading(self, input_rank: int, output_rank: int) -> Problem:
-        """The problem on the leading features alone."""
+    def leading(self, tol: float, dtype: type = float) -> Problem:
+        """The problem on the features that matter at ``tol``, in a given precision.
+
+        A feature of spectrum s adds about s·t_max / (nλ) to the relative gap while it is left
+        at zero, because residuals spread evenly over the n curves; likewise for the locations.
+        """
+        s, t, (n, m) = self.input_spectrum, self.output_spectrum, self.Y.shape
+        allowance = 0.3 * tol * self.lam * self.delta
+        input_rank, output_rank = (
+            max(1, int(np.count_nonzero(own[::-1].cumsum() * other.max() > allowance * count)))
+            for own, other, count in ((s, t, n), (t, s, m))
+        )
+        if isinstance(self.outputs, IdentityFeatures):
+            output_rank = len(t)
         return replace(
             self,
-            inputs=self.inputs[:, :input_rank],
-            outputs=self.outputs.leading(output_rank),
+            Y=self.Y.astype(dtype, copy=False),
+            weights=self.weights.astype(dtype),
+            inputs=self.inputs[:, :input_rank].astype(dtype, copy=False),
+            outputs=self.outputs.leading(output_rank, dtype),
             input_spectrum=self.input_spectrum[:input_rank],
             output_spectrum=self.output_spectrum[:output_rank],
             neglected=0.0,

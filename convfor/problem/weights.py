@@ -39,6 +39,14 @@ class Weights:
             self.curves[rows], self.columns, self.mu[rows], self.observed[rows], self.omega[rows]
         )
 
+    def astype(self, dtype: type) -> Weights:
+        """The same weights in another precision."""
+        curves, mu = self.curves.astype(dtype), self.mu.astype(dtype, copy=False)
+        omega = self.omega
+        if isinstance(omega, np.ndarray):
+            omega = omega.astype(dtype, copy=False)
+        return Weights(curves, self.columns, mu, self.observed, omega)
+
     def weigh(self, A: Array) -> Array:
         """Ω∘A."""
         return A * (np.outer(self.curves, self.mu) if self.omega is None else self.omega)

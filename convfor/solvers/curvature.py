@@ -8,6 +8,7 @@ from ..numerics import Array
 from ..problem import Problem
 
 MEMORY = 8
+_ADAPTATION = 0.2  # the weight of the newest secant in ρ; a faster ρ overshoots after flat steps
 
 
 class InverseHessian:
@@ -45,7 +46,7 @@ class InverseHessian:
             return
         if (quadratic := s.dot(self.spectrum * s)) > 0:
             secant = (curvature - self.lam * s.dot(s)) / quadratic
-            self.rho = (self.rho * min(max(secant, 1e-3 * self.rho, 1e-12), 1.0)) ** 0.5
+            self.rho *= (min(max(secant, 1e-3 * self.rho, 1e-12), 1.0) / self.rho) ** _ADAPTATION
         slot = self.count % MEMORY
         self.count += 1
         k = min(self.count, MEMORY)

@@ -15,14 +15,16 @@ from .ridge import starting_point
 
 _MAX_ITER = 50_000
 _MAX_ROUNDS = 2000
-D0,D1,DS,IT=0.3,0.05,2,0.1
+# δ, in units of Y's size. A smaller one takes fewer rounds, and more steps in each.
+_FIRST_DELTA, _USUAL_DELTA, _LEAST_DELTA = 0.16, 0.03, 1e-5
+
 
 def solve(problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
     """Fit Y + δA under (1/2δ)‖·‖² □ L, take its gradient as the new A, and repeat."""
-    unit = problem.size / problem.loss.slope(problem.size)
-    delta, budget = D0 * unit, settings.max_iter or _MAX_ITER
+    unit = problem.delta
+    delta, budget = _FIRST_DELTA * unit, settings.max_iter or _MAX_ITER
     C = starting_point(problem, delta) if start is None else start
-    A, inner_tol, spent = np.zeros(problem.Y.shape), 1e-2, 0
+    A, inner_tol, spent, last_gap = np.zeros(problem.Y.shape), 1e-2, 0, np.inf
     hessian = InverseHessian(problem, delta)
     for _ in range(_MAX_ROUNDS):
         smoothed = replace(problem, Y=problem.Y + delta * A, envelope=Envelope(delta, problem.loss))
@@ -33,8 +35,10 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
         solution = certify(problem, C, A, conjugate_at(problem, A, witness))
         if solution.relative_gap <= settings.tol or spent >= budget:
             break
-        inner_tol = min(inner_tol, IT * solution.relative_gap)
-        if delta > D1 * unit:
-            delta /= DS
-            hessian = InverseHessian(problem, delta, hessian.rho / DS)
+        stalled = solution.relative_gap > last_gap / 2 and steps < 20
+        if delta > (_LEAST_DELTA if stalled else _USUAL_DELTA) * unit:
+            delta /= 2
+            hessian = InverseHessian(problem, delta, hessian.rho / 2)
+        last_gap = solution.relative_gap
+        inner_tol = min(inner_tol, last_gap / 10)
     return replace(solution, n_iter=spent)

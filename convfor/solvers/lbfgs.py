@@ -9,22 +9,25 @@ from ..problem import Problem, Settings, Solution, Sweep, sweep
 from .curvature import InverseHessian
 from .ridge import starting_point
 
-MAX_ITER = 10_000
+_MAX_ITER = 10_000
+_LARGE = 3_000_000  # multiplications in a sweep, from which a second stage pays for itself
 
 
 def solve(problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
     """Solve on the features that matter at this λ and ``tol``, then certify on all of them."""
     assert problem.envelope is not None
-    delta, budget = problem.envelope.delta, settings.max_iter or MAX_ITER
-    core = _core(problem, settings.tol)
-    C = starting_point(core, delta) if start is None else start[: core.shape[0], : core.shape[1]]
-    hessian, spent = InverseHessian(core, delta), 0
+    delta, budget = problem.envelope.delta, settings.max_iter or _MAX_ITER
+    (n, m), (rows, columns) = problem.Y.shape, problem.shape
+    core = _core(problem, settings.tol) if n * (m + rows) * columns >= _LARGE else problem
+    if start is None:
+        # Outside its quadratic zone a loss is flatter than the square, as if λ were larger.
+        start = starting_point(core, delta if problem.envelope.is_square else 3 * delta)
+    C, hessian, spent = start[: core.shape[0], : core.shape[1]], InverseHessian(core, delta), 0
     if core is not problem:
-        leading, _, spent = descend(core, C, hessian, settings.tol / 2, budget)
-        C = np.zeros(problem.shape)
-        C[: core.shape[0], : core.shape[1]] = leading
+        C, _, spent = descend(core, C, hessian, settings.tol / 3, budget)
+        C = np.pad(C, [(0, rows - C.shape[0]), (0, columns - C.shape[1])])
         hessian = InverseHessian(problem, delta, hessian.rho)
-    dual = np.empty(problem.Y.shape)
+    dual = np.empty((n, m))
     C, state, steps = descend(problem, C, hessian, settings.tol, budget - spent, dual)
     return Solution(C, dual, state.objective, state.gap, state.relative_gap, max(spent + steps, 1))
 
@@ -40,24 +43,27 @@ def descend(
     """Take quasi-Newton steps to a relative gap of ``tol``; return C, its state and the count."""
     state = sweep(problem, C, dual)
     best, last_gain = state, 0
+    single = problem.Y.dtype == np.float32  # it only leads the way, so it gives up early
+    patience, trials, rounding = (8, 6, 1e-5) if single else (200, 50, 1e-12)
     for n_iter in range(max_iter):
-        if state.relative_gap <= tol or n_iter - last_gain > 200:
+        if state.relative_gap <= tol or n_iter - last_gain > patience:
             return C, state, n_iter
-        found = _line_search(problem, C, state, hessian.direction(state.gradient), dual)
+        direction = hessian.direction(state.gradient)
+        found = _line_search(problem, C, state, direction, dual, trials, rounding)
         if found is None:
-            if hessian.forget():
+            if not single and hessian.forget():
                 continue
             return C, sweep(problem, C, dual), n_iter + 1
         step, C, trial = found
         hessian.update(step, trial.gradient - state.gradient)
         state = trial
-        if state.gap < 0.9 * best.gap or state.objective < best.objective * (1 - 1e-14):
+        if state.gap < 0.9 * best.gap or state.objective < best.objective * (1 - rounding / 10):
             best, last_gain = state, n_iter
     return C, state, max_iter
 
 
 def _line_search(
-    problem: Problem, C: Array, state: Sweep, direction: Array, dual: Array | None
+    problem: Problem, C: Array, state: Sweep, direction: Array, dual: Array | None, trials: int, rounding: float
 ) -> tuple[Array, Array, Sweep] | None:
     """A step along ``direction`` that meets Wolfe's conditions, the new C and its state.
 
@@ -69,11 +75,11 @@ def _line_search(
         return None
     low, low_slope, high, high_slope = 0.0, slope, np.inf, 0.0
     t, step = 1.0, direction
-    for _ in range(50):
+    for _ in range(trials):
         moved = C + step
         trial = sweep(problem, moved, dual)
         new_slope = float(np.vdot(trial.gradient, direction))
-        if abs(new_slope) <= -0.9 * slope and trial.objective <= state.objective * (1 + 1e-12):
+        if abs(new_slope) <= -0.9 * slope and trial.objective <= state.objective * (1 + rounding):
             return step, moved, trial
         if new_slope < 0:
             if new_slope >= 0.9 * slope:  # a descent, whatever rounding did to the objective
@@ -91,19 +97,11 @@ def _line_search(
 
 
 def _core(problem: Problem, tol: float) -> Problem:
-    """The problem without the features whose share of the gap should stay well below ``tol``.
-
-    A feature of spectrum s adds about s·t_max / (nλ) to the relative gap while it is left at
-    zero, because residuals spread evenly over the n curves; likewise for the locations.
-    """
+    """A cheaper problem with nearly the same solution, in single precision where that is safe."""
     assert problem.envelope is not None
-    s, t = problem.input_spectrum, problem.output_spectrum
-    n, m = problem.Y.shape
-    if n * m * len(s) < 500_000:  # the overhead of a second stage would outweigh its gain
-        return problem
-    allowance = 0.2 * tol * problem.lam * problem.envelope.delta
-    ranks = [
-        max(1, int(np.count_nonzero(own[::-1].cumsum() * other.max() > allowance * count)))
-        for own, other, count in ((s, t, n), (t, s, m))
-    ]
-    return problem.leading(*ranks) if ranks[0] * ranks[1] < 0.8 * len(s) * len(t) else problem
+    spectra = (problem.input_spectrum.max(), problem.output_spectrum.max())
+    scales = (problem.size, max(problem.Y.max(), -problem.Y.min()), *spectra)
+    # Root searches, and a user's own proximal map, may count on double precision.
+    simple = all(atom.single_precision for atom in problem.envelope.dual.atoms())
+    single = simple and all(1e-6 < scale < 1e9 for scale in scales)
+    return problem.leading(tol, np.float32 if single else float)

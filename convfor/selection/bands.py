@@ -1,0 +1,68 @@
+"""Conformal calibration of prediction bands on out-of-fold residuals."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..io import storable
+from ..numerics import Array, check_number
+
+_MAX_STEPS = 5000
+
+
+@storable
+@dataclass(frozen=True)
+class Calibration:
+    """The distribution of a conformity score, as the number of curves at or below each value."""
+
+    scores: Array
+    counts: Array
+    n_curves: int
+    exponent: float = 1.0  # the share of a whole curve that the scores have seen
+
+    def multiplier(self, coverage: float) -> float:
+        """The score of rank (n + 1)·coverage: the half-width of the band, in units of σ."""
+        check_number(coverage, "coverage", 0, 1, ends="()")
+        n = self.n_curves
+        if (n + 1) * coverage > n + 1e-9:
+            needed = math.ceil(coverage / (1 - coverage) - 1e-9)
+            raise ValueError(
+                f"Too few curves for coverage={coverage:g}: that takes at least {needed} good "
+                f"training curves, and there are {n}. Ask for a coverage of at most "
+                f"{math.floor(1000 * n / (n + 1)) / 1000:g}, or add curves."
+            )
+        rank = min((n + 1) * coverage**self.exponent, self.counts[-1])
+        return float(self.scores[np.searchsorted(self.counts, rank - 1e-9)])
+
+
+def calibrate(sizes: Array, chances: Array, width: float) -> tuple[Calibration, Calibration]:
+    """Calibrate for whole curves and for single points.
+
+    ``sizes`` holds |residual| / σ for the good curves, with NaN at gaps, ``chances`` the
+    probability that each point is bad, and ``width`` the number of points of a whole curve.
+    Cutting the flagged points off would cut off the good points' own tail, so each point counts
+    with its probability of being good. Without bad points this is plain conformal calibration.
+    """
+    seen = ~np.isnan(sizes)
+    rows = seen.any(axis=1)
+    sizes, good = np.nan_to_num(sizes[rows]), np.where(seen, 1 - chances, 0.0)[rows]
+    n = len(sizes)
+    order = np.argsort(-sizes, axis=1)
+    sizes, good = np.take_along_axis(sizes, order, 1), np.take_along_axis(good, order, 1)
+    # A point is its curve's largest good one if it is good and all larger ones are bad.
+    all_bad = np.cumprod(np.c_[np.ones(n), 1 - good[:, :-1]], axis=1)
+    share = min(1.0, good.sum() / max(n * width, 1))
+    return _tally(sizes, good * all_bad, n, share), _tally(sizes, good, n, 1.0)
+
+
+def _tally(sizes: Array, masses: Array, n: int, exponent: float) -> Calibration:
+    kept = masses > 1e-6
+    if not kept.any():
+        return Calibration(np.zeros(0), np.zeros(0), 0)
+    order = np.argsort(sizes[kept])
+    scores, counts = sizes[kept][order], masses[kept][order].cumsum()
+    thinned = np.arange(len(scores) - 1, -1, -1 - len(scores) // _MAX_STEPS)[::-1]
+    return Calibration(scores[thinned], counts[thinned] * (n / counts[-1]), n, exponent)

@@ -1,0 +1,84 @@
+"""How large a residual usually is, given its location and the predicted level."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..estimator.intercept import TypicalCurve, pooled_curve
+from ..io import storable
+from ..numerics import Array, weighted_quantile
+
+MEDIAN_TO_SIGMA = 1.4826  # for the absolute value of a normal variable
+_FLOOR = 0.1  # of the mean σ; where all curves agree exactly, σ would otherwise be 0
+_POOLED = 300  # the fewest residuals behind one estimate
+_MAX_ENTRIES = 200_000  # more would not sharpen the estimates
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the entries of an n × m table lie: (i, j) is at ``points[place[i, j]]``."""
+
+    points: Array
+    place: Array
+    period: float | None = None
+
+    @classmethod
+    def of(cls, grid: Array | None, locations: Array | None, n: int) -> Layout:
+        """The layout of curves with their own locations, or else on the grid."""
+        if locations is None:
+            assert grid is not None
+            return cls(grid, np.broadcast_to(np.arange(len(grid)), (n, len(grid))))
+        points = np.nan_to_num(locations.reshape(-1, locations.shape[2]))
+        return cls(points, np.arange(len(points)).reshape(locations.shape[:2]))
+
+
+@storable
+@dataclass(frozen=True)
+class NoiseScale:
+    """σ(θ, ŷ) = profile(θ)·gain(ŷ), and at least a floor."""
+
+    profile: TypicalCurve
+    levels: Array
+    gains: Array
+    floor: float
+
+    def __call__(self, layout: Layout, predicted: Array) -> Array:
+        """σ at each entry."""
+        gain = np.interp(predicted, self.levels, self.gains)
+        return np.maximum(self.profile(layout.points)[layout.place] * gain, self.floor)
+
+
+def fit_noise(
+    layout: Layout, residuals: Array, predicted: Array, used: Array, least: float
+) -> NoiseScale:
+    """Estimate σ by medians of the ``used`` residuals, never below ``least``."""
+    rows = np.flatnonzero(used.any(axis=1))
+    rows = rows[:: 1 + np.count_nonzero(used) // _MAX_ENTRIES]
+    used, predicted = used[rows], predicted[rows]
+    sizes = np.where(used, MEDIAN_TO_SIGMA * np.abs(residuals[rows]), 0.0)
+    taken, place = np.unique(layout.place[rows][used], return_inverse=True)
+    points, places = layout.points[taken], np.zeros(used.shape, dtype=int)
+    places[used] = place
+    # Neighbours along a curve err alike, so few curves need a wide window.
+    wanted = max(_POOLED, len(place) * min(0.5, 6 / len(rows)) if len(rows) < 600 else 0.01 * len(place))
+
+    def profile_of(values: Array) -> tuple[TypicalCurve, Array]:
+        curve = pooled_curve(values, used * 1.0, points, places, 0.5, layout.period, wanted)
+        return curve, curve(points)[place]
+
+    along = profile_of(sizes)[1]
+    floor = max(_FLOOR * along.mean(), least)
+    levels, gains = _gains(predicted[used], sizes[used] / np.maximum(along, floor))
+    profile = profile_of(sizes / np.interp(predicted, levels, gains))[0]
+    return NoiseScale(profile, levels, gains, float(floor))
+
+
+def _gains(levels: Array, ratios: Array) -> tuple[Array, Array]:
+    """The median ratio in bins of the level that hold equal counts."""
+    bins = np.array_split(np.argsort(levels), min(8, max(1, len(levels) // _POOLED)))
+    centres = np.array([levels[rows[len(rows) // 2]] for rows in bins])
+    gains = np.array([weighted_quantile(ratios[rows], None, 0.5) for rows in bins])
+    centres, first = np.unique(centres, return_index=True)
+    return centres, np.maximum(gains[first], _FLOOR)

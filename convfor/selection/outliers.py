@@ -1,0 +1,89 @@
+"""Flag bad curves and bad points from out-of-fold residuals."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..numerics import Array, weighted_quantile
+from .mixture import chance_of_bad
+from .noise import MEDIAN_TO_SIGMA, Layout, NoiseScale, fit_noise
+
+# A bad curve scores this many robust deviations above the median, on a log scale,
+_CURVE_DEVIATIONS = 3.5
+_CURVE_RATIO = (2.0, 6.0)  # which is held within these multiples of the median.
+# On noise-free data, harmless errors are many times the usual one. So a residual must also be
+# at least this share of the spread of Y, for a whole curve and for a point.
+_CURVE_SPREAD, _POINT_SPREAD = 0.25, 0.1
+_LEAST_SIGMA = 1e-6  # of that spread
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What the residuals say about each curve and each point."""
+
+    noise: NoiseScale
+    sizes: Array  # |residual| / σ, NaN where there is none
+    scores: Array  # of each curve
+    curves: Array
+    chances: Array  # that each point is bad
+
+    @property
+    def points(self) -> Array:
+        """The points that are more likely bad than good."""
+        return self.chances > 0.5
+
+    @property
+    def mask(self) -> Array:
+        """All entries that a fit should leave out."""
+        return self.points | self.curves[:, None]
+
+
+def curve_scores(sizes: Array, sigma: Array) -> Array:
+    """The median |residual| / σ of each curve, scaled to be about 1; NaN for an empty curve.
+
+    Entries count in proportion to σ, so stretches where nothing ever happens do not decide it.
+    """
+    seen = ~np.isnan(sizes)
+    medians = weighted_quantile(np.where(seen, sizes, 0.0).T, np.where(seen, sigma, 0.0).T, 0.5)
+    return np.where(seen.any(axis=1), MEDIAN_TO_SIGMA * medians, np.nan)
+
+
+def judge(
+    layout: Layout, Y: Array, predicted: Array, ordinary: Array, spread: float, excluded: Array
+) -> Verdict:
+    """Estimate σ without the ``excluded`` entries, and flag afresh.
+
+    ``ordinary`` marks entries that are never flagged, and ``spread`` is the size of Y.
+    """
+    residuals = Y - predicted
+    seen = ~np.isnan(residuals)
+    used = seen & ~excluded
+    noise = fit_noise(layout, residuals, predicted, used if used.any() else seen, _LEAST_SIGMA * spread)
+    sigma = noise(layout, predicted)
+    sizes = np.abs(residuals) / sigma
+    scores = curve_scores(sizes, sigma)
+    large = curve_scores(np.abs(residuals), sigma) > _CURVE_SPREAD * spread
+    curves = (scores > _curve_threshold(scores[seen.any(axis=1)])) & large
+
+    # A curve that is noisy, or hard to predict, throughout has no bad points for that reason.
+    usual = np.median(scores[seen.any(axis=1) & ~curves])
+    relative = sizes / np.maximum(np.nan_to_num(scores) / max(usual, 1e-9), 1.0)[:, None]
+    judged = seen & ~ordinary & ~curves[:, None]
+    chances = np.zeros(Y.shape)
+    if judged.any():
+        chances[judged] = chance_of_bad(relative[judged])
+    chances[~(np.abs(residuals) > _POINT_SPREAD * spread)] = 0
+    return Verdict(noise, sizes, scores, curves, chances)
+
+
+def _curve_threshold(scores: Array) -> float:
+    logs = np.log(np.maximum(scores, 1e-9))
+    threshold = np.inf
+    for _ in range(3):  # each round takes the bad curves out of the estimates
+        good = logs[logs <= threshold]
+        middle = np.median(good)
+        margin = _CURVE_DEVIATIONS * MEDIAN_TO_SIGMA * np.median(np.abs(good - middle))
+        threshold = middle + np.clip(margin, *np.log(_CURVE_RATIO))
+    return float(np.exp(threshold))

@@ -1,0 +1,156 @@
+"""A pattern search over cross-validated scores, with its fits spread by joblib."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from joblib import delayed
+
+from ..estimator import FunctionalRegressor
+from ..estimator.sample import Sample
+from ..functions import ConvexFunction
+from ..numerics import Array
+from .folds import Fold, Split, Start
+from .progress import Progress
+from .space import Point, Space
+
+import os
+_GAIN = float(os.environ.get("GAIN",2e-3))  # a move must lower the error by this share; less is noise
+_ENOUGH_CURVES = 400  # further folds would not change which candidate wins
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A candidate, and its error on each fold."""
+
+    model: FunctionalRegressor
+    parameters: dict[str, Any]
+    ticks: dict[str, int]
+    errors: Array
+    error: float
+
+
+class Search:
+    """Find the parameters of least cross-validated error under the loss ``score``."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        splits: list[Split],
+        score: ConvexFunction,
+        parallel: Callable[..., Any],
+        progress: Progress,
+    ) -> None:
+        self.sample, self.score, self.parallel, self.progress = sample, score, parallel, progress
+        seen = ~np.isnan(sample.Y) * sample.quadrature
+        mass = sample.sample_weight * seen.sum(axis=1)
+        folds = [Fold(sample, *split) for split in splits if all(mass[s].any() for s in split)]
+        held = np.cumsum([len(fold.test) for fold in folds])
+        self.folds = folds[: max(2, np.searchsorted(held, _ENOUGH_CURVES) + 1)]
+        self.shares = np.array([mass[fold.test].sum() for fold in self.folds])
+        self.trials: list[Trial] = []
+        self.starts: list[Start | None] = [None] * len(self.folds)
+
+    def run(self, spaces: list[Space], steps: tuple[int, ...], origin: dict[str, int]) -> Trial:
+        """Search each space, from the ticks of ``origin`` and then of the best trial so far."""
+        best = None
+        for space in spaces:
+            found = self._descend(space, steps, best.ticks if best else origin)
+            best = found if best is None or found.error < best.error else best
+        assert best is not None
+        return best
+
+    def _descend(self, space: Space, steps: tuple[int, ...], origin: dict[str, int]) -> Trial:
+        axes = list(space.axes.values())
+        here = tuple(axis.clip(origin.get(name, axis.start)) for name, axis in space.axes.items())
+        known: dict[Point, Trial] = {}
+
+        def shifted(move: Point, step: int) -> Point:
+            return tuple(a.clip(k + step * d) for a, k, d in zip(axes, here, move, strict=True))
+
+        def advance(points: list[Point]) -> bool:
+            """Try new points, and move to the best of them if it is clearly better."""
+            nonlocal here
+            points = [point for point in dict.fromkeys(points) if point not in known]
+            if not points:
+                return False
+            to_beat = known[here].error * (1 - _GAIN) if known else np.inf
+            trials, starts = self._evaluate(space, points)
+            known.update(zip(points, trials, strict=True))
+            winner = int(np.argmin([trial.error for trial in trials]))
+            if not trials[winner].error < to_beat:
+                return False
+            here, self.starts = points[winner], starts[winner]
+            return True
+
+        advance([here])
+        for step in steps:
+            while True:
+                before = here
+                if not advance([shifted(move, step) for move in space.moves()]):
+                    break
+                move = tuple(now - then for now, then in zip(here, before, strict=True))
+                while advance([shifted(move, 1)]):
+                    pass
+        return known[here]
+
+    def _evaluate(self, space: Space, points: list[Point]) -> tuple[list[Trial], list[Any]]:
+        models = [space.candidate(point) for point in points]
+        trials, starts = [], []
+        if self.folds:
+            # Candidates that share an input factor share a task.
+            widths = list(dict.fromkeys(model.gamma for model in models))
+            batches = [[k for k, model in enumerate(models) if model.gamma == w] for w in widths]
+            tasks = [(f, batch) for f in range(len(self.folds)) for batch in batches]
+            answers = self.parallel(
+                delayed(_try)(self.folds[f], [models[k] for k in batch], self.starts[f], self.score)
+                for f, batch in tasks
+            )
+            results = {
+                (k, f): result
+                for (f, batch), answer in zip(tasks, answers, strict=True)
+                for k, result in zip(batch, answer, strict=True)
+            }
+        for k, (point, model) in enumerate(zip(points, models, strict=True)):
+            errors = np.array([results[k, f][0] for f in range(len(self.folds))])
+            error = float(np.average(errors, weights=self.shares)) if self.folds else np.nan
+            ticks = dict(zip(space.axes, point, strict=True))
+            trials.append(Trial(model, space.parameters(point), ticks, errors, error))
+            starts.append([results[k, f][1] for f in range(len(self.folds))])
+        self.trials += trials
+        self.progress.advance(len(trials))
+        return trials, starts
+
+
+def _try(
+    fold: Fold, models: list[FunctionalRegressor], start: Start | None, score: ConvexFunction
+) -> list[tuple[float, Start]]:
+    """The error of each model on the held-out curves, and its solution."""
+    held = fold.held_out
+    weights = ~np.isnan(held.Y) * held.quadrature * held.sample_weight[:, None]
+    seen = weights > 0
+    mu, results = weights[seen] / weights.sum(), []
+    for model in models:
+        outcome = fold.fit(model, start)
+        residuals = (held.Y - outcome.predicted)[seen]
+        results.append((float(score.value(residuals[None], mu)[0]), outcome.start))
+    return results
+
+
+def out_of_fold(
+    model: FunctionalRegressor, sample: Sample, splits: list[Split], parallel: Callable[..., Any]
+) -> Array:
+    """Each curve as predicted by the model fitted without it; NaN for one that no split holds out."""
+    has_data = (~np.isnan(sample.Y) * sample.quadrature).any(axis=1)
+    folds = [Fold(sample, train, test) for train, test in splits if has_data[train].any()]
+    predicted = np.full(sample.Y.shape, np.nan)
+    for fold, values in zip(folds, parallel(delayed(_predict)(f, model) for f in folds), strict=True):
+        predicted[fold.test] = values
+    return predicted
+
+
+def _predict(fold: Fold, model: FunctionalRegressor) -> Array:
+    return Fold(fold.sample, fold.train, fold.test).fit(model, None).predicted  # its cache ends here
