@@ -146,7 +146,9 @@ def _process_paths(count: int, m: int, length_scale: float, rng: np.random.Gener
     check_number(length_scale, "length_scale", ends="()")
     sources = np.arange(-5 * length_scale, 1 + 5 * length_scale, length_scale / 3)
     smoother = np.exp(-(((np.linspace(0, 1, m) - sources[:, None]) / length_scale) ** 2))
-    return rng.standard_normal((count, len(sources))) @ (smoother / np.linalg.norm(smoother, axis=0))
+    return rng.standard_normal((count, len(sources))) @ (
+        smoother / np.linalg.norm(smoother, axis=0)
+    )
 
 
 def _choose(eligible: Array, share: float, name: str, rng: np.random.Generator) -> Array:

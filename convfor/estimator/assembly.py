@@ -45,7 +45,9 @@ def check_parameters(model: Any) -> None:
     for name in ("max_iter", "n_basis", "n_components", "n_output_components"):
         check_count(getattr(model, name), name)
     if model.fit_intercept not in (True, False, "constant"):
-        raise ValueError(f"fit_intercept must be True, False or 'constant', got {model.fit_intercept!r}.")
+        raise ValueError(
+            f"fit_intercept must be True, False or 'constant', got {model.fit_intercept!r}."
+        )
 
 
 def assemble(
@@ -63,7 +65,9 @@ def assemble(
     input_gram = data.input_gram(model.kernel, model.gamma, model.fit_intercept)
     output_gram = data.output_gram(model.output_kernel, model.output_gamma)
     input_top = max(input_gram.largest, 1e-300)
-    output_top = max(output_gram.largest if output_gram else data.identity_scales.max() ** 2, 1e-300)
+    output_top = max(
+        output_gram.largest if output_gram else data.identity_scales.max() ** 2, 1e-300
+    )
     ridge = model.lam * envelope.delta if envelope else 0.0
     allowed = 0.0 if solver == "cvxpy" else _TRUNCATION * model.tol * ridge
 

@@ -97,7 +97,9 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def set_params(self, **params: Any) -> Self:
         """Set parameters. ``loss__kappa`` and its like replace the loss, which is immutable."""
         prefix = "loss__"
-        fields = {key[len(prefix) :]: params.pop(key) for key in list(params) if key.startswith(prefix)}
+        fields = {
+            key[len(prefix) :]: params.pop(key) for key in list(params) if key.startswith(prefix)
+        }
         if fields:
             params["loss"] = with_fields(params.get("loss", self.loss), fields)
         return super().set_params(**params)
@@ -141,5 +143,7 @@ def with_fields(loss: Any, fields: dict[str, Any]) -> ConvexFunction:
                 f"Invalid parameter {name!r} for the loss {loss!r}. Use a named loss such as "
                 "Huber, whose fields can be set, or set the whole loss."
             )
-        changes[name] = with_fields(changes.get(name, known[name]), {inner: value}) if inner else value
+        changes[name] = (
+            with_fields(changes.get(name, known[name]), {inner: value}) if inner else value
+        )
     return replace(loss, **changes)

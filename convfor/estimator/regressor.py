@@ -50,10 +50,11 @@ class FunctionalRegressor(CurveRegressor):
         ``linspace(0, 1, m)``. With ``locations`` it is only where ``predict`` looks by default.
     quadrature : "uniform", "trapezoid" or array-like of shape (m,), default="uniform"
         The measure of each location.
-    fit_intercept : bool, default=True
+    fit_intercept : bool or "constant", default=True
         Subtract a typical curve, and add 1 to the input kernel so that the fit can correct it.
         The typical curve is the mean under the square loss, the τ-quantile under a loss with
-        ``Pinball(τ)``, and otherwise the median.
+        ``Pinball(τ)``, and otherwise the median. "constant" subtracts one typical number instead,
+        which leaves the curves' common shape to the kernel and so keeps noise out of it.
     n_basis : int, optional
         Project Y on so many leading eigenfunctions of T. For losses built from 2-norms, on
         complete curves.
@@ -121,7 +122,7 @@ class FunctionalRegressor(CurveRegressor):
         output_gamma: float | None = None,
         grid: Any = None,
         quadrature: Any = "uniform",
-        fit_intercept: bool = True,
+        fit_intercept: bool | str = True,
         n_basis: int | None = None,
         n_components: int | None = None,
         n_output_components: int | None = None,

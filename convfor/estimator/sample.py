@@ -33,6 +33,11 @@ class Sample:
     ids: Array  # each row's position in the user's data
     flat: bool  # Y was given as a vector
 
+    @property
+    def mass(self) -> Array:
+        """The weight of all that each curve observes."""
+        return self.sample_weight * (~np.isnan(self.Y) @ self.quadrature)
+
     def __getitem__(self, rows: Array) -> Sample:
         return replace(
             self,
@@ -68,7 +73,9 @@ def read_sample(model: Any, X: Any, Y: Any, sample_weight: Any, locations: Any) 
             warn_if_uneven(Y, "Y")
         grid = as_grid(grid_from_labels(Y, "Y") if by_label else model.grid, m)
         quadrature = quadrature_weights(model.quadrature, grid)
-        return Sample(inputs, curves, weights, quadrature, grid, None, np.arange(n), given.ndim == 1)
+        return Sample(
+            inputs, curves, weights, quadrature, grid, None, np.arange(n), given.ndim == 1
+        )
 
     if not (isinstance(model.quadrature, str) and model.quadrature == "uniform"):
         raise ValueError("locations needs quadrature='uniform': each observation counts equally.")

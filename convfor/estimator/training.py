@@ -101,7 +101,9 @@ class Training:
         made = Precomputed(self.columns)
         return Gram(made, matrix[self.columns], self.point_weights, "output_kernel")
 
-    def typical_curve(self, level: float | None, kernel: Kernel | None, mode: Any) -> TypicalCurve | None:
+    def typical_curve(
+        self, level: float | None, kernel: Kernel | None, mode: Any
+    ) -> TypicalCurve | None:
         """The pointwise mean or quantile, with the period of the output kernel if it has one."""
         if not mode:
             return None

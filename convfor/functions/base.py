@@ -178,7 +178,7 @@ class ConvexFunction(ABC):
         return 1.0, self, 1.0
 
     def merged(self, other: ConvexFunction) -> ConvexFunction | None:
-        """f + other as one term, if they are like terms."""
+        """F + other as one term, if they are like terms."""
         (a, f, s), (b, g, t) = self.unscaled(), other.unscaled()
         return f.rescaled(a + b, s) if f.matches(g) and close(s, t) else None
 

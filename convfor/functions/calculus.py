@@ -234,8 +234,10 @@ class InfConv(_Operation):
         if envelope := as_envelope(self):
             return envelope.value
         match sorted(self.terms, key=lambda term: term.finite):
-            case [zone, f] if f.finite and f.has_value and (
-                (zone.bounds and f.separable) or (zone.round_radius and f.radial)
+            case [zone, f] if (
+                f.finite
+                and f.has_value
+                and ((zone.bounds and f.separable) or (zone.round_radius and f.radial))
             ):
                 # A dead zone of f's own shape takes all that it can hold.
                 return lambda R, mu: f.value(R - zone.proximal(R, 1.0, mu), mu)

@@ -13,25 +13,22 @@ from sklearn.model_selection import ParameterGrid
 
 from ..estimator import FunctionalRegressor
 from ..estimator.base import CurveRegressor
-from ..estimator.memory import largest_rank, spare_doubles
-from ..estimator.sample import Sample, read_sample
+from ..estimator.sample import read_sample
 from ..grid import as_grid
 from ..io import storable
 from ..losses import Huber
 from ..numerics import Array
 from ..tables import as_locations, as_outputs, check_alignment
-from .bands import Calibration, calibrate
-from .folds import make_splits
+from .bands import Calibration
 from .noise import Layout, NoiseScale
 from .outliers import curve_scores
+from .procedure import tune
 from .progress import Progress
 from .search import Trial
-from .tuning import Tuned, Tuner
+from .splits import is_partition, make_splits
+from .tuner import Tuner
 
 _SEARCH_ONLY = ("loss", "param_grid", "cv", "mask_outliers", "n_jobs", "verbose")
-_MAX_EXACT = 3000  # beyond so many curves or locations, the final fit takes a low-rank kernel
-_FINAL_RANK = 1000
-_TOO_MUCH = 0.4  # the share of bad values beyond which a fit is not to be trusted
 
 
 @storable
@@ -55,11 +52,14 @@ class FunctionalRegressorCV(CurveRegressor):
         If False nothing is flagged or masked, and one search by absolute error decides.
     lam, gamma, output_gamma : float, optional
         Give a value to fix it.
+    fit_intercept : bool or "constant", optional
+        By default the search chooses between True and "constant".
     n_components, n_output_components : int, optional
         The kernels' ranks. Beyond 3,000 curves or locations a rank is chosen, and reported in
         ``best_params_``.
-    kernel, output_kernel, grid, quadrature, fit_intercept, n_basis, solver, tol, max_iter, \
-cvxpy_solver, max_cvxpy_size, max_memory
+    kernel, output_kernel, grid, quadrature, n_basis, solver, tol, max_iter
+        As in `FunctionalRegressor`.
+    cvxpy_solver, max_cvxpy_size, max_memory
         As in `FunctionalRegressor`.
     n_jobs : int, optional
         The number of joblib workers. It does not change the result.
@@ -107,7 +107,7 @@ cvxpy_solver, max_cvxpy_size, max_memory
         output_gamma: float | None = None,
         grid: Any = None,
         quadrature: Any = "uniform",
-        fit_intercept: bool = True,
+        fit_intercept: bool | str | None = None,
         n_basis: int | None = None,
         n_components: int | None = None,
         n_output_components: int | None = None,
@@ -146,41 +146,47 @@ cvxpy_solver, max_cvxpy_size, max_memory
         check_alignment(X=X, groups=groups)
         template, combinations, free = _plan(own)
         splits = partition = make_splits(own["cv"], sample, groups, own["random_state"])
-        default = make_splits(5, sample, None, own["random_state"])
-        if sorted(k for _, test in splits for k in test) != sorted(k for _, t in default for k in t):
+        if not is_partition(splits, sample):
             partition = make_splits(5, sample, groups, own["random_state"])
         if not splits:
             warnings.warn("One curve cannot be cross-validated: nothing is tuned.", stacklevel=2)
 
         progress = Progress(2 + bool(own["mask_outliers"] and partition), own["verbose"])
         with Parallel(n_jobs=own["n_jobs"]) as parallel:
-            tuner = Tuner(template, combinations, free, sample, splits, partition, parallel, progress)
-            tuned = tuner.run(own["mask_outliers"])
+            tuner = Tuner(
+                template, combinations, free, sample, splits, partition, parallel, progress
+            )
+            tuned = tune(tuner, own["mask_outliers"])
         progress.begin("refitting")
-        parameters = tuned.best.parameters | _ranks(tuner, tuned.best)
+        verdict, parameters = tuned.verdict, tuned.best.parameters
         best = clone(template).set_params(**clone(parameters, safe=False))
-        best._adopt(X, best._solve(tuned.sample))
+        ranks = tuner.ranks(best)
+        best._adopt(X, best.set_params(**ranks)._solve(tuner.masked(verdict.mask)))
         progress.begin("done")
-
-        bad = np.isnan(tuned.sample.Y[tuner.counted]).mean()
-        if bad > _TOO_MUCH:
+        if not tuned.trustworthy:
             warnings.warn(
-                f"{bad:.0%} of the values look like outliers. With so many, good data cannot be "
-                "told from bad, and the fit should not be trusted. Inspect the curves.",
+                f"Too much of the data looks bad: {verdict.mask[tuner.counted].mean():.0%} of the "
+                "values were masked as outliers, and more may be hidden. The fit cannot be "
+                "trusted to follow the good part. Inspect the curves.",
                 stacklevel=2,
             )
+
         index = next(k for k, trial in enumerate(tuned.trials) if trial is tuned.best)
         shared = ("_predictor", "_own_locations", "grid_", "n_iter_", "n_components_")
         return self._adopt(
             X,
             {
                 "best_estimator_": best,
-                "best_params_": parameters,
+                "best_params_": parameters | ranks,
                 "best_score_": -tuned.best.error,
                 "best_index_": index,
                 "cv_results_": _results(tuned.trials),
                 **{name: getattr(best, name) for name in shared},
-                **_findings(tuned, sample),
+                "outlier_curves_": verdict.curves,
+                "outlier_points_": verdict.points,
+                "outlier_scores_": verdict.scores,
+                "_noise": verdict.noise,
+                "_calibrations": tuned.calibrations,
             },
         )
 
@@ -256,7 +262,7 @@ cvxpy_solver, max_cvxpy_size, max_memory
 def _plan(own: dict[str, Any]) -> tuple[FunctionalRegressor, list[dict[str, Any]], set[str]]:
     """The model with all that the user fixed, the user's candidates, and what is free."""
     fixed = {k: v for k, v in own.items() if k not in _SEARCH_ONLY and v is not None}
-    free = {"lam", "gamma", "output_gamma"} - fixed.keys()
+    free = {"lam", "gamma", "output_gamma", "fit_intercept"} - fixed.keys()
     loss, given = own["loss"], own["param_grid"] or {}
     grids = [given] if isinstance(given, Mapping) else list(given)
     if isinstance(loss, (list, tuple)):
@@ -267,35 +273,6 @@ def _plan(own: dict[str, Any]) -> tuple[FunctionalRegressor, list[dict[str, Any]
     if any(key in combination for combination in combinations for key in ("grid", "quadrature")):
         raise ValueError("grid and quadrature describe the data, and cannot be in param_grid.")
     return FunctionalRegressor(loss, **fixed), combinations, free
-
-
-def _ranks(tuner: Tuner, best: Trial) -> dict[str, int]:
-    """Ranks for the kernels that are too large to factor exactly."""
-    data, ranks = tuner.data, {}
-    spare = spare_doubles(data.X.size, data.Y.size, best.model.max_memory) / 3
-    for name, count in (("n_components", len(data.X)), ("n_output_components", len(data.points))):
-        searched = getattr(best.model, name)
-        given = best.parameters.get(name) or getattr(tuner.template, name)
-        if searched and not given and count > _MAX_EXACT:
-            ranks[name] = max(searched, min(_FINAL_RANK, largest_rank(spare, 3 * count)))
-    return ranks
-
-
-def _findings(tuned: Tuned, sample: Sample) -> dict[str, Any]:
-    """The fitted attributes that come from the out-of-fold residuals."""
-    verdict, (n, m) = tuned.verdict, sample.Y.shape
-    good = ~verdict.curves if verdict else np.zeros(n, dtype=bool)
-    sizes, chances = (verdict.sizes, verdict.chances) if verdict else (sample.Y, np.zeros((n, m)))
-    width = np.count_nonzero((~np.isnan(sizes)).any(axis=0))
-    if sample.locations is not None:
-        width = np.count_nonzero(~np.isnan(sizes)) / n
-    return {
-        "outlier_curves_": verdict.curves if verdict else good,
-        "outlier_points_": chances > 0.5,
-        "outlier_scores_": verdict.scores if verdict else np.full(n, np.nan),
-        "_noise": verdict.noise if verdict else None,
-        "_calibrations": calibrate(sizes[good], chances[good], width),
-    }
 
 
 def _results(trials: list[Trial]) -> dict[str, Any]:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, KFold, check_cv
-from sklearn.utils import check_random_state
 
 from .. import solvers
 from ..estimator.assembly import assemble, factor_inputs, factor_outputs
@@ -23,10 +20,8 @@ from ..losses import usable_loss
 from ..numerics import Array
 from ..problem import Problem, Settings
 
-Split = tuple[Array, Array]
-
-# Fitted values then err by a hundredth of the residuals, and a score by far less.
-_TOL = 1e-4
+# Fitted values then err by a few hundredths of the residuals at most, and a score by far less.
+_TOL = 1e-3
 _MAX_ITER = 150
 _CACHED_ENTRIES = 20_000_000
 
@@ -125,48 +120,17 @@ class Fold:
     def _shared(self, build: Callable[[], Any], *parameters: Any) -> Any:
         """Build something once for these parameters; what was used longest ago makes room."""
         key, cache = repr((build.__name__, parameters)), self._cache
-        if key in cache:
-            cache[key] = cache.pop(key)
-        else:
+        # Threads may share the cache. Each step here is atomic, so at worst two build the same.
+        if (entry := cache.pop(key, None)) is None:
             value = build()
-            cache[key] = value, value.features.size if isinstance(value, Factor) else 0
-            while len(cache) > 4 and sum(size for _, size in cache.values()) > _CACHED_ENTRIES:
-                del cache[next(iter(cache))]
-        return cache[key][0]
+            entry = value, value.features.size if isinstance(value, Factor) else 0
+            held = list(cache.items())
+            while len(held) > 3 and sum(size for _, (_, size) in held) > _CACHED_ENTRIES:
+                cache.pop(held.pop(0)[0], None)
+        cache[key] = entry
+        return entry[0]
 
 
 def _identity(kernel: Any) -> Any:
     """What tells one kernel from another; a repr may round or abbreviate."""
     return kernel if isinstance(kernel, str) else id(kernel)
-
-
-def make_splits(cv: Any, sample: Sample, groups: Any, random_state: Any) -> list[Split]:
-    """The splits of ``cv`` that have curves on both sides. A number means shuffled folds."""
-    usable = np.flatnonzero(~np.isnan(sample.Y).all(axis=1) & (sample.sample_weight > 0))
-    if groups is not None and len(groups) != len(sample.Y):
-        raise ValueError(
-            f"groups has {len(groups)} entries but X has {len(sample.Y)} rows. "
-            "Pass one group for each curve."
-        )
-    if cv is None or isinstance(cv, (int, np.integer)):
-        wanted = check_cv(cv).get_n_splits()
-        if groups is None:
-            if len(usable) < 2:
-                return []
-            seed = check_random_state(0 if random_state is None else copy.deepcopy(random_state))
-            parts = KFold(min(wanted, len(usable)), shuffle=True, random_state=seed).split(usable)
-        else:
-            labels = np.asarray(groups)[usable]
-            if (count := len(np.unique(labels))) < 2:
-                raise ValueError("groups holds a single group, so nothing can be held out.")
-            parts = GroupKFold(min(wanted, count)).split(usable, groups=labels)
-        return [(usable[train], usable[test]) for train, test in parts]
-    rows = np.arange(len(sample.Y))
-    splits = [
-        (np.intersect1d(rows[train], usable), np.intersect1d(rows[test], usable))
-        for train, test in check_cv(cv).split(sample.X, sample.Y, groups)
-    ]
-    splits = [(train, test) for train, test in splits if len(train) and len(test)]
-    if not splits:
-        raise ValueError("cv gave no split with observed curves on both sides. Pass cv=5.")
-    return splits

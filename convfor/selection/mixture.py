@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -10,37 +11,61 @@ from scipy import stats
 from ..numerics import Array
 
 _FREEDOM = (2, 2.5, 3, 4, 6, 10, 20, 100)
-_CORE_SCALES = 2 ** np.arange(-3, 0.6, 0.125)
+_CORE_SCALES = 2 ** np.arange(-3, 1.6, 0.125)
 _WIDE_SCALES = 2.0 ** np.arange(2, 12)  # as multiples of the core's scale
-_EDGES = np.r_[0, np.geomspace(0.1, 1e4, 45), np.inf]
+_EDGES = np.r_[0, np.geomspace(0.1, 1e4, 46), np.inf]
+_CORE_BINS = 10  # those below |z| = 1
+_BEYOND_SKEW = 0.4
 _EVIDENCE = 8.0  # the gain in log-likelihood that it takes to believe in contamination
 
 
-def chance_of_bad(sizes: Array) -> Array:
-    """The posterior probability that each |z| is contamination.
+class _Mixture(NamedTuple):
+    freedom: float
+    scale: float
+    wide_scale: float
+    share: float  # of bad points
+    evidence: float  # the gain in log-likelihood over a fit without any
+
+
+def chance_of_bad(z: Array, scales: Array) -> Array:
+    """The posterior probability that each standardised residual z is contamination.
 
     Good residuals follow Student's t, so they may have heavy tails of their own. Bad ones follow
-    a much wider Cauchy law. The scales, the degrees of freedom and the share of bad points are
-    chosen by maximum likelihood on a histogram.
+    a much wider Cauchy law. ``scales`` holds each σ over the mean σ: bad values do not follow σ,
+    so they are denser in z where it is large.
     """
+    fit, ladder = _fit(np.abs(z), 1), np.geomspace(1e-2, 1e6, 400)
+    # Skewed noise looks like a little contamination, but each of its tails explains itself.
+    tails = (_fit(side, _CORE_BINS) for side in (z[z > 0], -z[z < 0]) if len(side))
+    if fit.evidence < _EVIDENCE or (
+        fit.share < _BEYOND_SKEW and all(tail.evidence < _EVIDENCE for tail in tails)
+    ):
+        return np.zeros(len(z))
+    good = (1 - fit.share) * stats.t.pdf(ladder, fit.freedom, scale=fit.scale)
+    bad = fit.share * stats.cauchy.pdf(ladder, scale=fit.wide_scale)
+    odds = np.maximum.accumulate(bad / (good + 1e-30 * bad + 1e-300))
+    odds = scales * np.interp(np.abs(z), ladder, odds)
+    return odds / (1 + odds)
+
+
+def _fit(sizes: Array, merged: int) -> _Mixture:
+    """Maximum likelihood on a histogram of |z| whose first ``merged`` bins count as one."""
     counts = np.bincount(np.searchsorted(_EDGES[1:-1], sizes), minlength=len(_EDGES) - 1)
-    occupied = counts > 0
-    core, wide = (table[..., occupied] for table in _bin_probabilities())
-    counts = counts[occupied]
+    bins = np.r_[0, merged : len(counts)]
+    counts, core, wide = (
+        np.add.reduceat(t, bins, axis=-1) for t in (counts, *_bin_probabilities())
+    )
+    core, wide = core[..., counts > 0], wide[..., counts > 0]
+    counts = counts[counts > 0]
     share = np.full(np.broadcast_shapes(core.shape, wide.shape)[:-1] + (1,), 0.1)
-    for _ in range(12):  # expectation–maximisation, for all other parameters at once
+    for _ in range(12):  # expectation–maximisation, over a table of the other parameters
         bad = share * wide
         share = (bad / (bad + (1 - share) * core) @ counts)[..., None] / counts.sum()
     likelihood = np.log(share * wide + (1 - share) * core) @ counts
-    if likelihood.max() < (np.log(core) @ counts).max() + _EVIDENCE:
-        return np.zeros(len(sizes))
-
-    best = np.unravel_index(likelihood.argmax(), likelihood.shape)
-    scale, prior = _CORE_SCALES[best[1]], share[best][0]
-    ladder = np.geomspace(1e-2, 1e6, 400)
-    good = (1 - prior) * stats.t.pdf(ladder, _FREEDOM[best[0]], scale=scale)
-    bad = prior * stats.cauchy.pdf(ladder, scale=scale * _WIDE_SCALES[best[2]])
-    return np.interp(sizes, ladder, np.maximum.accumulate(bad / (good + bad)))
+    i, j, k = np.unravel_index(likelihood.argmax(), likelihood.shape)
+    evidence = likelihood.max() - (np.log(core) @ counts).max()
+    scale = _CORE_SCALES[j]
+    return _Mixture(_FREEDOM[i], scale, scale * _WIDE_SCALES[k], share[i, j, k, 0], evidence)
 
 
 @cache

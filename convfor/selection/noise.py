@@ -62,7 +62,7 @@ def fit_noise(
     points, places = layout.points[taken], np.zeros(used.shape, dtype=int)
     places[used] = place
     # Neighbours along a curve err alike, so few curves need a wide window.
-    wanted = max(_POOLED, len(place) * min(0.5, 6 / len(rows)) if len(rows) < 600 else 0.01 * len(place))
+    wanted = max(_POOLED, len(place) * np.clip(6 / len(rows), 0.01, 0.5))
 
     def profile_of(values: Array) -> tuple[TypicalCurve, Array]:
         curve = pooled_curve(values, used * 1.0, points, places, 0.5, layout.period, wanted)
@@ -73,6 +73,24 @@ def fit_noise(
     levels, gains = _gains(predicted[used], sizes[used] / np.maximum(along, floor))
     profile = profile_of(sizes / np.interp(predicted, levels, gains))[0]
     return NoiseScale(profile, levels, gains, float(floor))
+
+
+def cross_fitted_sizes(
+    layout: Layout, Y: Array, predicted: Array, mask: Array, noise: NoiseScale | None
+) -> Array:
+    """|residual| / σ, with each curve's σ estimated from other curves, as a new curve's is."""
+    residuals = Y - predicted
+    sizes, used = np.abs(residuals), ~(np.isnan(residuals) | mask)
+    if noise is None:
+        return sizes
+    parts = min(max(3, 200 // len(Y)), 10, len(Y))  # few curves can spare few
+    for part in np.arange(len(Y)) % parts == np.arange(parts)[:, None]:
+        others = used & ~part[:, None]
+        scale = (
+            fit_noise(layout, residuals, predicted, others, noise.floor) if others.any() else noise
+        )
+        sizes[part] /= scale(layout, predicted)[part]
+    return sizes
 
 
 def _gains(levels: Array, ratios: Array) -> tuple[Array, Array]:

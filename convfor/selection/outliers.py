@@ -12,7 +12,7 @@ from .noise import MEDIAN_TO_SIGMA, Layout, NoiseScale, fit_noise
 
 # A bad curve scores this many robust deviations above the median, on a log scale,
 _CURVE_DEVIATIONS = 3.5
-_CURVE_RATIO = (2.0, 6.0)  # which is held within these multiples of the median.
+_CURVE_RATIO = (2.0, 4.0)  # which is held within these multiples of the median.
 # On noise-free data, harmless errors are many times the usual one. So a residual must also be
 # at least this share of the spread of Y, for a whole curve and for a point.
 _CURVE_SPREAD, _POINT_SPREAD = 0.25, 0.1
@@ -23,8 +23,8 @@ _LEAST_SIGMA = 1e-6  # of that spread
 class Verdict:
     """What the residuals say about each curve and each point."""
 
-    noise: NoiseScale
-    sizes: Array  # |residual| / σ, NaN where there is none
+    noise: NoiseScale | None  # None without residuals
+    sigma: float  # its root mean square
     scores: Array  # of each curve
     curves: Array
     chances: Array  # that each point is bad
@@ -59,13 +59,16 @@ def judge(
     """
     residuals = Y - predicted
     seen = ~np.isnan(residuals)
-    used = seen & ~excluded
-    noise = fit_noise(layout, residuals, predicted, used if used.any() else seen, _LEAST_SIGMA * spread)
+    if not seen.any():
+        return Verdict(None, spread, np.full(len(Y), np.nan), seen.any(axis=1), np.zeros(Y.shape))
+    used = seen & ~excluded if (seen & ~excluded).any() else seen
+    noise = fit_noise(layout, residuals, predicted, used, _LEAST_SIGMA * spread)
     sigma = noise(layout, predicted)
     sizes = np.abs(residuals) / sigma
     scores = curve_scores(sizes, sigma)
     large = curve_scores(np.abs(residuals), sigma) > _CURVE_SPREAD * spread
-    curves = (scores > _curve_threshold(scores[seen.any(axis=1)])) & large
+    trusted = used.sum(axis=1) > 0.5 * used.sum() / seen.sum() * seen.sum(axis=1)
+    curves = (scores > _curve_threshold(scores[trusted])) & large
 
     # A curve that is noisy, or hard to predict, throughout has no bad points for that reason.
     usual = np.median(scores[seen.any(axis=1) & ~curves])
@@ -73,15 +76,17 @@ def judge(
     judged = seen & ~ordinary & ~curves[:, None]
     chances = np.zeros(Y.shape)
     if judged.any():
-        chances[judged] = chance_of_bad(relative[judged])
+        z = np.copysign(relative, residuals)[judged]
+        chances[judged] = chance_of_bad(z, sigma[judged] / sigma[judged].mean())
     chances[~(np.abs(residuals) > _POINT_SPREAD * spread)] = 0
-    return Verdict(noise, sizes, scores, curves, chances)
+    return Verdict(noise, float(np.sqrt(np.mean(sigma[used] ** 2))), scores, curves, chances)
 
 
 def _curve_threshold(scores: Array) -> float:
+    """The score beyond which a curve is bad, from the scores of curves that are mostly good."""
     logs = np.log(np.maximum(scores, 1e-9))
-    threshold = np.inf
-    for _ in range(3):  # each round takes the bad curves out of the estimates
+    threshold = np.quantile(logs, 0.6)
+    for _ in range(8):  # from below, so that the bad curves never enter the estimates
         good = logs[logs <= threshold]
         middle = np.median(good)
         margin = _CURVE_DEVIATIONS * MEDIAN_TO_SIGMA * np.median(np.abs(good - middle))

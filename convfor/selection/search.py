@@ -13,12 +13,12 @@ from ..estimator import FunctionalRegressor
 from ..estimator.sample import Sample
 from ..functions import ConvexFunction
 from ..numerics import Array
-from .folds import Fold, Split, Start
+from .folds import Fold, Start
 from .progress import Progress
 from .space import Point, Space
+from .splits import Split
 
-import os
-_GAIN = float(os.environ.get("GAIN",2e-3))  # a move must lower the error by this share; less is noise
+_GAIN = 2e-3  # a move must lower the error by this share; less is noise
 _ENOUGH_CURVES = 400  # further folds would not change which candidate wins
 
 
@@ -45,8 +45,7 @@ class Search:
         progress: Progress,
     ) -> None:
         self.sample, self.score, self.parallel, self.progress = sample, score, parallel, progress
-        seen = ~np.isnan(sample.Y) * sample.quadrature
-        mass = sample.sample_weight * seen.sum(axis=1)
+        mass = sample.mass
         folds = [Fold(sample, *split) for split in splits if all(mass[s].any() for s in split)]
         held = np.cumsum([len(fold.test) for fold in folds])
         self.folds = folds[: max(2, np.searchsorted(held, _ENOUGH_CURVES) + 1)]
@@ -54,18 +53,18 @@ class Search:
         self.trials: list[Trial] = []
         self.starts: list[Start | None] = [None] * len(self.folds)
 
-    def run(self, spaces: list[Space], steps: tuple[int, ...], origin: dict[str, int]) -> Trial:
-        """Search each space, from the ticks of ``origin`` and then of the best trial so far."""
+    def run(self, spaces: list[Space], step: int, origin: dict[str, int]) -> Trial:
+        """Search each space in moves of ``step`` ticks, from ``origin`` or the best so far."""
         best = None
         for space in spaces:
-            found = self._descend(space, steps, best.ticks if best else origin)
+            found = self._descend(space, step, best.ticks if best else origin)
             best = found if best is None or found.error < best.error else best
         assert best is not None
         return best
 
-    def _descend(self, space: Space, steps: tuple[int, ...], origin: dict[str, int]) -> Trial:
+    def _descend(self, space: Space, step: int, origin: dict[str, int]) -> Trial:
         axes = list(space.axes.values())
-        here = tuple(axis.clip(origin.get(name, axis.start)) for name, axis in space.axes.items())
+        here = space.start(origin)
         known: dict[Point, Trial] = {}
 
         def shifted(move: Point, step: int) -> Point:
@@ -87,33 +86,30 @@ class Search:
             return True
 
         advance([here])
-        for step in steps:
-            while True:
-                before = here
-                if not advance([shifted(move, step) for move in space.moves()]):
-                    break
-                move = tuple(now - then for now, then in zip(here, before, strict=True))
-                while advance([shifted(move, 1)]):
-                    pass
-        return known[here]
+        while True:
+            before = here
+            if not advance([shifted(move, step) for move in space.moves()]):
+                return known[here]
+            direction = tuple(now - then for now, then in zip(here, before, strict=True))
+            while advance([shifted(direction, 1)]):  # keep going while it pays
+                pass
 
     def _evaluate(self, space: Space, points: list[Point]) -> tuple[list[Trial], list[Any]]:
         models = [space.candidate(point) for point in points]
+        # Candidates that share an input factor share a task.
+        widths = dict.fromkeys(model.gamma for model in models)
+        batches = [[k for k, model in enumerate(models) if model.gamma == w] for w in widths]
+        tasks = [(f, batch) for f in range(len(self.folds)) for batch in batches]
+        answers = self.parallel(
+            delayed(_try)(self.folds[f], [models[k] for k in batch], self.starts[f], self.score)
+            for f, batch in tasks
+        )
+        results = {
+            (k, f): result
+            for (f, batch), answer in zip(tasks, answers, strict=True)
+            for k, result in zip(batch, answer, strict=True)
+        }
         trials, starts = [], []
-        if self.folds:
-            # Candidates that share an input factor share a task.
-            widths = list(dict.fromkeys(model.gamma for model in models))
-            batches = [[k for k, model in enumerate(models) if model.gamma == w] for w in widths]
-            tasks = [(f, batch) for f in range(len(self.folds)) for batch in batches]
-            answers = self.parallel(
-                delayed(_try)(self.folds[f], [models[k] for k in batch], self.starts[f], self.score)
-                for f, batch in tasks
-            )
-            results = {
-                (k, f): result
-                for (f, batch), answer in zip(tasks, answers, strict=True)
-                for k, result in zip(batch, answer, strict=True)
-            }
         for k, (point, model) in enumerate(zip(points, models, strict=True)):
             errors = np.array([results[k, f][0] for f in range(len(self.folds))])
             error = float(np.average(errors, weights=self.shares)) if self.folds else np.nan
@@ -143,14 +139,18 @@ def _try(
 def out_of_fold(
     model: FunctionalRegressor, sample: Sample, splits: list[Split], parallel: Callable[..., Any]
 ) -> Array:
-    """Each curve as predicted by the model fitted without it; NaN for one that no split holds out."""
-    has_data = (~np.isnan(sample.Y) * sample.quadrature).any(axis=1)
-    folds = [Fold(sample, train, test) for train, test in splits if has_data[train].any()]
+    """Each curve as predicted by the model fitted without it; NaN if no split holds it out."""
+    mass = sample.mass
+    folds = [Fold(sample, train, test) for train, test in splits if mass[train].any()]
     predicted = np.full(sample.Y.shape, np.nan)
-    for fold, values in zip(folds, parallel(delayed(_predict)(f, model) for f in folds), strict=True):
+    for fold, values in zip(
+        folds, parallel(delayed(_predict)(f, model) for f in folds), strict=True
+    ):
         predicted[fold.test] = values
     return predicted
 
 
 def _predict(fold: Fold, model: FunctionalRegressor) -> Array:
-    return Fold(fold.sample, fold.train, fold.test).fit(model, None).predicted  # its cache ends here
+    return (
+        Fold(fold.sample, fold.train, fold.test).fit(model, None).predicted
+    )  # its cache ends here

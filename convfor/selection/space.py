@@ -32,6 +32,11 @@ class Axis:
     start: int
     low: int
     high: int
+    options: tuple[Any, ...] = ()  # if given, the ticks count these instead
+
+    def value(self, tick: int) -> Any:
+        """The parameter at a tick."""
+        return self.options[tick] if self.options else self.unit * 10 ** (tick / TICKS)
 
     def clip(self, tick: int) -> int:
         """The nearest tick within the limits."""
@@ -46,10 +51,14 @@ class Space:
     chosen: dict[str, Any]
     axes: dict[str, Axis] = field(default_factory=dict)
 
+    def start(self, origin: dict[str, int]) -> Point:
+        """The point nearest to some ticks; other axes are at their own start."""
+        return tuple(axis.clip(origin.get(name, axis.start)) for name, axis in self.axes.items())
+
     def parameters(self, point: Point) -> dict[str, Any]:
         """The parameters at a point of the lattice."""
         values = {
-            name: axis.unit * 10 ** (tick / TICKS)
+            name: axis.value(tick)
             for (name, axis), tick in zip(self.axes.items(), point, strict=True)
         }
         if "kappa" in values:
@@ -59,7 +68,9 @@ class Space:
     def candidate(self, point: Point) -> FunctionalRegressor:
         """An unfitted model with those parameters."""
         model = copy.copy(self.model)
-        vars(model).update({k: v for k, v in self.parameters(point).items() if k not in self.chosen})
+        vars(model).update(
+            {k: v for k, v in self.parameters(point).items() if k not in self.chosen}
+        )
         return model
 
     def moves(self) -> list[Point]:
@@ -67,7 +78,9 @@ class Space:
         steps = [{name: 1} for name in self.axes]
         if {"gamma", "lam"} <= self.axes.keys():
             steps.append({"gamma": 1, "lam": 1})
-        return [tuple(sign * s.get(name, 0) for name in self.axes) for s in steps for sign in (-1, 1)]
+        return [
+            tuple(sign * s.get(name, 0) for name in self.axes) for s in steps for sign in (-1, 1)
+        ]
 
 
 def make_space(
@@ -94,6 +107,9 @@ def make_space(
         if not has_width(model.kernel):
             unit *= data.input_gram(model.kernel, None, False).largest or 1.0
         axes["lam"] = Axis(unit, -4 * TICKS, -10 * TICKS, 4 * TICKS)
+    if "fit_intercept" in free:
+        # A pointwise median follows sharp common features, but it is as rough as the noise.
+        axes["fit_intercept"] = Axis(1, 0, 0, 1, options=(True, "constant"))
     if "kappa" in free and threshold:
         axes["kappa"] = threshold
     return Space(model, chosen, axes)

@@ -63,7 +63,13 @@ def descend(
 
 
 def _line_search(
-    problem: Problem, C: Array, state: Sweep, direction: Array, dual: Array | None, trials: int, rounding: float
+    problem: Problem,
+    C: Array,
+    state: Sweep,
+    direction: Array,
+    dual: Array | None,
+    trials: int,
+    rounding: float,
 ) -> tuple[Array, Array, Sweep] | None:
     """A step along ``direction`` that meets Wolfe's conditions, the new C and its state.
 

@@ -111,7 +111,10 @@ def cross_check(
         )
     import cvxpy  # noqa: F401  (so that its import is not timed)
 
-    loss, data = usable_loss(model.loss), Training(read_sample(model, X, Y, sample_weight, locations))
+    loss, data = (
+        usable_loss(model.loss),
+        Training(read_sample(model, X, Y, sample_weight, locations)),
+    )
     others = solvers.applicable(loss, as_envelope(loss), data.complete)[:-1]
     used = data.scatter(data.weights.weigh(np.ones(data.Y.shape))) > 0
     runs = []

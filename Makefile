@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+
+.PHONY: demo test lint study bench test-lowest
+
+demo: $(READY)
+	$(BIN)/python examples/quickstart.py
+	$(BIN)/python examples/solar.py
+
+test: $(READY)
+	$(BIN)/python -m pytest -q -n auto
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy convfor
+
+study: $(READY)
+	$(BIN)/python examples/contamination.py
+
+# DATA is the folder of the DTI and lip tables; rows that need them are left out without it.
+bench: $(READY)
+	$(BIN)/python benchmarks/speed.py --write $(if $(DATA),--data $(DATA))
+	$(BIN)/python benchmarks/accuracy.py --write $(if $(DATA),--data $(DATA))
+
+# The tests, on the lowest version of each dependency that pyproject.toml allows.
+test-lowest: $(READY)
+	$(PYTHON) -m venv --clear build/lowest
+	$(BIN)/python -c "import re; print(*(f'{n}=={v}' for n, v in re.findall(r'\"([a-z-]+)>=([0-9.]+)\"', \
+		open('pyproject.toml').read().split('[project]')[1])), sep='\n')" > build/lowest.txt
+	build/lowest/bin/pip install -q -c build/lowest.txt -e ".[test]"
+	build/lowest/bin/python -m pytest -q -n auto
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e ".[dev]"
+	touch $@
