@@ -70,11 +70,12 @@ def check_number(
     above = number >= low if ends[0] == "[" else number > low
     below = number <= high if ends[1] == "]" else number < high
     if not (above and below):
-        wanted = {
+        phrases: dict[tuple[float, float, str], str] = {
             (0, math.inf, "[)"): "non-negative and finite",
             (0, math.inf, "()"): "positive and finite",
             (1, math.inf, "[]"): "at least 1 (inf is allowed)",
-        }.get((low, high, ends), f"in {ends[0]}{low:g}, {high:g}{ends[1]}")
+        }
+        wanted = phrases.get((low, high, ends), f"in {ends[0]}{low:g}, {high:g}{ends[1]}")
         raise ValueError(f"{name} must be {wanted}, got {number:g}.")
 
 

@@ -190,7 +190,8 @@ def _profile(function: ConvexFunction, limit: float, name: str, ax: Any) -> Any:
 def _limit(function: ConvexFunction) -> float:
     """Four times the largest radius or bound in the function or its conjugate."""
     atoms = [*function.simplify().atoms(), *function.conjugate().simplify().atoms()]
-    bounds = [np.abs(atom.bounds or getattr(atom, "radius", 0)).max() for atom in atoms]
+    bounds = [abs(end) for atom in atoms for end in atom.bounds or ()]
+    bounds += [getattr(atom, "radius", 0) for atom in atoms]
     return 4 * float(max(bounds)) or 2.0
 
 

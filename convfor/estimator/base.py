@@ -119,11 +119,11 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _adopt(self, X: Any, fitted: dict[str, Any]) -> Self:
         """Take on the result of a fit. Nothing changes before this, so a failure loses nothing."""
         if type(X) is np.ndarray:  # validate_data would take a tenth of a small fit
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_ = X.shape[1]
         else:
             validate_data(self, X, skip_check_array=True)
-        vars(self).update(fitted)
+        self.__dict__.update(fitted)
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -134,7 +134,9 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
 def with_fields(loss: Any, fields: dict[str, Any]) -> ConvexFunction:
     """A copy of a loss with other values in some fields, which may be nested with ``__``."""
-    known = loss.get_params() if isinstance(loss, ConvexFunction) and is_dataclass(loss) else {}
+    known: dict[str, Any] = (
+        loss.get_params() if isinstance(loss, ConvexFunction) and is_dataclass(loss) else {}
+    )
     changes: dict[str, Any] = {}
     for key, value in sorted(fields.items()):
         name, _, inner = key.partition("__")

@@ -21,7 +21,8 @@ def spare_doubles(x_entries: int, y_entries: int, max_memory: float) -> float:
 def check_data_size(X: Any, Y: Any, max_memory: float) -> None:
     """Refuse data whose working copies alone pass the limit."""
     check_number(max_memory, "max_memory", ends="(]")
-    spare = spare_doubles(*(math.prod(getattr(data, "shape", ())) for data in (X, Y)), max_memory)
+    x_entries, y_entries = (math.prod(getattr(data, "shape", ())) for data in (X, Y))
+    spare = spare_doubles(x_entries, y_entries, max_memory)
     if spare <= 0:
         raise ValueError(
             f"This data needs about {(max_memory - _DOUBLE * spare) / 1e9:.3g} GB of working "

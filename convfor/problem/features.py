@@ -62,7 +62,8 @@ class IdentityFeatures(OutputFeatures):
     def expand(self, T: Array) -> Array:
         return T * self.scales
 
-    contract = expand
+    def contract(self, B: Array) -> Array:
+        return B * self.scales
 
     def contract_conic(self, B: Any) -> Any:
         return B @ sparse.diags_array(self.scales)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,11 +41,12 @@ class Weights:
 
     def astype(self, dtype: type) -> Weights:
         """The same weights in another precision."""
-        curves, mu = self.curves.astype(dtype), self.mu.astype(dtype, copy=False)
         omega = self.omega
         if isinstance(omega, np.ndarray):
             omega = omega.astype(dtype, copy=False)
-        return Weights(curves, self.columns, mu, self.observed, omega)
+        return replace(
+            self, curves=self.curves.astype(dtype), mu=np.asarray(self.mu, dtype), omega=omega
+        )
 
     def weigh(self, A: Array) -> Array:
         """Ω∘A."""

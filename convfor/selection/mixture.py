@@ -64,7 +64,7 @@ def _fit(sizes: Array, merged: int) -> _Mixture:
     likelihood = np.log(share * wide + (1 - share) * core) @ counts
     i, j, k = np.unravel_index(likelihood.argmax(), likelihood.shape)
     evidence = likelihood.max() - (np.log(core) @ counts).max()
-    scale = _CORE_SCALES[j]
+    scale = float(_CORE_SCALES[j])
     return _Mixture(_FREEDOM[i], scale, scale * _WIDE_SCALES[k], share[i, j, k, 0], evidence)
 
 

@@ -56,7 +56,7 @@ def tune(tuner: Tuner, mask_outliers: bool) -> Tuned:
     predicted = tuner.predict(best.model, mask)
     verdict = tuner.judge(predicted, mask)
     if screening is None:
-        verdict = replace(verdict, curves=nothing.any(axis=1), chances=nothing * 0.0)
+        verdict = replace(verdict, curves=nothing[:, 0], chances=nothing * 0.0)
     elif tuner.combinations != [{}] or not {"kappa", "lam"} <= tuner.free:
         # The user's model may not aim at the middle of the data, so the robust flags stand.
         verdict = replace(screening.verdict, noise=verdict.noise)

@@ -48,7 +48,7 @@ class Search:
         mass = sample.mass
         folds = [Fold(sample, *split) for split in splits if all(mass[s].any() for s in split)]
         held = np.cumsum([len(fold.test) for fold in folds])
-        self.folds = folds[: max(2, np.searchsorted(held, _ENOUGH_CURVES) + 1)]
+        self.folds = folds[: max(2, int(np.searchsorted(held, _ENOUGH_CURVES)) + 1)]
         self.shares = np.array([mass[fold.test].sum() for fold in self.folds])
         self.trials: list[Trial] = []
         self.starts: list[Start | None] = [None] * len(self.folds)

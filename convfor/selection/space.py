@@ -62,13 +62,13 @@ class Space:
             for (name, axis), tick in zip(self.axes.items(), point, strict=True)
         }
         if "kappa" in values:
-            values["loss"] = Huber(values.pop("kappa"), self.model.loss.p)  # type: ignore
+            values["loss"] = Huber(values.pop("kappa"), self.model.loss.p)
         return self.chosen | values
 
     def candidate(self, point: Point) -> FunctionalRegressor:
         """An unfitted model with those parameters."""
         model = copy.copy(self.model)
-        vars(model).update(
+        model.__dict__.update(
             {k: v for k, v in self.parameters(point).items() if k not in self.chosen}
         )
         return model

@@ -49,7 +49,7 @@ def make_splits(cv: Any, sample: Sample, groups: Any, random_state: Any) -> list
 
 def is_partition(splits: list[Split], sample: Sample) -> bool:
     """Whether the splits hold out each curve exactly once."""
-    held_out = np.concatenate([test for _, test in splits] or [[]])
+    held_out = np.concatenate([test for _, test in splits] or [np.zeros(0)])
     return np.array_equal(np.sort(held_out), _usable(sample))
 
 

@@ -132,7 +132,7 @@ def check_alignment(**tables: Any) -> None:
             )
 
 
-def row_name(table: Any, row: int) -> str:
+def row_name(table: Any, row: Any) -> str:
     """A row's position, and its label if that says more."""
     label = str(table.index[row]) if is_pandas(table) else str(row)
     return f"row {row}" if label == str(row) else f"row {row} (label {label})"

@@ -1,0 +1,152 @@
+"""Saved models."""
+
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from sklearn.exceptions import NotFittedError
+from sklearn.gaussian_process.kernels import ExpSineSquared, Matern
+from sklearn.model_selection import RepeatedKFold
+
+from convfor import (
+    Ball,
+    Box,
+    FunctionalRegressor,
+    FunctionalRegressorCV,
+    Huber,
+    Norm,
+    Pinball,
+    SquaredNorm,
+    inf,
+    load,
+)
+
+FILES = Path(__file__).parent / "saved"
+
+
+@pytest.fixture
+def path(tmp_path, data):
+    FunctionalRegressor().fit(*data).save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def rewrite(path, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    manifest = json.loads(members.pop("model.json"))
+    change(manifest, members)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in {"model.json": json.dumps(manifest), **members}.items():
+            archive.writestr(name, content)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        FunctionalRegressor(2 * (Huber(0.3) | Ball(inf, 0.1)), grid=pd.Index(range(7))),
+        FunctionalRegressor((Pinball(0.3) | Box(-0.1, 0.2)) + Norm(2), output_kernel="identity"),
+        FunctionalRegressor(kernel=2 * Matern(), output_kernel=ExpSineSquared(periodicity=1.2)),
+        FunctionalRegressor(kernel="laplacian", n_components=5, output_kernel=np.eye(7) + 1),
+        FunctionalRegressor(n_components=5, random_state=np.random.RandomState(0), grid="columns"),
+        FunctionalRegressorCV(),
+        FunctionalRegressorCV([SquaredNorm(), Huber(1)], cv=RepeatedKFold(n_splits=2, n_repeats=2)),
+    ],
+)
+def test_a_model_comes_back_whole(model, gappy, tmp_path):
+    X, Y = pd.DataFrame(gappy[0], columns=list("abc")), pd.DataFrame(gappy[1])
+    model.fit(X, Y).save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert_array_equal(loaded.predict(X), model.predict(X))
+    assert vars(loaded).keys() == vars(model).keys()
+    assert loaded.loss == model.loss
+    for name in vars(model):
+        if name.endswith("_") and name != "best_estimator_":
+            assert_equal(getattr(loaded, name), getattr(model, name))
+    if hasattr(model, "predict_band"):
+        assert_array_equal(loaded.predict_band(X, 0.5), model.predict_band(X, 0.5))
+    assert [file.name for file in tmp_path.iterdir()] == ["model"]
+
+
+def test_routing_requests_come_back(data, path):
+    with sklearn.config_context(enable_metadata_routing=True):
+        FunctionalRegressor().set_fit_request(sample_weight="w").fit(*data).save(path)
+    assert load(path).get_metadata_routing().fit.requests["sample_weight"] == "w"
+
+
+@pytest.mark.parametrize("name", ["regressor", "search"])
+def test_format_1_keeps_opening(name):
+    """These files and their predictions are never written again."""
+    model, expected = (
+        load(FILES / f"format1_{name}.convfor"),
+        json.loads((FILES / "format1.json").read_text()),
+    )
+    assert_allclose(model.predict(expected["X"], grid=expected["grid"]), expected[name], rtol=1e-9)
+    if name == "search":
+        assert_allclose(
+            model.predict_band(expected["X"], grid=expected["grid"]), expected["band"], rtol=1e-9
+        )
+        assert_array_equal(np.flatnonzero(model.outlier_curves_), [3])
+    else:
+        assert model.loss == SquaredNorm() | 0.2 * Norm(1) | 0.15 * Norm(2)
+
+
+def test_a_failed_save_keeps_the_old_file(data, path, monkeypatch):
+    before = path.read_bytes()
+    with pytest.raises(TypeError, match="model.kernel.*callable"):
+        FunctionalRegressor(kernel=lambda a, b: a @ b).fit(*data).save(path)
+    with pytest.raises(NotFittedError):
+        FunctionalRegressor().save(path)
+
+    def full_disk(*args, **kwargs):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(np.lib.format, "write_array", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        FunctionalRegressor().fit(*data).save(path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_damaged_and_foreign_files_are_refused(path):
+    whole = path.read_bytes()
+    flipped = bytearray(whole)
+    flipped[whole.index(b"\x93NUMPY") + 140] ^= 1
+    for content in (b"", whole[:-30], whole[: len(whole) // 2], flipped, b"x,y\n", pickle.dumps(1)):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="not a convfor model, or is truncated or damaged"):
+            load(path)
+
+
+def test_a_newer_file_is_refused(path):
+    rewrite(path, lambda manifest, _: manifest.update(version=2))
+    with pytest.raises(ValueError, match="newer.*Upgrade"):
+        load(path)
+
+
+@pytest.mark.parametrize("route", ["class", "pickle", "method"])
+def test_loading_runs_no_code(route, path):
+    marker = path.with_name("touched")
+
+    class Touch:
+        def __reduce__(self):
+            return Path.touch, (marker,)
+
+    def change(manifest, members):
+        if route == "class":
+            manifest["model"] = {"class": "open", "fields": {"file": str(marker), "mode": "w"}}
+        elif route == "method":
+            manifest["model"]["state"]["predict"] = 1
+        else:
+            np.save(path.with_name("array"), np.array([Touch()]), allow_pickle=True)
+            members["0.npy"] = path.with_name("array.npy").read_bytes()
+
+    rewrite(path, change)
+    with pytest.raises(ValueError, match="not a convfor model"):
+        load(path)
+    assert not marker.exists()

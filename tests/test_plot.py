@@ -1,0 +1,51 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from convfor import FunctionalRegressor, FunctionalRegressorCV, Huber, plot
+from convfor.datasets import make_curves
+
+X, Y = make_curves(40, 20, noise=0.05, random_state=0)
+Y[3] += 5
+Y[7, 4] = 9
+
+
+@pytest.fixture(scope="module")
+def model():
+    return FunctionalRegressorCV().fit(X, Y)
+
+
+@pytest.fixture
+def ax():
+    yield plt.subplots()[1]
+    plt.close("all")
+
+
+def test_predictions(model, ax):
+    assert plot.predictions(model, X[:1], Y[:1], ax=ax) is ax
+    assert_array_equal([line.get_ydata() for line in ax.lines], [model.predict(X[:1])[0], Y[0]])
+    heights = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert set(heights) == set(np.ravel(model.predict_band(X[:1])))
+    assert not plot.predictions(model.best_estimator_, X[:2]).collections
+
+
+def test_outliers(model, ax):
+    *_, curve, points = plot.outliers(model, Y, ax=ax).lines
+    assert_array_equal(curve.get_ydata(), Y[3])
+    assert 9 in points.get_ydata()
+    with pytest.raises(TypeError, match="needs a FunctionalRegressorCV"):
+        plot.outliers(FunctionalRegressor().fit(X, Y), Y, ax=ax)
+
+
+def test_search(model, ax):
+    column, row = plot.search(model, ax=ax).lines[0].get_xydata()[0].astype(int)
+    assert ax.images[0].get_array()[row, column] < 0.3
+    assert ax.get_yticklabels()[row].get_text() == f"{model.best_params_['lam']:.2g}"
+
+
+def test_a_loss_and_its_conjugate(ax):
+    r, values = plot.loss(Huber(0.5), ax=ax).lines[0].get_data()
+    assert_allclose(values, np.where(abs(r) < 0.5, r**2 / 2, 0.5 * abs(r) - 0.125))
+    a, values = plot.conjugate(Huber(0.5)).lines[0].get_data()
+    assert_allclose(values, np.where(abs(a) <= 0.5 + 1e-12, a**2 / 2, np.nan))

@@ -1,0 +1,143 @@
+"""Containers, labels and long tables."""
+
+import datetime as dt
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.pipeline import make_pipeline
+
+from convfor import FillGaps, FunctionalRegressor, from_long
+
+CONTAINERS = {
+    "list": np.ndarray.tolist,
+    "list with None": lambda a: np.where(np.isnan(a), None, a).tolist(),
+    "float32": lambda a: a.astype(np.float32),
+    "fortran": np.asfortranarray,
+    "masked": lambda a: np.ma.array(np.nan_to_num(a, nan=999).astype(int), mask=np.isnan(a)),
+    "frame": pd.DataFrame,
+    "nullable integers": lambda a: pd.DataFrame(a).astype("Int64"),
+    "nullable floats": lambda a: pd.DataFrame(a).astype("Float64"),
+    "arrow": lambda a: pd.DataFrame(a).astype("float64[pyarrow]"),
+    "objects": lambda a: pd.DataFrame(np.where(np.isnan(a), pd.NA, a)),
+}
+HOURS = [0, 1.5, 2, 6.25, 12, 13, 23.5]
+
+
+@pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
+def test_containers_give_the_same_fit(container, gappy):
+    X, Y = (np.round(10 * table) for table in gappy)
+    fitted = FunctionalRegressor().fit(container(X), container(Y))
+    assert_array_equal(fitted.predict(container(X)), FunctionalRegressor().fit(X, Y).predict(X))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        HOURS,
+        [f" {hour} " for hour in HOURS],
+        ["0:00", "01:30", "02:00:00", "06:15", "12:00", "13:00", "23:30"],
+        ["12:00 AM", "1:30 am", "2:00 AM", "6:15 AM", "12:00 PM", "1:00 p.m.", "11:30 PM"],
+        [dt.time(int(hour), int(hour % 1 * 60)) for hour in HOURS],
+        pd.to_timedelta(HOURS, unit="h"),
+        pd.Timestamp("2020-03-01") + pd.to_timedelta(HOURS, unit="h"),
+    ],
+)
+def test_labels_are_locations(labels, data):
+    X, Y = data[0], pd.DataFrame(data[1], columns=labels)
+    fitted = FunctionalRegressor(grid="columns").fit(X, Y)
+    assert_array_equal(fitted.grid_, HOURS)
+    assert_allclose(
+        fitted.score(X, Y.iloc[:, ::-1]), FunctionalRegressor(grid=HOURS).fit(*data).score(*data)
+    )
+    with pytest.warns(UserWarning, match='unevenly spaced.*grid="columns"'):
+        FunctionalRegressor().fit(X, Y)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("labels", [np.linspace(0, 1, 7).round(2), list("abcdefg")])
+def test_even_labels_and_names_do_not_warn(labels, data):
+    fitted = FunctionalRegressor().fit(data[0], pd.DataFrame(data[1], columns=labels))
+    assert_allclose(fitted.grid_, np.linspace(0, 1, 7))
+
+
+@pytest.mark.parametrize("label", ["id", "0,5", "Unnamed: 0"])
+def test_a_label_that_is_no_location_is_named(label, data):
+    with pytest.raises(ValueError, match=f"Cannot read '{label}'"):
+        FunctionalRegressor(grid="columns").fit(
+            data[0], pd.DataFrame(data[1], columns=[label, *HOURS[1:]])
+        )
+
+
+@pytest.mark.parametrize(
+    "model", [FunctionalRegressor(), make_pipeline(FillGaps(), FunctionalRegressor())]
+)
+def test_shuffled_rows_are_refused(model, data):
+    X, Y = (pd.DataFrame(table, index=list("abcdefghijkl")) for table in data)
+    with pytest.raises(ValueError, match=r"different order.*Y.loc\[X.index\]"):
+        model.fit(X, Y.iloc[::-1])
+    assert model.fit(X, Y.reset_index(drop=True)).predict(X).shape == Y.shape
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a;b\n1;0,5\n2;1,5", "Column 'b' of Y.*'0,5'.*decimal"),
+        ("id;b\nS1;1\nS2;2", "Column 'id' of Y.*'S1'"),
+        ("a;b\n1;2\n3;-", "Column 'b' of Y.*'-'.*na_values"),
+    ],
+)
+def test_a_text_column_is_named(text, message):
+    with pytest.raises(ValueError, match=message):
+        FunctionalRegressor().fit([[0], [1]], pd.read_csv(io.StringIO(text), sep=";"))
+
+
+def test_fill_gaps():
+    X = np.array([[np.nan, 1, np.nan, 5, np.nan], [1, 2, 3, 4, 5]])
+    assert_array_equal(FillGaps().fit_transform(X), [[1, 1, 3, 5, 5], X[1]])
+    uneven = pd.DataFrame(X, columns=["9", "0", "1", "4", "2"])
+    assert_array_equal(FillGaps("columns").fit_transform(uneven)[0], [5, 1, 2, 5, 3])
+    assert np.isnan(X).sum() == 3
+    with pytest.raises(ValueError, match="only NaN in row 1"):
+        FillGaps().fit_transform([[1, 2], [np.nan, np.nan]])
+
+
+LONG = pd.DataFrame(
+    {"who": ["b", "a", "b", "c", "b"], "t": [2.0, 5, 1, 3, 4], "y": [20, 50, 10, None, 40]}
+)
+COLUMNS = {"curve": "who", "location": "t", "value": "y"}
+
+
+def test_from_long():
+    Y, locations, ids = from_long(LONG, **COLUMNS)
+    assert list(ids) == ["a", "b", "c"]
+    assert_array_equal(locations, [[5, np.nan, np.nan], [1, 2, 4], [np.nan] * 3])
+    assert_array_equal(Y, 10 * locations)
+    clock = LONG.assign(t=[f"{t:02.0f}:30" for t in LONG.t])
+    assert_array_equal(from_long(clock, **COLUMNS)[1], locations + 0.5)
+    surface = from_long(LONG.assign(u=-LONG.t), **COLUMNS | {"location": ["t", "u"]})[1]
+    assert_array_equal(surface, np.stack([locations, -locations], axis=2))
+
+
+def test_from_long_with_repeated_rows():
+    table = pd.concat([LONG, LONG[:1].assign(y=30)])
+    with pytest.raises(ValueError, match=r"Curve b has repeated rows at location \[2.0\]"):
+        from_long(table, **COLUMNS)
+    assert_array_equal(from_long(table, **COLUMNS, repeated="mean")[0][1], [10, 25, 40])
+    assert_array_equal(from_long(table, **COLUMNS, repeated="keep")[0][1], [10, 20, 30, 40])
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (LONG.drop(columns="t"), "no column 't'"),
+        (LONG.assign(t=[1, None, 2, 3, 4]), "'t' is empty in row 1"),
+        (LONG.assign(y="1,5"), "Column 'y'.*text"),
+        (LONG.assign(t=pd.date_range("2020", periods=5)), "holds dates"),
+    ],
+)
+def test_from_long_names_what_is_wrong(table, message):
+    with pytest.raises(ValueError, match=message):
+        from_long(table, **COLUMNS)
