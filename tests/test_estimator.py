@@ -216,7 +216,8 @@ def test_metrics_pool_the_observed_entries(gappy):
 
 def test_the_fast_path_imports_nothing_optional():
     script = (
-        "import sys, convfor as c; c.FunctionalRegressor(c.Huber(1)).fit([[0], [1]], [[0, 1], [2, 0]]);"
+        "import sys, convfor as c;"
+        "c.FunctionalRegressor(c.Huber(1)).fit([[0], [1]], [[0, 1], [2, 0]]);"
         "sys.exit(any(name in sys.modules for name in ('cvxpy', 'matplotlib', 'pvanalytics')))"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

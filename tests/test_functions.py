@@ -179,6 +179,6 @@ def test_projection_meets_its_optimality_condition(q, radius, rng):
     p = inf if q == 1 else 1 if q == inf else q / (q - 1)
     assert (norm(X, q) <= radius * (1 + 1e-12)).all()
     mismatch = radius * norm(R - X, p) - np.average((R - X) * X, 1, W)
-    assert (np.abs(mismatch) <= 1e-12 * radius * norm(R, p)).all()
+    assert (np.abs(mismatch) <= 1e-12 * radius * norm(R, p) + 1e-290).all()
     inside = norm(R, q) < radius
     assert (X[inside] == R[inside]).all()

@@ -8,7 +8,11 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 # A part may import only from those before it.
-LAYERS = ["_version", "numerics", "grid", "kernels", "functions", "losses", "problem", "solvers", "tables", "metrics", "datasets", "io", "plot", "estimator", "verify", "selection", "__init__"]
+LAYERS = [
+    *("_version", "numerics", "grid", "kernels", "functions", "losses", "problem", "solvers"),
+    *("tables", "metrics", "datasets", "io", "plot", "estimator", "verify", "selection"),
+    "__init__",
+]
 MODULES = sorted((ROOT / "convfor").rglob("*.py"))
 
 

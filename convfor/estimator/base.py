@@ -61,18 +61,27 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         curves = self._predictor.on_grid(inputs, None if grid is None else as_grid(grid))
         return curves[:, 0] if grid is None and self._predictor.flat else curves
 
-    def score(self, X: Any, Y: Any, sample_weight: Any = None, locations: Any = None) -> float:
+    def score(
+        self,
+        X: Any,
+        Y: Any = None,
+        sample_weight: Any = None,
+        locations: Any = None,
+        *,
+        y: Any = None,
+    ) -> float:
         """R² = 1 − Σ (y − ŷ)² / Σ (y − ȳ)², pooled over the observed entries of Y.
 
         Parameters
         ----------
-        X, Y, sample_weight, locations
+        X, Y, sample_weight, locations, y
             As in ``fit``.
 
         Returns
         -------
         float
         """
+        Y = either(Y, y)
         check_alignment(X=X, Y=Y, sample_weight=sample_weight)
         predicted = self.predict(X, self._grid_of(Y, locations), locations)
         return pooled_r2(Y, predicted, sample_weight=sample_weight)
@@ -130,6 +139,13 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = isinstance(self.kernel, str) and self.kernel == "precomputed"
         return tags
+
+
+def either(Y: Any, y: Any) -> Any:
+    """The curves, under their own name or under scikit-learn's."""
+    if Y is not None and y is not None:
+        raise TypeError("Pass the curves once, as Y or as y.")
+    return y if Y is None else Y
 
 
 def with_fields(loss: Any, fields: dict[str, Any]) -> ConvexFunction:

@@ -16,7 +16,7 @@ from ..numerics import Array
 from ..problem import Settings
 from ..solvers import conic
 from .assembly import Assembly, assemble
-from .base import CurveRegressor
+from .base import CurveRegressor, either
 from .sample import Sample, read_sample
 from .training import Training
 
@@ -156,7 +156,15 @@ class FunctionalRegressor(CurveRegressor):
         self.max_memory = max_memory
         self.random_state = random_state
 
-    def fit(self, X: Any, Y: Any, sample_weight: Any = None, locations: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        Y: Any = None,
+        sample_weight: Any = None,
+        locations: Any = None,
+        *,
+        y: Any = None,
+    ) -> Self:
         """Fit the model. If this fails, an earlier fit stays as it was.
 
         Parameters
@@ -169,12 +177,16 @@ class FunctionalRegressor(CurveRegressor):
             A weight of 2 is the same as a repeated curve.
         locations : array-like of shape (n, m) or (n, m, d), optional
             Each curve's own locations, padded with NaN (see `from_long`).
+        y : array-like, optional
+            scikit-learn's name for ``Y``.
 
         Returns
         -------
         self
         """
-        return self._adopt(X, self._solve(read_sample(self, X, Y, sample_weight, locations)))
+        return self._adopt(
+            X, self._solve(read_sample(self, X, either(Y, y), sample_weight, locations))
+        )
 
     def to_cvxpy(self, X: Any, Y: Any, sample_weight: Any = None, locations: Any = None) -> Any:
         """The dual problem, unsolved, as assembled from the conjugate of the loss.

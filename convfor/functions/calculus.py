@@ -166,7 +166,7 @@ class Sum(_Operation):
                 case [f] if (radius := f.round_radius) is not None:
                     return lambda R, step, mu: project_box_and_ball(R, lower, upper, radius, mu)
             return None
-        match sorted(rest, key=lambda term: term.radial):
+        match sorted(rest, key=lambda term: (term.degree != 1, term.radial)):
             case [f]:
                 return f.proximal
             case [f, g] if f.degree == 1 and g.radial:

@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
 from ..estimator import FunctionalRegressor
-from ..estimator.base import CurveRegressor
+from ..estimator.base import CurveRegressor, either
 from ..estimator.sample import read_sample
 from ..grid import as_grid
 from ..io import storable
@@ -126,13 +126,20 @@ class FunctionalRegressorCV(CurveRegressor):
             setattr(self, name, arguments[name])
 
     def fit(
-        self, X: Any, Y: Any, sample_weight: Any = None, locations: Any = None, groups: Any = None
+        self,
+        X: Any,
+        Y: Any = None,
+        sample_weight: Any = None,
+        locations: Any = None,
+        groups: Any = None,
+        *,
+        y: Any = None,
     ) -> Self:
         """Tune, flag, mask and refit. If this fails, an earlier fit stays as it was.
 
         Parameters
         ----------
-        X, Y, sample_weight, locations
+        X, Y, sample_weight, locations, y
             As in `FunctionalRegressor.fit`.
         groups : array-like of shape (n,), optional
             Curves of one group are never split between training and validation.
@@ -142,7 +149,7 @@ class FunctionalRegressorCV(CurveRegressor):
         self
         """
         own = self.get_params(deep=False)
-        sample = read_sample(self, X, Y, sample_weight, locations)
+        sample = read_sample(self, X, either(Y, y), sample_weight, locations)
         check_alignment(X=X, groups=groups)
         template, combinations, free = _plan(own)
         splits = partition = make_splits(own["cv"], sample, groups, own["random_state"])

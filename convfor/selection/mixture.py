@@ -65,7 +65,7 @@ def _fit(sizes: Array, merged: int) -> _Mixture:
     i, j, k = np.unravel_index(likelihood.argmax(), likelihood.shape)
     evidence = likelihood.max() - (np.log(core) @ counts).max()
     scale = float(_CORE_SCALES[j])
-    return _Mixture(_FREEDOM[i], scale, scale * _WIDE_SCALES[k], share[i, j, k, 0], evidence)
+    return _Mixture(_FREEDOM[i], scale, scale * float(_WIDE_SCALES[k]), share[i, j, k, 0], evidence)
 
 
 @cache
