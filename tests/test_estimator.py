@@ -24,15 +24,6 @@ from convfor.metrics import nmse
 GRID = np.linspace(0, 1, 7)[:, None]
 
 
-def exemptions(estimator):
-    if isinstance(estimator, FunctionalRegressorCV):
-        return {
-            "check_sample_weight_equivalence_on_dense_data": "outliers are flagged by counting "
-            "curves, where a repeated curve is two witnesses and a weighted one is one"
-        }
-    return {}
-
-
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @parametrize_with_checks(
     [
@@ -41,7 +32,6 @@ def exemptions(estimator):
         FunctionalRegressorCV(cv=2),
         FillGaps(),
     ],
-    expected_failed_checks=exemptions,
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

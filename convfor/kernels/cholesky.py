@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg.lapack import dpstrf, dtrtri
 
 from ..numerics import Array, row_blocks
 from .kinds import Kernel
+from .lapack import dense_pivoted_cholesky, invert_upper
 
 # A round takes no pivot below this share of the largest residual, which keeps it stable.
 _PIVOT_RANGE = 1e-4
@@ -47,17 +47,17 @@ def pivoted_cholesky(
         residual[candidates] = block.diagonal()  # rounding must not keep a candidate alive
         if block.diagonal().max() <= stop:
             continue
-        upper, order, rank, _ = dpstrf(block.T, tol=stop, overwrite_a=True)
-        rank, order = min(rank, max_rank - k), order - 1
+        upper, order = dense_pivoted_cholesky(block, stop)
+        rank = min(len(upper), max_rank - k)
         if k + rank > len(Lt):
             Lt, filled = np.empty((min(max_rank, n, 2 * (k + rank)), n)), Lt[:k]
             Lt[:k] = filled
-        upper, new = np.triu(upper[:rank]), Lt[k : k + rank]
+        upper, new = upper[:rank], Lt[k : k + rank]
         chosen = candidates[order[:rank]]
         if len(candidates) == n:
             new[:, order] = upper
         else:
-            solve, known = dtrtri(upper[:, :rank])[0].T, known[:, order[:rank]]
+            solve, known = invert_upper(upper[:, :rank]).T, known[:, order[:rank]]
             anchors = kernel.anchors(points, chosen)
             for rows in row_blocks(n, rank, 131_072):
                 columns = kernel(points[rows], anchors)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
 
 from ..numerics import Array
 from .cholesky import pivoted_cholesky
 from .factor import Factor, FeatureMap
 from .kinds import Kernel, Shifted
+from .lapack import invert_upper
 
 # Kernel values carry rounding errors of about this share of the largest one.
 _ROUNDING = 1e-14
@@ -77,7 +77,9 @@ class Gram:
         return Factor(
             features,
             np.einsum("ij,ij,i->j", features, features, self.weights),
-            FeatureMap(kernel, kernel.anchors(self.points, pivots), dtrtri(features[pivots].T)[0]),
+            FeatureMap(
+                kernel, kernel.anchors(self.points, pivots), invert_upper(features[pivots].T)
+            ),
             float(self.weights @ np.maximum(residual, 0)) if residual.max() > floor else 0.0,
         )
 

@@ -40,6 +40,7 @@ class Problem:
     output_spectrum: Array
     orthogonal: bool  # that Hessian is exact
     neglected: float  # a bound on the Ω-mean of the diagonal of the kernel that Φ leaves out
+    stride: int = 1  # see `thinned`
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -61,7 +62,7 @@ class Problem:
         """The rows, in blocks."""
         return [
             Block(rows, self.Y[rows], self.weights[rows], self.inputs[rows], self.outputs[rows])
-            for rows in row_blocks(*self.Y.shape)
+            for rows in list(row_blocks(*self.Y.shape))[:: self.stride]
         ]
 
     def fitted(self, C: Array) -> Array:
@@ -104,6 +105,12 @@ class Problem:
             output_spectrum=self.output_spectrum[:output_rank],
             neglected=0.0,
         )
+
+    def thinned(self, stride: int) -> Problem:
+        """The problem on every ``stride``-th block of rows, to sweep for a start."""
+        share = sum(float(block.weights.curves.sum()) for block in self.blocks[::stride])
+        spectrum = share * self.input_spectrum
+        return replace(self, stride=stride, lam=share * self.lam, input_spectrum=spectrum)
 
     def is_trivial(self) -> bool:
         """Whether P(0) = 0 is plain to see, so that h = 0 is the solution."""

@@ -10,6 +10,7 @@ from .curvature import InverseHessian
 from .ridge import starting_point
 
 _MAX_ITER = 10_000
+_STRIDE = 16
 _LARGE = 3_000_000  # multiplications in a sweep, from which a second stage pays for itself
 
 
@@ -19,10 +20,8 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
     delta, budget = problem.envelope.delta, settings.max_iter or _MAX_ITER
     (n, m), (rows, columns) = problem.Y.shape, problem.shape
     core = _core(problem, settings.tol) if n * (m + rows) * columns >= _LARGE else problem
-    if start is None:
-        # Outside its quadratic zone a loss is flatter than the square, as if λ were larger.
-        start = starting_point(core, delta if problem.envelope.is_square else 3 * delta)
-    C, hessian, spent = start[: core.shape[0], : core.shape[1]], InverseHessian(core, delta), 0
+    C, rho = _start(core) if start is None else (start[: core.shape[0], : core.shape[1]], 1.0)
+    hessian, spent = InverseHessian(core, delta, rho), 0
     if core is not problem:
         C, _, spent = descend(core, C, hessian, settings.tol / 3, budget)
         C = np.pad(C, [(0, rows - C.shape[0]), (0, columns - C.shape[1])])
@@ -100,6 +99,19 @@ def _line_search(
             t = low + (high - low) * (min(max(share, 0.1), 0.9) if share == share else 0.1)
         step = t * direction
     return None
+
+
+def _start(problem: Problem) -> tuple[Array, float]:
+    """A first C and ρ: from the ridge solution, and on many curves from a fit to some of them."""
+    assert problem.envelope is not None
+    many = len(problem.blocks) >= 4 * _STRIDE and len(problem.Y) >= 8 * _STRIDE * problem.shape[0]
+    part = problem.thinned(_STRIDE) if many else problem
+    # Outside its quadratic zone a loss is flatter than the square, as if λ were larger.
+    C = starting_point(part, part.delta if problem.envelope.is_square else 3 * part.delta)
+    if not many:
+        return C, 1.0
+    hessian = InverseHessian(part, part.delta)
+    return descend(part, C, hessian, 1e-2, 15)[0], hessian.rho
 
 
 def _core(problem: Problem, tol: float) -> Problem:
