@@ -22,6 +22,12 @@ def row_blocks(n_rows: int, width: int, entries: int = _BLOCK_ENTRIES) -> Iterat
         yield slice(k * n_rows // count, (k + 1) * n_rows // count)
 
 
+def evenly(items: Array, count: int) -> Array:
+    """At most ``count`` of the items, spread evenly from the first to the last."""
+    count = min(count, len(items))
+    return items[np.arange(count) * (len(items) - 1) // max(count - 1, 1)]
+
+
 def weighted_quantile(values: Array, weights: Array | None, level: float) -> Array:
     """The quantile along the first axis, with weights that act as repeats of the values.
 

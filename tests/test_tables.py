@@ -134,6 +134,7 @@ def test_from_long_with_repeated_rows():
     [
         (LONG.drop(columns="t"), "no column 't'"),
         (LONG.assign(t=[1, None, 2, 3, 4]), "'t' is empty in row 1"),
+        (LONG.assign(t=[1, np.inf, 2, 3, 4]), "Cannot read inf in column 't'"),
         (LONG.assign(y="1,5"), "Column 'y'.*text"),
         (LONG.assign(t=pd.date_range("2020", periods=5)), "holds dates"),
     ],

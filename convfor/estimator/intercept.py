@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from ..functions import ConvexFunction
 from ..io import storable
-from ..numerics import Array, fingerprints, weighted_quantile
+from ..numerics import Array, evenly, fingerprints, weighted_quantile
 from .sample import distinct_points
 
 _MOST_POOLED = 500  # so many curves at a location are never too few
@@ -99,12 +99,11 @@ def _neighbourhoods(
     if not len(sparse):
         return []
     # Four knots to a neighbourhood's width resolve all that pooling leaves.
-    n_knots = min(len(sparse), _MAX_KNOTS, 2 + int(4 * counts[sparse].sum() / wanted))
-    knots = sparse[np.arange(n_knots) * (len(sparse) - 1) // max(n_knots - 1, 1)]
+    knots = evenly(sparse, min(_MAX_KNOTS, 2 + int(4 * counts[sparse].sum() / wanted)))
     tree = KDTree(points, boxsize=period)
     reach = min(len(points), int(wanted / counts.min()) + 1)
     distances, nearest = tree.query(points[knots], k=list(range(1, reach + 1)))
     last = np.minimum((counts[nearest].cumsum(axis=1) < wanted).sum(axis=1), reach - 1)
-    radii = distances[np.arange(n_knots), last] * (1 + 1e-7)  # keeps ties together
+    radii = distances[np.arange(len(knots)), last] * (1 + 1e-7)  # keeps ties together
     pools = tree.query_ball_point(points[knots], radii)
     return [(int(k), np.array(pool)) for k, pool in zip(knots, pools, strict=True)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics import Array
+from ..numerics import Array, evenly
 from .cholesky import pivoted_cholesky
 from .factor import Factor, FeatureMap
 from .kinds import Kernel, Shifted
@@ -53,7 +53,7 @@ class Gram:
         if not kernel.positive:
             if rank is None and n <= min(room, _MAX_DENSE):
                 return self.eigenbasis(n)[0]
-            sample = _spread(n, 500)
+            sample = evenly(np.arange(n), 500)
             floor = max(floor, -self._eigenpairs(sample, np.ones(len(sample))).values[-1])
         threshold = floor if rank else max(floor, min(accuracy, self.largest / 2))
         if rank is None and n > room:
@@ -108,7 +108,7 @@ class Gram:
         return _Eigenpairs(values[::-1].copy(), vectors[:, ::-1], gram)
 
     def _try_sample(self, threshold: float, max_rank: int) -> None:
-        rows = _spread(len(self.points), 2 * max_rank)
+        rows = evenly(np.arange(len(self.points)), 2 * max_rank)
         kernel, points = self.kernel.restricted(rows), self.points[rows]
         residual = pivoted_cholesky(kernel, points, self.diagonal[rows], threshold, max_rank)[2]
         if residual.max() > threshold:
@@ -130,7 +130,3 @@ class Gram:
             f"The Gram matrix of {self.name} is not positive semidefinite: {evidence}. "
             "Use a kernel such as 'rbf', or set the matrix's negative eigenvalues to zero."
         )
-
-
-def _spread(n: int, count: int) -> Array:
-    return np.linspace(0, n - 1, min(n, count)).astype(int)

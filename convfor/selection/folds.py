@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,12 +18,13 @@ from ..estimator.training import Training
 from ..functions.calculus import as_envelope
 from ..kernels import Factor
 from ..losses import usable_loss
-from ..numerics import Array
+from ..numerics import Array, evenly
 from ..problem import Problem, Settings
 
 # Fitted values then err by a few hundredths of the residuals at most, and a score by far less.
 _TOL = 1e-3
 _MAX_ITER = 150
+_MAX_CURVES = 3000
 _CACHED_ENTRIES = 20_000_000
 
 
@@ -43,24 +45,25 @@ class Outcome(NamedTuple):
 
 @dataclass
 class Fold:
-    """Training and held-out rows of a sample. What it caches never changes a result."""
+    """Training and held-out curves. What a fold caches never changes a result."""
 
-    sample: Sample
-    train: Array
-    test: Array
+    train: Sample
+    held_out: Sample
+    thinning: float  # how many training curves each one here stands for
+
+    @classmethod
+    def of(cls, sample: Sample, train: Array, test: Array) -> Fold:
+        """A fold of a sample; of very many training curves it keeps an even spread."""
+        kept = evenly(train, _MAX_CURVES)
+        return cls(sample[kept], sample[test], len(train) / len(kept))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"sample": self.sample, "train": self.train, "test": self.test}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def data(self) -> Training:
-        """The training curves."""
-        return Training(self.sample[self.train])
-
-    @cached_property
-    def held_out(self) -> Sample:
-        """The test curves."""
-        return self.sample[self.test]
+        """The training curves that carry weight."""
+        return Training(self.train)
 
     @cached_property
     def _cache(self) -> dict[str, tuple[Any, int]]:
@@ -69,6 +72,9 @@ class Fold:
     def fit(self, model: Any, start: Start | None) -> Outcome:
         """Fit a `FunctionalRegressor`'s parameters to the training curves, and predict the rest."""
         data = self.data
+        if self.thinning > 1:  # nλ is the strength of the prior, which must stay the same
+            model = copy.copy(model)
+            model.lam *= self.thinning
         problem, solver, inputs, outputs, intercept = self._pose(model)
         coef = None if start is None else data.start_near(problem, outputs, *start)
         max_iter = None if solver in ("cvxpy", "fista") else _MAX_ITER

@@ -12,7 +12,7 @@ from joblib import delayed
 from ..estimator import FunctionalRegressor
 from ..estimator.sample import Sample
 from ..functions import ConvexFunction
-from ..numerics import Array
+from ..numerics import Array, evenly
 from .folds import Fold, Start
 from .progress import Progress
 from .space import Point, Space
@@ -44,12 +44,15 @@ class Search:
         parallel: Callable[..., Any],
         progress: Progress,
     ) -> None:
-        self.sample, self.score, self.parallel, self.progress = sample, score, parallel, progress
-        mass = sample.mass
-        folds = [Fold(sample, *split) for split in splits if all(mass[s].any() for s in split)]
-        held = np.cumsum([len(fold.test) for fold in folds])
-        self.folds = folds[: max(2, int(np.searchsorted(held, _ENOUGH_CURVES)) + 1)]
-        self.shares = np.array([mass[fold.test].sum() for fold in self.folds])
+        self.score, self.parallel, self.progress = score, parallel, progress
+        splits = [
+            (train, evenly(test, 5 * _ENOUGH_CURVES)) for train, test in _in_use(sample, splits)
+        ]
+        splits = [(train, test) for train, test in splits if sample[test].mass.any()]
+        held = np.cumsum([len(test) for _, test in splits])
+        needed = max(2, int(np.searchsorted(held, _ENOUGH_CURVES)) + 1)
+        self.folds = [Fold.of(sample, *split) for split in splits[:needed]]
+        self.shares = np.array([fold.held_out.mass.sum() for fold in self.folds])
         self.trials: list[Trial] = []
         self.starts: list[Start | None] = [None] * len(self.folds)
 
@@ -140,17 +143,18 @@ def out_of_fold(
     model: FunctionalRegressor, sample: Sample, splits: list[Split], parallel: Callable[..., Any]
 ) -> Array:
     """Each curve as predicted by the model fitted without it; NaN if no split holds it out."""
-    mass = sample.mass
-    folds = [Fold(sample, train, test) for train, test in splits if mass[train].any()]
-    predicted = np.full(sample.Y.shape, np.nan)
-    for fold, values in zip(
-        folds, parallel(delayed(_predict)(f, model) for f in folds), strict=True
-    ):
-        predicted[fold.test] = values
+    splits, predicted = _in_use(sample, splits), np.full(sample.Y.shape, np.nan)
+    outcomes = parallel(delayed(_predict)(Fold.of(sample, *split), model) for split in splits)
+    for (_, test), values in zip(splits, outcomes, strict=True):
+        predicted[test] = values
     return predicted
 
 
 def _predict(fold: Fold, model: FunctionalRegressor) -> Array:
-    return (
-        Fold(fold.sample, fold.train, fold.test).fit(model, None).predicted
-    )  # its cache ends here
+    return fold.fit(model, None).predicted
+
+
+def _in_use(sample: Sample, splits: list[Split]) -> list[Split]:
+    """The splits without the training curves that masking has emptied."""
+    used = sample.mass > 0
+    return [(train[used[train]], test) for train, test in splits if used[train].any()]

@@ -79,7 +79,12 @@ def as_outputs(Y: Any, n: int | None = None, name: str = "Y") -> Array:
     if Y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     values = as_numbers(Y, name)
-    if values.ndim not in (1, 2) or not values.size:
+    if not values.size:
+        raise ValueError(
+            f"{name} is empty: it has shape {values.shape}. If it came from a file, check the "
+            "separator (sep=)."
+        )
+    if values.ndim not in (1, 2):
         raise ValueError(
             f"{name} has shape {values.shape} but must have one curve a row. Flatten a surface "
             "to a row, and pass its locations as a grid of shape (m, d)."

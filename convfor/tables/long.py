@@ -83,8 +83,8 @@ def from_long(
 
 
 def _coordinates(column: Any) -> Array:
-    if column.dtype.kind in "fiu":
-        return as_numbers(column, "the table")
+    if column.dtype.kind in "fiu" and np.isfinite(values := as_numbers(column, "the table")).all():
+        return values
     if column.dtype.kind == "M":
         raise ValueError(
             f"Column {column.name!r} holds dates, which do not say where in a curve they lie. "
