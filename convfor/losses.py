@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .functions import Ball, ConvexFunction, Norm, SquaredNorm
+from .functions.base import PROBES
 from .functions.notation import Style
 from .numerics import Array, check_number
 
@@ -111,8 +112,7 @@ def usable_loss(loss: Any) -> ConvexFunction:
 
 def _probe(atom: ConvexFunction) -> None:
     """Check a user's atom at a few points. The calculus preserves what is checked."""
-    steps = np.array([[1.0, 1.0], [-1.0, -1.0], [1.0, -1.0], [-1.0, 1.0]])
-    values = atom(np.vstack([0 * steps[:1], 1e-3 * steps, steps, 30 * steps]))
+    values = atom(np.vstack([0 * PROBES[:1], 1e-3 * PROBES, PROBES, 30 * PROBES]))
     if not abs(values[0]) <= 1e-8:
         fault = f"it is {values[0]:g}, not zero, at 0. Subtract that value"
     elif not (values >= -1e-8).all():

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from .functions import ConvexFunction
@@ -48,6 +49,8 @@ def predictions(
     -------
     matplotlib Axes
     """
+    if isinstance(model, Pipeline):
+        X, model = model[:-1].transform(X) if len(model) > 1 else X, model[-1]
     n = len(X)
     predicted = model.predict(X, locations=locations).reshape(n, -1)
     places = _places(model, locations, n)
@@ -71,7 +74,7 @@ def predictions(
 
 
 def outliers(model: Any, Y: Any, *, locations: Any = None, ax: Any = None) -> Any:
-    """The training curves, with the flagged curves and points marked.
+    """The training curves, with the flagged curves and points marked. Gross ones lie off the axes.
 
     Parameters
     ----------
@@ -85,7 +88,7 @@ def outliers(model: Any, Y: Any, *, locations: Any = None, ax: Any = None) -> An
     -------
     matplotlib Axes
     """
-    _check_tuned(model)
+    model = _tuned(model)
     bad_curves, bad_points = model.outlier_curves_, model.outlier_points_
     places = _places(model, locations, len(bad_curves))
     values, order = _curves(Y, places), np.argsort(places, axis=1)
@@ -97,12 +100,15 @@ def outliers(model: Any, Y: Any, *, locations: Any = None, ax: Any = None) -> An
         (bad_curves, {"color": _FLAGGED_CURVE, "lw": 1.2}, "flagged curves"),
     ):
         if rows.any():
-            ax.plot(theta[rows].T, kept[rows].T, **style)[0].set_label(f"{rows.sum()} {name}")
+            ax.plot(theta[rows].T, kept[rows].T, **style)[0].set_label(f"{name}: {rows.sum()}")
     if bad_points.any():
-        label = f"{bad_points.sum()} flagged points"
+        label = f"flagged points: {bad_points.sum()}"
         ax.plot(
             places[bad_points], values[bad_points], ".", color=_FLAGGED_POINT, ms=3, label=label
         )
+    low, high = np.nanmin(kept[~bad_curves]), np.nanmax(kept[~bad_curves])
+    if reach := 2 * (high - low):  # an absurd value must not flatten all the rest
+        ax.set_ylim(max(ax.get_ylim()[0], low - reach), min(ax.get_ylim()[1], high + reach))
     return _finish(ax, "location", "value")
 
 
@@ -120,15 +126,17 @@ def search(model: Any, x: str = "gamma", y: str = "lam", *, ax: Any = None) -> A
     -------
     matplotlib Axes
     """
-    _check_tuned(model)
+    model = _tuned(model)
     results = model.cv_results_
     numeric = {
         key.removeprefix("param_"): values
         for key, values in results.items()
         if key.startswith("param_") and values.dtype.kind == "f"
     }
-    if x not in numeric or y not in numeric:
-        raise ValueError(f"x and y must be among the searched parameters {list(numeric)}.")
+    if x == y or x not in numeric or y not in numeric:
+        raise ValueError(
+            f"x and y must be two of the numeric parameters searched: {list(numeric)}."
+        )
     (xs, columns), (ys, rows) = (np.unique(numeric[name], return_inverse=True) for name in (x, y))
     errors = -results["mean_test_score"]
     surface = np.full((len(ys), len(xs)), np.nan)
@@ -161,7 +169,7 @@ def loss(function: ConvexFunction, *, limit: float | None = None, ax: Any = None
 
 
 def conjugate(function: ConvexFunction, *, limit: float | None = None, ax: Any = None) -> Any:
-    """The conjugate of a function, as in `loss`. A line ends where the conjugate is infinite.
+    """The conjugate of a function, as in `loss`. Beyond a dotted wall it is infinite.
 
     Parameters
     ----------
@@ -179,10 +187,15 @@ def _profile(function: ConvexFunction, limit: float, name: str, ax: Any) -> Any:
     ax, sizes = _axes(ax), np.linspace(-limit, limit, 241)
     for shape, label, style in (
         (np.ones(9), "whole curve", "-"),
-        (3 * np.eye(9)[0], "spike on a ninth of it", "--"),
+        (3 * np.eye(9)[0], "narrow spike", "--"),
     ):
         values = function(np.outer(sizes, shape))
-        ax.plot(sizes, np.where(np.isfinite(values), values, np.nan), style, label=label)
+        finite = np.isfinite(values)
+        (line,) = ax.plot(sizes, np.where(finite, values, np.nan), style, label=label)
+        for edge in np.flatnonzero(np.diff(finite)):  # a dotted wall rises to infinity
+            inside = edge if finite[edge] else edge + 1
+            top = 1.5 * values[finite].max() or 1.0
+            ax.vlines(sizes[inside], values[inside], top, color=line.get_color(), linestyle=":")
     ax.set(title=str(function), xlim=(-limit, limit))
     return _finish(ax, f"{name} (signed 2-norm)", "value")
 
@@ -216,10 +229,12 @@ def _curves(Y: Any, places: Array) -> Array:
     return values
 
 
-def _check_tuned(model: Any) -> None:
+def _tuned(model: Any) -> Any:
+    model = model[-1] if isinstance(model, Pipeline) else model
     check_is_fitted(model)
     if not hasattr(model, "outlier_curves_"):
         raise TypeError(f"This plot needs a FunctionalRegressorCV, got {type(model).__name__}.")
+    return model
 
 
 def _axes(ax: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 import oracle
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
 
 from convfor import (
     Ball,
@@ -71,6 +72,46 @@ def test_an_atom_works_everywhere(loss, solvers, gappy):
     assert_allclose([row.objective for row in report.results], objective, rtol=1e-6)
 
 
+class Zone(ConvexFunction):
+    """An indicator, written with no allowance for rounding."""
+
+    finite = False
+
+    def conic(self, R, mu):
+        return 0, [cp.abs(R) <= 0.1]
+
+    def value(self, R, mu):
+        return np.where(np.abs(R).max(axis=1) <= 0.1, 0, np.inf)
+
+    def proximal(self, R, step, mu):
+        return R.clip(-0.1, 0.1)
+
+
+def test_an_indicator_atom(gappy):
+    report = cross_check(FunctionalRegressor(SquaredNorm() | Zone()), *gappy)
+    built_in = FunctionalRegressor(SquaredNorm() | Ball(np.inf, 0.1)).fit(*gappy)
+    assert report.ok
+    assert_allclose([row.objective for row in report.results], built_in.objective_, rtol=1e-7)
+
+
+def test_an_atom_that_couples_locations(gappy):
+    class Range(ConvexFunction):
+        def conic(self, R, mu):
+            return cp.max(R, axis=1) - cp.min(R, axis=1)
+
+    check_function(Range())
+    assert FunctionalRegressor(SquaredNorm() + 0.1 * Range()).fit(*gappy).duality_gap_ < 1e-8
+
+
+def test_a_conjugate_that_is_too_small_gets_no_certificate(data):
+    class Loose(Cubic):
+        def conjugate(self):
+            return 0.5 * Cubic().conjugate()
+
+    with pytest.warns(ConvergenceWarning):
+        FunctionalRegressor(Loose()).fit(*data)
+
+
 def test_a_derived_conjugate_has_its_closed_form(rng):
     A, w = rng.normal(size=(3, 4)), rng.uniform(0.2, 1, 4)
     assert_allclose(Cubic().conjugate()(A, w), np.average(np.abs(A) ** 1.5, 1, w) / 1.5, rtol=1e-6)
@@ -91,6 +132,12 @@ class UnweightedValue(Slopes):
         return np.mean(np.maximum(self.up * R, -self.down * R), axis=1)
 
 
+class InPlace(Slopes):
+    def proximal(self, R, step, mu):
+        R -= R.clip(-step * self.down, step * self.up)
+        return R
+
+
 class WrongTrait(Slopes):
     radial = True
 
@@ -101,6 +148,7 @@ class WrongTrait(Slopes):
         (WrongProx, "proximal map"),
         (WrongConjugate, "conjugate"),
         (UnweightedValue, "value"),
+        (InPlace, "proximal map"),
         (WrongTrait, "radial"),
     ],
 )

@@ -110,6 +110,7 @@ def test_built_in_functions_pass_check_function(f):
         ((Norm(1) | Norm(2)) | SquaredNorm(), Norm(2) | (SquaredNorm() | Norm(1))),
         (2 * (3 * Norm(1)), np.float64(6) * Norm(1)),
         (2 * Huber(0.1), 2 * SquaredNorm() | 0.2 * Norm(1)),
+        (Huber(0.1) + Huber(0.1), 2 * Huber(0.1)),
         (Norm(1) + Norm(1), Norm(1) * 2),
         (SquaredNorm() | SquaredNorm(), SquaredNorm() / 2),
         (Ball(2, 1) | Ball(2, 2), 7 * Ball(2, 3)),
@@ -125,6 +126,12 @@ def test_built_in_functions_pass_check_function(f):
 def test_equality_is_by_structure(a, b):
     assert a == b
     assert len({a, b}) == 1
+
+
+def test_a_solved_value_does_not_depend_on_the_other_rows():
+    assert_allclose(
+        (Norm(1) | Norm(3))([[1e-9, 2e-9], [1e9, 3e9], [0, 0]]), [1.5e-9, 2e9, 0], rtol=1e-7
+    )
 
 
 def test_notation():

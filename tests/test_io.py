@@ -91,7 +91,7 @@ def test_format_1_keeps_opening(name):
         assert_allclose(
             model.predict_band(expected["X"], grid=expected["grid"]), expected["band"], rtol=1e-9
         )
-        assert_array_equal(np.flatnonzero(model.outlier_curves_), [3])
+        assert_array_equal(np.flatnonzero(model.outlier_curves_), [3, 6])
     else:
         assert model.loss == SquaredNorm() | 0.2 * Norm(1) | 0.15 * Norm(2)
 

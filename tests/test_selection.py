@@ -87,6 +87,26 @@ STRUCTURES = {
 }
 
 
+EVENTS = {
+    "low counts": lambda x, rng: rng.poisson(0.5 * x * (1 + np.sin(6 * THETA))),
+    "rain": lambda x, rng: (rng.random((300, 40)) < 0.4 * x) * rng.lognormal(size=(300, 40)),
+    "moving peak": lambda x, rng: (
+        np.exp(-((THETA - x) ** 2) / 0.01) + rng.normal(0, 0.01, (300, 40))
+    ),
+    "one number": lambda x, rng: x + rng.normal(0, 0.1, x.shape),
+}
+
+
+@pytest.mark.parametrize("kind", EVENTS)
+def test_rare_events_are_not_outliers(kind, rng):
+    x = rng.random((300, 2))
+    Y = EVENTS[kind](x[:, :1], rng)
+    model = FunctionalRegressorCV().fit(x[TRAIN], Y[TRAIN])
+    plain = FunctionalRegressorCV(SquaredNorm(), mask_outliers=False).fit(x[TRAIN], Y[TRAIN])
+    assert not (model.outlier_curves_.any() or model.outlier_points_.any())
+    assert model.score(x[TEST], Y[TEST]) > plain.score(x[TEST], Y[TEST]) - 0.03
+
+
 @pytest.mark.parametrize("structure", STRUCTURES)
 def test_legitimate_structure_survives(structure, rng):
     Y = STRUCTURES[structure](rng.normal(size=TRUTH.shape), rng)
@@ -210,6 +230,11 @@ def test_tiny_and_constant_data(n):
     assert (model.predict(X) == 0.7).all()
     assert not model.outlier_curves_.any()
     assert FunctionalRegressorCV().fit(X[:n], NOISY[:n, 0]).predict(X).shape == (700,)
+
+
+def test_a_list_of_values_is_sent_to_param_grid(data):
+    with pytest.raises(ValueError, match="lam takes one value.*param_grid"):
+        FunctionalRegressorCV(lam=[1e-3, 1e-4]).fit(*data)
 
 
 def test_one_curve():

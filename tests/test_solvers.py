@@ -168,6 +168,22 @@ def test_a_loss_of_zero_gives_the_zero_function(loss, data):
         assert (model.duality_gap_, model.objective_, model.n_iter_) == (0, 0, 1)
 
 
+@pytest.mark.parametrize(
+    "loss", [SquaredNorm(), Huber(0.1), EpsilonInsensitive(0.1), Norm(1)], ids=repr
+)
+@pytest.mark.parametrize("layout", ["grid", "identity", "own"])
+def test_few_observations_at_a_tiny_lambda(loss, layout, rng):
+    X, Y = make_curves(30, 15, noise=0.1, random_state=0)
+    Y[rng.random(Y.shape) < 0.9] = np.nan
+    model = FunctionalRegressor(
+        loss, lam=1e-7, output_kernel="identity" if layout == "identity" else "rbf"
+    )
+    locations = rng.random(Y.shape) if layout == "own" else None
+    objective = model.fit(X, Y, locations=locations).objective_
+    model.set_params(solver="cvxpy", tol=1e-4).fit(X, Y, locations=locations)
+    assert_allclose(objective, model.objective_, rtol=1e-4)
+
+
 def test_to_cvxpy_is_the_dual(gappy):
     model = fit(Huber(0.2, 1.5), *gappy, tol=1e-12)
     program = model.to_cvxpy(*gappy)

@@ -63,7 +63,7 @@ def test_even_labels_and_names_do_not_warn(labels, data):
     assert_allclose(fitted.grid_, np.linspace(0, 1, 7))
 
 
-@pytest.mark.parametrize("label", ["id", "0,5", "Unnamed: 0"])
+@pytest.mark.parametrize("label", ["id", "0,5", "Unnamed: 7"])
 def test_a_label_that_is_no_location_is_named(label, data):
     with pytest.raises(ValueError, match=f"Cannot read '{label}'"):
         FunctionalRegressor(grid="columns").fit(
@@ -85,6 +85,7 @@ def test_shuffled_rows_are_refused(model, data):
     ("text", "message"),
     [
         ("a;b\n1;0,5\n2;1,5", "Column 'b' of Y.*'0,5'.*decimal"),
+        (";a\n0;1\n1;2", "'Unnamed: 0' of Y is the index.*index_col=0"),
         ("id;b\nS1;1\nS2;2", "Column 'id' of Y.*'S1'"),
         ("a;b\n1;2\n3;-", "Column 'b' of Y.*'-'.*na_values"),
     ],
@@ -92,6 +93,19 @@ def test_shuffled_rows_are_refused(model, data):
 def test_a_text_column_is_named(text, message):
     with pytest.raises(ValueError, match=message):
         FunctionalRegressor().fit([[0], [1]], pd.read_csv(io.StringIO(text), sep=";"))
+
+
+def test_rows_that_slip_against_each_other_warn(data):
+    X, Y = (pd.DataFrame(table, index=pd.date_range("2020", periods=12)) for table in data)
+    with pytest.warns(UserWarning, match="row 2 is 2020-01-04.* in X but 2020-01-03"):
+        FunctionalRegressor().fit(X.drop(X.index[2]), Y.drop(Y.index[9]))
+
+
+def test_a_clock_that_passes_midnight(data):
+    Y = pd.DataFrame(data[1][:, :4], columns=["22:00", "23:30", "00:00", "06:00"])
+    assert_array_equal(
+        FunctionalRegressor(grid="columns").fit(data[0], Y).grid_, [22, 23.5, 24, 30]
+    )
 
 
 def test_fill_gaps():

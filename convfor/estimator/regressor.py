@@ -217,7 +217,7 @@ class FunctionalRegressor(CurveRegressor):
             warnings.warn(
                 f"solver={posed.solver!r} stopped at a relative duality gap of "
                 f"{solution.relative_gap:.2g} after {solution.n_iter} iterations, short of "
-                f"tol={self.tol:g}. Raise max_iter, tol or lam.",
+                f"tol={self.tol:g}. Raise max_iter, tol or lam, or try another solver.",
                 ConvergenceWarning,
                 stacklevel=3,
             )

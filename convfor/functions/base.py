@@ -16,6 +16,8 @@ from .conic import Form, evaluate
 from .measure import under_measure
 from .notation import Style, number
 
+PROBES = np.array([[1.0, 1.0], [-1.0, -1.0], [1.0, -1.0], [-1.0, 1.0]])  # short curves of size 1
+
 
 class ConvexFunction(ABC):
     """A closed convex function of a curve, under a probability measure μ on its locations.
@@ -192,6 +194,13 @@ class ConvexFunction(ABC):
         """`conic`, in a shape from which `upper_bound` can read the solver's splits."""
         result = self.conic(R, mu)
         value, constraints = result if isinstance(result, tuple) else (result, [])
+        if isinstance(value, Real):  # the 0 of an indicator
+            value = float(value) + 0 * R[:, 0]
+        if value.shape != (len(mu),):
+            raise ValueError(
+                f"conic() of {self!r} gave the shape {value.shape} for {len(mu)} rows. "
+                "Return one value for each row, for example with cp.sum(..., axis=1)."
+            )
         return Form(R, value, list(constraints))
 
     def into_domain(self, R: Array, mu: Array) -> Array:
@@ -217,7 +226,7 @@ class ConvexFunction(ABC):
         """The rough size of f's gradient at residuals of this size: a unit for dual variables."""
         if not self.finite:
             return math.inf
-        values = self.value(np.array([[size], [-size]]), np.ones(1))
+        values = self.value(size * PROBES, np.full(2, 0.5))
         return float(values.mean()) / size or size
 
     # Value semantics

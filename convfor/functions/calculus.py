@@ -77,9 +77,6 @@ class _Operation(ConvexFunction):
     def atoms(self) -> list[ConvexFunction]:
         return [atom for term in self.terms for atom in term.atoms()]
 
-    def merged(self, other: ConvexFunction) -> ConvexFunction | None:
-        return None
-
     def conic(self, R: Any, mu: Array) -> Any:
         form = self.form(R, mu)
         return form.value, form.constraints

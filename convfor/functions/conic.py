@@ -24,7 +24,7 @@ class Form:
     parts: list[Form] = field(default_factory=list)
 
 
-def minimise(objective: Any, constraints: list[Any]) -> bool:
+def minimise(objective: Any, constraints: list[Any], solver: str | None = None) -> bool:
     """Solve a small program to high accuracy, and say whether it has a solution."""
     import cvxpy as cp
 
@@ -34,6 +34,8 @@ def minimise(objective: Any, constraints: list[Any]) -> bool:
         {"solver": "SCS", "eps_abs": 1e-10, "eps_rel": 1e-10, "max_iters": 20_000},
     ]
     for options in attempts:
+        if solver not in (None, options["solver"]):
+            continue
         try:
             solve_quietly(program, **options)
         except cp.SolverError:
@@ -57,7 +59,15 @@ def evaluate(function: ConvexFunction, R: Array, mu: Array) -> Array:
     mu = np.broadcast_to(mu, R.shape)
     size = unit = 1.0
     if not function.has_value:  # a solver is needed, and solvers like numbers of order one
-        size = float(np.abs(R).mean()) or 1.0
+        sizes = np.abs(R).max(axis=1)
+        size = float(sizes.max())
+        if not size:
+            return np.zeros(len(R))
+        if (small := sizes < size / 100).any():
+            values = np.empty(len(R))
+            for rows in (small, ~small):
+                values[rows] = evaluate(function, R[rows], mu[rows])
+            return values
         slope = function.slope(size)
         unit = size * slope if 0 < slope < np.inf else 1.0
         function, R = function.rescaled(1 / unit, 1 / size), R / size

@@ -76,6 +76,8 @@ def _standard_form(function: ConvexFunction, mu: Array) -> tuple[Any, Array, Arr
 
     r, top, marks = cp.Variable((1, len(mu))), cp.Variable(1), cp.Parameter(len(mu))
     form = function.form(r, mu[None])
+    if not mu.all():
+        form.constraints.append(r[0, np.flatnonzero(mu == 0)] == 0)
     program = cp.Problem(
         cp.Minimize(cp.sum(top) + marks @ r[0]), [form.value <= top, *form.constraints]
     )

@@ -35,7 +35,10 @@ class Envelope:
             # z is a subgradient at r − z, so Fenchel–Young holds with equality.
             pairing = integral(Z * (R - Z), mu)
             return pairing if self.dual.indicator else pairing - self.dual.value(Z, mu)
-        return self.outer.value(R - Z, mu)
+        if self.outer.finite or not self.outer.has_prox:
+            return self.outer.value(R - Z, mu)
+        # Rounding must not carry the point out of g's domain.
+        return self.outer.value(self.outer.proximal(R, 1.0, mu) * (1 - 1e-14), mu)
 
     def value(self, R: Array, mu: Array) -> Array:
         """L(r) for each row."""

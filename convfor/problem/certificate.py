@@ -78,7 +78,8 @@ def certify(problem: Problem, C: Array, A: Array, conjugates: Array) -> Solution
     penalty = problem.lam / 2 * float(np.vdot(C, C))
     gaps = _gaps(
         problem,
-        slack=max(float(c @ (losses + conjugates - integral(A * R, mu))), 0.0),
+        # A slack below zero is rounding, or else proof of a wrong conjugate: never a good sign.
+        slack=abs(float(c @ (losses + conjugates - integral(A * R, mu)))),
         gradient=problem.lam * C - problem.pullback(A),
         energy=float(c @ integral(A * A, mu)),
         floor=float(c @ floors) + penalty,

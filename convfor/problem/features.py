@@ -28,6 +28,10 @@ class OutputFeatures(ABC):
         """`contract` for a CVXPY expression."""
 
     @abstractmethod
+    def at(self, rows: Array, columns: Array) -> Array:
+        """The features of some observed entries, a row for each."""
+
+    @abstractmethod
     def leading(self, rank: int, dtype: type) -> OutputFeatures:
         """The map for the first ``rank`` features, in a given precision."""
 
@@ -49,6 +53,9 @@ class GridFeatures(OutputFeatures):
 
     contract_conic = contract
 
+    def at(self, rows: Array, columns: Array) -> Array:
+        return self.matrix[columns]
+
     def leading(self, rank: int, dtype: type) -> OutputFeatures:
         return GridFeatures(self.matrix[:, :rank].astype(dtype))
 
@@ -67,6 +74,9 @@ class IdentityFeatures(OutputFeatures):
 
     def contract_conic(self, B: Any) -> Any:
         return B @ sparse.diags_array(self.scales)
+
+    def at(self, rows: Array, columns: Array) -> Array:
+        return (columns[:, None] == np.arange(len(self.scales))) * self.scales
 
     def leading(self, rank: int, dtype: type) -> OutputFeatures:
         return IdentityFeatures(self.scales.astype(dtype))  # no feature is negligible
@@ -100,6 +110,9 @@ class RaggedFeatures(OutputFeatures):
         operator = sparse.block_diag([part.T for part in np.split(self.matrix, self.starts[1:-1])])
         flat = sparse.csr_array(operator) @ B[np.nonzero(self.observed)]
         return cp.reshape(flat, (len(self.observed), self.matrix.shape[1]), order="C")
+
+    def at(self, rows: Array, columns: Array) -> Array:
+        return self.matrix[self.starts[rows] + self.observed.cumsum(axis=1)[rows, columns] - 1]
 
     def leading(self, rank: int, dtype: type) -> OutputFeatures:
         return RaggedFeatures(self.matrix[:, :rank].astype(dtype), self.observed, self.starts)

@@ -29,10 +29,11 @@ class Calibration:
         n = self.n_curves
         if (n + 1) * coverage > n + 1e-9:
             needed = math.ceil(coverage / (1 - coverage) - 1e-9)
+            most = math.floor(1000 * n / (n + 1)) / 1000
             raise ValueError(
                 f"Too few curves for coverage={coverage:g}: that takes at least {needed} good "
-                f"training curves, and there are {n}. Ask for a coverage of at most "
-                f"{math.floor(1000 * n / (n + 1)) / 1000:g}, or add curves."
+                f"training curves, and there are {n}. Add curves"
+                + (f", or ask for a coverage of at most {most:g}." if n else ".")
             )
         rank = min((n + 1) * coverage**self.exponent, self.counts[-1])
         return float(self.scores[np.searchsorted(self.counts, rank - 1e-9)])

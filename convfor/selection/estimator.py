@@ -121,9 +121,7 @@ class FunctionalRegressorCV(CurveRegressor):
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:
-        arguments = locals()
-        for name in self._get_param_names():
-            setattr(self, name, arguments[name])
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def fit(
         self,
@@ -269,6 +267,11 @@ class FunctionalRegressorCV(CurveRegressor):
 def _plan(own: dict[str, Any]) -> tuple[FunctionalRegressor, list[dict[str, Any]], set[str]]:
     """The model with all that the user fixed, the user's candidates, and what is free."""
     fixed = {k: v for k, v in own.items() if k not in _SEARCH_ONLY and v is not None}
+    for name in ("lam", "gamma", "output_gamma", "kernel", "fit_intercept", "n_components"):
+        if isinstance(own[name], (list, tuple, np.ndarray)):
+            raise ValueError(
+                f"{name} takes one value. Pass candidates as param_grid={{{name!r}: [...]}}."
+            )
     free = {"lam", "gamma", "output_gamma", "fit_intercept"} - fixed.keys()
     loss, given = own["loss"], own["param_grid"] or {}
     grids = [given] if isinstance(given, Mapping) else list(given)
@@ -289,7 +292,10 @@ def _results(trials: list[Trial]) -> dict[str, Any]:
     results: dict[str, Any] = {"params": [trial.parameters for trial in trials]}
     for name in dict.fromkeys(name for trial in trials for name in trial.parameters):
         values = [trial.parameters.get(name) for trial in trials]
-        numeric = all(isinstance(value, (int, float)) for value in values)
+        numeric = all(
+            isinstance(value, float) or value is None or type(value) is int for value in values
+        )
+        values = [np.nan if numeric and value is None else value for value in values]
         results[f"param_{name}"] = np.fromiter(values, dtype=float if numeric else object)
     results |= {f"split{k}_test_score": column for k, column in enumerate(scores.T)}
     return results | {

@@ -16,7 +16,6 @@ _CURVE_RATIO = (2.0, 4.0)  # which is held within these multiples of the median.
 # On noise-free data, harmless errors are many times the usual one. So a residual must also be
 # at least this share of the spread of Y, for a whole curve and for a point.
 _CURVE_SPREAD, _POINT_SPREAD = 0.25, 0.1
-_LEAST_SIGMA = 1e-6  # of that spread
 
 
 @dataclass(frozen=True)
@@ -51,28 +50,36 @@ def curve_scores(sizes: Array, sigma: Array) -> Array:
 
 
 def judge(
-    layout: Layout, Y: Array, predicted: Array, ordinary: Array, spread: float, excluded: Array
+    layout: Layout,
+    Y: Array,
+    predicted: Array,
+    ordinary: Array,
+    spread: float,
+    least: float,
+    excluded: Array,
 ) -> Verdict:
     """Estimate σ without the ``excluded`` entries, and flag afresh.
 
-    ``ordinary`` marks entries that are never flagged, and ``spread`` is the size of Y.
+    ``ordinary`` marks entries that are never flagged, ``spread`` is the size of Y, and ``least``
+    the smallest σ.
     """
     residuals = Y - predicted
     seen = ~np.isnan(residuals)
     if not seen.any():
         return Verdict(None, spread, np.full(len(Y), np.nan), seen.any(axis=1), np.zeros(Y.shape))
     used = seen & ~excluded if (seen & ~excluded).any() else seen
-    noise = fit_noise(layout, residuals, predicted, used, _LEAST_SIGMA * spread)
+    noise = fit_noise(layout, residuals, predicted, used, least)
     sigma = noise(layout, predicted)
     sizes = np.abs(residuals) / sigma
     scores = curve_scores(sizes, sigma)
     large = curve_scores(np.abs(residuals), sigma) > _CURVE_SPREAD * spread
     trusted = used.sum(axis=1) > 0.5 * used.sum() / seen.sum() * seen.sum(axis=1)
-    curves = (scores > _curve_threshold(scores[trusted])) & large
+    by_chance = 1 + 5 / np.sqrt(np.maximum(seen.sum(axis=1), 1))  # a short curve's score scatters
+    curves = (scores > np.maximum(_curve_threshold(scores[trusted]), by_chance)) & large
 
     # A curve that is noisy, or hard to predict, throughout has no bad points for that reason.
-    usual = np.median(scores[seen.any(axis=1) & ~curves])
-    relative = sizes / np.maximum(np.nan_to_num(scores) / max(usual, 1e-9), 1.0)[:, None]
+    usual = max(float(np.median(scores[seen.any(axis=1) & ~curves])), 1.0)
+    relative = sizes / np.fmax(scores / usual, 1.0)[:, None]
     judged = seen & ~ordinary & ~curves[:, None]
     chances = np.zeros(Y.shape)
     if judged.any():

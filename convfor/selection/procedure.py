@@ -66,7 +66,7 @@ def tune(tuner: Tuner, mask_outliers: bool) -> Tuned:
         search.trials,
         verdict,
         _calibrate(tuner, predicted, verdict),
-        bool(trustworthy) and not (screening and screening.overruled),
+        bool(trustworthy) and not (screening and screening.doubtful),
     )
 
 

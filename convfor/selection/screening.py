@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.stats import binom
 
 from ..estimator import FunctionalRegressor
-from ..functions import Norm
+from ..functions import ConvexFunction, Norm, SquaredNorm
 from ..losses import Huber
 from ..numerics import Array
+from .noise import MEDIAN_TO_SIGMA
 from .outliers import Verdict, curve_scores
+from .search import Trial
 from .space import TICKS, Space
 from .tuner import Tuner
 
 _THRESHOLD = 0.2  # of the spread of Y; Huber's loss is then close to the absolute error
+_NOTICEABLE = 0.02  # a share of flagged entries that may be a feature of the curves
 _MAX_ROUNDS = 4
 _SETTLED = 0.02  # flags are final once a round changes less than this share of the entries
 _KEPT = 0.45  # the share of the data that a concentrated fit keeps
@@ -28,45 +32,78 @@ class Screening:
     """The flags, and where the robust search ended."""
 
     verdict: Verdict
+    predicted: Array  # out of fold
     ticks: dict[str, int]
-    overruled: bool  # the robust fit broke down, and a minority of the data set it right
+    doubtful: bool = False  # a minority of the data fits far better than the whole
 
 
 def screen(tuner: Tuner) -> Screening:
     """Flag outliers, whatever loss and λ the user asked for."""
-    spaces, mask = _robust_spaces(tuner), np.zeros(tuner.Y.shape, dtype=bool)
-    robust = tuner.search(mask, Norm(1)).run(spaces, TICKS, {})
-    verdict, predicted = _flag(tuner, robust.model, mask)
-
-    # If about half of the data is bad, the fit lies between good and bad and flags neither. It
-    # shows in that a fit to the most consistent part predicts that part far more closely.
-    if np.count_nonzero(tuner.counted.any(axis=1)) >= _CURVES_TO_CONCENTRATE[0]:
-        unbiased = spaces[0].candidate(spaces[0].start({}))
-        gain, power, mask = min(
-            (_concentrate(tuner, unbiased, power, predicted, predicted) for power in _POWERS),
-            key=lambda result: result[0],
-        )
-        if gain < 0.9:
-            other = tuner.search(mask, Norm(1)).run(spaces, TICKS, {})
-            first = tuner.predict(other.model, mask)
-            gain, _, mask = _concentrate(tuner, other.model, power, predicted, first)
-            if gain < 0.8:
-                rival = _flag(tuner, other.model, mask)[0]
-                # Skewed noise gains a little too, by fitting its mode, but condemns no curves.
-                if gain < 0.5 or rival.curves.mean() > 0.15:
-                    return Screening(rival, other.ticks, True)
-    return Screening(verdict, robust.ticks, False)
+    spaces = _spaces(tuner, Huber(_THRESHOLD * tuner.spread))
+    nothing = np.zeros(tuner.Y.shape, dtype=bool)
+    result = _flag(tuner, tuner.search(nothing, Norm(1)).run(spaces, TICKS, {}), nothing)
+    if len(tuner.data.X) >= _CURVES_TO_CONCENTRATE[0] and not tuner.eventful:
+        result = _second_opinion(tuner, spaces, result)
+    if result.verdict.mask[tuner.counted].mean() > _NOTICEABLE:
+        plain = tuner.search(nothing, SquaredNorm()).run(_spaces(tuner, SquaredNorm()), TICKS, {})
+        if size := _predictable_size(tuner, plain.model, result):
+            tuner.least_sigma = size
+            return _flag(tuner, plain, nothing)
+    return result
 
 
-def _flag(tuner: Tuner, model: FunctionalRegressor, mask: Array) -> tuple[Verdict, Array]:
+def _flag(tuner: Tuner, trial: Trial, mask: Array) -> Screening:
     """Flag, mask and predict again until the flags settle."""
     for _ in range(_MAX_ROUNDS):
-        predicted = tuner.predict(model, mask)
+        predicted = tuner.predict(trial.model, mask)
         verdict = tuner.judge(predicted, mask)
         changed, mask = (verdict.mask != mask)[tuner.counted].mean(), verdict.mask
         if changed < _SETTLED:
             break
-    return verdict, predicted
+    return Screening(verdict, predicted, trial.ticks)
+
+
+def _second_opinion(tuner: Tuner, spaces: list[Space], robust: Screening) -> Screening:
+    """The same flags, or those from the most consistent data if the robust fit broke down.
+
+    If about half of the data is bad, that fit lies between good and bad and flags neither. It
+    shows in that a fit to the most consistent part predicts that part far more closely.
+    """
+    untuned, predicted = spaces[0].candidate(spaces[0].start({})), robust.predicted
+    gain, power, mask = min(
+        (_concentrate(tuner, untuned, power, predicted, predicted) for power in _POWERS),
+        key=lambda result: result[0],
+    )
+    if gain > 0.9:
+        return robust
+    trial = tuner.search(mask, Norm(1)).run(spaces, TICKS, {})
+    first = tuner.predict(trial.model, mask)
+    gain, _, mask = _concentrate(tuner, trial.model, power, predicted, first)
+    if gain > 0.8:
+        return robust
+    rival = replace(_flag(tuner, trial, mask), doubtful=True)
+    # Skewed noise gains a little too, by fitting its mode, but condemns no curves.
+    if gain < 0.5 or rival.verdict.curves.mean() > 0.15:
+        return rival
+    return replace(robust, doubtful=gain < 0.7)
+
+
+def _predictable_size(tuner: Tuner, plain: FunctionalRegressor, robust: Screening) -> float:
+    """The size of the flagged residuals if a least-squares model predicts them, and otherwise 0.
+
+    To a robust loss a narrow peak that moves with X looks like bad points. But real outliers
+    cannot be predicted out of fold.
+    """
+    missed = np.abs(tuner.Y - robust.predicted)
+    flagged = robust.verdict.mask & ~np.isnan(missed)
+    errors = np.abs(tuner.Y - tuner.predict(plain, np.zeros_like(flagged)))
+    # A mean is drawn towards outliers too, which is not yet predicting them.
+    mean = tuner.data.typical_curve(None, None, True)
+    baseline = np.minimum(missed, np.abs(tuner.data.scatter(tuner.data.targets(mean))))
+    # A sign test over the curves: on real outliers the model wins no more often than it loses.
+    wins = np.where(flagged, 0.9 * baseline - errors, 0.0).sum(axis=1)[flagged.any(axis=1)] > 0
+    predictable = binom.sf(wins.sum() - 1, len(wins), 0.5) < 0.01
+    return MEDIAN_TO_SIGMA * float(np.median(missed[flagged])) if predictable else 0.0
 
 
 def _concentrate(
@@ -96,11 +133,11 @@ def _concentrate(
     return gain, power, mask
 
 
-def _robust_spaces(tuner: Tuner) -> list[Space]:
-    """The user's kernels, under a robust loss and with λ free."""
-    robust = {"loss": Huber(_THRESHOLD * tuner.spread), "solver": "auto", "n_basis": None}
+def _spaces(tuner: Tuner, loss: ConvexFunction) -> list[Space]:
+    """The user's kernels, under another loss and with λ free."""
+    own = {"loss": loss, "solver": "auto", "n_basis": None}
     distinct: dict[Any, dict[str, Any]] = {}
     for given in tuner.combinations:
-        kept = {k: v for k, v in given.items() if k != "lam" and not k.startswith("loss")} | robust
+        kept = {k: v for k, v in given.items() if k != "lam" and not k.startswith("loss")} | own
         distinct[frozenset((key, id(value)) for key, value in kept.items())] = kept
     return tuner.spaces(list(distinct.values()), tuner.free | {"lam"})

@@ -10,12 +10,13 @@ import numpy as np
 from sklearn.base import clone
 
 from ..estimator import FunctionalRegressor
+from ..estimator.intercept import pooled_curve
 from ..estimator.memory import largest_rank, spare_doubles
 from ..estimator.sample import Sample
 from ..estimator.training import Training
 from ..functions import ConvexFunction
 from ..numerics import Array, typical_size
-from .noise import Layout
+from .noise import MEDIAN_TO_SIGMA, Layout
 from .outliers import Verdict, judge
 from .progress import Progress
 from .search import Search, out_of_fold
@@ -60,6 +61,10 @@ class Tuner:
         self.Y = np.where(self.counted, self.sample.Y, np.nan)
         layout = Layout.of(self.sample.grid, self.sample.locations, len(self.Y))
         self.layout = replace(layout, period=typical.period)
+        # Where counts or rain keep returning to one value, a median residual is about zero, and
+        # every event would be an outlier. The events themselves then set the scale.
+        self.eventful = _is_intermittent(data, shared, typical.period)
+        self.least_sigma = (MEDIAN_TO_SIGMA if self.eventful else 1e-6) * self.spread
 
     def spaces(
         self, combinations: list[dict[str, Any]], free: set[str], threshold: Axis | None = None
@@ -102,4 +107,18 @@ class Tuner:
 
     def judge(self, predicted: Array, mask: Array) -> Verdict:
         """Flag afresh, with σ taken from the entries that are not masked."""
-        return judge(self.layout, self.Y, predicted, self.ordinary, self.spread, mask)
+        return judge(
+            self.layout, self.Y, predicted, self.ordinary, self.spread, self.least_sigma, mask
+        )
+
+
+def _is_intermittent(data: Training, shared: Array, period: float | None) -> bool:
+    """Whether most values that differ from the typical one lie where many others equal it."""
+    seen = ~np.isnan(data.Y)
+    if not (events := seen & ~shared).any() or shared.sum() < 0.1 * seen.sum():
+        return False
+    place, rows = np.broadcast_to(data.place, seen.shape), slice(None, None, 1 + len(seen) // 2000)
+    # Each curve's own offset keeps equal patterns of ties from counting as one curve.
+    ties = shared[rows] + 1e-9 * np.random.default_rng(0).random((len(seen[rows]), 1))
+    share = pooled_curve(ties, seen[rows] * 1.0, data.points, place[rows], None, period)
+    return bool(np.median(share(data.points)[place[events]]) > max(0.2, 2.5 / len(seen)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..numerics import Array
@@ -26,6 +28,8 @@ class InverseHessian:
         self.curvatures = np.zeros(MEMORY)
         self.inverse = np.zeros((MEMORY, MEMORY))
         self.count = 0
+        self.exact: Callable[[Array], Array] | None = None  # takes the place of the diagonal
+        self.age = 0  # steps since that was last renewed
 
     def direction(self, gradient: Array) -> Array:
         """−H·gradient."""
@@ -34,7 +38,10 @@ class InverseHessian:
         alpha = inverse.dot(steps.dot(g))
         direction = alpha.dot(changes)
         direction -= g
-        direction /= self.lam + self.rho * self.spectrum
+        if self.exact:
+            direction = self.exact(direction)
+        else:
+            direction /= self.lam + self.rho * self.spectrum
         direction -= (self.curvatures[:k] * alpha + changes.dot(direction)).dot(inverse).dot(steps)
         return direction.reshape(gradient.shape)
 

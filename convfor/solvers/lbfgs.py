@@ -7,10 +7,12 @@ import numpy as np
 from ..numerics import Array
 from ..problem import Problem, Settings, Solution, Sweep, sweep
 from .curvature import InverseHessian
+from .newton import exact_inverse
 from .ridge import starting_point
 
 _MAX_ITER = 10_000
 _STRIDE = 16
+_SLOW, _RENEW = 200, 20  # steps before an exact Hessian is tried, and between its renewals
 _LARGE = 3_000_000  # multiplications in a sweep, from which a second stage pays for itself
 
 
@@ -47,6 +49,11 @@ def descend(
     for n_iter in range(max_iter):
         if state.relative_gap <= tol or n_iter - last_gain > patience:
             return C, state, n_iter
+        hessian.age += 1
+        slow = hessian.age >= (_RENEW if hessian.exact else _SLOW) and hessian.age % _RENEW == 0
+        if slow and not single and (exact := exact_inverse(problem, C, 3 * hessian.age)):
+            hessian.forget()
+            hessian.exact, hessian.age = exact, 0
         direction = hessian.direction(state.gradient)
         found = _line_search(problem, C, state, direction, dual, trials, rounding)
         if found is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import sys
+import warnings
 from typing import Any
 
 import numpy as np
@@ -128,12 +129,23 @@ def check_alignment(**tables: Any) -> None:
         first, reference = labelled[0]
         if len(index) != len(reference) or index.equals(reference):
             continue
-        if index.isin(reference).all() and reference.isin(index).all():
-            row = int(np.argmax(index.to_numpy() != reference.to_numpy()))
+        shared, differs = index.isin(reference), index.to_numpy() != reference.to_numpy()
+        if not (shared & differs).any():
+            continue
+        row = int(differs.argmax())
+        place = f"row {row} is {reference[row]!s} in {first} but {index[row]!s} in {name}"
+        if shared.all() and reference.isin(index).all():
             raise ValueError(
-                f"{first} and {name} have the same row labels in a different order: row {row} is "
-                f"{reference[row]!s} in {first} but {index[row]!s} in {name}. Align them with "
-                f"{name}.loc[{first}.index], or pass arrays to pair the rows by position."
+                f"{first} and {name} have the same row labels in a different order: {place}. Align "
+                f"them with {name}.loc[{first}.index], or pass arrays to pair the rows by position."
+            )
+        # A lag, or an index that was reset, looks the same and is meant.
+        if not any(list(labels) == list(range(len(labels))) for labels in (index, reference)):
+            warnings.warn(
+                f"{first} and {name} share row labels that stand in different places: {place}. "
+                f"Rows are paired by position. To pair them by label, use {first}.align({name}, "
+                "join='inner', axis=0); if the shift is meant, pass arrays.",
+                stacklevel=4,
             )
 
 
@@ -145,6 +157,11 @@ def row_name(table: Any, row: Any) -> str:
 
 def _from_pandas(data: Any, name: str) -> Array:
     frame = data.to_frame() if data.ndim == 1 else data
+    if "Unnamed: 0" in frame.columns[:1]:
+        raise ValueError(
+            f"Column 'Unnamed: 0' of {name} is the index of a CSV file, not data. "
+            "Read the file with index_col=0."
+        )
     mixed = [k for k, dtype in enumerate(frame.dtypes) if dtype.kind not in "fiub"]
     for k in mixed:
         _refuse_text(frame.iloc[:, k].dropna().to_numpy(dtype=object), frame.columns[k], name)

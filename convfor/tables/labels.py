@@ -43,7 +43,12 @@ def grid_from_labels(table: Any, name: str) -> Array:
             f"grid='columns' reads the column labels of {name}, but {name} has none. "
             "Pass a DataFrame, or give the locations themselves as grid."
         )
-    return read_locations(table.columns, f"the column labels of {name}")
+    points = read_locations(table.columns, f"the column labels of {name}")
+    if all(map(_is_clock, table.columns)) and len(points) > 2:
+        back = np.diff(points) < 0
+        if back.sum() == 1 and points[-1] <= points[0]:  # the clock passes midnight once
+            points[1:] += 24 * back.cumsum()
+    return points
 
 
 def warn_if_uneven(table: Any, name: str) -> None:
@@ -63,6 +68,10 @@ def warn_if_uneven(table: Any, name: str) -> None:
                 'are taken as evenly spaced. Pass grid="columns" to use the labels.',
                 stacklevel=4,
             )
+
+
+def _is_clock(label: Any) -> bool:
+    return isinstance(label, datetime.time) or bool(_CLOCK.fullmatch(str(label).strip()))
 
 
 def _location(label: Any) -> float:

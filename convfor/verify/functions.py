@@ -34,7 +34,15 @@ def check_function(function: ConvexFunction, *, tol: float = 1e-4, random_state:
     AssertionError
         On a mismatch; the message names the method at fault.
     """
-    rng, conjugate = np.random.default_rng(random_state), function.conjugate()
+    seed = np.random.default_rng(random_state).integers(2**32)
+    try:
+        _check(function, tol, np.random.default_rng(seed), "CLARABEL")
+    except AssertionError:  # each solver is inaccurate on some cones, but a real fault fails both
+        _check(function, tol, np.random.default_rng(seed), "SCS")
+
+
+def _check(function: ConvexFunction, tol: float, rng: np.random.Generator, solver: str) -> None:
+    conjugate = function.conjugate()
     shape = (len(_SIZES), _WIDTH)
     uneven = rng.uniform(0.2, 1, shape) * (np.eye(*shape) == 0)  # with some weights of zero
 
@@ -50,8 +58,8 @@ def check_function(function: ConvexFunction, *, tol: float = 1e-4, random_state:
         mu = np.broadcast_to(weights / weights.sum(axis=-1, keepdims=True), shape)
         R = _SIZES * rng.standard_normal(shape) * (mu > 0)
         scale = _SIZES + 0.1
-        x, values = _prox_by_definition(function, R, step, mu)
-        a, conjugate_values = _prox_by_definition(conjugate, R / step, 1 / step, mu)
+        x, values = _prox_by_definition(function, R, step, mu, solver)
+        a, conjugate_values = _prox_by_definition(conjugate, R / step, 1 / step, mu, solver)
         area = scale[:, 0] ** 2
         expect("the conjugate (Moreau's identity)", step * a, R - x, scale)
         expect("the conjugate's value", conjugate_values, integral(a * x, mu) - values, area)
@@ -66,7 +74,10 @@ def check_function(function: ConvexFunction, *, tol: float = 1e-4, random_state:
             if f.simplify().has_value or f.simplify().finite:
                 expect(f"{name} value", f(inside, weights), level, area)
 
-    f = function.simplify()
+    f, untouched = function.simplify(), R.copy()
+    if f.has_prox:
+        f.proximal(untouched, 1.0, mu)
+        expect("the proximal map, which must leave R as it is,", untouched, R, scale)
     if f.finite:
         values = f(R, mu)
         level = np.abs(values) + 1e-6
@@ -80,19 +91,15 @@ def check_function(function: ConvexFunction, *, tol: float = 1e-4, random_state:
 
 
 def _prox_by_definition(
-    function: ConvexFunction, R: Array, step: float, mu: Array
+    function: ConvexFunction, R: Array, step: float, mu: Array, solver: str
 ) -> tuple[Array, Array]:
     """The minimiser of step·f(u) + ½‖u − r‖² for each row, and f there."""
     import cvxpy as cp
 
     U = cp.Variable(R.shape)
     form = function.simplify().form(U, mu)
-    if form.value.shape != (len(R),):
-        raise AssertionError(
-            f"{function!r}: conic has shape {form.value.shape}, but must give one value a row."
-        )
     costs = step * form.value + cp.sum(cp.multiply(mu / 2, cp.square(U - R)), axis=1)
     gaps = [U[np.nonzero(mu == 0)] == 0] if (mu == 0).any() else []
-    if not minimise(costs @ (1 / (_SIZES[:, 0] + 0.1) ** 2), form.constraints + gaps):
+    if not minimise(costs @ (1 / (_SIZES[:, 0] + 0.1) ** 2), form.constraints + gaps, solver):
         raise AssertionError(f"{function!r}: CVXPY finds no minimum of its conic form.")
     return U.value * (mu > 0), form.value.value

@@ -1,0 +1,54 @@
+"""An exact Hessian, for the problems on which the diagonal one fails.
+
+With few observations and a tiny λ, most directions that look stiff to the diagonal Hessian meet
+no data, or only residuals at which the loss is flat. But few observations also mean that the true
+Hessian λ + JᵀWJ has low rank beside λ, so Woodbury's identity inverts it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
+
+from ..numerics import Array
+from ..problem import Problem
+
+_MAX_ENTRIES = 3000
+_STEP_OVERHEAD = 3e6  # what a step costs in Python, in multiplications
+
+
+def exact_inverse(problem: Problem, C: Array, steps: int) -> Callable[[Array], Array] | None:
+    """The inverse Hessian at C, if it costs less than so many steps. It acts on flat vectors."""
+    envelope, weights = problem.envelope, problem.weights
+    assert envelope is not None
+    R = problem.residuals(C)
+    # One finite difference in all entries at once gives the curvature of a pointwise loss, and
+    # the diagonal's size for any other.
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], R.shape)
+    nudge = 1e-7 * problem.size * signs
+    before, after = (envelope.inlier_part(weights.mask(r), weights.mu) for r in (R, R + nudge))
+    curvature = weights.weigh(np.clip((after - before) / nudge, 0, 1)) / envelope.delta
+    rows, columns = np.nonzero(curvature > 1e-4 * weights.weigh(np.ones(R.shape)) / envelope.delta)
+    count, (r, s) = len(rows), problem.shape
+    step_cost = _STEP_OVERHEAD + 2 * len(R) * (r + R.shape[1]) * s
+    if count > _MAX_ENTRIES or count**2 * (count / 6 + r + s) > steps * step_cost:
+        return None
+
+    left = problem.inputs[rows] * np.sqrt(curvature[rows, columns])[:, None]
+    right = problem.outputs.at(rows, columns)
+    gram = (left @ left.T) * (right @ right.T)
+    try:
+        factor = cho_factor(gram + problem.lam * np.eye(count)) if count else None
+    except LinAlgError:
+        return None
+
+    def inverse(vector: Array) -> Array:
+        V = vector.reshape(r, s)
+        if factor:
+            u = cho_solve(factor, np.einsum("ij,ij->i", left @ V, right), check_finite=False)
+            V = V - left.T @ (u[:, None] * right)
+        return V.ravel() / problem.lam
+
+    return inverse
