@@ -107,7 +107,7 @@ def outliers(model: Any, Y: Any, *, locations: Any = None, ax: Any = None) -> An
             places[bad_points], values[bad_points], ".", color=_FLAGGED_POINT, ms=3, label=label
         )
     low, high = np.nanmin(kept[~bad_curves]), np.nanmax(kept[~bad_curves])
-    if reach := 2 * (high - low):  # an absurd value must not flatten all the rest
+    if reach := high - low:  # an absurd value must not flatten all the rest
         ax.set_ylim(max(ax.get_ylim()[0], low - reach), min(ax.get_ylim()[1], high + reach))
     return _finish(ax, "location", "value")
 
@@ -146,7 +146,7 @@ def search(model: Any, x: str = "gamma", y: str = "lam", *, ax: Any = None) -> A
     ax.figure.colorbar(image, ax=ax, label="error above the best (%)")
     best = model.best_index_
     ax.plot(columns[best], rows[best], "*", color=_FLAGGED_POINT, ms=14, label="chosen")
-    ax.set_xticks(range(len(xs)), [f"{value:.2g}" for value in xs])
+    ax.set_xticks(range(len(xs)), [f"{value:.2g}" for value in xs], rotation=45, ha="right")
     ax.set_yticks(range(len(ys)), [f"{value:.2g}" for value in ys])
     return _finish(ax, x, y)
 
@@ -184,7 +184,7 @@ def conjugate(function: ConvexFunction, *, limit: float | None = None, ax: Any =
 
 
 def _profile(function: ConvexFunction, limit: float, name: str, ax: Any) -> Any:
-    ax, sizes = _axes(ax), np.linspace(-limit, limit, 241)
+    ax, sizes, top = _axes(ax), np.linspace(-limit, limit, 241), 0.0
     for shape, label, style in (
         (np.ones(9), "whole curve", "-"),
         (3 * np.eye(9)[0], "narrow spike", "--"),
@@ -192,10 +192,11 @@ def _profile(function: ConvexFunction, limit: float, name: str, ax: Any) -> Any:
         values = function(np.outer(sizes, shape))
         finite = np.isfinite(values)
         (line,) = ax.plot(sizes, np.where(finite, values, np.nan), style, label=label)
+        top = max(top, 1.5 * values[finite].max()) or 1.0
         for edge in np.flatnonzero(np.diff(finite)):  # a dotted wall rises to infinity
             inside = edge if finite[edge] else edge + 1
-            top = 1.5 * values[finite].max() or 1.0
             ax.vlines(sizes[inside], values[inside], top, color=line.get_color(), linestyle=":")
+    ax.locator_params(axis="x", nbins=5)
     ax.set(title=str(function), xlim=(-limit, limit))
     return _finish(ax, f"{name} (signed 2-norm)", "value")
 
