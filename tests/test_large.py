@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.metrics.pairwise import laplacian_kernel
+from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 
 from convfor import FunctionalRegressor, FunctionalRegressorCV, Huber, cross_check
 from convfor.datasets import make_curves
@@ -81,6 +81,19 @@ def test_no_square_matrix_is_formed(shape, largest_block):
     )
     assert nmse(Y, model.fit(X, Y).predict(X)) < 2e-3 * Y.var()
     assert largest_block() < 1e6
+
+
+@pytest.mark.parametrize("gaps", [0, 0.3])
+def test_very_many_curves_reach_the_stationary_point(gaps, rng):
+    """The condition F = K_X (Ω∘ψ(Y − F)) K_Θ / λ is checked on a kernel that is easy to apply."""
+    X = rng.normal(size=(30_000, 30))
+    Y = np.sin(X[:, :1] + np.linspace(0, 5, 80)) + 0.1 * rng.standard_t(2, (30_000, 80))
+    Y[rng.random(Y.shape) < gaps] = np.nan
+    model = FunctionalRegressor(Huber(0.1), kernel="linear", output_gamma=30, fit_intercept=False)
+    F = model.set_params(tol=1e-14).fit(X, Y).predict(X)
+    B = np.nan_to_num(np.clip(Y - F, -0.1, 0.1)) / np.count_nonzero(~np.isnan(Y))
+    K = rbf_kernel(np.linspace(0, 1, 80)[:, None], gamma=30)
+    assert_allclose(X @ (X.T @ B) @ K / 1e-3, F, atol=1e-5)
 
 
 def test_all_different_locations(largest_block, rng):

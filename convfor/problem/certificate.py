@@ -37,9 +37,10 @@ def sweep(problem: Problem, C: Array, dual: Array | None = None) -> Sweep:
     envelope = problem.envelope
     assert envelope is not None
     delta, inliers, outliers = envelope.delta, 0.0, 0.0
-    gradient, rounded = (problem.lam * delta) * C, C.astype(problem.Y.dtype, copy=False)
+    gradient = (problem.lam * delta) * C
+    change = np.asarray(C if problem.origin is None else C - problem.origin, problem.Y.dtype)
     for rows, Y, weights, inputs, outputs in problem.blocks:
-        R = outputs.expand(inputs @ rounded)
+        R = outputs.expand(inputs @ change)
         Z = envelope.inlier_part(weights.mask(np.subtract(Y, R, out=R)), weights.mu)
         B = weights.weigh(Z)
         energy = float(np.vdot(B, Z))

@@ -41,6 +41,7 @@ class Problem:
     orthogonal: bool  # that Hessian is exact
     neglected: float  # a bound on the Ω-mean of the diagonal of the kernel that Φ leaves out
     stride: int = 1  # see `thinned`
+    origin: Array | None = None  # coefficients whose fitted values Y already has had taken out
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -111,6 +112,23 @@ class Problem:
         share = sum(float(block.weights.curves.sum()) for block in self.blocks[::stride])
         spectrum = share * self.input_spectrum
         return replace(self, stride=stride, lam=share * self.lam, input_spectrum=spectrum)
+
+    def around(self, origin: Array, exact: Problem) -> Problem:
+        """The same problem for `sweep`, with the values of ``origin`` taken out of Y beforehand.
+
+        ``exact`` takes them out in double precision. Single precision then carries only the small
+        change from the origin, and its rounding no longer limits the gap.
+        """
+        Y, C = np.empty_like(self.Y), exact.padded(origin)
+        for rows, target, weights, inputs, outputs in exact.blocks:
+            Y[rows] = weights.mask(target - outputs.expand(inputs @ C))
+        return replace(self, Y=Y, origin=origin)
+
+    def padded(self, C: Array) -> Array:
+        """The coefficients of a `leading` problem, with zeros for the other features."""
+        full = np.zeros(self.shape)
+        full[: C.shape[0], : C.shape[1]] = C
+        return full
 
     def is_trivial(self) -> bool:
         """Whether P(0) = 0 is plain to see, so that h = 0 is the solution."""

@@ -25,9 +25,12 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
     C, rho = _start(core) if start is None else (start[: core.shape[0], : core.shape[1]], 1.0)
     hessian, spent = InverseHessian(core, delta, rho), 0
     if core is not problem:
-        C, _, spent = descend(core, C, hessian, settings.tol / 3, budget)
-        C = np.pad(C, [(0, rows - C.shape[0]), (0, columns - C.shape[1])])
-        hessian = InverseHessian(problem, delta, hessian.rho)
+        core = core.around(C, problem) if core.Y.dtype == np.float32 else core
+        C, state, spent = descend(core, C, hessian, settings.tol, budget)
+        if state.relative_gap <= settings.tol:  # a step for free, to make room for the rest
+            C = C + hessian.direction(state.gradient)
+        C, hessian = problem.padded(C), InverseHessian(problem, delta, hessian.rho)
+        del core  # its copies make way for the dual
     dual = np.empty((n, m))
     C, state, steps = descend(problem, C, hessian, settings.tol, budget - spent, dual)
     return Solution(C, dual, state.objective, state.gap, state.relative_gap, max(spent + steps, 1))
@@ -102,8 +105,8 @@ def _line_search(
         if high == np.inf:
             t *= 5
         else:
-            share = low_slope / (low_slope - high_slope)
-            t = low + (high - low) * (min(max(share, 0.1), 0.9) if share == share else 0.1)
+            secant = low_slope / (low_slope - high_slope)  # NaN after an overflow
+            t = low + (high - low) * (min(secant, 0.9) if secant > 0.1 else 0.1)
         step = t * direction
     return None
 
