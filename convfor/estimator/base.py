@@ -31,8 +31,7 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     # A curve without its locations means nothing, so they are routed without being asked for.
     __metadata_request__fit = {"locations": True}
     __metadata_request__predict = {"locations": True}
-    # Before scikit-learn 1.8 a pipeline always passes sample_weight on to score.
-    __metadata_request__score = {"locations": True, "sample_weight": True}
+    __metadata_request__score = {"locations": True}
 
     def predict(self, X: Any, grid: Any = None, locations: Any = None) -> Array:
         """Predict a curve for each row of X.
