@@ -27,6 +27,16 @@ def test_a_low_rank_fit_solves_the_nystrom_problem():
     )
 
 
+@pytest.mark.parametrize("n", [80, 300, 1200])
+def test_a_kernel_of_full_rank_is_factored_in_full(n):
+    X, Y = make_curves(n + 20, 5, noise=0.1, random_state=0)
+    kernel = {"kernel": "laplacian", "gamma": 0.01}
+    model = FunctionalRegressor(output_kernel="identity", fit_intercept=False, lam=1e-3, **kernel)
+    expected = KernelRidge(n * 1e-3, **kernel).fit(X[:n], Y[:n]).predict(X)
+    assert_allclose(model.fit(X[:n], Y[:n]).predict(X), expected, atol=1e-9)
+    assert model.n_components_ == n
+
+
 def test_every_solver_certifies_the_same_low_rank_problem(gappy):
     model = FunctionalRegressor(Huber(0.2), n_components=4, n_output_components=3, random_state=1)
     assert cross_check(model, *gappy).ok

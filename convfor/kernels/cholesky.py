@@ -10,6 +10,7 @@ from .lapack import dense_pivoted_cholesky, invert_upper
 
 # A round takes no pivot below this share of the largest residual, which keeps it stable.
 _PIVOT_RANGE = 1e-4
+_FEWEST_CANDIDATES, _MOST_CANDIDATES = 88, 768
 _FIRST_ENTRIES = 4_000_000  # L starts with room for this many, and grows as needed
 
 
@@ -31,12 +32,14 @@ def pivoted_cholesky(
     Returns L, the rows of its pivots, and the diagonal of K − LLᵀ.
     """
     n = len(points)
-    n_candidates = min(max(n // 4, 128), 768)
+    n_candidates = min(max(n // 8, _FEWEST_CANDIDATES), _MOST_CANDIDATES)
     residual, pivots = diagonal.copy(), np.empty(0, dtype=int)
     Lt = np.empty((min(max_rank, n, max(64, _FIRST_ENTRIES // n)), n))
     while len(pivots) < max_rank and (top := residual.max()) > threshold:
         k, candidates, stop = len(pivots), np.flatnonzero(residual > threshold), threshold
-        if len(candidates) > n_candidates:
+        if n <= min(max_rank, 4 * k, k + _MOST_CANDIDATES):  # a high rank: finish in one round
+            candidates = np.delete(np.arange(n), pivots)
+        elif len(candidates) > n_candidates:
             mass = (residual * importance)[candidates].cumsum()
             spread = (np.arange(n_candidates) + phase) * (mass[-1] / n_candidates)
             candidates = np.union1d(candidates[np.searchsorted(mass, spread)], residual.argmax())
@@ -54,8 +57,8 @@ def pivoted_cholesky(
             Lt[:k] = filled
         upper, new = upper[:rank], Lt[k : k + rank]
         chosen = candidates[order[:rank]]
-        if len(candidates) == n:
-            new[:, order] = upper
+        if k + len(candidates) == n:
+            new[:, candidates[order]] = upper
         else:
             solve, known = invert_upper(upper[:, :rank]).T, known[:, order[:rank]]
             anchors = kernel.anchors(points, chosen)

@@ -13,7 +13,7 @@ from .ridge import starting_point
 _MAX_ITER = 10_000
 _STRIDE = 16
 _SLOW, _RENEW = 200, 20  # steps before an exact Hessian is tried, and between its renewals
-_LARGE = 3_000_000  # multiplications in a sweep, from which a second stage pays for itself
+_LARGE = 1_000_000  # multiplications in a sweep, from which a second stage pays for itself
 
 
 def solve(problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
