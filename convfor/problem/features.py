@@ -107,7 +107,8 @@ class RaggedFeatures(OutputFeatures):
     def contract_conic(self, B: Any) -> Any:
         import cvxpy as cp
 
-        operator = sparse.block_diag([part.T for part in np.split(self.matrix, self.starts[1:-1])])
+        parts = np.split(self.matrix, self.starts[1:-1])
+        operator = sparse.block_diag([sparse.coo_array(part.T) for part in parts])
         flat = sparse.csr_array(operator) @ B[np.nonzero(self.observed)]
         return cp.reshape(flat, (len(self.observed), self.matrix.shape[1]), order="C")
 
