@@ -70,6 +70,10 @@ class Training:
         full[np.ix_(self.rows, self.columns)] = table
         return full
 
+    def counted(self) -> Array:
+        """Which entries of the sample's Y carry weight."""
+        return self.scatter(self.weights.table()) > 0
+
     def input_gram(self, kernel: Any, gamma: float | None, fit_intercept: bool) -> Gram:
         """The Gram matrix of the inputs."""
         made: Kernel
@@ -108,7 +112,7 @@ class Training:
         if not mode:
             return None
         if mode == "constant":
-            omega = self.weights.weigh(np.ones(self.Y.shape))
+            omega = self.weights.table()
             value = centre(self.Y[omega > 0], omega[omega > 0], level)
             return TypicalCurve(self.points[:1], np.reshape(value, 1))
         period = find_period(kernel, self.points) if kernel else None
@@ -119,7 +123,7 @@ class Training:
                 values = np.empty(len(knots))
                 values[place] = centre(self.Y, self.weights.curves, level)
                 return TypicalCurve(knots, values)
-        omega = self.weights.weigh(np.ones(self.Y.shape))
+        omega = self.weights.table()
         place = np.broadcast_to(self.place, omega.shape)
         return pooled_curve(self.Y, omega, self.points, place, level, period)
 

@@ -48,6 +48,10 @@ class Weights:
             self, curves=self.curves.astype(dtype), mu=np.asarray(self.mu, dtype), omega=omega
         )
 
+    def table(self) -> Array:
+        """Ω as a new n × m array."""
+        return self.weigh(np.ones((len(self.curves), len(self.columns))))
+
     def weigh(self, A: Array) -> Array:
         """Ω∘A."""
         return A * (np.outer(self.curves, self.mu) if self.omega is None else self.omega)

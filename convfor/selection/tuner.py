@@ -57,7 +57,7 @@ class Tuner:
         shared = np.abs(deviations) <= 1e-14 * np.abs(data.Y)
         self.ordinary = data.scatter(shared) > 0
         self.spread = typical_size(np.where(shared, 0.0, deviations))
-        self.counted = data.scatter(data.weights.weigh(np.ones(data.Y.shape))) > 0
+        self.counted = data.counted()
         self.Y = np.where(self.counted, self.sample.Y, np.nan)
         layout = Layout.of(self.sample.grid, self.sample.locations, len(self.Y))
         self.layout = replace(layout, period=typical.period)

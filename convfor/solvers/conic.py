@@ -31,7 +31,7 @@ def assemble(
     import cvxpy as cp
 
     shape, weights = problem.Y.shape, problem.weights
-    omega = weights.weigh(np.ones(shape))
+    omega = weights.table()
     conjugate = problem.loss.rescaled(1 / (size * unit), 1 / size).conjugate().simplify()
     A = cp.Variable(shape, name="A")
     form = conjugate.form(A, np.broadcast_to(weights.mu, shape))

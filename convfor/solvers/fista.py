@@ -70,7 +70,7 @@ def _largest_eigenvalue(problem: Problem, fitted: Callable[[Array], Array], ridg
     size = problem.Y.size
     if problem.orthogonal or not problem.spectrum.any():
         return float(problem.spectrum.max()) / ridge
-    root = np.sqrt(problem.weights.weigh(np.ones(problem.Y.shape)))
+    root = np.sqrt(problem.weights.table())
     inverse = np.divide(1, root, out=np.zeros_like(root), where=root > 0)
 
     def symmetric(v: Array) -> Array:

@@ -30,7 +30,7 @@ def exact_inverse(problem: Problem, C: Array, steps: int) -> Callable[[Array], A
     nudge = 1e-7 * problem.size * signs
     before, after = (envelope.inlier_part(weights.mask(r), weights.mu) for r in (R, R + nudge))
     curvature = weights.weigh(np.clip((after - before) / nudge, 0, 1)) / envelope.delta
-    rows, columns = np.nonzero(curvature > 1e-4 * weights.weigh(np.ones(R.shape)) / envelope.delta)
+    rows, columns = np.nonzero(curvature > 1e-4 * weights.table() / envelope.delta)
     count, (r, s) = len(rows), problem.shape
     step_cost = _STEP_OVERHEAD + 2 * len(R) * (r + R.shape[1]) * s
     if count > _MAX_ENTRIES or count**2 * (count / 6 + r + s) > steps * step_cost:

@@ -116,7 +116,7 @@ def cross_check(
         Training(read_sample(model, X, Y, sample_weight, locations)),
     )
     others = solvers.applicable(loss, as_envelope(loss), data.complete)[:-1]
-    used = data.scatter(data.weights.weigh(np.ones(data.Y.shape))) > 0
+    used = data.counted()
     runs = []
     for name in ["cvxpy", *others]:
         fit = clone(model).set_params(solver=name)
