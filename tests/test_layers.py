@@ -9,9 +9,10 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 # A part may import only from those before it.
 LAYERS = [
-    *("_version", "numerics", "grid", "kernels", "functions", "losses", "problem", "solvers"),
-    *("tables", "metrics", "datasets", "io", "plot", "estimator", "verify", "selection"),
-    "__init__",
+    *("_version", "numerics", "variables", "domain", "grid", "kernels", "functions", "losses"),
+    *("constraints", "transforms", "problem", "solvers", "tables", "metrics", "datasets"),
+    *("fitting", "cluster", "search", "outliers", "bands", "tuning", "inspection", "io", "plot"),
+    *("report", "estimator", "verify", "selection", "__init__"),
 ]
 MODULES = sorted((ROOT / "convfor").rglob("*.py"))
 

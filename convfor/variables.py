@@ -1,0 +1,16 @@
+"""The variables of an input table: curves, scalars and categories."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One variable, and the columns that hold it in the encoded X."""
+
+    name: Hashable
+    columns: tuple[int, ...]
+    levels: tuple[Hashable, ...] | None = None  # of a category, one for each column
+    locations: tuple[float, ...] | None = None  # of an input curve, one for each column
