@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,8 @@ from ..numerics import Array
 
 if TYPE_CHECKING:
     from .base import ConvexFunction
+
+_SCS_INTERRUPTED = -5
 
 
 @dataclass
@@ -37,7 +38,7 @@ def minimise(objective: Any, constraints: list[Any], solver: str | None = None) 
         if solver not in (None, options["solver"]):
             continue
         try:
-            solve_quietly(program, **options)
+            solve(program, **options)
         except cp.SolverError:
             continue
         if program.status in (cp.OPTIMAL, cp.INFEASIBLE):
@@ -45,11 +46,24 @@ def minimise(objective: Any, constraints: list[Any], solver: str | None = None) 
     return program.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
 
 
-def solve_quietly(program: Any, **options: Any) -> None:
-    """Solve without CVXPY's warning of inaccuracy: callers measure the accuracy themselves."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Solution may be inaccurate")
-        program.solve(**options)
+def solve(program: Any, solver: str, **options: Any) -> int:
+    """Solve a CVXPY program, from its last solution if it has one, and count the iterations.
+
+    These are the steps of ``program.solve``, but for two things. An inaccurate result brings no
+    warning, because callers measure the accuracy themselves. And Ctrl-C, which SCS catches and
+    CVXPY reports as a failure, is raised again.
+    """
+    import cvxpy as cp
+
+    data, chain, inverse = program.get_problem_data(solver, solver_opts=options)
+    result = chain.solve_via_data(program, data, warm_start=True, solver_opts=options)
+    if solver == "SCS" and result["info"]["status_val"] == _SCS_INTERRUPTED:
+        raise KeyboardInterrupt
+    solution = chain.invert(result, inverse)
+    if solution.status in cp.settings.ERROR:
+        raise cp.SolverError(f"{solver} ended with the status {solution.status!r}")
+    program.unpack(solution)
+    return int(solution.attr.get("num_iters") or 1)
 
 
 def evaluate(function: ConvexFunction, R: Array, mu: Array) -> Array:
@@ -82,3 +96,10 @@ def evaluate(function: ConvexFunction, R: Array, mu: Array) -> Array:
     if len(R) == 1:
         return np.array([np.inf])
     return unit * np.concatenate([evaluate(function, R[[i]], mu[[i]]) for i in range(len(R))])
+
+
+def solve_quietly(program: Any, **options: Any) -> None:
+    """`solve`, leaving `solver_stats` on the program."""
+    from cvxpy.problems.problem import SolverStats
+
+    program._solver_stats = SolverStats(options["solver"], num_iters=solve(program, **options))
