@@ -110,6 +110,11 @@ def usable_loss(loss: Any) -> ConvexFunction:
     return function
 
 
+def loss_on(loss: Any, grid: Array, columns: Array | None = None) -> ConvexFunction:
+    """A usable loss in normal form, for curves that hold these ``columns`` of a ``grid``."""
+    return usable_loss(loss)
+
+
 def _probe(atom: ConvexFunction) -> None:
     """Check a user's atom at a few points. The calculus preserves what is checked."""
     values = atom(np.vstack([0 * PROBES[:1], 1e-3 * PROBES, PROBES, 30 * PROBES]))

@@ -188,6 +188,10 @@ class ConvexFunction(ABC):
         """The leaves of the expression."""
         return [self]
 
+    def rows(self, index: Any) -> ConvexFunction:
+        """The function for some of the rows, which differs if it holds each row's locations."""
+        return self
+
     # Support for the exact solver
 
     def form(self, R: Any, mu: Array) -> Form:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ..numerics import Array
 from .base import ConvexFunction
 from .conjugate import Conjugate
@@ -22,6 +24,10 @@ class Envelope:
         if self.outer.has_prox and not self.dual.has_prox:
             self.dual = Conjugate(self.outer)
         self.is_square = g.bounds == (0, 0)
+
+    def rows(self, index: Any) -> Envelope:
+        """The envelope for some of the rows."""
+        return self
 
     def inlier_part(self, R: Array, mu: Array) -> Array:
         """The part z of each residual, which is δ times the gradient."""
