@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .grid import as_weights
+from .domain import as_weights
 from .numerics import Array
 from .tables import as_outputs, check_alignment
 

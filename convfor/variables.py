@@ -14,3 +14,4 @@ class Variable:
     columns: tuple[int, ...]
     levels: tuple[Hashable, ...] | None = None  # of a category, one for each column
     locations: tuple[float, ...] | None = None  # of an input curve, one for each column
+    boolean: bool = False  # its one column holds 0 for False and 1 for True

@@ -2,7 +2,7 @@
 
 from .domains import Domain, Grid, OwnLocations, distinct_points
 from .quadrature import as_grid, as_weights, quadrature_weights
-from .ruler import Ruler
+from .ruler import Ruler, read_points
 
 __all__ = [
     "Domain",
@@ -13,4 +13,5 @@ __all__ = [
     "as_weights",
     "distinct_points",
     "quadrature_weights",
+    "read_points",
 ]

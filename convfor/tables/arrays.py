@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import datetime
-import sys
-import warnings
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
+from ..domain.times import is_missing
 from ..numerics import Array
+from .frames import cells, column, column_labels, is_frame, is_pandas, plain_numbers, row_name
 
-_NOT_NUMBERS = (str, bytes, datetime.date, datetime.time, datetime.timedelta)
-
-
-def is_pandas(data: Any) -> bool:
-    """Whether this is a DataFrame or a Series, without importing pandas."""
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(data, (pandas.DataFrame, pandas.Series))
+_NOT_NUMBERS = (
+    str,
+    bytes,
+    datetime.date,
+    datetime.time,
+    datetime.timedelta,
+    np.datetime64,
+    np.timedelta64,
+)
 
 
 def as_numbers(data: Any, name: str) -> Array:
@@ -27,32 +29,61 @@ def as_numbers(data: Any, name: str) -> Array:
         return np.asarray(data, dtype=float, order="C")
     if issparse(data):
         raise TypeError(f"{name} is a sparse matrix, but dense data is required: use .toarray().")
-    if is_pandas(data):
-        return _from_pandas(data, name)
+    if is_frame(data):
+        refuse_saved_index(data, name)
+        if (numbers := plain_numbers(data)) is not None:
+            return numbers
+        labels = enumerate(column_labels(data) or ())
+        return np.column_stack([read_column(cells(column(data, k)), c, name) for k, c in labels])
     if np.ma.isMaskedArray(data):
         return np.where(np.ma.getmaskarray(data), np.nan, as_numbers(data.filled(0), name))
+    array = as_cells(data, name)
+    if array.dtype.kind in "fiub":
+        return np.asarray(array, dtype=float, order="C")
+    if array.ndim < 2 or not array.size:
+        label = getattr(data, "name", None) or 0
+        return read_column(array.ravel(), label, name).reshape(array.shape)
+    columns = enumerate(array.reshape(-1, array.shape[-1]).T)
+    return np.column_stack([read_column(c, k, name) for k, c in columns]).reshape(array.shape)
+
+
+def as_cells(data: Any, name: str) -> Array:
+    """A rectangular array of whatever the container holds."""
     try:
-        array = np.asarray(data)
+        return cells(data)
     except ValueError as error:
         raise ValueError(
             f"The rows of {name} differ in length. Pad them with NaN, and pass locations= if "
             "the curves are sampled at different places; from_long does both."
         ) from error
-    if array.dtype.kind == "c":
+
+
+def read_column(values: Array, label: Any, name: str) -> Array:
+    """One column as floats, or an error that names it."""
+    if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: pass the real part of {name}.")
-    if array.dtype.kind not in "fiub":
-        array = np.array(data if array.dtype.kind in "US" else array, dtype=object)
-        labels = getattr(data, "columns", range(array.shape[-1] if array.ndim > 1 else 1))
-        for label, column in zip(labels, array.reshape(-1, len(labels) or 1).T, strict=False):
-            _refuse_text(column, label, name)
-        if pandas := sys.modules.get("pandas"):
-            array = np.where(pandas.isna(array), np.nan, array)
-    return np.asarray(array, dtype=float, order="C")
+    if values.dtype.kind in "fiub":
+        return np.asarray(values, dtype=float)
+    entries = values.tolist() if values.dtype.kind in "US" else values
+    entries = [np.nan if is_missing(value) else value for value in entries]
+    refuse_curves_in_cells(entries, label, name)
+    if strays := [value for value in entries if isinstance(value, _NOT_NUMBERS)]:
+        raise text_error(strays, label, name)
+    return np.array(entries, dtype=float)
 
 
 def as_inputs(X: Any, gaps: bool = False) -> Array:
     """X as a matrix, with NaN only if ``gaps`` allows it."""
-    values = as_numbers(X, "X")
+    return check_inputs(as_numbers(X, "X"), X, gaps)
+
+
+def check_inputs(values: Array, X: Any, gaps: bool = False) -> Array:
+    """The numbers read from X, if they form a matrix that a kernel can take."""
+    if values.ndim > 2:
+        raise ValueError(
+            f"X has shape {values.shape} but must have one sample a row. Put the input curves side "
+            "by side with X.reshape(len(X), -1), and name the curve of each column in variables=."
+        )
     if values.ndim != 2:
         raise ValueError(
             f"X has shape {values.shape} but must have one sample a row. Reshape your data: "
@@ -64,7 +95,7 @@ def as_inputs(X: Any, gaps: bool = False) -> Array:
                 f"X has 0 {noun}(s) (shape={values.shape}) while a minimum of 1 is required."
             )
     if not np.isfinite(values).all():
-        _refuse_infinity(values, X, "X")
+        refuse_infinity(values, X, "X")
         if not gaps:
             rows = np.flatnonzero(np.isnan(values).any(axis=1))
             more = f" and {len(rows) - 1} more" if len(rows) > 1 else ""
@@ -95,91 +126,43 @@ def as_outputs(Y: Any, n: int | None = None, name: str = "Y") -> Array:
             f"X has {n} rows but {name} has {len(values)}: inconsistent numbers of samples. "
             f"Pass one curve in {name} for each row of X."
         )
-    _refuse_infinity(values, Y, name)
+    refuse_infinity(values, Y, name)
     return values
 
 
-def as_locations(locations: Any, n: int, Y: Array | None = None) -> Array:
-    """Each curve's own locations as an n × m × d array, padded with NaN."""
-    values = as_numbers(locations, "locations")
-    if values.ndim == 1 and (Y is None or Y.shape[1] == 1):
-        values = values[:, None]
-    wanted = (n,) if Y is None else Y.shape
-    if values.ndim not in (2, 3) or values.shape[: len(wanted)] != wanted or not values.size:
-        expected = f"X has {n} rows" if Y is None else f"Y has shape {Y.shape}"
+def refuse_saved_index(table: Any, name: str) -> None:
+    """Refuse a table whose first column is the index that pandas wrote to a file."""
+    first = table.columns[0] if is_pandas(table) and table.shape[1] else None
+    if isinstance(first, tuple):
+        first = first[0]
+    if isinstance(first, str) and first in ("Unnamed: 0", "Unnamed: 0_level_0"):
         raise ValueError(
-            f"locations has shape {values.shape} but {expected}. Pass a row of locations for "
-            "each curve, padded with NaN, or use grid for locations that all curves share."
-        )
-    _refuse_infinity(values, locations, "locations")
-    values = values.reshape(*values.shape[:2], -1)
-    if Y is not None and (lost := np.isnan(values).any(axis=2) & ~np.isnan(Y)).any():
-        row, column = np.argwhere(lost)[0]
-        raise ValueError(
-            f"Y has a value in row {row}, column {column}, but its location is NaN. "
-            "Give the location, or set the value to NaN."
-        )
-    return values
-
-
-def check_alignment(**tables: Any) -> None:
-    """Refuse tables whose row labels hold the same ids in different places."""
-    labelled = [(name, table.index) for name, table in tables.items() if is_pandas(table)]
-    for name, index in labelled[1:]:
-        first, reference = labelled[0]
-        if len(index) != len(reference) or index.equals(reference):
-            continue
-        shared, differs = index.isin(reference), index.to_numpy() != reference.to_numpy()
-        if not (shared & differs).any():
-            continue
-        row = int(differs.argmax())
-        place = f"row {row} is {reference[row]!s} in {first} but {index[row]!s} in {name}"
-        if shared.all() and reference.isin(index).all():
-            raise ValueError(
-                f"{first} and {name} have the same row labels in a different order: {place}. Align "
-                f"them with {name}.loc[{first}.index], or pass arrays to pair the rows by position."
-            )
-        # A lag, or an index that was reset, looks the same and is meant.
-        if not any(list(labels) == list(range(len(labels))) for labels in (index, reference)):
-            warnings.warn(
-                f"{first} and {name} share row labels that stand in different places: {place}. "
-                f"Rows are paired by position. To pair them by label, use {first}.align({name}, "
-                "join='inner', axis=0); if the shift is meant, pass arrays.",
-                stacklevel=4,
-            )
-
-
-def row_name(table: Any, row: Any) -> str:
-    """A row's position, and its label if that says more."""
-    label = str(table.index[row]) if is_pandas(table) else str(row)
-    return f"row {row}" if label == str(row) else f"row {row} (label {label})"
-
-
-def _from_pandas(data: Any, name: str) -> Array:
-    frame = data.to_frame() if data.ndim == 1 else data
-    if "Unnamed: 0" in frame.columns[:1]:
-        raise ValueError(
-            f"Column 'Unnamed: 0' of {name} is the index of a CSV file, not data. "
+            f"Column {first!r} of {name} is the index of a CSV file, not data. "
             "Read the file with index_col=0."
         )
-    mixed = [k for k, dtype in enumerate(frame.dtypes) if dtype.kind not in "fiub"]
-    for k in mixed:
-        _refuse_text(frame.iloc[:, k].dropna().to_numpy(dtype=object), frame.columns[k], name)
-    if mixed:
-        return as_numbers(data.to_numpy(dtype=object), name)
-    return np.asarray(data.to_numpy(dtype=float, na_value=np.nan), order="C")
 
 
-def _refuse_text(column: Array, label: Any, name: str) -> None:
-    strays = [value for value in column if isinstance(value, _NOT_NUMBERS)]
-    if strays:
-        # In a column of numbers read as text, the entry that is no number is the cause.
-        stray = next((value for value in strays if not _reads_as_number(value)), strays[0])
+def refuse_curves_in_cells(entries: Any, label: Any, name: str) -> None:
+    """Refuse a column whose cells hold arrays."""
+    if any(isinstance(value, (list, tuple, np.ndarray)) or is_pandas(value) for value in entries):
+        remedy = "pass that table in its place"
+        if name == "X":
+            remedy = f"join it to the others with pd.concat({{{label!r}: curves, ...}}, axis=1)"
         raise ValueError(
-            f"Column {label!r} of {name} holds text or dates, such as {stray!r}, not numbers. "
-            "Move an id column to the index (index_col=), read decimal commas with decimal=',', "
-            "and name the marks of missing values with na_values=."
+            f"Column {label!r} of {name} holds a whole curve in each cell. Give each location a "
+            f"column, with curves = pd.DataFrame(list(column), index=column.index), and {remedy}."
         )
+
+
+def text_error(strays: list[Any], label: Any, name: str, more: str = "") -> ValueError:
+    """The error for a column that should hold numbers."""
+    # In a column of numbers read as text, the entry that is no number is the cause.
+    stray = next((value for value in strays if not _reads_as_number(value)), strays[0])
+    return ValueError(
+        f"Column {label!r} of {name} holds text or dates, such as {stray!r}, not numbers. "
+        "Move an id column to the index (index_col=), read decimal commas with decimal=',', "
+        f"and name the marks of missing values with na_values=.{more}"
+    )
 
 
 def _reads_as_number(value: Any) -> bool:
@@ -190,7 +173,8 @@ def _reads_as_number(value: Any) -> bool:
     return True
 
 
-def _refuse_infinity(values: Array, table: Any, name: str) -> None:
+def refuse_infinity(values: Array, table: Any, name: str) -> None:
+    """Refuse infinite values, naming the first one's row."""
     if (infinite := np.isinf(values)).any():
         raise ValueError(
             f"{name} holds infinity in {row_name(table, np.argwhere(infinite)[0, 0])}. "

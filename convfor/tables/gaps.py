@@ -8,10 +8,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..grid import as_grid
+from ..domain import as_grid
 from ..numerics import Array
-from .arrays import as_inputs, check_alignment, row_name
-from .labels import grid_from_labels, warn_if_uneven
+from .arrays import as_inputs
+from .frames import column_labels, row_name
+from .labels import check_alignment
+from .locations import grid_from_labels, warn_if_uneven
 
 
 class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -38,7 +40,7 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         check_alignment(X=X, Y=y)  # later steps of a pipeline no longer see X's labels
         width = as_inputs(X, gaps=True).shape[1]
         if self.grid is None:
-            warn_if_uneven(X, "X")
+            warn_if_uneven(column_labels(X), "X")
         by_label = isinstance(self.grid, str) and self.grid == "columns"
         given = grid_from_labels(X, "X") if by_label else self.grid
         grid = as_grid(given, width if given is None else None)

@@ -1,89 +1,109 @@
-"""Read locations from labels: numbers, numbers as text, or times of day."""
+"""Pair the rows and the columns of two tables by their labels."""
 
 from __future__ import annotations
 
-import datetime
-import math
-import re
 import warnings
-from collections.abc import Iterable
-from numbers import Real
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
+from ..domain.times import instant, is_missing, parse
 from ..numerics import Array
-
-_CLOCK = re.compile(r"(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*(?:([ap])\.?m\.?)?", re.I)
-_HOUR = datetime.timedelta(hours=1)
+from .frames import Labels, is_pandas
 
 
-def read_locations(labels: Iterable[Any], what: str) -> Array:
-    """The location that each label names; times count in hours. Tuples give rows."""
-    labels = list(labels)
-    if labels and all(isinstance(label, tuple) for label in labels):
-        return np.column_stack([read_locations(level, what) for level in zip(*labels, strict=True)])
-    if labels and all(isinstance(label, datetime.datetime) for label in labels):
-        midnight = min(labels).replace(hour=0, minute=0, second=0, microsecond=0)
-        labels = [label - midnight for label in labels]
-    values = np.array([_location(label) for label in labels])
-    if not np.isfinite(values).all():
-        raise ValueError(
-            f"Cannot read {labels[int(np.isfinite(values).argmin())]!r} in {what} as a location. "
-            "Use numbers with a decimal point, or times of day such as '06:30'; "
-            "an id column belongs in the index."
-        )
-    return values
-
-
-def grid_from_labels(table: Any, name: str) -> Array:
-    """The locations in a DataFrame's column labels."""
-    if not hasattr(table, "columns"):
-        raise ValueError(
-            f"grid='columns' reads the column labels of {name}, but {name} has none. "
-            "Pass a DataFrame, or give the locations themselves as grid."
-        )
-    points = read_locations(table.columns, f"the column labels of {name}")
-    if all(map(_is_clock, table.columns)) and len(points) > 2:
-        back = np.diff(points) < 0
-        if back.sum() == 1 and points[-1] <= points[0]:  # the clock passes midnight once
-            points[1:] += 24 * back.cumsum()
-    return points
-
-
-def warn_if_uneven(table: Any, name: str) -> None:
-    """Warn if column labels name locations that an even grid would misplace."""
-    if not hasattr(table, "columns"):
-        return
-    try:
-        points = grid_from_labels(table, name)
-    except ValueError:
-        return  # the labels are names
-    if points.ndim == 1 and len(points) > 2:
-        even = np.linspace(points[0], points[-1], len(points))
-        # Labels are often rounded, by a fraction of the step.
-        if np.abs(points - even).max() > 0.1 * abs(even[1] - even[0]):
+def check_alignment(**tables: Any) -> None:
+    """Refuse tables whose row labels hold the same ids in different places."""
+    labelled = [(name, table.index) for name, table in tables.items() if is_pandas(table)]
+    for name, index in labelled[1:]:
+        first, reference = labelled[0]
+        if (
+            len(index) != len(reference)
+            or type(index) is type(reference)
+            and index.equals(reference)
+        ):
+            continue
+        ours, theirs = _keys(reference), _keys(index)
+        known = set(ours)
+        differing = [row for row, label in enumerate(theirs) if label != ours[row]]
+        if not any(theirs[row] in known for row in differing):
+            continue
+        row = differing[0]
+        place = f"row {row} is {reference[row]!s} in {first} but {index[row]!s} in {name}"
+        if known == set(theirs):
+            raise ValueError(
+                f"{first} and {name} have the same row labels in a different order: {place}. Align "
+                f"them with {name}.loc[{first}.index], or pass arrays to pair the rows by position."
+            )
+        # A lag, or an index that was reset, looks the same and is meant.
+        if not (are_positions(ours) or are_positions(theirs)):
             warnings.warn(
-                f"The column labels of {name} are unevenly spaced, but with no grid the columns "
-                'are taken as evenly spaced. Pass grid="columns" to use the labels.',
-                stacklevel=4,
+                f"{first} and {name} share row labels that stand in different places: {place}. "
+                f"Rows are paired by position. To pair them by label, use {first}.align({name}, "
+                "join='inner', axis=0); if the shift is meant, pass arrays.",
+                stacklevel=5,
             )
 
 
-def _is_clock(label: Any) -> bool:
-    return isinstance(label, datetime.time) or bool(_CLOCK.fullmatch(str(label).strip()))
+def are_positions(labels: Iterable[Hashable]) -> bool:
+    """Whether the labels are 0, 1, 2, ..., which pandas gives to a table that has none."""
+    return all(type(label) is int and label == k for k, label in enumerate(labels))
 
 
-def _location(label: Any) -> float:
-    if isinstance(label, datetime.timedelta):
-        return label / _HOUR
-    if isinstance(label, datetime.time):
-        return label.hour + label.minute / 60 + (label.second + label.microsecond / 1e6) / 3600
-    if isinstance(label, str) and (clock := _CLOCK.fullmatch(label.strip())):
-        hour, minute, second, half = clock.groups()
-        hours = int(hour) % 12 + 12 * (half.lower() == "p") if half else int(hour)
-        return hours + int(minute) / 60 + float(second or 0) / 3600
-    try:
-        return float(label) if isinstance(label, Real) or "_" not in str(label) else math.nan
-    except (TypeError, ValueError):
-        return math.nan
+def places_among(labels: Labels, known: Labels) -> Array | None:
+    """The place of each label among the known ones, or None if any has no single place."""
+    for keys in (_exact_keys, _keys):
+        ours, theirs = keys(known), keys(labels)
+        if ours == theirs:
+            return np.arange(len(known))
+        place = {label: k for k, label in enumerate(ours)}
+        if len(place) == len(ours) and all(label in place for label in theirs):
+            return np.array([place[label] for label in theirs], dtype=int)
+    return None
+
+
+def match_columns(
+    labels: Labels | None, known: Labels | None, name: str, other: str = "fit"
+) -> Array | None:
+    """The place of each column among the known ones; None if they are paired as they stand."""
+    if labels is None or known is None:
+        return None
+    places = places_among(labels, known)
+    if places is not None and len(set(places.tolist())) == len(places):
+        return None if np.array_equal(places, np.arange(len(known))) else places
+    ours = set(_keys(known))
+    unseen = [label for label, key in zip(labels, _keys(labels), strict=True) if key not in ours]
+    if are_positions(labels) or are_positions(known) and len(unseen) == len(labels):
+        return None
+    cause = f"has columns that differ from those of {other}, and some of their labels repeat"
+    if unseen:
+        cause = f"has a column {unseen[0]!r} that {other} did not have"
+    raise ValueError(
+        f"{name} {cause}. Use the same column labels, or pass an array to pair the columns in "
+        "the order in which they stand."
+    )
+
+
+def _exact_keys(labels: Iterable[Hashable]) -> list[Hashable]:
+    """Labels that can be compared: NaN, NaT and NA all become None."""
+    return [
+        tuple(_exact_keys(c)) if isinstance(c, tuple) else None if is_missing(c) else c
+        for c in labels
+    ]
+
+
+def _keys(labels: Iterable[Hashable]) -> list[Hashable]:
+    """What the labels mean, so that 8 is "8", and a time is the text that a file holds for it."""
+    return [tuple(_keys(c)) if isinstance(c, tuple) else _meaning(c) for c in labels]
+
+
+def _meaning(label: Hashable) -> Hashable:
+    if isinstance(label, str) and label.isdecimal():
+        return int(label)  # a long id has more digits than a float
+    if isinstance(label, (int, np.integer)) and not isinstance(label, np.timedelta64):
+        return int(label)
+    kind, value = parse(label)
+    if kind == "date":
+        return kind, int(instant(value).astype("datetime64[us]").astype(int)), value.tzinfo is None
+    return ("hours", value) if kind in ("clock", "duration") else value

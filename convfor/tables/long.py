@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ..domain import read_points
 from ..numerics import Array
-from .arrays import as_numbers, row_name
-from .labels import read_locations
+from .arrays import as_numbers
+from .frames import objects, row_name
 
 
 def from_long(
@@ -91,4 +92,4 @@ def _coordinates(column: Any) -> Array:
             "Pass the time of day (.dt.time), or the time since the start of each curve."
         )
     codes, labels = column.factorize()
-    return read_locations(labels, f"column {column.name!r}")[codes]
+    return read_points(objects(labels)[:, None], f"column {column.name!r}")[0][codes, 0]

@@ -1,0 +1,110 @@
+"""Columns of X that hold categories, and their one-hot encoding."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..domain.times import is_missing, parse
+from ..numerics import Array
+from .arrays import refuse_curves_in_cells, text_error
+from .frames import Labels, cells, column, declared_levels
+from .labels import places_among
+
+MOST_LEVELS = 1000
+_FEW_LEVELS = 20  # so few may each be rare by chance, in a small table
+# A number as people write it: with separators, a currency, a percent sign or a bound.
+_NUMBER = re.compile(
+    r"[<>(]?\s*[-+−]?[$€£]?\s*[-+−]?[.,]?\d[\d.,'’\s]*(e[-+]?\d+)?\s*[%$€£)-]?", re.I
+)
+_DECLARE = " If it does hold categories, convert it with .astype('category')."
+
+
+@dataclass(frozen=True)
+class Category:
+    """The levels that ``fit`` saw in one column of X, and the share of the rows that each had."""
+
+    position: int  # in the user's table
+    levels: Labels
+    shares: tuple[float, ...]
+
+    @classmethod
+    def of(cls, X: Any, position: int, label: Hashable, declared: bool) -> Category:
+        """Learn a column's levels, unless it holds ids or numbers that were read as text."""
+        series = column(X, position)
+        counts = Counter(value for value in _entries(series, label) if value is not None)
+        if not counts:
+            raise ValueError(f"Column {label!r} of X is empty. Drop it.")
+        if not declared:
+            _refuse_numbers(counts, label)
+        _refuse_ids(counts, label, declared)
+        order = declared_levels(series) if declared else []
+        levels = [level for level in order if level in counts] or sorted(counts, key=str)
+        return cls(position, tuple(levels), tuple(counts[c] / counts.total() for c in levels))
+
+    def encode(self, series: Any, label: Hashable) -> Array:
+        """One column for each level. An unseen or missing level is the average of them all."""
+        entries = _entries(series, label)
+        code = {level: k for k, level in enumerate(self.levels)}
+        for value in set(entries) - code.keys():  # 1 may have come back from a file as "1"
+            places = places_among((value,), self.levels)
+            code[value] = -1 if places is None else places[0]
+        codes = np.array([code[value] for value in entries], dtype=int)
+        encoded = (codes[:, None] == np.arange(len(self.levels))).astype(float)
+        if (unseen := codes < 0).any():
+            encoded[unseen] = self.shares
+            value = entries[unseen.argmax()]
+            cause = "a missing value" if value is None else f"{value!r}, unseen in training"
+            warnings.warn(
+                f"Column {label!r} of X has {cause}. The {unseen.sum()} row(s) with no known "
+                "category are treated as the average category.",
+                stacklevel=6,
+            )
+        return encoded
+
+
+def holds_text(series: Any) -> bool:
+    """Whether a column of no declared type holds any text."""
+    return any(isinstance(value, str) for value in cells(series))
+
+
+def holds_numbers(series: Any) -> bool:
+    """Whether the levels of a categorical column are all numbers."""
+    return all(isinstance(v, (int, float, np.number)) or is_missing(v) for v in cells(series))
+
+
+def _entries(series: Any, label: Hashable) -> list[Any]:
+    """A column's values, with None where missing. Spaces around text carry no meaning."""
+    values = cells(series).tolist()
+    refuse_curves_in_cells(values, label, "X")
+    return [
+        v.strip() or None if isinstance(v, str) else None if is_missing(v) else v for v in values
+    ]
+
+
+def _refuse_numbers(counts: Counter[Any], label: Hashable) -> None:
+    numbers = [c for c in counts if parse(c)[0] != "name" or _NUMBER.fullmatch(str(c))]
+    if 2 * len(numbers) >= len(counts) or 2 * sum(counts[c] for c in numbers) >= counts.total():
+        texts = [value for value in counts if isinstance(value, str)]
+        raise text_error(texts or list(counts), label, "X", _DECLARE)
+
+
+def _refuse_ids(counts: Counter[Any], label: Hashable, declared: bool) -> None:
+    rows, single = counts.total(), sum(count == 1 for count in counts.values())
+    if 2 * single > rows if len(counts) > _FEW_LEVELS else single == rows and not declared:
+        raise ValueError(
+            f"Column {label!r} of X holds text such as {next(iter(counts))!r}, with {len(counts)} "
+            f"different values in {rows} rows: an id, not a category. Move it to the index "
+            f"(index_col= or set_index), or drop it.{_DECLARE * (len(counts) <= _FEW_LEVELS)}"
+        )
+    if len(counts) > MOST_LEVELS:
+        raise ValueError(
+            f"Column {label!r} of X has {len(counts)} categories, and the limit is {MOST_LEVELS}. "
+            "Merge the rare ones, or move an id column to the index."
+        )

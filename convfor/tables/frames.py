@@ -1,0 +1,124 @@
+"""The labels and columns of a table, whether it comes from pandas, polars or NumPy."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from ..numerics import Array
+
+Labels = tuple[Hashable, ...]
+
+
+def is_pandas(data: Any) -> bool:
+    """Whether this is a DataFrame or a Series, without importing pandas."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(data, (pandas.DataFrame, pandas.Series))
+
+
+def is_index(data: Any) -> bool:
+    """Whether this is a pandas Index."""
+    return isinstance(data, getattr(sys.modules.get("pandas"), "Index", ()))
+
+
+def is_frame(data: Any) -> bool:
+    """Whether this is a table with labelled columns."""
+    if is_pandas(data):
+        return data.ndim == 2
+    return type(data) is not np.ndarray and isinstance(_wrapped(data), nw.DataFrame)
+
+
+def column_labels(table: Any) -> Labels | None:
+    """The labels of a table's columns, if it has any."""
+    if not is_frame(table):
+        return None
+    return tuple(table.columns if is_pandas(table) else _wrapped(table).columns)
+
+
+def row_labels(table: Any) -> Any:
+    """The index of a pandas table, and otherwise None."""
+    return table.index if is_pandas(table) else None
+
+
+def row_name(table: Any, row: Any) -> str:
+    """A row's position, and its label if that says more."""
+    label = str(table.index[row]) if is_pandas(table) else str(row)
+    return f"row {row}" if label == str(row) else f"row {row} (label {label})"
+
+
+def plain_numbers(table: Any) -> Array | None:
+    """A table's values, if every column has a numeric or boolean type."""
+    if is_pandas(table):
+        if any(dtype.kind not in "fiub" for dtype in set(table.dtypes)):
+            return None
+        return np.asarray(table.to_numpy(dtype=float, na_value=np.nan), order="C")
+    frame = _wrapped(table)
+    if not all(dtype.is_numeric() or dtype == nw.Boolean for dtype in frame.schema.values()):
+        return None
+    return np.asarray(frame.select(nw.all().cast(nw.Float64)).to_numpy(), dtype=float, order="C")
+
+
+def column_types(table: Any) -> list[str]:
+    """For each column, "number", "boolean", "category" or "other", as its type declares."""
+    if is_pandas(table):
+        kinds = {"f": "number", "i": "number", "u": "number", "b": "boolean"}
+        return [
+            "category" if t.name == "category" else kinds.get(t.kind, "other") for t in table.dtypes
+        ]
+    named: dict[Any, str] = {nw.Boolean: "boolean", nw.Categorical: "category", nw.Enum: "category"}
+    dtypes = _wrapped(table).schema.values()
+    return ["number" if t.is_numeric() else named.get(type(t), "other") for t in dtypes]
+
+
+def column(table: Any, position: int) -> Any:
+    """One column of a table, as a Series of the same library."""
+    return table.iloc[:, position] if is_pandas(table) else _wrapped(table)[:, position].to_native()
+
+
+def declared_levels(series: Any) -> list[Any]:
+    """The categories of a categorical column, in their order."""
+    if is_pandas(series):
+        return series.cat.categories.tolist()
+    return list(getattr(_wrapped(series).dtype, "categories", ()))
+
+
+def cells(data: Any) -> Array:
+    """Any container as an array: of numbers or NumPy's times if it can be, else of objects."""
+    if type(data) is np.ndarray:
+        return data
+    if is_frame(data):
+        if (numbers := plain_numbers(data)) is not None:
+            return numbers
+        columns = [cells(column(data, k)) for k in range(data.shape[1])]
+        alike = len({values.dtype.kind for values in columns}) == 1
+        return np.column_stack(columns if alike else [objects(values) for values in columns])
+    if is_pandas(data) or is_index(data):
+        if data.dtype.kind in "fiub":
+            return data.to_numpy(dtype=float, na_value=np.nan)
+        native = isinstance(data.dtype, np.dtype)
+        return data.to_numpy() if native else data.to_numpy(dtype=object)
+    if isinstance(series := _wrapped(data), nw.Series):
+        if series.dtype.is_numeric() or series.dtype == nw.Boolean:
+            return series.cast(nw.Float64).to_numpy()
+        zoned = getattr(series.dtype, "time_zone", None)
+        native = series.dtype in (nw.Datetime, nw.Duration) and not zoned
+        return series.to_numpy() if native else objects(series.to_list())
+    array = np.asarray(data)
+    return np.array(data, dtype=object) if array.dtype.kind in "US" else array
+
+
+def objects(items: Iterable[Any]) -> Array:
+    """A vector of objects, even if they are tuples."""
+    return np.fromiter(items, dtype=object)
+
+
+def _wrapped(data: Any) -> Any:
+    """A table or column of any library behind one interface; anything else as it is."""
+    wrapped = nw.from_native(data, pass_through=True, allow_series=True)
+    if isinstance(wrapped, nw.LazyFrame):
+        raise TypeError("A lazy table holds no data yet. Call .collect() on it first.")
+    return wrapped

@@ -1,0 +1,178 @@
+"""What ``fit`` learns about Y: its labels, and where its columns lie."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..domain import Domain, Grid, OwnLocations
+from ..numerics import Array
+from .arrays import as_cells, as_outputs
+from .frames import Labels, column_labels, is_index, is_pandas, objects
+from .labels import match_columns, places_among
+from .locations import Rulers, read_grid, read_labels, read_locations, warn_if_uneven
+
+
+@dataclass(frozen=True, eq=False)
+class OutputSchema:
+    """How later curves, grids and locations are placed in the domain of training."""
+
+    grid: Grid | None  # where the model predicts by default
+    rulers: Rulers = ()  # empty if a saved model did not record them
+    labels: Labels | None = None  # of the grid's locations, if Y's columns had any
+    level_names: Labels = (None,)  # of those labels
+    flat: bool = False  # Y was given as a vector
+    own_locations: bool = False  # each training curve had its own locations
+    by_label: bool = False  # the column labels are the locations
+
+    @classmethod
+    def learn(
+        cls, Y: Any, n: int, locations: Any, grid: Any, quadrature: Any
+    ) -> tuple[OutputSchema, Array, Domain]:
+        """The schema of the training curves, the curves as a matrix, and their domain."""
+        given = as_outputs(Y, n)
+        curves, flat, labels = given.reshape(n, -1), given.ndim == 1, column_labels(Y)
+        by_label = isinstance(grid, str) and grid == "columns"
+        if locations is not None:
+            if not (isinstance(quadrature, str) and quadrature == "uniform"):
+                raise ValueError(
+                    "locations needs quadrature='uniform': each observation counts equally."
+                )
+            own = OwnLocations(*_locations_of(Y, curves, locations, ()))
+            default = _default_grid(grid, own)
+            return cls(default, own.rulers, flat=flat, own_locations=True), curves, own
+        if grid is None:
+            warn_if_uneven(labels, "Y")
+        points, rulers = read_labels(labels, "Y") if by_label else read_grid(grid, curves.shape[1])
+        domain = Grid.of(points, quadrature, rulers)
+        names = tuple(Y.columns.names) if is_pandas(Y) and not flat else (None,)
+        if flat and getattr(Y, "name", None) is not None:
+            labels = (Y.name,)
+        return cls(domain, rulers, labels, names, flat, False, by_label), curves, domain
+
+    def domain(self, n: int, grid: Any = None, locations: Any = None) -> Domain:
+        """Where to predict ``n`` curves."""
+        if grid is not None and locations is not None:
+            raise ValueError("Pass either grid or locations, not both.")
+        if locations is not None:
+            return OwnLocations(*read_locations(self._ticks(locations), n, None, self.rulers))
+        if grid is None:
+            return self._training_grid()
+        if (places := self._labelled_places(grid)) is not None:
+            return self._at(self._training_grid().points[places])
+        return self._at(read_grid(self._ticks(grid), None, self.rulers)[0])
+
+    def read(self, Y: Any, n: int, locations: Any = None) -> tuple[Array, Domain]:
+        """Later curves and their domain. Columns that the training grid has take their places."""
+        curves = as_outputs(Y, n).reshape(n, -1)
+        if locations is not None:
+            locations = self._ticks(locations)
+            return curves, OwnLocations(*_locations_of(Y, curves, locations, self.rulers))
+        if self.own_locations:
+            raise ValueError(
+                "The model was fitted with locations, so it needs the locations of Y too. In "
+                "cross-validation, call sklearn.set_config(enable_metadata_routing=True) and "
+                "pass params={'locations': locations}."
+            )
+        grid, places = self._place(column_labels(Y))
+        if places is not None:
+            spread = np.full((n, grid.width), np.nan)
+            spread[:, places] = curves
+            return spread, grid
+        if curves.shape[1] != grid.width:
+            raise ValueError(
+                f"Y has shape {curves.shape} but the model was fitted to {grid.width} columns. "
+                "Pass the same columns, with NaN at gaps, or give their locations."
+            )
+        return curves, grid
+
+    def as_given(self, values: Array, Y: Any, locations: Any = None) -> Array:
+        """A result for each entry that `read` returned, in the columns of Y as it was given."""
+        places = None if locations is not None else self._place(column_labels(Y))[1]
+        return values if places is None else values[:, places]
+
+    def columns(self, grid: Any = None) -> Any:
+        """The pandas Index that labels results on a grid, by default that of training."""
+        import pandas as pd
+
+        if is_index(grid):
+            return grid
+        if grid is None and self.labels is not None:
+            index = pd.Index(list(self.labels))
+            named = index.nlevels == len(self.level_names)
+            return index.set_names(list(self.level_names)) if named else index
+        table = self._training_grid().points if grid is None else as_cells(grid, "grid")
+        axes = [pd.Index(list(axis)) for axis in np.atleast_1d(table).reshape(len(table), -1).T]
+        return axes[0] if len(axes) == 1 else pd.MultiIndex.from_arrays(axes)
+
+    def _training_grid(self) -> Grid:
+        if self.grid is None:
+            raise ValueError(
+                "The training curves had their own locations, so there is no grid to predict "
+                "on. Pass grid= or locations=. In cross-validation, enable scikit-learn's "
+                "metadata routing and use the estimator's own score; cross_val_predict does not "
+                "pass locations on to predict."
+            )
+        return self.grid
+
+    def _at(self, points: Array) -> Grid:
+        if self.grid is None:
+            return Grid.of(points, rulers=self.rulers)
+        known = self.grid.points
+        same = points.shape == known.shape and np.allclose(points, known, rtol=4e-16, atol=0)
+        return self.grid if same else self.grid.at(points)
+
+    def _place(self, labels: Labels | None) -> tuple[Grid, Array | None]:
+        """The grid of a later table, and the place of each column on it unless they agree."""
+        grid = self._training_grid()
+        if labels is None or self.flat and len(labels) == 1 and not self.by_label:
+            return grid, None
+        if not self.by_label:
+            return grid, match_columns(labels, self.labels, "Y")
+        own = self._at(read_labels(labels, "Y", self.rulers)[0])
+        if own is not grid:
+            places = places_among(*(tuple(map(tuple, g.points.tolist())) for g in (own, grid)))
+            if places is not None and len(set(places.tolist())) == len(places):
+                return grid, places
+        return own, None
+
+    def _labelled_places(self, grid: Any) -> Array | None:
+        """The training columns that ``grid`` names, where their labels are not their locations."""
+        if self.labels is None or self.by_label or self.flat:
+            return None
+        table = objects(grid) if is_index(grid) else np.atleast_1d(as_cells(grid, "grid"))
+        numeric = (grid if is_index(grid) else table).dtype.kind in "fiub"
+        if table.ndim != 1 or not table.size or numeric and not is_index(grid):
+            return None
+        return places_among(tuple(table), self.labels)
+
+    def _ticks(self, times: Any) -> Any:
+        """Locations as a model without rulers was fitted to them: NumPy's times as raw counts."""
+        if self.rulers or self.by_label or as_cells(times, "grid").dtype.kind not in "mM":
+            return times
+        return np.array(times, dtype=float)
+
+
+def _locations_of(Y: Any, curves: Array, locations: Any, rulers: Rulers) -> tuple[Array, Rulers]:
+    """The locations of Y's entries. Two tables with the same labels are paired by them."""
+    ours, theirs = column_labels(Y), column_labels(locations)
+    if ours and theirs and len(ours) == len(theirs):
+        places = places_among(ours, theirs)
+        if places is not None:
+            locations = as_cells(locations, "locations")[:, places]
+    return read_locations(locations, len(curves), curves, rulers)
+
+
+def _default_grid(grid: Any, own: OwnLocations) -> Grid | None:
+    """The model's grid, or else the locations if every column holds a single one."""
+    if isinstance(grid, str):
+        raise ValueError(f"Pass either grid={grid!r} or locations, not both.")
+    if grid is not None:
+        d = read_grid(grid)[0].shape[1]
+        if d != own.dimension:
+            raise ValueError(f"grid has {d} coordinate(s) but locations has {own.dimension}.")
+        return Grid.of(read_grid(grid, None, own.rulers)[0], rulers=own.rulers)
+    low, high = np.fmin.reduce(own.locations), np.fmax.reduce(own.locations)
+    return Grid.of(low, rulers=own.rulers) if np.array_equal(low, high) else None

@@ -1,0 +1,130 @@
+"""Everything that ``fit`` learns about a user's tables, and how later tables are read by it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..domain import Domain, Grid, as_weights
+from ..numerics import Array
+from ..variables import Variable
+from .frames import row_labels
+from .inputs import InputSchema
+from .labels import check_alignment
+from .outputs import OutputSchema
+from .sample import Sample
+
+
+@dataclass(frozen=True, eq=False)
+class TableSchema:
+    """The labels, categories, variables and rulers of the training tables."""
+
+    x: InputSchema
+    y: OutputSchema
+
+    @classmethod
+    def unlabelled(
+        cls,
+        n_features: int,
+        feature_names: Any,
+        grid: Grid | None,
+        flat: bool,
+        own_locations: bool,
+        by_label: bool = False,
+    ) -> TableSchema:
+        """The schema of a saved model that recorded no more than this."""
+        labels = None if feature_names is None else tuple(map(str, feature_names))
+        outputs = OutputSchema(grid, flat=flat, own_locations=own_locations, by_label=by_label)
+        return cls(InputSchema(n_features, labels), outputs)
+
+    @property
+    def n_features(self) -> int:
+        """The number of columns in the user's X."""
+        return self.x.width
+
+    @property
+    def feature_names(self) -> Array | None:
+        """The labels of X's columns, if all are strings."""
+        return self.x.feature_names
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        """The variables of X, with their columns in the encoded matrix."""
+        return self.x.variables
+
+    @property
+    def default_grid(self) -> Grid | None:
+        """Where the model predicts unless it is told otherwise."""
+        return self.y.grid
+
+    @property
+    def flat(self) -> bool:
+        """Whether Y was given as a vector."""
+        return self.y.flat
+
+    @property
+    def own_locations(self) -> bool:
+        """Whether each training curve had its own locations."""
+        return self.y.own_locations
+
+    def inputs(self, X: Any) -> Array:
+        """A later X, aligned by label and encoded."""
+        return self.x.read(X)
+
+    def domain(self, n: int, grid: Any = None, locations: Any = None) -> Domain:
+        """Where to predict ``n`` curves; by default on the training grid."""
+        return self.y.domain(n, grid, locations)
+
+    def sample(self, X: Any, Y: Any, sample_weight: Any = None, locations: Any = None) -> Sample:
+        """Later pairs. Y's columns take their places on the training grid if all lie on it."""
+        check_alignment(X=X, Y=Y, sample_weight=sample_weight, locations=locations)
+        inputs = self.inputs(X)
+        return self._sample(inputs, *self.y.read(Y, len(inputs), locations), sample_weight)
+
+    def as_given(self, values: Array, Y: Any, locations: Any = None) -> Array:
+        """A result for each entry of `sample`'s Y, in the columns of Y as it was given."""
+        return self.y.as_given(values, Y, locations)
+
+    def frame(self, values: Array, X: Any, grid: Any = None, locations: Any = None) -> Any:
+        """Curves as a pandas DataFrame, with X's row labels and the labels of their locations."""
+        import pandas as pd
+
+        columns = self.y.columns(grid) if locations is None else getattr(locations, "columns", None)
+        return pd.DataFrame(values.reshape(len(values), -1), index=row_labels(X), columns=columns)
+
+    def _sample(self, X: Array, Y: Array, domain: Domain, sample_weight: Any) -> Sample:
+        n = len(X)
+        weights = np.ones(n)
+        if sample_weight is not None:
+            weights = as_weights(sample_weight, n, "sample_weight", "curve")
+        return Sample(X, Y, weights, domain, self.variables, np.arange(n), self.x.grouped)
+
+
+def read_sample(
+    X: Any,
+    Y: Any,
+    sample_weight: Any = None,
+    locations: Any = None,
+    *,
+    grid: Any = None,
+    quadrature: Any = "uniform",
+    variables: Any = None,
+    precomputed: bool = False,
+    as_numbers: bool = False,
+) -> tuple[Sample, TableSchema]:
+    """Check the arguments of ``fit`` against each other, and learn how to read later ones.
+
+    With ``as_numbers``, a categorical column whose levels are numbers is read as those numbers.
+    """
+    check_alignment(X=X, Y=Y, sample_weight=sample_weight, locations=locations)
+    x, inputs = InputSchema.learn(X, variables, as_numbers or precomputed)
+    if precomputed and (x.categories or inputs.shape[1] != len(inputs)):
+        raise ValueError(
+            f"With kernel='precomputed', X must be the square Gram matrix; it has shape "
+            f"{(len(inputs), x.width)}."
+        )
+    y, curves, domain = OutputSchema.learn(Y, len(inputs), locations, grid, quadrature)
+    schema = TableSchema(x, y)
+    return schema._sample(inputs, curves, domain, sample_weight), schema
