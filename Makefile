@@ -32,7 +32,10 @@ test-lowest: $(READY)
 	build/lowest/bin/pip install -q -c build/lowest.txt -e ".[test]"
 	build/lowest/bin/python -m pytest -q -n auto
 
+# --clear, because venv would keep the interpreter of an earlier try that failed.
 $(READY): pyproject.toml
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -c "import sys; sys.exit(None if sys.version_info >= (3, 11) else \
+		'convfor needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.12')"
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@
