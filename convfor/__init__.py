@@ -2,25 +2,28 @@
 
 from math import inf
 
-from . import datasets, metrics, plot
+from . import datasets, kernels, metrics, plot
 from ._version import __version__
-from .estimator import FunctionalRegressor
+from .constraints import Between, Decreasing, Increasing
+from .estimator import FunctionalRegressor, FunctionalRegressorCV
 from .functions import Ball, Box, ConvexFunction, InfConv, Norm, Pinball, Scaled, SquaredNorm, Sum
 from .io import load
 from .losses import EpsilonInsensitive, Huber, Loss
-from .selection import FunctionalRegressorCV
 from .tables import FillGaps, from_long
 from .verify import check_function, cross_check
 
 __all__ = [
     "Ball",
+    "Between",
     "Box",
     "ConvexFunction",
+    "Decreasing",
     "EpsilonInsensitive",
     "FillGaps",
     "FunctionalRegressor",
     "FunctionalRegressorCV",
     "Huber",
+    "Increasing",
     "InfConv",
     "Loss",
     "Norm",
@@ -34,6 +37,7 @@ __all__ = [
     "datasets",
     "from_long",
     "inf",
+    "kernels",
     "load",
     "metrics",
     "plot",

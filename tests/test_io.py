@@ -124,7 +124,7 @@ def test_damaged_and_foreign_files_are_refused(path):
 
 
 def test_a_newer_file_is_refused(path):
-    rewrite(path, lambda manifest, _: manifest.update(version=2))
+    rewrite(path, lambda manifest, _: manifest.update(version=99))
     with pytest.raises(ValueError, match="newer.*Upgrade"):
         load(path)
 

@@ -9,10 +9,21 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 # A part may import only from those before it.
 LAYERS = [
-    *("_version", "numerics", "variables", "domain", "grid", "kernels", "functions", "losses"),
+    *("_version", "numerics", "variables", "domain", "kernels", "functions", "losses"),
     *("constraints", "transforms", "problem", "solvers", "tables", "metrics", "datasets"),
-    *("fitting", "cluster", "search", "outliers", "bands", "tuning", "inspection", "io", "plot"),
-    *("report", "estimator", "verify", "selection", "__init__"),
+    *(
+        "fitting",
+        "programs",
+        "cluster",
+        "search",
+        "outliers",
+        "bands",
+        "tuning",
+        "inspection",
+        "io",
+        "plot",
+    ),
+    *("report", "estimator", "verify", "__init__"),
 ]
 MODULES = sorted((ROOT / "convfor").rglob("*.py"))
 
@@ -35,5 +46,5 @@ def test_imports_point_down(path):
     own = path.relative_to(ROOT / "convfor").parts[0].removesuffix(".py")
     allowed = set(LAYERS[: LAYERS.index(own) + 1])
     if own in ("functions", "losses"):
-        allowed -= {"grid", "kernels"}
+        allowed -= {"kernels"}
     assert set(imported_parts(path)) <= allowed

@@ -10,9 +10,9 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, cross_val_predict
 
 from convfor import FunctionalRegressor, FunctionalRegressorCV, Huber, Norm, Pinball, SquaredNorm
+from convfor.bands.calibration import calibrate
 from convfor.datasets import add_global_outliers, add_local_outliers, make_curves
 from convfor.metrics import nmse
-from convfor.selection.bands import calibrate
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 X, TRUTH = make_curves(700, 40, random_state=0)

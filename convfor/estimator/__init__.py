@@ -1,5 +1,6 @@
-"""From a user's input to a `Problem`, and from its `Solution` to predictions."""
+"""The two estimators: users' tables and parameters in, labelled results out."""
 
 from .regressor import FunctionalRegressor
+from .tuned import FunctionalRegressorCV
 
-__all__ = ["FunctionalRegressor"]
+__all__ = ["FunctionalRegressor", "FunctionalRegressorCV"]

@@ -3,63 +3,70 @@
 from __future__ import annotations
 
 import os
-from dataclasses import is_dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from .. import io
-from ..functions import ConvexFunction
-from ..grid import as_grid
+from ..domain import Domain
+from ..fitting import Predictor
+from ..fitting.memory import check_data_size
+from ..fitting.recipe import with_loss_fields
+from ..kernels import Kernel
 from ..metrics import pooled_r2
 from ..numerics import Array
-from ..tables import as_inputs, as_locations, check_alignment, grid_from_labels
-from .predictor import Predictor
+from ..tables import Sample, TableSchema, check_alignment, read_sample
 
 
 class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
-    """A regressor whose ``fit`` leaves a `Predictor` in ``_predictor``."""
+    """A regressor whose ``fit`` leaves a `Predictor`, and what it learned of the user's tables."""
 
     loss: Any
     kernel: Any
     grid: Any
+    quadrature: Any
+    variables: Any
+    max_memory: float
     _predictor: Predictor
-    _own_locations: bool
+    _tables: TableSchema
 
     # A curve without its locations means nothing, so they are routed without being asked for.
     __metadata_request__fit = {"locations": True}
     __metadata_request__predict = {"locations": True}
     __metadata_request__score = {"locations": True}
 
-    def predict(self, X: Any, grid: Any = None, locations: Any = None) -> Array:
+    def predict(
+        self, X: Any, grid: Any = None, locations: Any = None, *, as_frame: bool = False
+    ) -> Any:
         """Predict a curve for each row of X.
 
         Parameters
         ----------
-        X : array-like of shape (n, n_features)
+        X : array-like or DataFrame of shape (n, n_features)
             With ``kernel="precomputed"``, the kernel between the new and the training inputs.
         grid : array-like of shape (m,) or (m, d), optional
-            Any locations in the domain; by default those of training.
+            Any locations in the domain, as numbers or times; by default those of training.
         locations : array-like of shape (n, m) or (n, m, d), optional
             Each curve's own locations, padded with NaN.
+        as_frame : bool, default=False
+            Return a pandas DataFrame with X's row labels and Y's column labels.
 
         Returns
         -------
         ndarray of shape (n, m), or (n,) for a model fitted to a vector
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressor
+        >>> model = FunctionalRegressor(grid=[0, 10]).fit([[0]], [[1, 3]])
+        >>> model.predict([[0]], grid=[0, 5, 10])
+        array([[1., 2., 3.]])
         """
-        check_is_fitted(self)
-        if grid is not None and locations is not None:
-            raise ValueError("Pass either grid or locations, not both.")
-        check_alignment(X=X, locations=locations)
-        inputs = as_inputs(X)
-        validate_data(self, X, skip_check_array=True, reset=False)
-        if locations is not None:
-            curves = self._predictor.at_locations(inputs, as_locations(locations, len(inputs)))
-            return curves[:, 0] if np.ndim(locations) == 1 else curves
-        curves = self._predictor.on_grid(inputs, None if grid is None else as_grid(grid))
-        return curves[:, 0] if grid is None and self._predictor.flat else curves
+        inputs, domain = self._read_query(X, grid, locations)
+        curves = self._predictor(inputs, domain)
+        return self._labelled(curves, X, grid, locations, as_frame)
 
     def score(
         self,
@@ -80,16 +87,23 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         Returns
         -------
         float
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressor
+        >>> FunctionalRegressor().fit([[0]], [[1, 3]]).score([[0]], [[1, 5]])
+        0.5
         """
-        Y = either(Y, y)
-        check_alignment(X=X, Y=Y, sample_weight=sample_weight)
-        predicted = self.predict(X, self._grid_of(Y, locations), locations)
-        return pooled_r2(Y, predicted, sample_weight=sample_weight)
+        check_is_fitted(self)
+        sample = self._tables.sample(X, curves_given(Y, y), sample_weight, locations)
+        predicted = self._predictor(sample.X, sample.domain)
+        return pooled_r2(sample.Y, predicted, sample_weight=sample.sample_weight)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, which `convfor.load` reads.
 
-        The file holds arrays and JSON, never a pickle, and replaces an old one atomically.
+        The file holds arrays and JSON, never a pickle. It replaces an old one atomically, and
+        keeps that one's permissions.
 
         Parameters
         ----------
@@ -98,70 +112,85 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         Raises
         ------
         TypeError
-            If the model holds Python code: a callable kernel, or a user's own atom.
+            If the model holds Python code: a callable kernel, a generator, or a user's own atom.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from convfor import FunctionalRegressor
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     FunctionalRegressor().fit([[0]], [[1, 2]]).save(f"{folder}/model.convfor")
         """
         check_is_fitted(self)
         io.save(self, path)
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters. ``loss__kappa`` and its like replace the loss, which is immutable."""
-        prefix = "loss__"
-        fields = {
-            key[len(prefix) :]: params.pop(key) for key in list(params) if key.startswith(prefix)
-        }
-        if fields:
-            params["loss"] = with_fields(params.get("loss", self.loss), fields)
-        return super().set_params(**params)
+        """Set parameters. ``loss__kappa`` and its like replace the loss, which is immutable.
 
-    def _grid_of(self, Y: Any, locations: Any) -> Array | None:
-        """Where new curves lie, if their labels say so."""
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressor, Huber
+        >>> FunctionalRegressor(Huber(1)).set_params(loss__kappa=0.2).loss
+        Huber(kappa=0.2, p=1)
+        """
+        return super().set_params(**with_loss_fields(self.loss, params))
+
+    def _read(
+        self, X: Any, Y: Any, sample_weight: Any, locations: Any
+    ) -> tuple[Sample, TableSchema]:
+        """Check the arguments of ``fit`` against each other and against the parameters."""
+        check_data_size(X, Y, self.max_memory)
+        return read_sample(
+            X,
+            Y,
+            sample_weight,
+            locations,
+            grid=self.grid,
+            quadrature=self.quadrature,
+            variables=self.variables,
+            precomputed=_is_named(self.kernel, "precomputed"),
+            as_numbers=not (isinstance(self.kernel, Kernel) or _is_named(self.kernel, "auto")),
+        )
+
+    def _read_query(self, X: Any, grid: Any, locations: Any) -> tuple[Array, Domain]:
+        """New inputs, and where to predict their curves."""
         check_is_fitted(self)
-        if locations is None and self._own_locations:
-            raise ValueError(
-                "The model was fitted with locations, so it needs the locations of Y too. In "
-                "cross-validation, call sklearn.set_config(enable_metadata_routing=True) and "
-                "pass params={'locations': locations}."
-            )
-        by_label = isinstance(self.grid, str) and locations is None and hasattr(Y, "columns")
-        return grid_from_labels(Y, "Y") if by_label else None
+        check_alignment(X=X, locations=locations)
+        inputs = self._tables.inputs(X)
+        return inputs, self._tables.domain(len(inputs), grid, locations)
 
-    def _adopt(self, X: Any, fitted: dict[str, Any]) -> Self:
+    def _labelled(self, curves: Array, X: Any, grid: Any, locations: Any, as_frame: bool) -> Any:
+        """Curves in the shape, and with the labels, that the user's call implies."""
+        if as_frame:
+            return self._tables.frame(curves, X, grid, locations)
+        vector = (
+            self._tables.flat and grid is None if locations is None else np.ndim(locations) == 1
+        )
+        return curves[:, 0] if vector else curves
+
+    def _keep(self, tables: TableSchema, predictor: Predictor, attributes: dict[str, Any]) -> Self:
         """Take on the result of a fit. Nothing changes before this, so a failure loses nothing."""
-        if type(X) is np.ndarray:  # validate_data would take a tenth of a small fit
-            self.__dict__.pop("feature_names_in_", None)
-            self.n_features_in_ = X.shape[1]
-        else:
-            validate_data(self, X, skip_check_array=True)
-        self.__dict__.update(fitted)
+        grid = None if tables.default_grid is None else tables.default_grid.points.copy()
+        self.__dict__.pop("feature_names_in_", None)
+        if tables.feature_names is not None:
+            self.feature_names_in_ = np.array(tables.feature_names, dtype=object)
+        self.n_features_in_ = tables.n_features
+        self.grid_ = grid[:, 0] if grid is not None and grid.shape[1] == 1 else grid
+        self.__dict__.update(attributes, _tables=tables, _predictor=predictor)
         return self
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = isinstance(self.kernel, str) and self.kernel == "precomputed"
+        tags.input_tags.pairwise = _is_named(self.kernel, "precomputed")
         return tags
 
 
-def either(Y: Any, y: Any) -> Any:
+def curves_given(Y: Any, y: Any) -> Any:
     """The curves, under their own name or under scikit-learn's."""
     if Y is not None and y is not None:
         raise TypeError("Pass the curves once, as Y or as y.")
     return y if Y is None else Y
 
 
-def with_fields(loss: Any, fields: dict[str, Any]) -> ConvexFunction:
-    """A copy of a loss with other values in some fields, which may be nested with ``__``."""
-    known: dict[str, Any] = (
-        loss.get_params() if isinstance(loss, ConvexFunction) and is_dataclass(loss) else {}
-    )
-    changes: dict[str, Any] = {}
-    for key, value in sorted(fields.items()):
-        name, _, inner = key.partition("__")
-        if name not in known or name == "terms":
-            raise ValueError(
-                f"Invalid parameter {name!r} for the loss {loss!r}. Use a named loss such as "
-                "Huber, whose fields can be set, or set the whole loss."
-            )
-        changes[name] = (
-            with_fields(changes.get(name, known[name]), {inner: value}) if inner else value
-        )
-    return replace(loss, **changes)
+def _is_named(kernel: Any, name: str) -> bool:
+    return isinstance(kernel, str) and kernel == name

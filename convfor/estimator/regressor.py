@@ -8,22 +8,17 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from .. import solvers
+from ..fitting import Fit, Recipe, Start, TrainingSet, fit, pose
 from ..functions import ConvexFunction, SquaredNorm
-from ..io import storable
-from ..kernels import Factor, Shifted
+from ..kernels import Kernel, Shifted
 from ..numerics import Array
-from ..problem import Settings
 from ..solvers import conic
-from .assembly import Assembly, assemble
-from .base import CurveRegressor, either
-from .sample import Sample, read_sample
-from .training import Training
+from ..tables.schema import TableSchema
+from .base import CurveRegressor, curves_given
 
 _SQUARE = SquaredNorm()
 
 
-@storable
 class FunctionalRegressor(CurveRegressor):
     """Kernel regression from vectors to curves, under a declared loss.
 
@@ -36,11 +31,13 @@ class FunctionalRegressor(CurveRegressor):
         L. It must be finite, non-negative and zero at 0.
     lam : float, default=1e-3
         λ > 0.
-    kernel : str, callable or sklearn.gaussian_process kernel, default="rbf"
-        k_X, as in ``KernelRidge``: a name, a function of two rows, or "precomputed".
+    kernel : str, Kernel, callable or sklearn.gaussian_process kernel, default="rbf"
+        k_X: a name as in ``KernelRidge``, a value from `convfor.kernels`, a function of two rows,
+        or "precomputed".
     gamma : float, optional
         The γ of exp(−γ Σ(x − x')²). By default one over the median non-zero squared distance.
-    output_kernel : str, callable, sklearn.gaussian_process kernel or matrix, default="rbf"
+        It multiplies the widths that a kernel value already has.
+    output_kernel : as ``kernel``, or a matrix, default="rbf"
         The kernel over the locations. "identity" treats them independently. That, and an m × m
         matrix, predict on the training grid only.
     output_gamma : float, optional
@@ -50,11 +47,18 @@ class FunctionalRegressor(CurveRegressor):
         ``linspace(0, 1, m)``. With ``locations`` it is only where ``predict`` looks by default.
     quadrature : "uniform", "trapezoid" or array-like of shape (m,), default="uniform"
         The measure of each location.
+    variables : array-like of shape (n_features,), optional
+        The variable of each column of X. A DataFrame with two levels of columns names its own.
     fit_intercept : bool or "constant", default=True
         Subtract a typical curve, and add 1 to the input kernel so that the fit can correct it.
         The typical curve is the mean under the square loss, the τ-quantile under a loss with
         ``Pinball(τ)``, and otherwise the median. "constant" subtracts one typical number instead,
         which leaves the curves' common shape to the kernel and so keeps noise out of it.
+    output_transform : {None, "sqrt", "log1p"}, default=None
+        Fit a non-negative Y on this scale. The loss and its thresholds are on that scale, and
+        predictions and scores in Y's own units.
+    constraints : list of Between, Increasing or Decreasing, optional
+        Every prediction is projected on the curves that obey them.
     n_basis : int, optional
         Project Y on so many leading eigenfunctions of T. For losses built from 2-norms, on
         complete curves.
@@ -69,6 +73,8 @@ class FunctionalRegressor(CurveRegressor):
         The most iterations; by default the solver's own limit.
     warm_start : bool, default=False
         Start from the previous fit, if Y has the same shape.
+    record_history : bool, default=False
+        Keep the gap at each iteration in ``history_``.
     cvxpy_solver : str, default="SCS"
         The conic solver behind ``solver="cvxpy"``.
     max_cvxpy_size : int, default=10_000
@@ -90,6 +96,8 @@ class FunctionalRegressor(CurveRegressor):
         What the gap implies: no fitted value is further than this from the exact solution's.
     n_iter_ : int
     solver_ : str
+    history_ : ndarray of shape (k, 2), or None
+        The seconds spent and the relative gap, at each iteration, if ``record_history`` is set.
     support_ : ndarray of int
         The training curves whose dual coefficients are not all zero.
     sparsity_ : float
@@ -109,7 +117,19 @@ class FunctionalRegressor(CurveRegressor):
     --------
     FunctionalRegressorCV : Tunes the parameters, flags outliers and gives bands.
     cross_check : Compares every solver with CVXPY.
+
+    Examples
+    --------
+    >>> from convfor import FunctionalRegressor, Huber
+    >>> from convfor.datasets import make_curves
+    >>> X, Y = make_curves(60, 20, noise=0.05, random_state=0)
+    >>> model = FunctionalRegressor(Huber(0.1), lam=1e-5, output_gamma=100).fit(X[:50], Y[:50])
+    >>> model.score(X[50:], Y[50:]) > 0.9, model.duality_gap_ < 1e-8
+    (True, True)
     """
+
+    warm_start: bool
+    dual_coef_: Array
 
     def __init__(
         self,
@@ -122,7 +142,10 @@ class FunctionalRegressor(CurveRegressor):
         output_gamma: float | None = None,
         grid: Any = None,
         quadrature: Any = "uniform",
+        variables: Any = None,
         fit_intercept: bool | str = True,
+        output_transform: str | None = None,
+        constraints: Any = None,
         n_basis: int | None = None,
         n_components: int | None = None,
         n_output_components: int | None = None,
@@ -130,31 +153,13 @@ class FunctionalRegressor(CurveRegressor):
         tol: float = 1e-8,
         max_iter: int | None = None,
         warm_start: bool = False,
+        record_history: bool = False,
         cvxpy_solver: str = "SCS",
         max_cvxpy_size: int = 10_000,
         max_memory: float = 4e9,
         random_state: Any = None,
     ) -> None:
-        self.loss = loss
-        self.lam = lam
-        self.kernel = kernel
-        self.gamma = gamma
-        self.output_kernel = output_kernel
-        self.output_gamma = output_gamma
-        self.grid = grid
-        self.quadrature = quadrature
-        self.fit_intercept = fit_intercept
-        self.n_basis = n_basis
-        self.n_components = n_components
-        self.n_output_components = n_output_components
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.warm_start = warm_start
-        self.cvxpy_solver = cvxpy_solver
-        self.max_cvxpy_size = max_cvxpy_size
-        self.max_memory = max_memory
-        self.random_state = random_state
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def fit(
         self,
@@ -169,8 +174,8 @@ class FunctionalRegressor(CurveRegressor):
 
         Parameters
         ----------
-        X : array-like of shape (n, n_features)
-            One input a row, without NaN (see `FillGaps`).
+        X : array-like or DataFrame of shape (n, n_features)
+            One input a row, without NaN (see `FillGaps`). Text columns are categories.
         Y : array-like of shape (n, m) or (n,)
             One curve a row. NaN marks a gap, which the loss leaves out.
         sample_weight : array-like of shape (n,), optional
@@ -183,10 +188,17 @@ class FunctionalRegressor(CurveRegressor):
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> from math import nan
+        >>> from convfor import FunctionalRegressor
+        >>> FunctionalRegressor().fit([[0], [1]], [[1, 2, 3], [2, nan, 4]]).dual_coef_.shape
+        (2, 3)
         """
-        return self._adopt(
-            X, self._solve(read_sample(self, X, either(Y, y), sample_weight, locations))
-        )
+        sample, tables = self._read(X, curves_given(Y, y), sample_weight, locations)
+        data = TrainingSet(sample)
+        return with_fit(self, fit(recipe_of(self), data, start=self._start(data)), tables)
 
     def to_cvxpy(self, X: Any, Y: Any, sample_weight: Any = None, locations: Any = None) -> Any:
         """The dual problem, unsolved, as assembled from the conjugate of the loss.
@@ -202,74 +214,77 @@ class FunctionalRegressor(CurveRegressor):
         Returns
         -------
         cvxpy.Problem
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressor, Huber
+        >>> model, X, Y = FunctionalRegressor(Huber(0.5)), [[0], [1]], [[1, 2], [4, 0]]
+        >>> bool(abs(model.to_cvxpy(X, Y).solve("CLARABEL") - model.fit(X, Y).objective_) < 1e-6)
+        True
         """
-        data = Training(read_sample(self, X, Y, sample_weight, locations))
-        return conic.assemble(assemble(self, data, solver="cvxpy").problem).program
+        data = TrainingSet(self._read(X, Y, sample_weight, locations)[0])
+        exact = recipe_of(self).updated(solver="cvxpy", max_cvxpy_size=np.inf)
+        return conic.assemble(pose(exact, data).problem).program
 
-    def _solve(self, sample: Sample) -> dict[str, Any]:
-        """Solve the problem, and return the fitted attributes."""
-        data, warm = Training(sample), self._can_resume(sample)
-        posed = assemble(self, data, orthogonal=warm)
-        settings = Settings(self.tol, self.max_iter, self.cvxpy_solver)
-        start = self._resume(data, posed) if warm else None
-        solution = solvers.solve(posed.solver, posed.problem, settings, start)
-        if not solution.relative_gap <= self.tol:
-            warnings.warn(
-                f"solver={posed.solver!r} stopped at a relative duality gap of "
-                f"{solution.relative_gap:.2g} after {solution.n_iter} iterations, short of "
-                f"tol={self.tol:g}. Raise max_iter, tol or lam, or try another solver.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
-
-        inputs, outputs, grid = posed.inputs, posed.outputs, sample.grid
-        intercept = None
-        if grid is not None:
-            intercept = posed.intercept(grid) if posed.intercept else np.zeros(len(grid))
-        active, observed = solution.dual != 0, data.weights.observed
-        n_observed = active.size if observed is None else np.count_nonzero(observed)
-        return {
-            "_predictor": data.predictor(
-                solution.coef, inputs, outputs, posed.intercept, self.output_kernel
-            ),
-            "_own_locations": sample.locations is not None,
-            "dual_coef_": data.scatter(solution.dual),
-            "duality_gap_": solution.relative_gap,
-            "objective_": solution.objective,
-            "error_bound_": float(np.sqrt(2 * solution.gap / self.lam * posed.largest)),
-            "n_iter_": solution.n_iter,
-            "solver_": posed.solver,
-            "support_": data.rows[active.any(axis=1)],
-            "sparsity_": float(1 - np.count_nonzero(active) / n_observed),
-            "gamma_": _width(inputs),
-            "output_gamma_": _width(outputs) if outputs else None,
-            "grid_": None if grid is None else (grid[:, 0] if grid.shape[1] == 1 else grid).copy(),
-            "intercept_": intercept,
-            "n_components_": posed.problem.shape[0],
-            "n_output_components_": posed.problem.shape[1],
-            "approximation_error_": inputs.error,
-            "output_approximation_error_": outputs.error if outputs else 0.0,
-        }
-
-    def _can_resume(self, sample: Sample) -> bool:
+    def _start(self, data: TrainingSet) -> Start | None:
+        """The previous fit, if it is wanted and can be carried over to this data."""
         if not (self.warm_start and hasattr(self, "dual_coef_")):
-            return False
-        domain = sample.grid if sample.locations is None else sample.locations
-        return (
-            self.dual_coef_.shape == sample.Y.shape
-            and self.n_features_in_ == sample.X.shape[1]
-            and self._predictor.dimension == np.shape(domain)[-1]  # type: ignore[arg-type]
-            and (self._predictor.outputs is not None or sample.locations is None)
-        )
-
-    def _resume(self, data: Training, posed: Assembly) -> Array:
+            return None
         old = self._predictor
-        left, right = old.inputs(data.X), old.outputs(data.points) if old.outputs else None
-        left = left[:, data.columns] if right is None else left
-        dual = data.select(self.dual_coef_)
-        return data.start_near(posed.problem, posed.outputs, left, right, dual)
+        if self.dual_coef_.shape != data.sample.Y.shape or old.dimension != data.domain.dimension:
+            return None
+        try:
+            return Start(
+                old.inputs(data.X), data.at_points(old.outputs), data.select(self.dual_coef_)
+            )
+        except (IndexError, ValueError):  # other columns in X, or a grid that it does not know
+            return None
 
 
-def _width(factor: Factor) -> float | None:
-    kernel = factor.map.kernel
-    return getattr(kernel.kernel if isinstance(kernel, Shifted) else kernel, "gamma", None)
+def recipe_of(model: FunctionalRegressor) -> Recipe:
+    """The fit that an estimator's parameters describe."""
+    return Recipe().updated(**{name: vars(model)[name] for name in _PARAMETERS})
+
+
+def with_fit(model: FunctionalRegressor, result: Fit, tables: TableSchema) -> Any:
+    """Make ``model`` the fitted estimator of a result. It warns first if that did not converge."""
+    posed, solution = result.posed, result.solution
+    recipe, data, grid = posed.recipe, posed.data, tables.default_grid
+    if not result.converged:
+        warnings.warn(
+            f"solver={posed.solver!r} stopped at a relative duality gap of "
+            f"{solution.relative_gap:.2g} after {solution.n_iter} iterations, short of "
+            f"tol={recipe.tol:g}. Raise max_iter, tol or lam, or try another solver.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    active, observed = solution.dual != 0, data.weights.observed
+    n_observed = active.size if observed is None else np.count_nonzero(observed)
+    attributes = {
+        "dual_coef_": data.scatter(solution.dual),
+        "duality_gap_": solution.relative_gap,
+        "objective_": solution.objective,
+        "error_bound_": result.error_bound,
+        "n_iter_": solution.n_iter,
+        "solver_": posed.solver,
+        "history_": None,
+        "support_": data.rows[active.any(axis=1)],
+        "sparsity_": float(1 - np.count_nonzero(active) / n_observed),
+        "gamma_": _width(posed.inputs.map.kernel, recipe.gamma),
+        "output_gamma_": _width(posed.side.kernel, recipe.output_gamma),
+        "intercept_": None if grid is None else posed.intercept(grid.points),
+        "n_components_": posed.problem.shape[0],
+        "n_output_components_": posed.problem.shape[1],
+        "approximation_error_": posed.inputs.error,
+        "output_approximation_error_": posed.outputs.error,
+    }
+    return model._keep(tables, result.predictor, attributes)
+
+
+def _width(kernel: Kernel, gamma: float | None) -> float | None:
+    """The width of a bound kernel, or the factor on its widths if it has several."""
+    kernel = kernel.kernel if isinstance(kernel, Shifted) else kernel
+    return getattr(kernel, "gamma", gamma or 1.0) if kernel.has_width else None
+
+
+_PARAMETERS = tuple(FunctionalRegressor().get_params(deep=False))

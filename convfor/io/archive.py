@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import uuid
 import zipfile
 import zlib
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from .._version import __version__
 from ..numerics import Array
-from .codec import decode, encode
+from . import format1
+from .codec import Decoder, Encoder
+from .schema import FORMAT_VERSION, SCHEMA
 
-# Raise this when what is stored changes, and migrate older manifests in `load`.
-FORMAT_VERSION = 1
 _MANIFEST = "model.json"
+_SCHEMAS = {1: format1.SCHEMA, FORMAT_VERSION: SCHEMA}
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -37,29 +40,54 @@ _DAMAGE = (
 
 def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     """Write a model beside ``path``, and move it there only once it is whole."""
-    arrays: list[Array] = []
-    manifest = {
-        "format": "convfor",
-        "version": FORMAT_VERSION,
-        "written_by": __version__,
-        "model": encode(model, arrays, "model"),
-    }
+    encoder = Encoder(SCHEMA)
+    manifest = json.dumps(
+        {
+            "format": "convfor",
+            "version": FORMAT_VERSION,
+            "written_by": __version__,
+            "model": encoder(model, "model"),
+        }
+    )
+    try:
+        Decoder(SCHEMA, encoder.arrays.__getitem__)(json.loads(manifest)["model"])
+    except _DAMAGE as error:
+        raise TypeError(
+            f"Cannot save this model, because it could not be read back ({error}). "
+            "Pass plain numbers, strings and arrays as its parameters, or pickle it."
+        ) from error
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {path}: create the folder {target.parent} first.")
     scratch = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with scratch.open("xb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest))
-                for k, array in enumerate(arrays):
-                    with archive.open(f"{k}.npy", "w", force_zip64=True) as member:
-                        np.lib.format.write_array(member, array, allow_pickle=False)
+        scratch.touch(0o600 if target.exists() else 0o666, exist_ok=False)
+        with scratch.open("wb") as file:
+            _write(file, manifest, encoder.arrays)
             file.flush()
             os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, scratch)
         os.replace(scratch, target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _write(file: IO[bytes], manifest: str, arrays: list[Array]) -> None:
+    try:
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest)
+            for k, array in enumerate(arrays):
+                with archive.open(f"{k}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array, allow_pickle=False)
+    except Exception as error:
+        # Interrupted with a member open, an archive raises an error of its own as it closes.
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, KeyboardInterrupt):
+            cause = cause.__context__
+        if cause is None:
+            raise
+        raise cause from None
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -77,15 +105,29 @@ def load(path: str | os.PathLike[str]) -> Any:
     ------
     ValueError
         If the file is damaged, is not a convfor model, or comes from a newer release.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from convfor import FunctionalRegressor, load
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     FunctionalRegressor().fit([[0]], [[1, 2]]).save(f"{folder}/model.convfor")
+    ...     load(f"{folder}/model.convfor").predict([[0]])
+    array([[1., 2.]])
     """
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
+                # A checksum is compared only at a member's end, where a bad header never leads.
+                if damaged := archive.testzip():
+                    raise ValueError(f"{damaged} fails its checksum")
                 manifest = json.loads(archive.read(_MANIFEST))
                 if manifest["format"] != "convfor":
                     raise ValueError(f"its format is {manifest['format']!r}")
                 if manifest["version"] <= FORMAT_VERSION:
-                    model = decode(manifest["model"], lambda k: _read_array(archive, k))
+                    schema = _SCHEMAS[manifest["version"]]
+                    decoder = Decoder(schema, cache(lambda k: _read_array(archive, k)))
+                    model = decoder(manifest["model"])
                     if not isinstance(model, BaseEstimator):
                         raise ValueError("it holds no estimator")
                     return model

@@ -1,150 +1,111 @@
-"""Objects as JSON and arrays. Only the classes listed here are ever written or built.
-
-The names of these classes and of their fields are part of the file format.
-"""
+"""Objects as JSON and arrays. Only what a schema lists is ever written or built."""
 
 from __future__ import annotations
 
-import dataclasses
-import inspect
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from sklearn import config_context, model_selection
-from sklearn.base import BaseEstimator
-from sklearn.gaussian_process import kernels as process_kernels
+from sklearn import config_context
 
-from .. import functions, losses
-from ..kernels import FeatureMap, kinds
 from ..numerics import Array
+from .entry import Entry
 
-_T = TypeVar("_T", bound=type)
-_CLASSES: dict[str, type] = {}
 _ROUTED_METHODS = ("fit", "predict", "score")
 
 
-def storable(cls: _T) -> _T:
-    """Allow a dataclass or an estimator of a higher layer in saved models."""
-    _CLASSES[cls.__name__] = cls
-    return cls
+class Encoder:
+    """Turns values into JSON, and collects their ``arrays``."""
 
+    def __init__(self, schema: Sequence[Entry]) -> None:
+        self.schema = schema
+        self.arrays: list[Array] = []
 
-def _allow(module: Any, names: str, prefix: str = "") -> None:
-    _CLASSES.update({prefix + name: getattr(module, name) for name in names.split()})
-
-
-storable(FeatureMap)
-_allow(functions, "Ball Box InfConv Norm Pinball Scaled SquaredNorm Sum")
-_allow(losses, "EpsilonInsensitive Huber")
-_allow(kinds, "Custom Gaussian Named Precomputed Shifted")
-_allow(
-    process_kernels,
-    "ConstantKernel DotProduct ExpSineSquared Exponentiation Matern PairwiseKernel Product RBF "
-    "RationalQuadratic Sum WhiteKernel",
-    "sklearn.",
-)
-_allow(
-    model_selection,
-    "GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut LeavePGroupsOut LeavePOut "
-    "PredefinedSplit RepeatedKFold ShuffleSplit TimeSeriesSplit",
-    "sklearn.",
-)
-
-
-def encode(value: Any, arrays: list[Array], place: str) -> Any:
-    """A value as JSON, with its arrays appended to ``arrays``. ``place`` names it in errors."""
-
-    def each(items: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: encode(item, arrays, f"{place}.{key}") for key, item in items.items()}
-
-    if isinstance(value, np.generic):
-        value = value.item()
-    if value is None or isinstance(value, (bool, int, float, str)):
-        return value
-    if isinstance(value, (list, tuple, range)):
-        kind = "tuple" if isinstance(value, tuple) else "list"
-        return {kind: [encode(item, arrays, place) for item in value]}
-    if isinstance(value, Mapping):
-        return {"dict": each(value)}
-    if isinstance(value, np.random.RandomState):
-        return {"random_state": encode(value.get_state(), arrays, place)}
-    if hasattr(value, "__array__"):
-        array = np.asarray(value)
-        if array.dtype.hasobject:
-            return {"objects": encode(array.ravel().tolist(), arrays, place), "shape": array.shape}
-        if not any(array is known for known in arrays):
-            arrays.append(array)
-        return {"array": next(k for k, known in enumerate(arrays) if known is array)}
-
-    name = next((name for name, cls in _CLASSES.items() if type(value) is cls), None)
-    if name is None:
+    def __call__(self, value: Any, place: str) -> Any:
+        """A value as JSON. ``place`` names it in errors."""
+        if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+            value = float(value) if value.dtype.kind == "f" else value.item()
+        if value is None or isinstance(value, (bool, int, float, str)):
+            return value
+        if entry := next((entry for entry in self.schema if entry.holds(value)), None):
+            return self._record(entry, value, place)
+        if isinstance(value, (list, tuple, range)):
+            kind = "tuple" if isinstance(value, tuple) else "list"
+            return {kind: [self(item, place) for item in value]}
+        if isinstance(value, Mapping):
+            if all(isinstance(key, str) for key in value):
+                return {"dict": self._each(value, place)}
+            return {"pairs": self(list(value.items()), place)}
+        if isinstance(value, np.generic):
+            return {"scalar": self(np.asarray(value), place)}
+        if hasattr(value, "__array__"):
+            return self._array(np.asarray(value), place)
+        if isinstance(value, Iterator):
+            raise TypeError(
+                f"Cannot save {place}: it is a generator, which the fit has used up. "
+                "Pass a list of its items instead, or call set_params to replace it."
+            )
         raise TypeError(
             f"Cannot save {place} = {value!r}: a saved model holds no Python code, such as a "
             "callable or a class of your own. Use built-in losses and named or "
             "sklearn.gaussian_process kernels, or pickle the model."
         )
-    node: dict[str, Any] = {"class": name, "fields": each(_fields(value))}
-    if isinstance(value, BaseEstimator):
-        state = {key: item for key, item in vars(value).items() if key not in node["fields"]}
-        if state.pop("_metadata_request", None) is not None:
-            routing = value.get_metadata_routing()
-            node["routing"] = {name: getattr(routing, name).requests for name in _ROUTED_METHODS}
-        node["state"] = each({key: item for key, item in state.items() if _is_state(value, key)})
-    return node
+
+    def _each(self, items: Mapping[str, Any], place: str) -> dict[str, Any]:
+        return {key: self(item, f"{place}.{key}") for key, item in items.items()}
+
+    def _array(self, array: Array, place: str) -> Any:
+        if array.dtype.hasobject:
+            return {"objects": self(array.ravel().tolist(), place), "shape": array.shape}
+        if not any(array is known for known in self.arrays):
+            self.arrays.append(array)
+        return {"array": next(k for k, known in enumerate(self.arrays) if known is array)}
+
+    def _record(self, entry: Entry, value: Any, place: str) -> Any:
+        node = {"class": entry.name, "fields": self._each(entry.fields_of(value), place)}
+        if entry.state:
+            node["state"] = self._each(entry.state_of(value), place)
+            if getattr(value, "_metadata_request", None) is not None:
+                routing = value.get_metadata_routing()
+                node["routing"] = {key: getattr(routing, key).requests for key in _ROUTED_METHODS}
+        return node
 
 
-def decode(node: Any, read_array: Callable[[int], Array]) -> Any:
-    """The inverse of `encode`."""
+class Decoder:
+    """The inverse of `Encoder`. ``array`` gives the array of a number."""
 
-    def each(items: dict[str, Any]) -> dict[str, Any]:
-        return {key: decode(item, read_array) for key, item in items.items()}
+    def __init__(self, schema: Sequence[Entry], array: Callable[[int], Array]) -> None:
+        self.entries, self.array = {entry.name: entry for entry in schema}, array
 
-    match node:
-        case None | bool() | int() | float() | str():
-            return node
-        case {"list": items}:
-            return [decode(item, read_array) for item in items]
-        case {"tuple": items}:
-            return tuple(decode(item, read_array) for item in items)
-        case {"dict": items}:
-            return each(items)
-        case {"array": int(k)}:
-            return read_array(k)
-        case {"objects": items, "shape": shape}:
-            return np.fromiter(decode(items, read_array), dtype=object).reshape(shape)
-        case {"random_state": state}:
-            generator = np.random.RandomState()
-            generator.set_state(decode(state, read_array))
-            return generator
-        case {"class": name, "fields": fields} if name in _CLASSES:
-            fields = each(fields)
-            value = _CLASSES[name](*fields.pop("terms", ()), **fields)
-            for key, item in each(node.get("state", {})).items():
-                if not _is_state(value, key):
-                    raise ValueError(f"{name} has no attribute {key!r}")
-                setattr(value, key, item)
-            for method in _ROUTED_METHODS if "routing" in node else ():
-                with config_context(enable_metadata_routing=True):
-                    getattr(value, f"set_{method}_request")(**node["routing"][method])
-            return value
-    raise ValueError(f"unknown entry {str(node)[:60]}")
+    def __call__(self, node: Any) -> Any:
+        """The value that some JSON stands for."""
+        match node:
+            case None | bool() | int() | float() | str():
+                return node
+            case {"list": items}:
+                return list(map(self, items))
+            case {"tuple": items}:
+                return tuple(map(self, items))
+            case {"dict": items}:
+                return self._each(items)
+            case {"pairs": items}:
+                return dict(self(items))
+            case {"array": int(k)}:
+                return self.array(k)
+            case {"scalar": array}:
+                return self(array)[()]
+            case {"objects": items, "shape": shape}:
+                return np.fromiter(self(items), dtype=object).reshape(shape)
+            case {"random_state": state}:  # as format 1 wrote it
+                return self.entries["numpy.RandomState"].build({"state": self(state)}, {})
+            case {"class": name, "fields": fields} if name in self.entries:
+                state = self._each(node.get("state", {}))
+                value = self.entries[name].build(self._each(fields), state)
+                for method in _ROUTED_METHODS if "routing" in node else ():
+                    with config_context(enable_metadata_routing=True):
+                        getattr(value, f"set_{method}_request")(**node["routing"][method])
+                return value
+        raise ValueError(f"unknown entry {str(node)[:60]}")
 
-
-def _fields(value: Any) -> dict[str, Any]:
-    """The arguments that build the value."""
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    held = getattr(value, "cvargs", {}) | vars(value)  # repeated splitters keep some in cvargs
-    return {name: held[name] for name in inspect.signature(type(value)).parameters}
-
-
-def _is_state(model: Any, key: str) -> bool:
-    """Whether an attribute is one that ``fit`` sets."""
-    if key.startswith("_"):
-        return any(key in inspect.get_annotations(cls) for cls in type(model).__mro__ if _own(cls))
-    return key.endswith("_") and not hasattr(type(model), key)
-
-
-def _own(cls: type) -> bool:
-    return cls.__module__.startswith("convfor.")
+    def _each(self, items: dict[str, Any]) -> dict[str, Any]:
+        return {key: self(item) for key, item in items.items()}

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics import Array, evenly
+from .algebra import Shifted
+from .base import Kernel
 from .cholesky import pivoted_cholesky
 from .factor import Factor, FeatureMap
-from .kinds import Kernel, Shifted
 from .lapack import invert_upper
 
 # Kernel values carry rounding errors of about this share of the largest one.

@@ -1,61 +1,65 @@
-"""The kinds of kernel that a user can give, behind one interface."""
+"""The kernels that strings, callables and matrices stand for."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
-from sklearn.base import clone
+from scipy.special import factorial
 from sklearn.gaussian_process.kernels import Kernel as ProcessKernel
 from sklearn.metrics.pairwise import KERNEL_PARAMS, pairwise_kernels
+from sklearn.preprocessing import PolynomialFeatures, normalize
 
 from ..numerics import Array, check_number, row_blocks
+from .base import Kernel, TrainingPoints
 from .widths import default_gamma
 
-
-class Kernel(ABC):
-    """A kernel between points and *anchors*, the training points that a model keeps."""
-
-    positive = True  # positive semidefinite by construction, so it needs no check
-
-    @abstractmethod
-    def __call__(self, points: Array, anchors: Array) -> Array:
-        """A new matrix with a row for each prepared point and a column for each anchor."""
-
-    def prepare(self, points: Array) -> Array:
-        """The points in the form that the other methods take."""
-        return points
-
-    def anchors(self, points: Array, rows: Array) -> Array:
-        """Some of the prepared training points, as anchors."""
-        return points[rows]
-
-    def restricted(self, rows: Array) -> Kernel:
-        """The kernel for which only these rows of the training points remain."""
-        return self
-
-    def diagonal(self, points: Array) -> Array:
-        """k(x, x) for the prepared training points."""
-        blocks = (np.arange(rows.start, rows.stop) for rows in row_blocks(len(points), 256))
-        return np.concatenate([self.gram(points, rows).diagonal() for rows in blocks])
-
-    def gram(self, points: Array, rows: Array) -> Array:
-        """The Gram matrix of some of the prepared training points."""
-        return self(points[rows], self.anchors(points, rows))
+_METRICS = {"laplacian": "cityblock", "chi2": "chi2"}  # in the exponent, if not the squared one
+_MOST_MONOMIALS = 500
 
 
 @dataclass(frozen=True)
 class Gaussian(Kernel):
-    """exp(−γ‖x − x'‖²). Points are moved by ``centre`` first, so an offset costs no digits."""
+    """exp(−γ‖x − x'‖²), the kernel that is also named "rbf".
 
-    gamma: float
-    centre: Array
+    Parameters
+    ----------
+    gamma : float, optional
+        γ > 0. By default one over the median non-zero squared distance.
+
+    Examples
+    --------
+    >>> from convfor import FunctionalRegressor
+    >>> from convfor.kernels import Gaussian
+    >>> FunctionalRegressor(kernel=Gaussian()).fit([[0], [2]], [[1, 2], [3, 4]]).gamma_
+    0.25
+    """
+
+    gamma: float | None = None
+    # Points are moved by the centre first, so an offset costs no digits.
+    centre: Any = field(default=None, compare=False, repr=False)
+
+    has_width = True
+
+    def __post_init__(self) -> None:
+        if self.gamma is not None:
+            check_number(self.gamma, "gamma", ends="()")
+
+    def with_gamma(self, gamma: float) -> Kernel:
+        return Gaussian(gamma * (self.gamma or 1.0))
+
+    def bind(self, points: TrainingPoints) -> Kernel:
+        values, weights = points.values, points.weights
+        gamma = self.gamma or default_gamma(values, weights)
+        return Gaussian(float(gamma), weights @ values / weights.sum())
 
     def prepare(self, points: Array) -> Array:
         # Rows are (u, −½‖u‖², 1) with u = √(2γ)·(x − centre): one product gives the exponent.
+        assert self.gamma is not None
         prepared = np.empty((len(points), points.shape[1] + 2))
         for rows in row_blocks(*points.shape):
             u = points[rows] - self.centre
@@ -84,17 +88,50 @@ class Named(Kernel):
     """One of scikit-learn's pairwise kernels."""
 
     name: str
-    gamma: float | None
+    gamma: float | None = None
 
     @property
     def positive(self) -> bool:  # type: ignore[override]
         return self.name not in ("sigmoid", "additive_chi2")
 
+    @property
+    def has_width(self) -> bool:  # type: ignore[override]
+        return "gamma" in KERNEL_PARAMS[self.name]
+
+    @property
+    def linear(self) -> bool:  # type: ignore[override]
+        return self.name == "linear"
+
+    def with_gamma(self, gamma: float) -> Kernel:
+        return Named(self.name, gamma * (self.gamma or 1.0)) if self.has_width else self
+
+    def bind(self, points: TrainingPoints) -> Kernel:
+        if self.gamma or not self.has_width:
+            return self
+        metric = _METRICS.get(self.name, "sqeuclidean")
+        return Named(self.name, default_gamma(points.values, points.weights, metric))
+
     def __call__(self, points: Array, anchors: Array) -> Array:
+        # The compiled χ² kernels take only writable arrays.
+        points, anchors = (np.require(table, requirements="W") for table in (points, anchors))
         return pairwise_kernels(points, anchors, self.name, filter_params=True, gamma=self.gamma)
 
+    def features(self, points: Array) -> Array | None:
+        if self.name in ("linear", "cosine"):
+            return points if self.name == "linear" else normalize(points)
+        if self.name not in ("poly", "polynomial"):
+            return None
+        if math.comb(points.shape[1] + 3, 3) > _MOST_MONOMIALS:
+            return None
+        assert self.gamma is not None
+        # The multinomial theorem, for (γ x·x' + 1)³.
+        expansion = PolynomialFeatures(3).set_output(transform="default").fit(points)
+        powers = np.c_[expansion.powers_, 3 - expansion.powers_.sum(axis=1)]
+        monomials = expansion.transform(np.sqrt(self.gamma) * points)
+        return monomials * np.sqrt(6 / factorial(powers).prod(axis=1))
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Custom(Kernel):
     """A ``sklearn.gaussian_process`` kernel, or a function of two points."""
 
@@ -119,9 +156,12 @@ class Custom(Kernel):
 class Precomputed(Kernel):
     """A point is its row of kernel values; ``columns`` holds the training points' own columns."""
 
-    columns: Array
+    columns: Any = field(default=None, compare=False, repr=False)
 
     positive = False
+
+    def bind(self, points: TrainingPoints) -> Kernel:
+        return Precomputed(points.ids)
 
     def __call__(self, points: Array, anchors: Array) -> Array:
         return points[:, anchors]
@@ -133,61 +173,50 @@ class Precomputed(Kernel):
         return Precomputed(self.columns[rows])
 
 
-@dataclass(frozen=True)
-class Shifted(Kernel):
-    """k + 1, with which a fit can correct its intercept."""
+@dataclass(frozen=True, eq=False)
+class Matrix(Kernel):
+    """An output kernel given as an m × m matrix. A point is the number of a column of Y."""
 
-    kernel: Kernel
+    values: Array
 
-    @property
-    def positive(self) -> bool:  # type: ignore[override]
-        return self.kernel.positive
+    positive = False
+    grid_only = True
 
     def __call__(self, points: Array, anchors: Array) -> Array:
-        values = self.kernel(points, anchors)
-        values += 1
-        return values
+        return self.values[np.ix_(points[:, 0], anchors[:, 0])]
+
+
+@dataclass(frozen=True)
+class Identity(Kernel):
+    """δ(θ, θ')/μ(θ), the output kernel that treats the locations independently.
+
+    Its integral operator is the identity. Alone, it is also named "identity" and predicts on the
+    training grid only. In a sum it adds nothing between the training locations.
+
+    Examples
+    --------
+    >>> from convfor import FunctionalRegressor
+    >>> from convfor.kernels import Gaussian, Identity
+    >>> rough = FunctionalRegressor(output_kernel=Gaussian() + 0.01 * Identity())
+    >>> rough.fit([[0], [2]], [[1, 2, 4], [3, 5, 4]]).n_output_components_
+    3
+    """
+
+    points: Any = field(default=None, compare=False, repr=False)
+    weights: Any = field(default=None, compare=False, repr=False)
+
+    grid_only = True
+
+    def bind(self, points: TrainingPoints) -> Kernel:
+        return Identity(points.values, points.weights)
 
     def prepare(self, points: Array) -> Array:
-        return self.kernel.prepare(points)
+        # Rows are (the number of the training point, 1/√μ there), with 0 for μ elsewhere.
+        distances, nearest = KDTree(self.points).query(points)
+        return np.c_[nearest, (distances == 0) / np.sqrt(self.weights[nearest])]
 
-    def anchors(self, points: Array, rows: Array) -> Array:
-        return self.kernel.anchors(points, rows)
-
-    def restricted(self, rows: Array) -> Kernel:
-        return Shifted(self.kernel.restricted(rows))
+    def __call__(self, points: Array, anchors: Array) -> Array:
+        return (points[:, :1] == anchors[:, 0]) * points[:, 1:] * anchors[:, 1]
 
     def diagonal(self, points: Array) -> Array:
-        return self.kernel.diagonal(points) + 1
-
-
-def has_width(kernel: Any) -> bool:
-    """Whether the kernel that a user gave reads ``gamma``."""
-    return isinstance(kernel, str) and "gamma" in KERNEL_PARAMS.get(kernel, ())
-
-
-def make_kernel(
-    kernel: Any, gamma: float | None, points: Array, weights: Array, prefix: str = ""
-) -> Kernel:
-    """The kernel that a user named, for these weighted points.
-
-    ``prefix`` is "output_" for the output kernel, so that errors name the right parameter.
-    """
-    if gamma is not None:
-        check_number(gamma, f"{prefix}gamma", ends="()")
-    if callable(kernel):
-        return Custom(clone(kernel) if isinstance(kernel, ProcessKernel) else kernel)
-    if not isinstance(kernel, str) or kernel not in KERNEL_PARAMS:
-        special = "'identity', an m × m matrix" if prefix else "'precomputed'"
-        raise ValueError(
-            f"Unknown {prefix}kernel {kernel!r}. Pass one of {sorted(KERNEL_PARAMS)}, {special}, "
-            "a callable or a sklearn.gaussian_process kernel."
-        )
-    if not has_width(kernel):
-        return Named(kernel, None)
-    if gamma is None:
-        metric = "cityblock" if kernel == "laplacian" else "sqeuclidean"
-        gamma = default_gamma(points, weights, metric)
-    if kernel == "rbf":
-        return Gaussian(float(gamma), weights @ points / weights.sum())
-    return Named(kernel, float(gamma))
+        return points[:, 1] ** 2

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.optimize import brentq
 
 from ..numerics import Array
-from .kinds import Custom, Kernel
+from .base import Kernel
+from .kinds import Custom
 
 
 def find_period(kernel: Kernel, points: Array) -> float | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 from scipy.spatial.distance import pdist
+from sklearn.metrics.pairwise import additive_chi2_kernel
 
 from ..numerics import Array, fingerprints, weighted_quantile
 
@@ -17,7 +18,7 @@ def default_gamma(points: Array, weights: Array, metric: str = "sqeuclidean") ->
     """
     if len(points) > _MAX_POINTS:
         points, weights = _representatives(points, weights)
-    distances = pdist(points, metric)
+    distances = _chi2_distances(points) if metric == "chi2" else pdist(points, metric)
     apart = distances > 0
     if not apart.any():
         return 1.0
@@ -25,6 +26,11 @@ def default_gamma(points: Array, weights: Array, metric: str = "sqeuclidean") ->
     if np.ptp(weights) > 1e-14 * weights[0]:
         pairs = np.outer(weights, weights)[np.triu_indices(len(weights), 1)][apart]
     return 1 / float(weighted_quantile(distances[apart], pairs, 0.5))
+
+
+def _chi2_distances(points: Array) -> Array:
+    """Σ (x − x')² / (x + x') for each pair, in the order of ``pdist``."""
+    return -additive_chi2_kernel(points.copy())[np.triu_indices(len(points), 1)]
 
 
 def _representatives(points: Array, weights: Array) -> tuple[Array, Array]:

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import time
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 
 from .. import solvers
 from ..estimator import FunctionalRegressor
-from ..estimator.sample import read_sample
-from ..estimator.training import Training
+from ..estimator.regressor import recipe_of
+from ..fitting import TrainingSet, fit
+from ..fitting.posing import loss_at
 from ..functions.calculus import as_envelope
-from ..losses import usable_loss
 
 _ROUNDING = 1e-9  # the relative difference that is allowed beyond the gaps
 
@@ -111,44 +109,39 @@ def cross_check(
         )
     import cvxpy  # noqa: F401  (so that its import is not timed)
 
-    loss, data = (
-        usable_loss(model.loss),
-        Training(read_sample(model, X, Y, sample_weight, locations)),
-    )
+    recipe, data = recipe_of(model), TrainingSet(model._read(X, Y, sample_weight, locations)[0])
+    loss = loss_at(recipe.loss, data)
     others = solvers.applicable(loss, as_envelope(loss), data.complete)[:-1]
-    used = data.counted()
+    recipes = [recipe.updated(solver="cvxpy", tol=min(recipe.tol, 1e-8), max_iter=None)]
     runs = []
-    for name in ["cvxpy", *others]:
-        fit = clone(model).set_params(solver=name)
-        if name == "cvxpy":  # the reference is not held to limits meant for another solver
-            fit.set_params(tol=min(model.tol, 1e-8), max_iter=None)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # the report says it
-            started = time.perf_counter()
-            fit.fit(X, Y, sample_weight, locations)
-            seconds = time.perf_counter() - started
-        runs.append((fit, fit.predict(X, locations=locations).reshape(used.shape)[used], seconds))
+    for each in recipes + [recipe.updated(solver=name) for name in others]:
+        started = time.perf_counter()
+        result = fit(each, data)
+        seconds = time.perf_counter() - started
+        values = result.predictor.raw(data.X, data.domain)[~np.isnan(data.Y)]
+        runs.append((result, values, seconds))
 
     reference, exact, _ = runs[0]
     results = []
-    for fit, values, seconds in runs:
+    for result, values, seconds in runs:
+        own, best = result.solution, reference.solution
         difference = float(np.abs(values - exact).max())
-        allowed = fit.error_bound_ + reference.error_bound_ + _ROUNDING * np.abs(exact).max()
-        slack = (fit.duality_gap_ + reference.duality_gap_ + _ROUNDING) * reference.objective_
+        allowed = result.error_bound + reference.error_bound + _ROUNDING * np.abs(exact).max()
+        slack = (own.relative_gap + best.relative_gap + _ROUNDING) * best.objective
         results.append(
             SolverResult(
-                fit.solver_,
-                fit.objective_,
-                fit.duality_gap_,
+                result.posed.solver,
+                own.objective,
+                own.relative_gap,
                 difference,
                 float(allowed),
-                fit.n_iter_,
+                own.n_iter,
                 seconds,
-                converged=bool(fit.duality_gap_ <= model.tol),
+                converged=bool(own.relative_gap <= recipe.tol),
                 agrees=bool(
                     difference <= allowed
-                    and abs(fit.objective_ - reference.objective_)
-                    <= slack + fit.duality_gap_ * fit.objective_
+                    and abs(own.objective - best.objective)
+                    <= slack + own.relative_gap * own.objective
                 ),
             )
         )

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..estimator import FunctionalRegressor
-from ..estimator.assembly import check_parameters
-from ..estimator.training import Training
+from ..fitting import Recipe, TrainingSet
 from ..functions.calculus import as_envelope
-from ..kernels import has_width, make_kernel
-from ..losses import Huber, usable_loss
+from ..kernels import Gram, Kernel, Named, TrainingPoints
+from ..losses import Huber
 
 TICKS = 4  # lattice points to a decade
 Point = tuple[int, ...]
@@ -47,7 +44,7 @@ class Axis:
 class Space:
     """One combination of the user's candidates, and the axes that remain free."""
 
-    model: FunctionalRegressor
+    recipe: Recipe
     chosen: dict[str, Any]
     axes: dict[str, Axis] = field(default_factory=dict)
 
@@ -62,16 +59,13 @@ class Space:
             for (name, axis), tick in zip(self.axes.items(), point, strict=True)
         }
         if "kappa" in values:
-            values["loss"] = Huber(values.pop("kappa"), self.model.loss.p)
+            values["loss"] = Huber(values.pop("kappa"), self.recipe.loss.p)  # type: ignore
         return self.chosen | values
 
-    def candidate(self, point: Point) -> FunctionalRegressor:
-        """An unfitted model with those parameters."""
-        model = copy.copy(self.model)
-        model.__dict__.update(
-            {k: v for k, v in self.parameters(point).items() if k not in self.chosen}
-        )
-        return model
+    def candidate(self, point: Point) -> Recipe:
+        """The recipe with those parameters."""
+        values = self.parameters(point)
+        return self.recipe.updated(**{k: v for k, v in values.items() if k not in self.chosen})
 
     def moves(self) -> list[Point]:
         """Steps along each axis, and along the valley in which a wider kernel needs a smaller λ."""
@@ -84,35 +78,35 @@ class Space:
 
 
 def make_space(
-    model: FunctionalRegressor,
+    recipe: Recipe,
     chosen: dict[str, Any],
     free: set[str],
-    data: Training,
+    data: TrainingSet,
     spread: float,
     threshold: Axis | None,
 ) -> Space:
-    """Lay axes for the ``free`` parameters of a model. ``spread`` is the size of Y."""
-    check_parameters(model)
+    """Lay axes for the ``free`` parameters of a recipe. ``spread`` is the size of Y."""
     axes = {}
-    if "gamma" in free and has_width(model.kernel):
-        unit = make_kernel(model.kernel, None, data.X, data.weights.curves).gamma  # type: ignore
+    if "gamma" in free and recipe.kernel.has_width:
+        unit = _usual_gamma(recipe.kernel, data.inputs)
         axes["gamma"] = Axis(unit, -TICKS // 2, -4 * TICKS, 3 * TICKS)
-    if "output_gamma" in free and has_width(model.output_kernel) and len(data.points) > 1:
-        axes["output_gamma"] = _output_width(model.output_kernel, data)
+    if "output_gamma" in free and recipe.output_kernel.has_width and len(data.points) > 1:
+        axes["output_gamma"] = _output_width(recipe.output_kernel, data)
     if "lam" in free:
-        loss = usable_loss(model.loss)
+        loss = recipe.simplified_loss
         envelope = as_envelope(loss)
         unit = 1 / envelope.delta if envelope else loss.slope(spread) / spread
         unit = unit if 0 < unit < np.inf else 1.0
-        if not has_width(model.kernel):
-            unit *= data.input_gram(model.kernel, None, False).largest or 1.0
+        if not recipe.kernel.has_width:
+            kernel = recipe.kernel.bind(data.inputs)
+            unit *= Gram(kernel, data.X, data.weights.curves, "kernel").largest or 1.0
         axes["lam"] = Axis(unit, -4 * TICKS, -10 * TICKS, 4 * TICKS)
     if "fit_intercept" in free:
         # A pointwise median follows sharp common features, but it is as rough as the noise.
         axes["fit_intercept"] = Axis(1, 0, 0, 1, options=(True, "constant"))
     if "kappa" in free and threshold:
         axes["kappa"] = threshold
-    return Space(model, chosen, axes)
+    return Space(recipe, chosen, axes)
 
 
 def threshold_axis(spread: float, start: float, low: float, high: float) -> Axis:
@@ -120,11 +114,16 @@ def threshold_axis(spread: float, start: float, low: float, high: float) -> Axis
     return Axis(spread, *(round(TICKS * np.log10(value / spread)) for value in (start, low, high)))
 
 
-def _output_width(kernel: str, data: Training) -> Axis:
+def _usual_gamma(kernel: Kernel, points: TrainingPoints) -> float:
+    """The default width of a kernel that leaves it open; other kernels take gamma as a factor."""
+    return 1.0 if getattr(kernel, "gamma", 1.0) else kernel.bind(points).gamma  # type: ignore
+
+
+def _output_width(kernel: Kernel, data: TrainingSet) -> Axis:
     """No narrower than the spacing of the locations: between them it would predict nothing."""
-    unit = make_kernel(kernel, None, data.points, data.point_weights, "output_").gamma  # type: ignore
+    unit = _usual_gamma(kernel, data.locations)
     probes = data.points[:: 1 + len(data.points) // 1000]
     spacing = np.median(KDTree(data.points).query(probes, k=2)[0][:, 1])
-    reach = unit * spacing ** (1 if kernel == "laplacian" else 2)
+    reach = unit * spacing ** (1 if kernel == Named("laplacian") else 2)
     high = int(min(4 * TICKS, -TICKS * np.log10(max(reach, 1e-300)) + 1e-6))
     return Axis(unit, min(TICKS, high), min(-3 * TICKS, high), high)

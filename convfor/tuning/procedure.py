@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..bands.calibration import Calibration, calibrate
 from ..functions import ConvexFunction, Norm, Pinball
-from ..losses import Huber, usable_loss
+from ..losses import Huber
 from ..numerics import Array
-from .bands import Calibration, calibrate
-from .noise import cross_fitted_sizes
-from .outliers import Verdict
-from .screening import screen
-from .search import Trial
-from .space import TICKS, Space, threshold_axis
-from .tuner import Tuner
+from ..outliers.judge import Judge
+from ..outliers.scale import cross_fitted_sizes
+from ..outliers.screening import screen
+from ..outliers.verdict import Verdict
+from ..search.pattern import Trial
+from ..search.space import TICKS, Space, threshold_axis
+from ..search.tuner import Tuner
 
 _TOO_MUCH = 0.4  # the share of bad values beyond which a fit is not to be trusted
 
@@ -29,17 +30,20 @@ class Tuned:
     verdict: Verdict
     calibrations: tuple[Calibration, Calibration]  # for whole curves, and for points
     trustworthy: bool
+    masked_share: float
 
 
 def tune(tuner: Tuner, mask_outliers: bool) -> Tuned:
     """Carry out the procedure."""
-    spread, nothing = tuner.spread, np.zeros(tuner.Y.shape, dtype=bool)
+    judge = Judge.of(tuner)
+    spread, nothing = tuner.spread, np.zeros(judge.Y.shape, dtype=bool)
     score: ConvexFunction = Norm(1)
     threshold = threshold_axis(spread, spread / 2, spread / 100, 10 * spread)
     screening, mask, origin = None, nothing, {}
     if mask_outliers and tuner.partition:
         tuner.progress.begin("finding outliers")
-        screening = screen(tuner)
+        screening = screen(tuner, judge)
+        judge = screening.judge
         mask, origin, sigma = screening.verdict.mask, dict(screening.ticks), screening.verdict.sigma
         # With the outliers gone, a loss near the square wins back its efficiency.
         threshold = threshold_axis(spread, 2 * sigma, sigma / 3, 6 * sigma)
@@ -53,34 +57,35 @@ def tune(tuner: Tuner, mask_outliers: bool) -> Tuned:
     search = tuner.search(mask, quantile or score)
     best = search.run(spaces, TICKS // 2, origin)
 
-    predicted = tuner.predict(best.model, mask)
-    verdict = tuner.judge(predicted, mask)
+    predicted = tuner.predict(best.recipe, mask)
+    verdict = judge(predicted, mask)
     if screening is None:
         verdict = replace(verdict, curves=nothing[:, 0], chances=nothing * 0.0)
     elif tuner.combinations != [{}] or not {"kappa", "lam"} <= tuner.free:
         # The user's model may not aim at the middle of the data, so the robust flags stand.
         verdict = replace(screening.verdict, noise=verdict.noise)
-    trustworthy = verdict.mask[tuner.counted].mean() <= _TOO_MUCH
+    trustworthy = judge.share(verdict.mask) <= _TOO_MUCH
     return Tuned(
         best,
         search.trials,
         verdict,
-        _calibrate(tuner, predicted, verdict),
+        _calibrate(judge, predicted, verdict),
         bool(trustworthy) and not (screening and screening.doubtful),
+        judge.share(verdict.mask),
     )
 
 
-def _calibrate(tuner: Tuner, predicted: Array, verdict: Verdict) -> tuple[Calibration, Calibration]:
-    sizes = cross_fitted_sizes(tuner.layout, tuner.Y, predicted, verdict.mask, verdict.noise)
-    width = len(tuner.data.columns)
-    if tuner.sample.locations is not None:  # a new curve has as many points as these
-        width = np.count_nonzero(tuner.counted) / len(tuner.data.rows)  # type: ignore[assignment]
+def _calibrate(judge: Judge, predicted: Array, verdict: Verdict) -> tuple[Calibration, Calibration]:
+    sizes = cross_fitted_sizes(judge.domain, judge.Y, predicted, verdict.mask, verdict.noise)
+    seen = ~np.isnan(judge.Y)
+    # A new curve has the whole grid, or else as many points as these.
+    width = seen.any(axis=0).sum() if judge.domain.shared else seen.sum() / seen.any(axis=1).sum()
     return calibrate(sizes[~verdict.curves], verdict.chances[~verdict.curves], width)
 
 
 def _quantile_score(spaces: list[Space]) -> ConvexFunction | None:
     """The pinball loss that scores the candidates, if they estimate a quantile."""
-    levels = {usable_loss(space.model.loss).quantile for space in spaces}
+    levels = {space.recipe.simplified_loss.quantile for space in spaces}
     if len(levels) > 1 and levels != {None, 0.5}:
         raise ValueError(
             "The candidate losses estimate different quantiles, so no one score can compare "

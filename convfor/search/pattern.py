@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from joblib import delayed
 
-from ..estimator import FunctionalRegressor
-from ..estimator.sample import Sample
+from ..fitting import Recipe, Start
 from ..functions import ConvexFunction
 from ..numerics import Array, evenly
-from .folds import Fold, Start
+from ..tables.sample import Sample
+from .folds import Fold, Split
 from .progress import Progress
 from .space import Point, Space
-from .splits import Split
 
 _GAIN = 2e-3  # a move must lower the error by this share; less is noise
 _ENOUGH_CURVES = 400  # further folds would not change which candidate wins
@@ -26,7 +25,7 @@ _ENOUGH_CURVES = 400  # further folds would not change which candidate wins
 class Trial:
     """A candidate, and its error on each fold."""
 
-    model: FunctionalRegressor
+    recipe: Recipe
     parameters: dict[str, Any]
     ticks: dict[str, int]
     errors: Array
@@ -49,9 +48,10 @@ class Search:
             (train, evenly(test, 5 * _ENOUGH_CURVES)) for train, test in _in_use(sample, splits)
         ]
         splits = [(train, test) for train, test in splits if sample[test].mass.any()]
-        held = np.cumsum([len(test) for _, test in splits])
+        held = np.cumsum([len(test) for _, test in reversed(splits)])
         needed = max(2, int(np.searchsorted(held, _ENOUGH_CURVES)) + 1)
-        self.folds = [Fold.of(sample, *split) for split in splits[:needed]]
+        # The last splits are those of a time series that have the most, and the newest, data.
+        self.folds = [Fold.of(sample, *split) for split in splits[-needed:]]
         self.shares = np.array([fold.held_out.mass.sum() for fold in self.folds])
         self.trials: list[Trial] = []
         self.starts: list[Start | None] = [None] * len(self.folds)
@@ -98,13 +98,13 @@ class Search:
                 pass
 
     def _evaluate(self, space: Space, points: list[Point]) -> tuple[list[Trial], list[Any]]:
-        models = [space.candidate(point) for point in points]
+        recipes = [space.candidate(point) for point in points]
         # Candidates that share an input factor share a task.
-        widths = dict.fromkeys(model.gamma for model in models)
-        batches = [[k for k, model in enumerate(models) if model.gamma == w] for w in widths]
+        widths = dict.fromkeys(recipe.gamma for recipe in recipes)
+        batches = [[k for k, recipe in enumerate(recipes) if recipe.gamma == w] for w in widths]
         tasks = [(f, batch) for f in range(len(self.folds)) for batch in batches]
         answers = self.parallel(
-            delayed(_try)(self.folds[f], [models[k] for k in batch], self.starts[f], self.score)
+            delayed(_try)(self.folds[f], [recipes[k] for k in batch], self.starts[f], self.score)
             for f, batch in tasks
         )
         results = {
@@ -113,11 +113,11 @@ class Search:
             for k, result in zip(batch, answer, strict=True)
         }
         trials, starts = [], []
-        for k, (point, model) in enumerate(zip(points, models, strict=True)):
+        for k, (point, recipe) in enumerate(zip(points, recipes, strict=True)):
             errors = np.array([results[k, f][0] for f in range(len(self.folds))])
             error = float(np.average(errors, weights=self.shares)) if self.folds else np.nan
             ticks = dict(zip(space.axes, point, strict=True))
-            trials.append(Trial(model, space.parameters(point), ticks, errors, error))
+            trials.append(Trial(recipe, space.parameters(point), ticks, errors, error))
             starts.append([results[k, f][1] for f in range(len(self.folds))])
         self.trials += trials
         self.progress.advance(len(trials))
@@ -125,33 +125,34 @@ class Search:
 
 
 def _try(
-    fold: Fold, models: list[FunctionalRegressor], start: Start | None, score: ConvexFunction
+    fold: Fold, recipes: list[Recipe], start: Start | None, score: ConvexFunction
 ) -> list[tuple[float, Start]]:
-    """The error of each model on the held-out curves, and its solution."""
+    """Each recipe's held-out error, infinite if it did not converge, and its solution."""
     held = fold.held_out
-    weights = ~np.isnan(held.Y) * held.quadrature * held.sample_weight[:, None]
+    weights = ~np.isnan(held.Y) * held.domain.measure * held.sample_weight[:, None]
     seen = weights > 0
     mu, results = weights[seen] / weights.sum(), []
-    for model in models:
-        outcome = fold.fit(model, start)
+    for recipe in recipes:
+        outcome = fold.fit(recipe, start)
         residuals = (held.Y - outcome.predicted)[seen]
-        results.append((float(score.value(residuals[None], mu)[0]), outcome.start))
+        error = float(score.value(residuals[None], mu)[0]) if outcome.converged else np.inf
+        results.append((error, outcome.start))
     return results
 
 
 def out_of_fold(
-    model: FunctionalRegressor, sample: Sample, splits: list[Split], parallel: Callable[..., Any]
+    recipe: Recipe, sample: Sample, splits: list[Split], parallel: Callable[..., Any]
 ) -> Array:
-    """Each curve as predicted by the model fitted without it; NaN if no split holds it out."""
+    """Each curve as predicted by the recipe fitted without it; NaN if no split holds it out."""
     splits, predicted = _in_use(sample, splits), np.full(sample.Y.shape, np.nan)
-    outcomes = parallel(delayed(_predict)(Fold.of(sample, *split), model) for split in splits)
+    outcomes = parallel(delayed(_predict)(Fold.of(sample, *split), recipe) for split in splits)
     for (_, test), values in zip(splits, outcomes, strict=True):
         predicted[test] = values
     return predicted
 
 
-def _predict(fold: Fold, model: FunctionalRegressor) -> Array:
-    return fold.fit(model, None).predicted
+def _predict(fold: Fold, recipe: Recipe) -> Array:
+    return fold.fit(recipe, None).predicted
 
 
 def _in_use(sample: Sample, splits: list[Split]) -> list[Split]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..estimator.intercept import TypicalCurve, pooled_curve
-from ..io import storable
+from ..domain import Domain
+from ..fitting.intercept import TypicalCurve, pooled_curve
 from ..numerics import Array, weighted_quantile
 
 MEDIAN_TO_SIGMA = 1.4826  # for the absolute value of a normal variable
@@ -17,25 +17,6 @@ _MAX_ENTRIES = 200_000  # more would not sharpen the estimates
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Where the entries of an n × m table lie: (i, j) is at ``points[place[i, j]]``."""
-
-    points: Array
-    place: Array
-    period: float | None = None
-
-    @classmethod
-    def of(cls, grid: Array | None, locations: Array | None, n: int) -> Layout:
-        """The layout of curves with their own locations, or else on the grid."""
-        if locations is None:
-            assert grid is not None
-            return cls(grid, np.broadcast_to(np.arange(len(grid)), (n, len(grid))))
-        points = np.nan_to_num(locations.reshape(-1, locations.shape[2]))
-        return cls(points, np.arange(len(points)).reshape(locations.shape[:2]))
-
-
-@storable
-@dataclass(frozen=True)
 class NoiseScale:
     """σ(θ, ŷ) = profile(θ)·gain(ŷ), and at least a floor."""
 
@@ -44,28 +25,29 @@ class NoiseScale:
     gains: Array
     floor: float
 
-    def __call__(self, layout: Layout, predicted: Array) -> Array:
+    def __call__(self, domain: Domain, predicted: Array) -> Array:
         """σ at each entry."""
         gain = np.interp(predicted, self.levels, self.gains)
-        return np.maximum(self.profile(layout.points)[layout.place] * gain, self.floor)
+        return np.maximum(domain.tabulate(self.profile) * gain, self.floor)
 
 
 def fit_noise(
-    layout: Layout, residuals: Array, predicted: Array, used: Array, least: float
+    domain: Domain, residuals: Array, predicted: Array, used: Array, least: float
 ) -> NoiseScale:
     """Estimate σ by medians of the ``used`` residuals, never below ``least``."""
     rows = np.flatnonzero(used.any(axis=1))
     rows = rows[:: 1 + np.count_nonzero(used) // _MAX_ENTRIES]
     used, predicted = used[rows], predicted[rows]
     sizes = np.where(used, MEDIAN_TO_SIGMA * np.abs(residuals[rows]), 0.0)
-    taken, place = np.unique(layout.place[rows][used], return_inverse=True)
-    points, places = layout.points[taken], np.zeros(used.shape, dtype=int)
+    points, places = domain[rows].index(used)
+    taken, place = np.unique(np.broadcast_to(places, used.shape)[used], return_inverse=True)
+    points, places = points[taken], np.zeros(used.shape, dtype=int)
     places[used] = place
     # Neighbours along a curve err alike, so few curves need a wide window.
     wanted = max(_POOLED, len(place) * np.clip(6 / len(rows), 0.01, 0.5))
 
     def profile_of(values: Array) -> tuple[TypicalCurve, Array]:
-        curve = pooled_curve(values, used * 1.0, points, places, 0.5, layout.period, wanted)
+        curve = pooled_curve(values, used * 1.0, points, places, 0.5, domain.period, wanted)
         return curve, curve(points)[place]
 
     along = profile_of(sizes)[1]
@@ -76,7 +58,7 @@ def fit_noise(
 
 
 def cross_fitted_sizes(
-    layout: Layout, Y: Array, predicted: Array, mask: Array, noise: NoiseScale | None
+    domain: Domain, Y: Array, predicted: Array, mask: Array, noise: NoiseScale | None
 ) -> Array:
     """|residual| / σ, with each curve's σ estimated from other curves, as a new curve's is."""
     residuals = Y - predicted
@@ -87,9 +69,9 @@ def cross_fitted_sizes(
     for part in np.arange(len(Y)) % parts == np.arange(parts)[:, None]:
         others = used & ~part[:, None]
         scale = (
-            fit_noise(layout, residuals, predicted, others, noise.floor) if others.any() else noise
+            fit_noise(domain, residuals, predicted, others, noise.floor) if others.any() else noise
         )
-        sizes[part] /= scale(layout, predicted)[part]
+        sizes[part] /= scale(domain, predicted)[part]
     return sizes
 
 

@@ -5,7 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from sklearn.utils import check_random_state
+
+from ..kernels import Factor, Gram, RankTooLarge
 from ..numerics import check_number
+from .recipe import Recipe
 
 _DOUBLE = 8
 _COPIES_OF_Y = 7  # the centred curves, the dual, the weights, and temporaries
@@ -38,8 +42,18 @@ def largest_rank(doubles: float, rows: int, other_rank: int = 0) -> int:
     return max(1, int((root - linear) / (2 * _COPIES_OF_SQUARE)))
 
 
-def rank_refusal(parameter: str, count: int, room: int, max_memory: float) -> ValueError:
-    """The error for a kernel whose factor does not fit."""
+def factor_within(gram: Gram, recipe: Recipe, parameter: str, accuracy: float, room: int) -> Factor:
+    """Factor a kernel to the rank that ``parameter`` names, or else to ``accuracy``; or refuse."""
+    rank, offset = getattr(recipe, parameter), 0.5
+    if rank and recipe.random_state is not None:
+        offset = check_random_state(recipe.random_state).uniform()
+    try:
+        return gram.factor(accuracy, room, rank, offset)
+    except RankTooLarge:
+        raise _refusal(parameter, len(gram.points), room, recipe.max_memory) from None
+
+
+def _refusal(parameter: str, count: int, room: int, max_memory: float) -> ValueError:
     what = "curves" if parameter == "n_components" else "locations"
     return ValueError(
         f"The kernel of {count:,} {what} needs more working memory than max_memory="

@@ -9,10 +9,9 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, check_cv
 from sklearn.utils import check_random_state
 
-from ..estimator.sample import Sample
 from ..numerics import Array
-
-Split = tuple[Array, Array]
+from ..search.folds import Split
+from ..tables.sample import Sample
 
 
 def make_splits(cv: Any, sample: Sample, groups: Any, random_state: Any) -> list[Split]:

@@ -7,13 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..io import storable
 from ..numerics import Array, check_number
 
 _MAX_STEPS = 5000
 
 
-@storable
 @dataclass(frozen=True)
 class Calibration:
     """The distribution of a conformity score, as the number of curves at or below each value."""

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..domain import Domain
 from ..numerics import Array, weighted_quantile
 from .mixture import chance_of_bad
-from .noise import MEDIAN_TO_SIGMA, Layout, NoiseScale, fit_noise
+from .scale import MEDIAN_TO_SIGMA, NoiseScale, fit_noise
 
 # A bad curve scores this many robust deviations above the median, on a log scale,
 _CURVE_DEVIATIONS = 3.5
@@ -50,17 +51,17 @@ def curve_scores(sizes: Array, sigma: Array) -> Array:
 
 
 def judge(
-    layout: Layout,
+    domain: Domain,
     Y: Array,
     predicted: Array,
-    ordinary: Array,
+    exempt: Array,
     spread: float,
     least: float,
     excluded: Array,
 ) -> Verdict:
     """Estimate σ without the ``excluded`` entries, and flag afresh.
 
-    ``ordinary`` marks entries that are never flagged, ``spread`` is the size of Y, and ``least``
+    ``exempt`` marks entries that are never flagged, ``spread`` is the size of Y, and ``least``
     the smallest σ.
     """
     residuals = Y - predicted
@@ -68,8 +69,8 @@ def judge(
     if not seen.any():
         return Verdict(None, spread, np.full(len(Y), np.nan), seen.any(axis=1), np.zeros(Y.shape))
     used = seen & ~excluded if (seen & ~excluded).any() else seen
-    noise = fit_noise(layout, residuals, predicted, used, least)
-    sigma = noise(layout, predicted)
+    noise = fit_noise(domain, residuals, predicted, used, least)
+    sigma = noise(domain, predicted)
     sizes = np.abs(residuals) / sigma
     scores = curve_scores(sizes, sigma)
     large = curve_scores(np.abs(residuals), sigma) > _CURVE_SPREAD * spread
@@ -80,7 +81,7 @@ def judge(
     # A curve that is noisy, or hard to predict, throughout has no bad points for that reason.
     usual = max(float(np.median(scores[seen.any(axis=1) & ~curves])), 1.0)
     relative = sizes / np.fmax(scores / usual, 1.0)[:, None]
-    judged = seen & ~ordinary & ~curves[:, None]
+    judged = seen & ~exempt & ~curves[:, None]
     chances = np.zeros(Y.shape)
     if judged.any():
         z = np.copysign(relative, residuals)[judged]

@@ -7,16 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
+from ..domain import distinct_points
 from ..functions import ConvexFunction
-from ..io import storable
 from ..numerics import Array, evenly, fingerprints, weighted_quantile
-from .sample import distinct_points
+from .training import TrainingSet
 
 _MOST_POOLED = 500  # so many curves at a location are never too few
 _MAX_KNOTS = 2000
 
 
-@storable
 @dataclass(frozen=True)
 class TypicalCurve:
     """Values at knots, interpolated between them and held constant beyond them."""
@@ -27,6 +26,8 @@ class TypicalCurve:
 
     def __call__(self, points: Array) -> Array:
         """The value at each point."""
+        if len(self.values) == 1:
+            return np.full(len(points), self.values[0])
         if self.knots.shape[1] == 1:
             return np.interp(points[:, 0], self.knots[:, 0], self.values, period=self.period)
         # Shepard's weights, tapered to zero at the first neighbour left out: so they are
@@ -41,6 +42,41 @@ class TypicalCurve:
 def typical_level(loss: ConvexFunction) -> float | None:
     """The quantile that is typical under a loss, or None for the mean."""
     return None if loss.curvature else 0.5 if loss.quantile is None else loss.quantile
+
+
+def typical_curve(
+    data: TrainingSet, Y: Array, level: float | None, period: float | None = None
+) -> TypicalCurve:
+    """The pointwise mean or quantile of a table of ``data``'s shape."""
+    if data.complete and not period:
+        line = data.domain.dimension == 1 and (data.points[1:] > data.points[:-1]).all()
+        knots, place = (data.points, data.place[0]) if line else distinct_points(data.points)
+        if len(knots) == len(data.points):
+            values = np.empty(len(knots))
+            values[place] = centre(Y, data.weights.curves, level)
+            return TypicalCurve(knots, values)
+    omega = data.weights.table()
+    place = np.broadcast_to(data.place, omega.shape)
+    return pooled_curve(Y, omega, data.points, place, level, period)
+
+
+def find_intercept(
+    data: TrainingSet, Y: Array, mode: bool | str, level: float | None, period: float | None
+) -> TypicalCurve:
+    """What ``fit_intercept=mode`` subtracts."""
+    if mode == "constant":
+        omega = data.weights.table()
+        value = centre(Y[omega > 0], omega[omega > 0], level)
+        return TypicalCurve(data.points[:1], np.reshape(value, 1))
+    if mode:
+        return typical_curve(data, Y, level, period)
+    return TypicalCurve(data.points[:1], np.zeros(1))
+
+
+def deviations(data: TrainingSet, Y: Array, curve: TypicalCurve) -> Array:
+    """Y less a curve, and zero at gaps."""
+    Y = Y - curve(data.points)[data.place]
+    return Y if data.weights.observed is None else np.where(data.weights.observed, Y, 0.0)
 
 
 def centre(values: Array, weights: Array, level: float | None) -> Array:

@@ -10,28 +10,28 @@ import numpy as np
 from joblib import Parallel
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
+from sklearn.utils.validation import check_is_fitted
 
-from ..estimator import FunctionalRegressor
-from ..estimator.base import CurveRegressor, either
-from ..estimator.sample import read_sample
-from ..grid import as_grid
-from ..io import storable
+from ..bands.calibration import Calibration
+from ..constraints import project
+from ..domain import Domain
+from ..fitting import TrainingSet, fit
 from ..losses import Huber
 from ..numerics import Array
-from ..tables import as_locations, as_outputs, check_alignment
-from .bands import Calibration
-from .noise import Layout, NoiseScale
-from .outliers import curve_scores
-from .procedure import tune
-from .progress import Progress
-from .search import Trial
-from .splits import is_partition, make_splits
-from .tuner import Tuner
+from ..outliers.scale import NoiseScale
+from ..outliers.verdict import curve_scores
+from ..search.pattern import Trial
+from ..search.progress import Progress
+from ..search.tuner import Tuner
+from ..tables import check_alignment
+from ..tuning.procedure import tune
+from ..tuning.splits import is_partition, make_splits
+from .base import CurveRegressor, curves_given
+from .regressor import FunctionalRegressor, recipe_of, with_fit
 
 _SEARCH_ONLY = ("loss", "param_grid", "cv", "mask_outliers", "n_jobs", "verbose")
 
 
-@storable
 class FunctionalRegressorCV(CurveRegressor):
     """A `FunctionalRegressor` that tunes itself, masks outliers and gives prediction bands.
 
@@ -59,7 +59,7 @@ class FunctionalRegressorCV(CurveRegressor):
         ``best_params_``.
     kernel, output_kernel, grid, quadrature, n_basis, solver, tol, max_iter
         As in `FunctionalRegressor`.
-    cvxpy_solver, max_cvxpy_size, max_memory
+    variables, output_transform, constraints, cvxpy_solver, max_cvxpy_size, max_memory
         As in `FunctionalRegressor`.
     n_jobs : int, optional
         The number of joblib workers. It does not change the result.
@@ -107,7 +107,10 @@ class FunctionalRegressorCV(CurveRegressor):
         output_gamma: float | None = None,
         grid: Any = None,
         quadrature: Any = "uniform",
+        variables: Any = None,
         fit_intercept: bool | str | None = None,
+        output_transform: str | None = None,
+        constraints: Any = None,
         n_basis: int | None = None,
         n_components: int | None = None,
         n_output_components: int | None = None,
@@ -147,7 +150,7 @@ class FunctionalRegressorCV(CurveRegressor):
         self
         """
         own = self.get_params(deep=False)
-        sample = read_sample(self, X, either(Y, y), sample_weight, locations)
+        sample, tables = self._read(X, curves_given(Y, y), sample_weight, locations)
         check_alignment(X=X, groups=groups)
         template, combinations, free = _plan(own)
         splits = partition = make_splits(own["cv"], sample, groups, own["random_state"])
@@ -159,34 +162,42 @@ class FunctionalRegressorCV(CurveRegressor):
         progress = Progress(2 + bool(own["mask_outliers"] and partition), own["verbose"])
         with Parallel(n_jobs=own["n_jobs"]) as parallel:
             tuner = Tuner(
-                template, combinations, free, sample, splits, partition, parallel, progress
+                recipe_of(template),
+                combinations,
+                free,
+                sample,
+                splits,
+                partition,
+                parallel,
+                progress,
             )
             tuned = tune(tuner, own["mask_outliers"])
         progress.begin("refitting")
         verdict, parameters = tuned.verdict, tuned.best.parameters
         best = clone(template).set_params(**clone(parameters, safe=False))
-        ranks = tuner.ranks(best)
-        best._adopt(X, best.set_params(**ranks)._solve(tuner.masked(verdict.mask)))
+        ranks = tuner.ranks(recipe_of(best))
+        kept = TrainingSet(sample.without(verdict.mask))
+        with_fit(best, fit(recipe_of(best.set_params(**ranks)), kept), tables)
         progress.begin("done")
         if not tuned.trustworthy:
             warnings.warn(
-                f"Too much of the data looks bad: {verdict.mask[tuner.counted].mean():.0%} of the "
+                f"Too much of the data looks bad: {tuned.masked_share:.0%} of the "
                 "values were masked as outliers, and more may be hidden. The fit cannot be "
                 "trusted to follow the good part. Inspect the curves.",
                 stacklevel=2,
             )
 
         index = next(k for k, trial in enumerate(tuned.trials) if trial is tuned.best)
-        shared = ("_predictor", "_own_locations", "grid_", "n_iter_", "n_components_")
-        return self._adopt(
-            X,
+        return self._keep(
+            tables,
+            best._predictor,
             {
                 "best_estimator_": best,
                 "best_params_": parameters | ranks,
                 "best_score_": -tuned.best.error,
                 "best_index_": index,
                 "cv_results_": _results(tuned.trials),
-                **{name: getattr(best, name) for name in shared},
+                **{name: getattr(best, name) for name in ("n_iter_", "n_components_")},
                 "outlier_curves_": verdict.curves,
                 "outlier_points_": verdict.points,
                 "outlier_scores_": verdict.scores,
@@ -203,14 +214,15 @@ class FunctionalRegressorCV(CurveRegressor):
         *,
         grid: Any = None,
         locations: Any = None,
-    ) -> tuple[Array, Array]:
+        as_frame: bool = False,
+    ) -> tuple[Any, Any]:
         """A band ŷ ± q·σ(θ, ŷ) that holds a whole new curve with probability ``coverage``.
 
         σ is the usual size of a residual, and q is calibrated on out-of-fold residuals.
 
         Parameters
         ----------
-        X, grid, locations
+        X, grid, locations, as_frame
             As in `predict`.
         coverage : float, default=0.9
         pointwise : bool, default=False
@@ -225,10 +237,17 @@ class FunctionalRegressorCV(CurveRegressor):
         ValueError
             If there were too few training curves for this coverage.
         """
-        predicted = self.predict(X, grid, locations)
+        inputs, domain = self._read_query(X, grid, locations)
+        predicted = self._predictor(inputs, domain)
         multiplier = self._calibrations[bool(pointwise)].multiplier(coverage)
-        margin = multiplier * self._sigma(predicted, grid, locations).reshape(predicted.shape)
-        return predicted - margin, predicted + margin
+        margin = multiplier * self._sigma(domain, predicted)
+        lower, upper = (
+            self._labelled(
+                project(edge, self._predictor.constraints, domain), X, grid, locations, as_frame
+            )
+            for edge in (predicted - margin, predicted + margin)
+        )
+        return lower, upper
 
     def outlier_score(self, X: Any, Y: Any, locations: Any = None) -> Array:
         """Score new pairs as ``outlier_scores_`` does: the median of |y − ŷ| / σ, scaled to 1.
@@ -242,26 +261,16 @@ class FunctionalRegressorCV(CurveRegressor):
         -------
         ndarray of shape (n,)
         """
-        check_alignment(X=X, Y=Y)
-        grid = self._grid_of(Y, locations)
-        predicted = self.predict(X, grid, locations)
-        n = len(predicted)
-        observed, predicted = as_outputs(Y, n).reshape(n, -1), predicted.reshape(n, -1)
-        if observed.shape != predicted.shape:
-            raise ValueError(
-                f"Y has {observed.shape[1]} columns but the model predicts {predicted.shape[1]}. "
-                "Pass curves on the training grid, or their locations."
-            )
-        sigma = self._sigma(predicted, grid, locations)
-        return curve_scores(np.abs(observed - predicted) / sigma, sigma)
+        check_is_fitted(self)
+        sample = self._tables.sample(X, Y, None, locations)
+        predicted = self._predictor(sample.X, sample.domain)
+        sigma = self._sigma(sample.domain, predicted)
+        return curve_scores(np.abs(sample.Y - predicted) / sigma, sigma)
 
-    def _sigma(self, predicted: Array, grid: Any, locations: Any) -> Array:
+    def _sigma(self, domain: Domain, predicted: Array) -> Array:
         if self._noise is None:
             raise ValueError("One training curve is too few to tell how large a residual is.")
-        n = len(predicted)
-        points = self._predictor.grid if grid is None else as_grid(grid)
-        layout = Layout.of(points, None if locations is None else as_locations(locations, n), n)
-        return self._noise(layout, predicted.reshape(n, -1))
+        return self._noise(domain, predicted)
 
 
 def _plan(own: dict[str, Any]) -> tuple[FunctionalRegressor, list[dict[str, Any]], set[str]]:

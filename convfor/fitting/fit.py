@@ -1,0 +1,60 @@
+"""The one function that carries out a fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .. import solvers
+from ..problem import Settings, Solution
+from .cache import Cache
+from .posing import Posed, pose
+from .predictor import Predictor
+from .recipe import Recipe
+from .start import Start
+from .training import TrainingSet
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A posed problem and its solution."""
+
+    posed: Posed
+    solution: Solution
+
+    @property
+    def converged(self) -> bool:
+        """Whether the gap meets the recipe's ``tol``."""
+        return bool(self.solution.relative_gap <= self.posed.recipe.tol)
+
+    @property
+    def error_bound(self) -> float:
+        """The most that a fitted value can differ from the exact solution's."""
+        return float(np.sqrt(2 * self.solution.gap / self.posed.recipe.lam * self.posed.largest))
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        """The fitted function."""
+        return self.posed.predictor(self.solution.coef)
+
+    @property
+    def start(self) -> Start:
+        """Where another fit to the same training set can begin."""
+        posed = self.posed
+        left = posed.inputs.features @ posed.padded(self.solution.coef)
+        return Start(left, posed.outputs.features, self.solution.dual)
+
+
+def fit(
+    recipe: Recipe, data: TrainingSet, cache: Cache | None = None, start: Start | None = None
+) -> Fit:
+    """Pose a recipe's problem and solve it. It does not warn: callers read `Fit.converged`.
+
+    ``cache`` and ``start`` must come from fits to the same ``data``.
+    """
+    posed = pose(recipe, data, cache, orthogonal=start is not None)
+    settings = Settings(recipe.tol, recipe.max_iter, recipe.cvxpy_solver)
+    first = start.coefficients(posed) if start else None
+    return Fit(posed, solvers.solve(posed.solver, posed.problem, settings, first))

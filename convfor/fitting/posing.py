@@ -1,0 +1,184 @@
+"""Pose the problem that a recipe describes, at the accuracy that it needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .. import solvers
+from ..constraints import check_domain
+from ..functions import ConvexFunction
+from ..functions.calculus import as_envelope
+from ..kernels import Factor, Gram
+from ..losses import loss_on
+from ..numerics import Array, typical_size
+from ..problem import Problem
+from .cache import Cache
+from .intercept import TypicalCurve, deviations, find_intercept, typical_level
+from .memory import factor_within, largest_rank
+from .outputs import IdentitySide, OutputSide, spare_memory
+from .predictor import Predictor
+from .recipe import Recipe
+from .training import TrainingSet
+
+# What each factor leaves out may add this share of `tol` to the relative gap.
+_TRUNCATION = 0.2
+# Features whose spectra sum to less than this share of λ need no rotation: λ dominates them.
+_UNROTATED = 0.3
+
+
+@dataclass(frozen=True)
+class Posed:
+    """A problem, its solver, and what turns its solution into a model."""
+
+    recipe: Recipe
+    data: TrainingSet
+    problem: Problem
+    solver: str
+    inputs: Factor
+    outputs: Factor
+    side: OutputSide
+    intercept: TypicalCurve
+    largest: float  # the largest diagonal entry of K_X ⊗ K_Θ
+
+    def padded(self, C: Array) -> Array:
+        """The problem's coefficients, with zeros for the features that it leaves out."""
+        full = np.zeros((len(self.inputs.spectrum), len(self.outputs.spectrum)))
+        full[: C.shape[0], : C.shape[1]] = C
+        return full
+
+    def predictor(self, C: Array) -> Predictor:
+        """The function that the coefficients C describe."""
+        matrix = self.inputs.map.matrix @ self.padded(C)
+        matrix, outputs = self.side.for_prediction(self.outputs, matrix)
+        inputs, recipe = replace(self.inputs.map, matrix=matrix), self.recipe
+        return Predictor(
+            inputs, outputs, self.intercept, recipe.output_transform, recipe.constraints
+        )
+
+
+def pose(
+    recipe: Recipe, data: TrainingSet, cache: Cache | None = None, orthogonal: bool = False
+) -> Posed:
+    """Choose the solver, factor the kernels and take the intercept out of Y.
+
+    Factors that go in a ``cache`` must serve any λ and loss, so they are exact and orthogonal.
+    Others are only as good as this recipe needs, unless ``orthogonal`` asks for more.
+    """
+    check_domain(recipe.constraints, data.domain)
+    loss, k_x, k_theta = loss_at(recipe.loss, data), recipe.k_x, recipe.k_theta
+    envelope = as_envelope(loss)
+    solver = solvers.choose(recipe.solver, loss, envelope, data.complete)
+    if solver == "cvxpy":
+        _check_cvxpy_size(recipe, data, solvers.applicable(loss, envelope, data.complete)[0])
+    ridge = recipe.lam * envelope.delta if envelope and not cache else 0.0
+    allowed = 0.0 if solver == "cvxpy" else _TRUNCATION * recipe.tol * ridge
+    unrotated = 0.0 if orthogonal or solver != "lbfgs" else _UNROTATED * ridge
+    store = cache or Cache()
+
+    def input_gram() -> Gram:
+        return Gram(k_x.bind(data.inputs), data.X, data.weights.curves, "kernel")
+
+    gram = store.get(("gram", k_x), input_gram, lambda gram: gram.points.size)
+    input_top = max(gram.largest, 1e-300)
+
+    def output_side() -> tuple[OutputSide, Factor, Array | None]:
+        side = OutputSide.of(k_theta, data)
+        if recipe.n_basis:
+            _check_basis(recipe, data, side)
+            return side, *side.eigenbasis(recipe.n_basis)
+        factor = side.factor(recipe, allowed / input_top)
+        return side, factor.rotated(data.point_weights, unrotated / input_top), None
+
+    side, outputs, basis = store.get(
+        ("outputs", k_theta, recipe.n_output_components, recipe.n_basis),
+        output_side,
+        lambda built: built[1].features.size,
+    )
+    output_top = max(side.largest, 1e-300)
+
+    def input_factor() -> Factor:
+        rank = len(outputs.spectrum)
+        room = largest_rank(spare_memory(recipe, data) - side.rows * rank, len(data.X), rank)
+        factor = factor_within(gram, recipe, "n_components", allowed / output_top, room)
+        return factor.rotated(data.weights.curves, unrotated / max(outputs.spectrum.max(), 1e-300))
+
+    inputs = store.get(
+        ("inputs", k_x, recipe.n_components), input_factor, lambda factor: factor.features.size
+    )
+    neglected = 0.0 if recipe.n_components else inputs.residual * output_top
+    neglected += 0.0 if recipe.n_output_components else outputs.residual * input_top
+
+    def centred() -> tuple[TypicalCurve, Array]:
+        Y = data.select(recipe.output_transform(data.sample.Y))
+        intercept = find_intercept(data, Y, recipe.fit_intercept, level, side.period)
+        return intercept, deviations(data, Y, intercept)
+
+    level = typical_level(loss)
+    intercept, Y = store.get(
+        ("targets", recipe.output_kernel, level, recipe.fit_intercept, recipe.output_transform),
+        centred,
+        lambda built: built[1].size,
+    )
+    if basis is not None:
+        Y = (Y * data.point_weights) @ basis @ basis.T
+    problem = Problem(
+        Y,
+        data.weights,
+        loss,
+        envelope,
+        float(recipe.lam),
+        typical_size(Y),
+        inputs.features,
+        side.features(outputs),
+        inputs.spectrum,
+        outputs.spectrum,
+        data.complete and inputs.orthogonal and outputs.orthogonal,
+        neglected,
+    )
+    if cache:
+        problem = problem.leading(recipe.tol)
+    largest = input_top * output_top
+    return Posed(recipe, data, problem, solver, inputs, outputs, side, intercept, largest)
+
+
+def loss_at(loss: ConvexFunction, data: TrainingSet) -> ConvexFunction:
+    """The normal form of a loss that knows the locations of the training entries."""
+    if data.domain.shared:
+        return loss_on(loss, data.sample.domain.locations, data.columns)
+    return loss_on(loss, data.domain.locations)
+
+
+def _check_basis(recipe: Recipe, data: TrainingSet, side: OutputSide) -> None:
+    m = len(data.points)
+    if not recipe.simplified_loss.radial:
+        obstacle = f"holds only for losses built from 2-norms, and {recipe.loss!r} is not one"
+    elif not data.complete:
+        obstacle = "needs complete curves on one grid, but Y has gaps or its own locations"
+    elif isinstance(side, IdentitySide):
+        obstacle = "needs leading eigenfunctions, and output_kernel='identity' has none"
+    elif recipe.n_output_components:
+        obstacle = "and n_output_components both set the output rank"
+    elif (recipe.n_basis or 0) > m:
+        obstacle = f"is {recipe.n_basis}, but {m} locations have only {m} eigenfunctions"
+    elif largest_rank(spare_memory(recipe, data), m) < m:
+        obstacle = f"needs the whole {m} × {m} output kernel, which passes max_memory"
+    else:
+        return
+    raise ValueError(
+        f"n_basis {obstacle}. Leave n_basis=None; n_output_components lowers the rank of the "
+        "output kernel for any loss."
+    )
+
+
+def _check_cvxpy_size(recipe: Recipe, data: TrainingSet, fastest: str) -> None:
+    n, m = data.Y.shape
+    if n * m > recipe.max_cvxpy_size:
+        other = f"use the fast solver={fastest!r}"
+        if fastest == "cvxpy":
+            other = "choose a loss that the fast solver='lbfgs' takes, such as Huber"
+        raise ValueError(
+            f"The problem has {n} × {m} = {n * m} dual variables, above the CVXPY limit "
+            f"max_cvxpy_size={recipe.max_cvxpy_size}. Raise max_cvxpy_size, or {other}."
+        )

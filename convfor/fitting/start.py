@@ -1,0 +1,28 @@
+"""Warm starts."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ..numerics import Array
+from .posing import Posed
+
+
+class Start(NamedTuple):
+    """An earlier solution on the same training set, in terms that outlive its features."""
+
+    left: Array  # its values at the points are left·rightᵀ
+    right: Any  # dense or sparse
+    dual: Array
+
+    def coefficients(self, posed: Posed) -> Array:
+        """Coefficients near that solution.
+
+        Its values fix the directions in which the loss is stiff, and its dual those in which λ is.
+        """
+        problem, data = posed.problem, posed.data
+        projected = (problem.inputs.T * data.weights.curves) @ self.left
+        overlap = self.right.T @ (posed.outputs.features * data.point_weights[:, None])
+        projected = (projected @ overlap)[:, : problem.shape[1]]
+        pull = problem.delta * problem.pullback(self.dual)
+        return (projected + pull) / (problem.spectrum + problem.lam * problem.delta)

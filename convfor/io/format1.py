@@ -1,0 +1,61 @@
+"""The migration from format 1, which named the classes and fields of release 0.1."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .. import kernels
+from ..domain import Grid
+from ..fitting.intercept import TypicalCurve
+from ..fitting.predictor import GridOnly, Predictor
+from ..numerics import Array
+from ..tables import TableSchema
+from .entry import Entry
+from .schema import SCHEMA as CURRENT
+
+
+class _Estimator(Entry):
+    """An estimator, whose predictor also held what is now the schema of its tables."""
+
+    def build(self, fields: dict[str, Any], state: dict[str, Any]) -> Any:
+        (predictor, points, flat), own = state["_predictor"], state.pop("_own_locations")
+        grid = None
+        if points is not None:
+            rule = fields["quadrature"]  # a weight for each location may have been set anew
+            fits = isinstance(rule, str) or len(rule) == len(points)
+            grid = Grid.of(points, rule if fits and not own else "uniform")
+        by_label = isinstance(fields["grid"], str)
+        tables = TableSchema.unlabelled(
+            state["n_features_in_"], state.get("feature_names_in_"), grid, flat, own, by_label
+        )
+        state |= {"_predictor": predictor, "_tables": tables}
+        if "dual_coef_" in state:
+            state["history_"] = None
+        return super().build(fields, state)
+
+
+def _predictor(
+    inputs: kernels.FeatureMap,
+    outputs: kernels.FeatureMap | None,
+    intercept: TypicalCurve | None,
+    grid: Any,
+    dimension: int,
+    flat: bool,
+) -> tuple[Predictor, Array | None, bool]:
+    zero = TypicalCurve(np.zeros((1, dimension)), np.zeros(1))
+    return Predictor(inputs, outputs or GridOnly(grid), intercept or zero), grid, flat
+
+
+# Every entry that is not named below was stored as it is today.
+SCHEMA = [
+    *CURRENT,
+    *(_Estimator(**vars(entry)) for entry in CURRENT if entry.name.startswith("Functional")),
+    Entry("Predictor", Predictor, "inputs outputs intercept grid dimension flat", read=_predictor),
+    Entry("Custom", kernels.Custom, "function"),
+    Entry("Gaussian", kernels.Gaussian, "gamma centre"),
+    Entry("Named", kernels.Named, "name gamma"),
+    Entry("Precomputed", kernels.Precomputed, "columns"),
+    Entry("Shifted", kernels.Shifted, "kernel"),
+]

@@ -1,0 +1,19 @@
+"""The fitted function."""
+
+from ...constraints import Between, Decreasing, Increasing
+from ...fitting.intercept import TypicalCurve
+from ...fitting.predictor import GridOnly, Predictor
+from ...kernels import FeatureMap
+from ...transforms import Transform, as_transform
+from ..entry import Entry
+
+ENTRIES = [
+    Entry("Predictor", Predictor, "inputs outputs intercept transform constraints"),
+    Entry("FeatureMap", FeatureMap, "kernel anchors matrix"),
+    Entry("GridOnly", GridOnly, "points"),
+    Entry("TypicalCurve", TypicalCurve, "knots values period"),
+    Entry("Transform", Transform, "name", read=as_transform),
+    Entry("Between", Between, "lower upper"),
+    Entry("Increasing", Increasing),
+    Entry("Decreasing", Decreasing),
+]

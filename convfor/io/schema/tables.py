@@ -1,0 +1,23 @@
+"""What a model knows of the user's tables."""
+
+from ...domain import Grid, OwnLocations, Ruler
+from ...tables import Sample, TableSchema
+from ...tables.categories import Category
+from ...tables.inputs import InputSchema
+from ...tables.outputs import OutputSchema
+from ...variables import Variable
+from ..entry import Entry
+
+ENTRIES = [
+    Entry("TableSchema", TableSchema, "x y"),
+    Entry("InputSchema", InputSchema, "width labels categories named grouped"),
+    Entry(
+        "OutputSchema", OutputSchema, "grid rulers labels level_names flat own_locations by_label"
+    ),
+    Entry("Category", Category, "position levels shares"),
+    Entry("Variable", Variable, "name columns levels locations boolean"),
+    Entry("Ruler", Ruler, "kind origin day_start zone"),
+    Entry("Grid", Grid, "points measure rulers rule period"),
+    Entry("OwnLocations", OwnLocations, "locations rulers period"),
+    Entry("Sample", Sample, "X Y sample_weight domain variables ids grouped"),
+]

@@ -1,0 +1,1 @@
+"""The size of ordinary residuals, and the curves and points that stand out from it."""

@@ -1,0 +1,1 @@
+"""The search for the parameters of least cross-validated error."""

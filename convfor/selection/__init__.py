@@ -1,5 +1,0 @@
-"""Tuning, outlier flags and bands."""
-
-from .estimator import FunctionalRegressorCV
-
-__all__ = ["FunctionalRegressorCV"]

@@ -1,0 +1,53 @@
+"""The scales on which positive outputs can be fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .numerics import Array
+
+
+@dataclass(frozen=True)
+class Transform:
+    """An increasing map from Y's own units to those that the loss sees."""
+
+    name: str | None
+    forward: Callable[[Array], Array] = field(compare=False, repr=False)
+    inverse: Callable[[Array], Array] = field(compare=False, repr=False)
+
+    def __call__(self, Y: Array) -> Array:
+        if self.name and (negative := Y < 0).any():
+            row, column = np.argwhere(negative)[0]
+            raise ValueError(
+                f"output_transform={self.name!r} needs Y ≥ 0, but row {row}, column {column} is "
+                f"{Y[row, column]:g}. Set such values to NaN, or leave output_transform=None."
+            )
+        return self.forward(Y)
+
+
+def _square(roots: Array) -> Array:
+    return np.maximum(roots, 0) ** 2
+
+
+def _expm1(logarithms: Array) -> Array:
+    return np.expm1(np.clip(logarithms, 0, 700))
+
+
+TRANSFORMS = {
+    None: Transform(None, np.asarray, np.asarray),
+    "sqrt": Transform("sqrt", np.sqrt, _square),
+    "log1p": Transform("log1p", np.log1p, _expm1),
+}
+
+
+def as_transform(name: Any) -> Transform:
+    """The transform that the parameter ``output_transform`` names."""
+    if isinstance(name, Transform):
+        return name
+    if not (name is None or isinstance(name, str)) or name not in TRANSFORMS:
+        raise ValueError(f"Unknown output_transform {name!r}. Pass one of {list(TRANSFORMS)}.")
+    return TRANSFORMS[name]
