@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..numerics import Array
-from .times import hours, instant, parse
+from .times import hours, instant, parse, unreadable
 
 _NOUNS = {"number": "numbers", "duration": "durations", "clock": "times of day", "date": "dates"}
 
@@ -90,7 +90,7 @@ class Ruler:
                 f"The dates in {what} have {'a' if zoned else 'no'} time zone, but their origin "
                 f"{self.origin} has {'none' if zoned else 'one'}. Use tz_localize to match them."
             )
-        return hours(instants - instant(origin).astype("datetime64[s]"))
+        return hours(instants - instant(origin))
 
     def _on_clock(self, points: Array, labels: Array, ordered: bool) -> Array:
         if self.zone is not None:
@@ -122,15 +122,6 @@ def read_points(
         return np.asarray(labels, dtype=float), rulers
     axes = [ruler.read(axis, what, ordered) for ruler, axis in zip(rulers, labels.T, strict=True)]
     return np.column_stack(axes), rulers
-
-
-def unreadable(label: Any, what: str) -> ValueError:
-    """The error for a label that names no location."""
-    return ValueError(
-        f"Cannot read {label!r} in {what} as a location. Use numbers with a decimal point, times "
-        "of day such as '06:30', or dates such as '2024-03-01'; an id column belongs in the index, "
-        "and a total should be dropped."
-    )
 
 
 def _parse_all(labels: Array, what: str) -> tuple[str, list[Any]]:

@@ -67,6 +67,15 @@ def instant(date: dt.datetime) -> np.datetime64:
     return np.datetime64(date.replace(tzinfo=None) - (date.utcoffset() or dt.timedelta()))
 
 
+def unreadable(label: Any, what: str) -> ValueError:
+    """The error for a label that names no location."""
+    return ValueError(
+        f"Cannot read {label!r} in {what} as a location. Use numbers with a decimal point, times "
+        "of day such as '06:30', or dates such as '2024-03-01'; an id column belongs in the index, "
+        "and a total should be dropped."
+    )
+
+
 def _parse_text(text: str) -> tuple[str, Any]:
     if clock := _CLOCK.fullmatch(text):
         hour, minute, second, half = clock.groups()

@@ -11,6 +11,7 @@ from scipy.sparse import issparse
 from ..domain.times import is_missing
 from ..numerics import Array
 from .frames import cells, column, column_labels, is_frame, is_pandas, plain_numbers, row_name
+from .totals import refuse_totals
 
 _NOT_NUMBERS = (
     str,
@@ -127,6 +128,8 @@ def as_outputs(Y: Any, n: int | None = None, name: str = "Y") -> Array:
             f"Pass one curve in {name} for each row of X."
         )
     refuse_infinity(values, Y, name)
+    if values is not Y:
+        refuse_totals(values, Y, name)
     return values
 
 

@@ -79,6 +79,37 @@ def column(table: Any, position: int) -> Any:
     return table.iloc[:, position] if is_pandas(table) else _wrapped(table)[:, position].to_native()
 
 
+def select(table: Any, positions: list[int]) -> Any:
+    """Some columns of a table, as a table of the same library."""
+    return (
+        table.iloc[:, positions] if is_pandas(table) else _wrapped(table)[:, positions].to_native()
+    )
+
+
+def with_columns(table: Any, columns: dict[int, Array]) -> Any:
+    """A copy of a table, with other values in the columns at some positions."""
+    if is_pandas(table):
+        table = table.copy()
+        for position, values in columns.items():
+            table.isetitem(position, values)
+        return table
+    frame = _wrapped(table)
+    new = [
+        nw.new_series(frame.columns[position], values, backend=frame.implementation)
+        for position, values in columns.items()
+    ]
+    return frame.with_columns(*new).to_native()
+
+
+def as_pandas(table: Any) -> Any:
+    """A table of any library, a dict of columns or a list of records as a pandas DataFrame."""
+    import pandas as pd
+
+    if is_frame(table) and not is_pandas(table):
+        table = _wrapped(table).to_dict(as_series=False)  # to_pandas would need pyarrow
+    return pd.DataFrame(table)
+
+
 def declared_levels(series: Any) -> list[Any]:
     """The categories of a categorical column, in their order."""
     if is_pandas(series):

@@ -2,75 +2,195 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from ..domain import as_grid
 from ..numerics import Array
-from .arrays import as_inputs
-from .frames import column_labels, row_name
-from .labels import check_alignment
-from .locations import grid_from_labels, warn_if_uneven
+from .arrays import as_inputs, refuse_saved_index
+from .frames import column_labels, column_types, is_frame, row_name, select, with_columns
+from .grouping import curve_locations, group_columns, guess_variables, variable_names
+from .inputs import InputSchema, category_columns
+from .labels import are_positions, check_alignment
+from .locations import read_grid, read_labels, warn_if_uneven
 
 
 class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fill NaN in each input curve by linear interpolation along that curve.
 
     Before a curve's first value and after its last, that value is repeated. No row uses any
-    other, so nothing leaks between folds. Outputs need no filling: the loss skips their gaps.
+    other, so nothing leaks between folds, and no variable uses any other. Categories pass through
+    unchanged. Outputs need no filling: the loss skips their gaps.
 
     Parameters
     ----------
     grid : array-like of shape (n_features,) or "columns", optional
-        The locations of X's columns, in any order. Evenly spaced by default.
+        The locations of X's columns, in any order. By default they are read from a second level
+        of column labels, or else evenly spaced.
+    variables : list of shape (n_features,), optional
+        The variable of each column. By default it is the first of two levels of column labels,
+        or the stem of labels such as ``temp_0``, ``temp_1``. An array is one curve.
 
     Attributes
     ----------
     grid_ : ndarray of shape (n_features,)
+        The location of each column within its variable.
+    curves_ : dict
+        The positions of the columns of each numeric variable.
+
+    Examples
+    --------
+    >>> from convfor import FillGaps
+    >>> FillGaps(variables=["a", "a", "a", "b", "b"]).fit_transform([[1, None, 3, None, 50]])
+    array([[ 1.,  2.,  3., 50., 50.]])
     """
 
-    def __init__(self, grid: Any = None) -> None:
+    def __init__(self, grid: Any = None, variables: Any = None) -> None:
         self.grid = grid
+        self.variables = variables
 
     def fit(self, X: Any, y: Any = None) -> FillGaps:
-        """Read the locations of X's columns. ``y`` is only checked for the order of its rows."""
+        """Read the variables of X, and the locations of their columns.
+
+        ``y`` is only checked for the order of its rows.
+
+        Examples
+        --------
+        >>> from convfor import FillGaps
+        >>> FillGaps(grid=["8:00", "8:30", "12:00"]).fit([[1, None, 9]]).grid_
+        array([ 8. ,  8.5, 12. ])
+        """
         check_alignment(X=X, Y=y)  # later steps of a pipeline no longer see X's labels
-        width = as_inputs(X, gaps=True).shape[1]
-        if self.grid is None:
-            warn_if_uneven(column_labels(X), "X")
-        by_label = isinstance(self.grid, str) and self.grid == "columns"
-        given = grid_from_labels(X, "X") if by_label else self.grid
-        grid = as_grid(given, width if given is None else None)
-        if grid.shape != (width, 1):
-            raise ValueError(
-                f"X has {width} columns but grid has shape {np.shape(given)}. "
-                "Pass one number for each column of X."
-            )
-        validate_data(self, X, skip_check_array=True)
-        self.grid_ = grid[:, 0]
+        labels, types, categories = column_labels(X), [], []
+        if labels is None:
+            width = as_inputs(X, gaps=True).shape[1]
+        else:
+            refuse_saved_index(X, "X")
+            width, types = len(labels), column_types(X)
+            categories = category_columns(X, types, as_numbers=False)
+        numeric = sorted(set(range(width)) - set(categories))
+        if labels is not None and (numeric or not categories):
+            as_inputs(select(X, numeric), gaps=True)
+        names = variable_names(labels, self.variables, width)
+        if names is None:
+            stems = self.grid is None and labels is not None
+            names = guess_variables(labels if stems else None, types, categories, width)
+        curves = {
+            name: columns
+            for name, members in group_columns(names).items()
+            if (columns := [k for k in members if k not in categories])
+        }
+        self.grid_ = self._locations(labels, curves, width)
+        self.curves_, self.n_features_in_ = curves, width
+        self._columns = InputSchema(width, labels)
+        self._numeric = numeric
+        self.__dict__.pop("feature_names_in_", None)
+        if self._columns.feature_names is not None:
+            self.feature_names_in_ = self._columns.feature_names
         return self
 
-    def transform(self, X: Any) -> Array:
-        """A copy of X without NaN."""
+    def transform(self, X: Any) -> Any:
+        """A copy of X without NaN in its curves.
+
+        A table with categories or with two levels of columns comes back as a table, with its
+        labels. Anything else comes back as an array, unless ``set_output`` asks for a table.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from convfor import FillGaps
+        >>> X = pd.DataFrame({"t_0": [1.0], "t_1": [None], "t_2": [2.0], "day": ["Mon"]})
+        >>> FillGaps().fit(X).transform(X)
+           t_0  t_1  t_2  day
+        0  1.0  1.5  2.0  Mon
+        """
         check_is_fitted(self)
-        filled = as_inputs(X, gaps=True).copy()
-        validate_data(self, X, skip_check_array=True, reset=False)
-        order, gaps = np.argsort(self.grid_), np.isnan(filled)
-        for row in np.flatnonzero(gaps.any(axis=1)):
-            known = order[~gaps[row, order]]
-            if not len(known):
-                raise ValueError(
-                    f"X has only NaN in {row_name(X, row)}, so there is nothing to interpolate. "
-                    "Drop that row from X and Y."
-                )
-            where = gaps[row]
-            filled[row, where] = np.interp(self.grid_[where], self.grid_[known], filled[row, known])
-        return filled
+        has_categories = len(self._numeric) < self.n_features_in_
+        if not is_frame(X):
+            values = as_inputs(X, gaps=True)
+            self._columns.column_order(None, values.shape[1])
+            return self._fill(values.copy(), X)
+        order = self._columns.column_order(column_labels(X), X.shape[1])
+        X = X if order is None else select(X, order.tolist())
+        values = np.zeros(X.shape)
+        if self._numeric:
+            values[:, self._numeric] = as_inputs(select(X, self._numeric), gaps=True)
+        gappy = np.flatnonzero(np.isnan(values).any(axis=0))
+        self._fill(values, X)
+        if has_categories or variable_names(column_labels(X), None, X.shape[1]):
+            return with_columns(X, {int(k): values[:, k] for k in gappy})
+        return values
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The labels of the columns, which are those of X.
+
+        Examples
+        --------
+        >>> from convfor import FillGaps
+        >>> FillGaps().fit([[1, 2]]).get_feature_names_out().tolist()
+        ['x0', 'x1']
+        """
+        names = super().get_feature_names_out(input_features)
+        labels = self._columns.labels
+        if input_features is None and labels is not None and not are_positions(labels):
+            return np.fromiter(labels, dtype=object)
+        return names
+
+    def _locations(self, labels: Any, curves: dict[Hashable, list[int]], width: int) -> Array:
+        by_label = isinstance(self.grid, str) and self.grid == "columns"
+        if self.grid is not None and not by_label:
+            return _on_a_line(read_grid(self.grid)[0], width)
+        grid = np.zeros(width)
+        for columns in curves.values():
+            own = labels and tuple(labels[k] for k in columns)
+            if by_label and (len(columns) > 1 or len(curves) == 1):
+                grid[columns] = _on_a_line(read_labels(own, "X")[0], len(columns))
+            elif own and isinstance(own[0], tuple):
+                points = curve_locations(labels, columns)
+                grid[columns] = as_grid(None, len(columns))[:, 0] if points is None else points
+            else:
+                warn_if_uneven(own, "X")
+                grid[columns] = as_grid(None, len(columns))[:, 0]
+        return grid
+
+    def _fill(self, values: Array, X: Any) -> Array:
+        for name, columns in self.curves_.items():
+            order = np.array(columns)[np.argsort(self.grid_[columns])]
+            points, gaps = self.grid_[order], np.isnan(values[:, order])
+            for row in np.flatnonzero(gaps.any(axis=1)):
+                if (where := gaps[row]).all():
+                    raise ValueError(self._nothing_to_interpolate(name, row_name(X, row)))
+                known = values[row, order[~where]]
+                values[row, order[where]] = np.interp(points[where], points[~where], known)
+        return values
+
+    def _nothing_to_interpolate(self, variable: Hashable, row: str) -> str:
+        if len(self.curves_[variable]) == self.n_features_in_:
+            return (
+                f"X has only NaN in {row}, so there is nothing to interpolate. "
+                "Drop that row from X and Y."
+            )
+        return (
+            f"Variable {variable!r} of X has only NaN in {row}, so there is nothing to "
+            "interpolate. Drop that row from X and Y, or fill it in yourself. If the column is "
+            "part of a longer curve, say so with FillGaps(variables=...)."
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def _on_a_line(points: Array, width: int) -> Array:
+    if points.shape != (width, 1):
+        shape = points.shape if points.shape[1] > 1 else points.shape[:1]
+        raise ValueError(
+            f"X has {width} columns but grid has shape {shape}. "
+            "Pass one number for each column of X."
+        )
+    return points[:, 0]

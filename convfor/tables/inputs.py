@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from ..domain.times import is_missing
 from ..numerics import Array
 from ..variables import Variable
 from .arrays import as_inputs, check_inputs, read_column, refuse_saved_index
 from .categories import Category, holds_numbers, holds_text
 from .frames import Labels, cells, column, column_labels, column_types, is_frame
+from .grouping import curve_locations, group_columns, variable_names
 from .labels import are_positions, match_columns
-from .locations import locations_in
 
 
 @dataclass(frozen=True)
@@ -141,41 +139,6 @@ def category_columns(X: Any, types: list[str], as_numbers: bool) -> list[int]:
         if (kind == "other" and holds_text(column(X, k)))
         or (kind == "category" and not (as_numbers and holds_numbers(column(X, k))))
     ]
-
-
-def variable_names(labels: Labels | None, variables: Any, width: int) -> Labels | None:
-    """The variable of each column: from ``variables``, or from the first of several levels."""
-    if variables is None:
-        if not labels or not all(isinstance(label, tuple) and label for label in labels):
-            return None
-        return tuple(label[0] for label in labels)  # type: ignore[index]
-    listed = hasattr(variables, "__len__") and not isinstance(variables, (str, dict, set))
-    names = (
-        tuple(variables.tolist() if hasattr(variables, "tolist") else variables) if listed else ()
-    )
-    if len(names) != width or not all(isinstance(name, Hashable) for name in names):
-        given = f"has {len(names)} entries" if listed else f"is {variables!r}"
-        raise ValueError(
-            f"X has {width} columns but variables {given}. Pass a list with the name of each "
-            "column's variable, such as ['temperature'] * 24 + ['weekday']."
-        )
-    return names
-
-
-def group_columns(names: Labels) -> dict[Hashable, list[int]]:
-    """The columns of each variable, in order of first appearance."""
-    groups: dict[Hashable, list[int]] = {}
-    for k, name in enumerate(names):
-        groups.setdefault(None if is_missing(name) else name, []).append(k)
-    return groups
-
-
-def curve_locations(labels: Labels | None, members: list[int]) -> Array | None:
-    """The locations that the labels of one variable's columns name, if they do."""
-    if labels is None or are_positions(labels):
-        return None
-    own = [labels[k] for k in members]
-    return locations_in(tuple(c[1:] if isinstance(c, tuple) and len(c) > 1 else c for c in own))
 
 
 @lru_cache(maxsize=8)  # building them would take much of a small fit's time

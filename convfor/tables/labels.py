@@ -64,7 +64,7 @@ def places_among(labels: Labels, known: Labels) -> Array | None:
 
 
 def match_columns(
-    labels: Labels | None, known: Labels | None, name: str, other: str = "fit"
+    labels: Labels | None, known: Labels | None, name: str, other: str = "the training table"
 ) -> Array | None:
     """The place of each column among the known ones; None if they are paired as they stand."""
     if labels is None or known is None:
@@ -78,11 +78,21 @@ def match_columns(
         return None
     cause = f"has columns that differ from those of {other}, and some of their labels repeat"
     if unseen:
-        cause = f"has a column {unseen[0]!r} that {other} did not have"
+        cause = f"has a column {unseen[0]!r} that {other} lacks"
     raise ValueError(
         f"{name} {cause}. Use the same column labels, or pass an array to pair the columns in "
         "the order in which they stand."
     )
+
+
+def shared_order(labels: Labels | None, known: Labels | None, name: str, other: str) -> Any:
+    """The index that puts columns in the order of the known ones, if they share any label."""
+    if not labels or not known or len(labels) != len(known):
+        return slice(None)
+    if set(_keys(labels)).isdisjoint(_keys(known)):
+        return slice(None)
+    places = match_columns(labels, known, name, other)
+    return slice(None) if places is None else np.argsort(places)
 
 
 def _exact_keys(labels: Iterable[Hashable]) -> list[Hashable]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from typing import Any
 
 import numpy as np
 
 from ..domain import Ruler, as_grid, read_points
-from ..domain.ruler import unreadable
-from ..domain.times import parse
+from ..domain.times import parse, unreadable
 from ..numerics import Array
 from .arrays import as_cells, as_numbers, refuse_infinity, refuse_saved_index
 from .frames import Labels, column_labels, is_frame, objects
@@ -104,6 +104,11 @@ def warn_if_uneven(labels: Labels | None, name: str) -> None:
             f"The column labels of {name} are unevenly spaced, but with no grid the columns "
             'are taken as evenly spaced. Pass grid="columns" to use the labels.'
         )
+    elif points is None and _sorted_as_text(list(table[:, 0])):
+        message = (
+            f"The columns of {name} are sorted as text, so that 10 comes before 2, but they are "
+            "taken to be in order of location. Sort them by their numbers, or pass a grid."
+        )
     else:
         return
     warnings.warn(message, stacklevel=5)
@@ -113,6 +118,15 @@ def _is_uneven(points: Array) -> bool:
     even = np.linspace(points[0], points[-1], len(points))
     # Labels are often rounded, by a fraction of the step.
     return bool(np.abs(points - even).max() > 0.1 * abs(even[1] - even[0]))
+
+
+def _sorted_as_text(labels: list[Any]) -> bool:
+    """Whether numbered names are in alphabetical order, so that "t10" comes before "t2"."""
+    parts = [re.fullmatch(r"(\D*)(\d+)(\D*)", str(label)) for label in labels]
+    numbers = [int(part[2]) for part in parts if part]
+    if len(numbers) < len(labels) or len({part.group(1, 3) for part in parts if part}) > 1:
+        return False
+    return labels == sorted(labels) and numbers != sorted(numbers)
 
 
 def _coordinates(labels: Array) -> Array:

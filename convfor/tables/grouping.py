@@ -1,0 +1,75 @@
+"""Which columns of X form one variable."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+from typing import Any
+
+from ..domain.times import is_missing, parse
+from ..numerics import Array
+from .frames import Labels
+from .labels import are_positions
+from .locations import locations_in
+
+_SUFFIXED = re.compile(r"(.+?)[_ ]-?\d[\d.:]*\D*")  # such as "NO2_08:30"
+_UNNAMED = "the curve"
+
+
+def variable_names(labels: Labels | None, variables: Any, width: int) -> Labels | None:
+    """The variable of each column: from ``variables``, or from the first of several levels."""
+    if variables is None:
+        if not labels or not all(isinstance(label, tuple) and label for label in labels):
+            return None
+        return tuple(label[0] for label in labels)  # type: ignore[index]
+    listed = hasattr(variables, "__len__") and not isinstance(variables, (str, dict, set))
+    names = (
+        tuple(variables.tolist() if hasattr(variables, "tolist") else variables) if listed else ()
+    )
+    if len(names) != width or not all(isinstance(name, Hashable) for name in names):
+        given = f"has {len(names)} entries" if listed else f"is {variables!r}"
+        raise ValueError(
+            f"X has {width} columns but variables {given}. Pass a list with the name of each "
+            "column's variable, such as ['temperature'] * 24 + ['weekday']."
+        )
+    return names
+
+
+def group_columns(names: Labels) -> dict[Hashable, list[int]]:
+    """The columns of each variable, in order of first appearance."""
+    groups: dict[Hashable, list[int]] = {}
+    for k, name in enumerate(names):
+        groups.setdefault(None if is_missing(name) else name, []).append(k)
+    return groups
+
+
+def curve_locations(labels: Labels | None, members: list[int]) -> Array | None:
+    """The locations that the labels of one variable's columns name, if they do."""
+    if labels is None or are_positions(labels):
+        return None
+    own = [labels[k] for k in members]
+    return locations_in(tuple(c[1:] if isinstance(c, tuple) and len(c) > 1 else c for c in own))
+
+
+def guess_variables(
+    labels: Labels | None, types: list[str], categories: list[int], width: int
+) -> Labels:
+    """The variable of each column of a flat table, as far as its labels and types tell.
+
+    Labels that differ only in a number form a curve. A table of numbers without any such labels is
+    one curve, as an array is.
+    """
+    names = [_UNNAMED] * width if labels is None else [_stem(label) for label in labels]
+    if len(set(names)) == width and not categories:
+        names = [_UNNAMED] * width
+    for k, kind in enumerate(types):
+        if kind == "boolean" or k in categories:
+            names[k] = f"{labels[k]} (column {k})" if labels else f"column {k}"
+    return tuple(names)
+
+
+def _stem(label: Hashable) -> str:
+    if parse(label)[0] != "name":
+        return _UNNAMED
+    suffixed = _SUFFIXED.fullmatch(str(label))
+    return f"{suffixed[1]}_*" if suffixed else re.sub(r"-?\d[\d.:]*", "*", str(label))

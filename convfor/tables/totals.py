@@ -1,0 +1,42 @@
+"""The totals that spreadsheets and pivot tables add to a table, which are not data."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from ..numerics import Array
+from .frames import column_labels, row_labels
+
+_TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum|all|mean|average", re.I)
+
+
+def names_a_total(label: Any) -> bool:
+    """Whether a label is a word such as "Total" or "All"."""
+    label = label[0] if isinstance(label, tuple) and label else label
+    return isinstance(label, str) and bool(_TOTAL.fullmatch(label.strip()))
+
+
+def sums_up(values: Array, others: Array) -> bool:
+    """Whether the values are, to rounding, the total or the mean of the others."""
+    values, others = values[~np.isnan(values)], others[~np.isnan(others)]
+    if not 0 < len(values) < len(others):
+        return False
+    return bool(
+        np.isclose([values.sum(), values.mean()], [others.sum(), others.mean()], 1e-3).any()
+    )
+
+
+def total_error(what: str) -> ValueError:
+    """The error for a row, column or curve that `sums_up` the others."""
+    return ValueError(f"{what} is the total or the mean of the others, not data. Drop it.")
+
+
+def refuse_totals(values: Array, table: Any, name: str) -> None:
+    """Refuse a table of curves whose last row or column sums up the others."""
+    rows, columns = row_labels(table), column_labels(table)
+    for noun, labels, lines in [("Row", rows, values), ("Column", columns, values.T)]:
+        if labels is not None and names_a_total(labels[-1]) and sums_up(lines[-1:], lines[:-1]):
+            raise total_error(f"{noun} {labels[-1]!r} of {name}")
