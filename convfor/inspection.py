@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 
 from .domain import Domain
 from .fitting import Predictor
+from .kernels import Precomputed
 from .numerics import Array, evenly
 from .tables.sample import Sample
 from .variables import Variable
@@ -24,6 +25,7 @@ def importance(
     predictor: Predictor, sample: Sample, n_repeats: int, random_state: Any
 ) -> tuple[Array, Array]:
     """The rise in mean squared error by variable and location, and those locations."""
+    _check_variables(predictor)
     rng, X, seen = check_random_state(random_state), sample.X, ~np.isnan(sample.Y)
     points, place = _gathered(sample.domain, seen)
     counts = np.bincount(place, minlength=len(points))
@@ -42,6 +44,12 @@ def importance(
     return np.mean(errors, axis=1) - error(X), points
 
 
+def _check_variables(predictor: Predictor) -> None:
+    kernel = predictor.inputs.kernel
+    if isinstance(getattr(kernel, "kernel", kernel), Precomputed):
+        raise ValueError("A precomputed kernel hides the variables. Fit to the inputs themselves.")
+
+
 def _gathered(domain: Domain, seen: Array) -> tuple[Array, Array]:
     """The grid, or a few of the curves' own locations; and the nearest of them to each entry."""
     points, place = domain.index(seen)
@@ -56,6 +64,7 @@ def effect(
     predictor: Predictor, X: Array, domain: Domain, variable: Variable
 ) -> tuple[Array, list[Hashable]]:
     """The mean predicted curve with the variable set to each of its typical values; and those."""
+    _check_variables(predictor)
     labels, values = _typical_values(variable, X[:, variable.columns])
     inputs, curves = X.copy(), []
     for value in values:
@@ -66,7 +75,9 @@ def effect(
 
 def _typical_values(variable: Variable, observed: Array) -> tuple[list[Hashable], Array]:
     if variable.levels is not None:
-        return list(variable.levels), np.eye(len(variable.levels))[:, -len(variable.columns) :]
+        return list(variable.levels), np.eye(len(variable.levels))
+    if variable.boolean:
+        return [False, True], np.array([[0.0], [1.0]])
     if observed.shape[1] == 1:
         values = np.unique(observed)
         if len(values) > _MOST_VALUES:

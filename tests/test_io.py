@@ -1,7 +1,10 @@
 """Saved models."""
 
+import contextlib
 import json
 import pickle
+import re
+import stat
 import zipfile
 from pathlib import Path
 
@@ -12,20 +15,24 @@ import sklearn
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.exceptions import NotFittedError
 from sklearn.gaussian_process.kernels import ExpSineSquared, Matern
-from sklearn.model_selection import RepeatedKFold
+from sklearn.model_selection import KFold, RepeatedKFold
 
 from convfor import (
     Ball,
+    Between,
     Box,
     FunctionalRegressor,
     FunctionalRegressorCV,
     Huber,
+    Increasing,
     Norm,
     Pinball,
     SquaredNorm,
     inf,
     load,
 )
+from convfor.io.schema import SCHEMA
+from convfor.kernels import Gaussian, Identity
 
 FILES = Path(__file__).parent / "saved"
 
@@ -54,6 +61,11 @@ def rewrite(path, change):
         FunctionalRegressor(kernel=2 * Matern(), output_kernel=ExpSineSquared(periodicity=1.2)),
         FunctionalRegressor(kernel="laplacian", n_components=5, output_kernel=np.eye(7) + 1),
         FunctionalRegressor(n_components=5, random_state=np.random.RandomState(0), grid="columns"),
+        FunctionalRegressor(
+            kernel=Gaussian().on("a") * Gaussian(2).on("b", "c") + 0.5 * Gaussian() + 2,
+            output_kernel=Gaussian() + 0.1 * Identity(),
+            constraints=[Between(upper=2), Increasing()],
+        ),
         FunctionalRegressorCV(),
         FunctionalRegressorCV([SquaredNorm(), Huber(1)], cv=RepeatedKFold(n_splits=2, n_repeats=2)),
     ],
@@ -94,6 +106,81 @@ def test_format_1_keeps_opening(name):
         assert_array_equal(np.flatnonzero(model.outlier_curves_), [3, 6])
     else:
         assert model.loss == SquaredNorm() | 0.2 * Norm(1) | 0.15 * Norm(2)
+
+
+KINDS = json.loads((FILES / "format1_kinds.json").read_text())
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_format_1_model_predicts_as_it_did(kind, tmp_path):
+    """The predictions were made by release 0.1, which wrote the files."""
+    expected, model = KINDS[kind], load(FILES / f"format1_{kind}.convfor")
+    model.save(tmp_path / "migrated")
+    for each in (model, load(tmp_path / "migrated")):
+        predicted = each.predict(expected["X"], **expected["options"])
+        assert_allclose(predicted, expected["predicted"], rtol=1e-9, atol=1e-12)
+
+
+def test_the_schema_names_every_parameter():
+    stored = {entry.name: set(entry.fields.split()) for entry in SCHEMA}
+    assert len(stored) == len(SCHEMA)
+    for model in (FunctionalRegressor(), FunctionalRegressorCV()):
+        assert stored[type(model).__name__] == set(model.get_params(deep=False))
+
+
+@pytest.mark.parametrize("bits", [np.random.PCG64, np.random.Philox, np.random.MT19937])
+def test_a_random_state_goes_on_where_it_was(bits, data, path):
+    model = FunctionalRegressor(n_components=4, random_state=np.random.RandomState(bits(1)))
+    model.fit(*data).save(path)
+    assert load(path).random_state.rand() == model.random_state.rand()
+
+
+def test_a_generator_of_splits_is_refused_and_a_list_is_saved(data, path):
+    model = FunctionalRegressorCV(cv=KFold(3).split(data[0])).fit(*data)
+    with pytest.raises(TypeError, match="model.cv.*generator.*list"):
+        model.save(path)
+    model.set_params(cv=list(KFold(3).split(data[0]))).save(path)
+    assert_array_equal(load(path).cv[2][1], [8, 9, 10, 11])
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o444])
+def test_saving_again_keeps_the_permissions(mode, path):
+    path.chmod(mode)
+    load(path).save(path)
+    assert stat.S_IMODE(path.stat().st_mode) == mode
+
+
+@pytest.mark.parametrize("member_left_open", [False, True])
+def test_ctrl_c_while_saving_is_a_keyboard_interrupt(member_left_open, path, monkeypatch):
+    model, before, real_open, held = load(path), path.read_bytes(), zipfile.ZipFile.open, []
+
+    def interrupted(archive, *args, **options):
+        if member_left_open:
+            held.append(real_open(archive, *args, **options))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(zipfile.ZipFile, "open", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        model.save(path)
+    with contextlib.suppress(ValueError):  # its file is closed by now
+        for member in held:
+            member.close()
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_flipped_bit_in_any_header_is_refused(rng, path):
+    """The arrays are too large for a reader's buffer to reach their checksums by chance."""
+    FunctionalRegressor().fit(rng.normal(size=(90, 30)), rng.normal(size=(90, 40))).save(path)
+    whole = path.read_bytes()
+    for header in re.finditer(b"\x93NUMPY", whole):
+        for offset in (8, 9, 21, 62):
+            damaged = bytearray(whole)
+            damaged[header.start() + offset] ^= 16
+            path.write_bytes(damaged)
+            with pytest.raises(ValueError, match="damaged"):
+                load(path)
 
 
 def test_a_failed_save_keeps_the_old_file(data, path, monkeypatch):

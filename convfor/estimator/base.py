@@ -18,19 +18,17 @@ from ..kernels import Kernel
 from ..metrics import pooled_r2
 from ..numerics import Array
 from ..tables import Sample, TableSchema, check_alignment, read_sample
+from .explaining import ExplainingMixin
 
 
-class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+class CurveRegressor(ExplainingMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):
     """A regressor whose ``fit`` leaves a `Predictor`, and what it learned of the user's tables."""
 
-    loss: Any
     kernel: Any
     grid: Any
     quadrature: Any
     variables: Any
     max_memory: float
-    _predictor: Predictor
-    _tables: TableSchema
 
     # A curve without its locations means nothing, so they are routed without being asked for.
     __metadata_request__fit = {"locations": True}

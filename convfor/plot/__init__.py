@@ -1,0 +1,23 @@
+"""Pictures of fits, inputs, flags, searches and losses. They need matplotlib, the extra ``plot``.
+
+Each function draws on ``ax``, or on a new figure, and returns the axes.
+"""
+
+from .curves import decomposition, predictions
+from .flags import outliers
+from .inputs import coefficients, effect, importance
+from .losses import conjugate, loss
+from .progress import convergence, search
+
+__all__ = [
+    "coefficients",
+    "conjugate",
+    "convergence",
+    "decomposition",
+    "effect",
+    "importance",
+    "loss",
+    "outliers",
+    "predictions",
+    "search",
+]

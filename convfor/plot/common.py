@@ -1,0 +1,77 @@
+"""What the pictures share."""
+
+from __future__ import annotations
+
+import datetime
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from ..numerics import Array
+
+FLAGGED_CURVE, FLAGGED_POINT = "tab:orange", "tab:red"
+_MOST_TICKS = 8
+
+
+def last_step(model: Any, X: Any) -> tuple[Any, Any]:
+    """The estimator, which may end a pipeline, and X as it receives it."""
+    if not isinstance(model, Pipeline):
+        return model, X
+    return model[-1], model[:-1].transform(X) if len(model) > 1 else X
+
+
+def entry_locations(model: Any, locations: Any, n: int) -> Array:
+    """The location of each entry, on a line."""
+    if locations is None and model.grid_ is None:
+        raise ValueError("The model has no common grid. Pass locations.")
+    domain = model._tables.domain(n, None, locations)
+    if domain.dimension > 1:
+        raise ValueError("Only curves on a line can be drawn. Reshape a surface, and use imshow.")
+    return np.broadcast_to(domain.locations[..., 0], (n, domain.width))
+
+
+def as_text(label: Any) -> str:
+    """A user's label, short and safe from matplotlib's mathematics and its hidden labels."""
+    if isinstance(label, float):
+        return f"{label:.4g}"
+    text = str(label).removesuffix(" 00:00:00")
+    text = text[:5] if isinstance(label, datetime.time) and not label.second else text
+    text = text if len(text) <= 40 else text[:39] + "…"
+    return ("\u200b" * text.startswith("_") + text).replace("$", r"\$")
+
+
+def mark_ticks(axis: Any, labels: Any, most: int = _MOST_TICKS) -> None:
+    """Label the positions 0, 1, … of an axis, evenly thinned."""
+    ticks = range(0, len(labels), -(-len(labels) // most))
+    axis.set_ticks(ticks, [as_text(labels[k]) for k in ticks])
+
+
+def tuned_model(model: Any) -> Any:
+    """The fitted `FunctionalRegressorCV`, which may end a pipeline."""
+    model = model[-1] if isinstance(model, Pipeline) else model
+    check_is_fitted(model)
+    if not hasattr(model, "outlier_curves_"):
+        raise TypeError(f"This plot needs a FunctionalRegressorCV, got {type(model).__name__}.")
+    return model
+
+
+def axes_for(ax: Any) -> Any:
+    """The given axes, or those of a new figure."""
+    if ax is not None:
+        return ax
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError(
+            'convfor.plot needs matplotlib. In a clone of convfor, run: pip install ".[plot]"'
+        ) from error
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def labelled(ax: Any, xlabel: str, ylabel: str) -> Any:
+    """The axes, with their labels and a legend."""
+    ax.set(xlabel=xlabel, ylabel=ylabel)
+    ax.legend(fontsize="small")
+    return ax

@@ -1,0 +1,78 @@
+"""Pictures of losses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..functions import ConvexFunction
+from .common import axes_for, labelled
+
+
+def loss(function: ConvexFunction, *, limit: float | None = None, ax: Any = None) -> Any:
+    """A function along two rays: a whole curve of one value, and a spike of the same 2-norm.
+
+    Parameters
+    ----------
+    function : ConvexFunction
+    limit : float, optional
+        The largest 2-norm shown; by default a few times the function's own thresholds.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from convfor import Huber, plot
+    >>> ax = plot.loss(Huber(0.5))
+    """
+    return _profile(function, limit or _limit(function), "residual", ax)
+
+
+def conjugate(function: ConvexFunction, *, limit: float | None = None, ax: Any = None) -> Any:
+    """The conjugate of a function, as in `loss`. Beyond a dotted wall it is infinite.
+
+    Parameters
+    ----------
+    function, limit, ax
+        As in `loss`.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from convfor import Huber, plot
+    >>> ax = plot.conjugate(Huber(0.5))
+    """
+    return _profile(function.conjugate(), limit or _limit(function) / 2, "dual variable", ax)
+
+
+def _profile(function: ConvexFunction, limit: float, name: str, ax: Any) -> Any:
+    ax, sizes, top = axes_for(ax), np.linspace(-limit, limit, 241), 0.0
+    for shape, label, style in (
+        (np.ones(9), "whole curve", "-"),
+        (3 * np.eye(9)[0], "narrow spike", "--"),
+    ):
+        values = function(np.outer(sizes, shape))
+        finite = np.isfinite(values)
+        (line,) = ax.plot(sizes, np.where(finite, values, np.nan), style, label=label)
+        top = max(top, 1.5 * values[finite].max()) or 1.0
+        for edge in np.flatnonzero(np.diff(finite)):  # a dotted wall rises to infinity
+            inside = edge if finite[edge] else edge + 1
+            ax.vlines(sizes[inside], values[inside], top, color=line.get_color(), linestyle=":")
+    ax.locator_params(axis="x", nbins=5)
+    ax.set(title=str(function), xlim=(-limit, limit))
+    return labelled(ax, f"{name} (signed 2-norm)", "value")
+
+
+def _limit(function: ConvexFunction) -> float:
+    """Four times the largest radius or bound in the function or its conjugate."""
+    atoms = [*function.simplify().atoms(), *function.conjugate().simplify().atoms()]
+    bounds = [abs(end) for atom in atoms for end in atom.bounds or () if np.isfinite(end)]
+    bounds += [getattr(atom, "radius", 0) for atom in atoms]
+    return 4 * float(max(bounds)) or 2.0
