@@ -5,11 +5,13 @@ import io
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 
 from convfor import FillGaps, FunctionalRegressor, from_long
+from convfor.datasets import load_solar
 
 CONTAINERS = {
     "list": np.ndarray.tolist,
@@ -18,6 +20,7 @@ CONTAINERS = {
     "fortran": np.asfortranarray,
     "masked": lambda a: np.ma.array(np.nan_to_num(a, nan=999).astype(int), mask=np.isnan(a)),
     "frame": pd.DataFrame,
+    "polars": lambda a: pl.DataFrame(a).fill_nan(None),
     "nullable integers": lambda a: pd.DataFrame(a).astype("Int64"),
     "nullable floats": lambda a: pd.DataFrame(a).astype("Float64"),
     "arrow": lambda a: pd.DataFrame(a).astype("float64[pyarrow]"),
@@ -156,3 +159,73 @@ def test_from_long_with_repeated_rows():
 def test_from_long_names_what_is_wrong(table, message):
     with pytest.raises(ValueError, match=message):
         from_long(table, **COLUMNS)
+
+
+def test_from_long_takes_polars():
+    table = pl.DataFrame(LONG.to_dict("list"), strict=False)
+    for got, expected in zip(from_long(table, **COLUMNS), from_long(LONG, **COLUMNS), strict=True):
+        assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda hours: pd.to_timedelta(hours, unit="h").dt.as_unit("s"),
+        lambda hours: pd.to_timedelta(hours, unit="h").dt.as_unit("ns"),
+        lambda hours: [f"{hour:.0f}:00" for hour in hours],
+        lambda hours: pd.Categorical([dt.time(int(hour)) for hour in hours]),
+    ],
+)
+def test_from_long_counts_times_in_hours(spell):
+    table = LONG.assign(t=4 * LONG.t)
+    expected = from_long(table, **COLUMNS)
+    assert_array_equal(from_long(table.assign(t=spell(table.t)), **COLUMNS)[:2], expected[:2])
+
+
+@pytest.mark.parametrize("zone", [None, "America/Denver"])
+@pytest.mark.parametrize("spell", [pd.Series, lambda dates: dates.astype(str)])
+def test_from_long_counts_dates_from_an_origin(zone, spell):
+    dates = pd.to_datetime(["2024-01-01 22:00", "2024-01-02 01:10", "2024-07-01 06:00"] * 2)
+    dates = (dates + pd.to_timedelta([0, 0, 0, 24, 24, 1], unit="h")).tz_localize(zone)
+    table = pd.DataFrame({"who": list("aabccb"), "t": spell(dates), "y": [1, 2, None, 4, 5, 6]})
+    for origin, hours in [
+        ("midnight", [[22, 25 + 1 / 6], [7, np.nan], [22, 25 + 1 / 6]]),
+        ("first", [[0, 3 + 1 / 6], [1, np.nan], [0, 3 + 1 / 6]]),
+    ]:
+        locations = from_long(table, **COLUMNS, origin=origin)[1]
+        assert_allclose(locations, hours)
+        assert_array_equal(locations[0], locations[2])
+    assert_allclose(from_long(table, **COLUMNS, origin=dates[0])[1][2], [24, 27 + 1 / 6])
+
+
+def test_from_long_refuses_to_pad_past_its_limit():
+    k = 100_000  # one curve of k rows beside k curves of one row
+    table = pd.DataFrame({"who": np.r_[np.zeros(k, int), 1 : k + 1], "t": range(2 * k), "y": 1.0})
+    with pytest.raises(ValueError, match="longest, 0, would take 160 GB.*max_memory"):
+        from_long(table, **COLUMNS)
+    assert from_long(LONG, **COLUMNS, max_memory=144)[0].shape == (3, 3)
+    with pytest.raises(ValueError, match="max_memory"):
+        from_long(LONG, **COLUMNS, max_memory=143)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (["Total", 15, 120], "Curve 'Total' is the total"),
+        (["Total", None, 120], "'t' is empty in row 5"),
+        (["b", "Total", 70], "Cannot read 'Total'"),
+        (["b ", 7, 1], "differ only in spaces"),
+    ],
+)
+def test_from_long_refuses_rows_that_make_a_false_curve(row, message):
+    with pytest.raises(ValueError, match=message):
+        from_long(pd.DataFrame([*LONG.to_numpy().tolist(), row], columns=LONG.columns), **COLUMNS)
+
+
+def test_solar_power_keeps_the_time_of_the_sun():
+    def noon(table):
+        mean = table.groupby(table.index.month).mean()
+        return mean @ [time.hour + time.minute / 60 for time in table] / mean.sum(axis=1)
+
+    irradiance, power = load_solar()
+    assert np.ptp(noon(power) - noon(irradiance)) < 0.6  # daylight saving would add an hour

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from ..domain.times import is_missing
+from ..domain.times import is_missing, parse
 from ..numerics import Array
 from .frames import cells, column, column_labels, is_frame, is_pandas, plain_numbers, row_name
 from .totals import refuse_totals
@@ -161,6 +161,8 @@ def text_error(strays: list[Any], label: Any, name: str, more: str = "") -> Valu
     """The error for a column that should hold numbers."""
     # In a column of numbers read as text, the entry that is no number is the cause.
     stray = next((value for value in strays if not _reads_as_number(value)), strays[0])
+    if name == "X" and parse(stray)[0] in ("date", "clock", "duration"):
+        more += " Turn times into numbers, such as the day of the year, or move them to the index."
     return ValueError(
         f"Column {label!r} of {name} holds text or dates, such as {stray!r}, not numbers. "
         "Move an id column to the index (index_col=), read decimal commas with decimal=',', "

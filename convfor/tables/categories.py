@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -16,12 +15,13 @@ from ..numerics import Array
 from .arrays import refuse_curves_in_cells, text_error
 from .frames import Labels, cells, column, declared_levels
 from .labels import places_among
+from .notice import warn
 
 MOST_LEVELS = 1000
 _FEW_LEVELS = 20  # so few may each be rare by chance, in a small table
-# A number as people write it: with separators, a currency, a percent sign or a bound.
+# A number as people write it: with separators, a currency, a bound or a unit.
 _NUMBER = re.compile(
-    r"[<>(]?\s*[-+−]?[$€£]?\s*[-+−]?[.,]?\d[\d.,'’\s]*(e[-+]?\d+)?\s*[%$€£)-]?", re.I
+    r"[<>(]?\s*[-+−]?[$€£]?\s*[-+−]?[.,]?\d[\d.,'’\s]*(e[-+]?\d+)?\s*([%$€£)-]|[\s°]\D+)?", re.I
 )
 _DECLARE = " If it does hold categories, convert it with .astype('category')."
 
@@ -61,10 +61,9 @@ class Category:
             encoded[unseen] = self.shares
             value = entries[unseen.argmax()]
             cause = "a missing value" if value is None else f"{value!r}, unseen in training"
-            warnings.warn(
+            warn(
                 f"Column {label!r} of X has {cause}. The {unseen.sum()} row(s) with no known "
-                "category are treated as the average category.",
-                stacklevel=6,
+                "category are treated as the average category."
             )
         return encoded
 

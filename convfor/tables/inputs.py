@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -16,6 +15,7 @@ from .categories import Category, holds_numbers, holds_text
 from .frames import Labels, cells, column, column_labels, column_types, is_frame
 from .grouping import curve_locations, group_columns, variable_names
 from .labels import are_positions, match_columns
+from .notice import warn
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class InputSchema:
             message = "X has feature names, but the model was fitted without feature names."
         else:
             return
-        warnings.warn(f"{message} Columns are paired by position.", stacklevel=6)
+        warn(f"{message} Columns are paired by position.")
 
     def _encode(self, X: Any, order: Array | None) -> Array:
         if not self.categories:

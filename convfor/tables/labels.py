@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from ..domain.times import instant, is_missing, parse
 from ..numerics import Array
 from .frames import Labels, is_pandas
+from .notice import warn
 
 
 def check_alignment(**tables: Any) -> None:
@@ -38,11 +38,10 @@ def check_alignment(**tables: Any) -> None:
             )
         # A lag, or an index that was reset, looks the same and is meant.
         if not (are_positions(ours) or are_positions(theirs)):
-            warnings.warn(
+            warn(
                 f"{first} and {name} share row labels that stand in different places: {place}. "
                 f"Rows are paired by position. To pair them by label, use {first}.align({name}, "
-                "join='inner', axis=0); if the shift is meant, pass arrays.",
-                stacklevel=5,
+                "join='inner', axis=0); if the shift is meant, pass arrays."
             )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,8 @@ from ..domain import Ruler, as_grid, read_points
 from ..domain.times import parse, unreadable
 from ..numerics import Array
 from .arrays import as_cells, as_numbers, refuse_infinity, refuse_saved_index
-from .frames import Labels, column_labels, is_frame, objects
+from .frames import Labels, is_frame, objects
+from .notice import warn
 
 Rulers = tuple[Ruler, ...]
 
@@ -111,7 +111,7 @@ def warn_if_uneven(labels: Labels | None, name: str) -> None:
         )
     else:
         return
-    warnings.warn(message, stacklevel=5)
+    warn(message)
 
 
 def _is_uneven(points: Array) -> bool:
@@ -143,9 +143,3 @@ def _several_curves(first: Any, name: str) -> str:
         f"Cannot read {first!r} in the column labels of {name} as a location: its two levels of "
         f"columns hold several curves a row. Fit a model to each, such as {name}[{first!r}]."
     )
-
-
-def grid_from_labels(table: Any, name: str) -> Array:
-    """The locations in a DataFrame's column labels."""
-    points = read_labels(column_labels(table), name)[0]
-    return points[:, 0] if points.shape[1] == 1 else points

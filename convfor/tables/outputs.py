@@ -6,13 +6,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 
-from ..domain import Domain, Grid, OwnLocations
+from ..domain import Domain, Grid, OwnLocations, distinct_points
 from ..numerics import Array
 from .arrays import as_cells, as_outputs
 from .frames import Labels, column_labels, is_index, is_pandas, objects
 from .labels import match_columns, places_among
 from .locations import Rulers, read_grid, read_labels, read_locations, warn_if_uneven
+from .notice import warn
+
+_NO_GRID = (
+    "The training curves had their own locations, so there is no grid to predict "
+    "on. Pass grid= or locations=. In cross-validation, enable scikit-learn's "
+    "metadata routing and use the estimator's own score; cross_val_predict does not "
+    "pass locations on to predict."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +35,7 @@ class OutputSchema:
     flat: bool = False  # Y was given as a vector
     own_locations: bool = False  # each training curve had its own locations
     by_label: bool = False  # the column labels are the locations
+    guessed: bool = False  # the grid pools own locations, and its columns are not those of Y
 
     @classmethod
     def learn(
@@ -41,8 +51,9 @@ class OutputSchema:
                     "locations needs quadrature='uniform': each observation counts equally."
                 )
             own = OwnLocations(*_locations_of(Y, curves, locations, ()))
-            default = _default_grid(grid, own)
-            return cls(default, own.rulers, flat=flat, own_locations=True), curves, own
+            default, guessed = _default_grid(grid, own)
+            schema = cls(default, own.rulers, flat=flat, own_locations=True, guessed=guessed)
+            return schema, curves, own
         if grid is None:
             warn_if_uneven(labels, "Y")
         points, rulers = read_labels(labels, "Y") if by_label else read_grid(grid, curves.shape[1])
@@ -59,7 +70,7 @@ class OutputSchema:
         if locations is not None:
             return OwnLocations(*read_locations(self._ticks(locations), n, None, self.rulers))
         if grid is None:
-            return self._training_grid()
+            return self._guessed_grid() if self.guessed else self._training_grid()
         if (places := self._labelled_places(grid)) is not None:
             return self._at(self._training_grid().points[places])
         return self._at(read_grid(self._ticks(grid), None, self.rulers)[0])
@@ -109,13 +120,20 @@ class OutputSchema:
 
     def _training_grid(self) -> Grid:
         if self.grid is None:
-            raise ValueError(
-                "The training curves had their own locations, so there is no grid to predict "
-                "on. Pass grid= or locations=. In cross-validation, enable scikit-learn's "
-                "metadata routing and use the estimator's own score; cross_val_predict does not "
-                "pass locations on to predict."
-            )
+            raise ValueError(_NO_GRID)
         return self.grid
+
+    def _guessed_grid(self) -> Grid:
+        # cross_val_predict routes the locations to fit, but then calls predict without them.
+        if get_config()["enable_metadata_routing"]:
+            raise ValueError(_NO_GRID)
+        grid = self._training_grid()
+        warn(
+            f"The training curves had their own locations, so this predicts at all {grid.width} of "
+            "those (grid_), and its columns do not match Y's. Pass grid= or locations=. "
+            "cross_val_predict passes neither, so its result cannot be compared with Y."
+        )
+        return grid
 
     def _at(self, points: Array) -> Grid:
         if self.grid is None:
@@ -165,14 +183,18 @@ def _locations_of(Y: Any, curves: Array, locations: Any, rulers: Rulers) -> tupl
     return read_locations(locations, len(curves), curves, rulers)
 
 
-def _default_grid(grid: Any, own: OwnLocations) -> Grid | None:
-    """The model's grid, or else the locations if every column holds a single one."""
+def _default_grid(grid: Any, own: OwnLocations) -> tuple[Grid | None, bool]:
+    """The model's grid or else one that the locations come from, and whether it is a guess."""
     if isinstance(grid, str):
         raise ValueError(f"Pass either grid={grid!r} or locations, not both.")
     if grid is not None:
         d = read_grid(grid)[0].shape[1]
         if d != own.dimension:
             raise ValueError(f"grid has {d} coordinate(s) but locations has {own.dimension}.")
-        return Grid.of(read_grid(grid, None, own.rulers)[0], rulers=own.rulers)
+        return Grid.of(read_grid(grid, None, own.rulers)[0], rulers=own.rulers), False
     low, high = np.fmin.reduce(own.locations), np.fmax.reduce(own.locations)
-    return Grid.of(low, rulers=own.rulers) if np.array_equal(low, high) else None
+    points = distinct_points(own.locations[own.given])[0]
+    if not 0 < len(points) <= own.width:
+        return None, False
+    lined_up = np.array_equal(low, points) and np.array_equal(high, points)
+    return Grid.of(points, rulers=own.rulers), not lined_up

@@ -7,12 +7,16 @@ from ...tables.inputs import InputSchema
 from ...tables.outputs import OutputSchema
 from ...variables import Variable
 from ..entry import Entry
+from . import labels
 
 ENTRIES = [
+    *labels.ENTRIES,
     Entry("TableSchema", TableSchema, "x y"),
     Entry("InputSchema", InputSchema, "width labels categories named grouped"),
     Entry(
-        "OutputSchema", OutputSchema, "grid rulers labels level_names flat own_locations by_label"
+        "OutputSchema",
+        OutputSchema,
+        "grid rulers labels level_names flat own_locations by_label guessed",
     ),
     Entry("Category", Category, "position levels shares"),
     Entry("Variable", Variable, "name columns levels locations boolean"),

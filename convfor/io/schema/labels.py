@@ -1,0 +1,74 @@
+"""The labels of columns and categories that JSON has no type for."""
+
+from __future__ import annotations
+
+import datetime as dt
+from decimal import Decimal
+from pkgutil import resolve_name
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from ..entry import Entry
+
+
+def _moment(value: Any) -> dict[str, Any]:
+    """ISO text, which has the offset from UTC, and the name of the time zone if there is one."""
+    zone = getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None)
+    return {"text": value.isoformat(), "zone": zone}
+
+
+def _time(text: str, zone: str | None) -> dt.time:
+    time = dt.time.fromisoformat(text)
+    return time.replace(tzinfo=ZoneInfo(zone)) if zone else time
+
+
+def _datetime(text: str, zone: str | None) -> dt.datetime:
+    date = dt.datetime.fromisoformat(text)
+    return date.astimezone(ZoneInfo(zone)) if zone else date
+
+
+def _timestamp(text: str, zone: str | None, unit: str) -> Any:
+    date = _pandas("Timestamp")(text).as_unit(unit)
+    return date.tz_convert(zone) if zone else date
+
+
+def _pandas(name: str) -> Any:
+    return resolve_name(f"pandas:{name}")
+
+
+def _as_text(name: str, cls: type, read: Any, write: Any = str) -> Entry:
+    return Entry(name, cls, "text", lambda value: {"text": write(value)}, lambda text: read(text))
+
+
+ENTRIES = [
+    _as_text("bytes", bytes, bytes.fromhex, bytes.hex),
+    _as_text("Decimal", Decimal, Decimal),
+    _as_text("UUID", UUID, UUID),
+    _as_text("date", dt.date, dt.date.fromisoformat),
+    Entry("time", dt.time, "text zone", _moment, _time),
+    Entry("datetime", dt.datetime, "text zone", _moment, _datetime),
+    Entry("timedelta", dt.timedelta, "days seconds microseconds"),
+    Entry(
+        "pandas.Timestamp",
+        "pandas:Timestamp",
+        "text zone unit",
+        write=lambda date: {**_moment(date), "unit": date.unit},
+        read=_timestamp,
+    ),
+    Entry(
+        "pandas.Timedelta",
+        "pandas:Timedelta",
+        "value",
+        write=lambda duration: {"value": duration.to_timedelta64()},
+    ),
+    Entry(
+        "pandas.Period",
+        "pandas:Period",
+        "ordinal freq",
+        write=lambda period: {"ordinal": period.ordinal, "freq": period.freqstr},
+    ),
+    Entry("pandas.Interval", "pandas:Interval", "left right closed"),
+    Entry("pandas.NA", "pandas:api.typing.NAType", read=lambda: _pandas("NA")),
+    Entry("pandas.NaT", "pandas:api.typing.NaTType", read=lambda: _pandas("NaT")),
+]
