@@ -19,7 +19,9 @@ TABLES = {
     "objects": lambda columns: pd.DataFrame(columns).astype(object),
     "categorical": lambda columns: pd.DataFrame(columns).astype({"day": "category"}),
     "arrow": lambda columns: pd.DataFrame(columns).convert_dtypes(dtype_backend="pyarrow"),
-    "stray spaces": lambda columns: pd.DataFrame(columns | {"day": [" Mon ", *columns["day"][1:]]}),
+    "stray spaces": lambda columns: pd.DataFrame(
+        columns | {"day": [" Ｍon ", *columns["day"][1:]]}
+    ),
     "polars": pl.DataFrame,
     "polars categorical": lambda columns: pl.DataFrame(columns).cast({"day": pl.Categorical}),
 }
@@ -84,6 +86,8 @@ def test_variables_come_from_the_first_level_or_the_parameter(data):
         (["1.5", "-", "-", "-", "2.5", "-"] * 2, "'-'.*na_values"),
         (["1,200.50", "$3", "12 %"] * 4, "not numbers"),
         (["3 kg", "4.5 kg", "12 kg"] * 4, "not numbers.*astype"),
+        (["Mon", "Tue", "mon"] * 4, "both 'Mon' and 'mon'"),
+        (["Mon", "Tue", "Tue."] * 4, "both 'Tue' and 'Tue.'"),
         (["2024-01-01", "2024-01-02"] * 6, "text or dates"),
         (list(pd.date_range("2024", periods=12).to_pydatetime()), "text or dates"),
         ([[1.0, 2.0]] * 12, "whole curve in each cell.*pd.concat"),

@@ -198,6 +198,23 @@ def test_from_long_counts_dates_from_an_origin(zone, spell):
     assert_allclose(from_long(table, **COLUMNS, origin=dates[0])[1][2], [24, 27 + 1 / 6])
 
 
+def test_an_origin_is_never_ignored():
+    with pytest.raises(ValueError, match="origin is for dates"):
+        from_long(LONG, **COLUMNS, origin="first")
+
+
+def test_what_a_spreadsheet_adds_is_named():
+    def read(text):
+        return pd.read_csv(io.StringIO(text), index_col=0)
+
+    with pytest.raises(ValueError, match="Row 'Total' of X is the total"):
+        FunctionalRegressor().fit(read("id,a,b\np,1,2\nq,3,4\nTotal,4,"), [1, 2, 3])
+    with pytest.raises(ValueError, match="column 'Unnamed: 2' is empty"):
+        FunctionalRegressor().fit(read("id,a,\np,1,\nq,3,"), [1, 2])
+    with pytest.warns(UserWarning, match="'Unnamed: 3' of Y is empty"):
+        FunctionalRegressor().fit([[0], [1]], read("id,a,b,\np,1,2,\nq,3,4,"))
+
+
 def test_from_long_refuses_to_pad_past_its_limit():
     k = 100_000  # one curve of k rows beside k curves of one row
     table = pd.DataFrame({"who": np.r_[np.zeros(k, int), 1 : k + 1], "t": range(2 * k), "y": 1.0})
@@ -214,6 +231,7 @@ def test_from_long_refuses_to_pad_past_its_limit():
         (["Total", 15, 120], "Curve 'Total' is the total"),
         (["Total", None, 120], "'t' is empty in row 5"),
         (["b", "Total", 70], "Cannot read 'Total'"),
+        (["b", 7, np.inf], "'y' holds infinity in row 5"),
         (["b ", 7, 1], "differ only in spaces"),
     ],
 )

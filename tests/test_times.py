@@ -67,7 +67,8 @@ def test_labels_name_their_columns_under_any_grid(labels, grid, data):
     Y = pd.DataFrame(data[1], columns=labels)
     fitted = model(grid=grid).fit(data[0], Y)
     assert_array_equal(fitted.predict(data[0], grid=Y.columns), fitted.predict(data[0]))
-    assert_allclose(fitted.predict(data[0], grid=Y.columns[4:]), fitted.predict(data[0])[:, 4:])
+    points = HOURS[4:] if labels is HOURS and grid is not None else fitted.grid_[4:]
+    assert_allclose(fitted.predict(data[0], Y.columns[4:]), fitted.predict(data[0], points))
 
 
 @pytest.mark.parametrize(

@@ -71,8 +71,8 @@ def unreadable(label: Any, what: str) -> ValueError:
     """The error for a label that names no location."""
     return ValueError(
         f"Cannot read {label!r} in {what} as a location. Use numbers with a decimal point, times "
-        "of day such as '06:30', or dates such as '2024-03-01'; an id column belongs in the index, "
-        "and a total should be dropped."
+        "of day such as '06:30', or dates such as '2024-03-01' (convert other spellings with "
+        "pd.to_datetime). An id column belongs in the index, and a total should be dropped."
     )
 
 

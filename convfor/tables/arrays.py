@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 from ..domain.times import is_missing, parse
 from ..numerics import Array
 from .frames import cells, column, column_labels, is_frame, is_pandas, plain_numbers, row_name
-from .totals import refuse_totals
+from .totals import names_a_total, refuse_totals, total_error
 
 _NOT_NUMBERS = (
     str,
@@ -98,12 +98,7 @@ def check_inputs(values: Array, X: Any, gaps: bool = False) -> Array:
     if not np.isfinite(values).all():
         refuse_infinity(values, X, "X")
         if not gaps:
-            rows = np.flatnonzero(np.isnan(values).any(axis=1))
-            more = f" and {len(rows) - 1} more" if len(rows) > 1 else ""
-            raise ValueError(
-                f"X has NaN in {row_name(X, rows[0])}{more}. Interpolate the input curves "
-                "first: make_pipeline(FillGaps(), model)."
-            )
+            raise _gap_error(np.isnan(values), X)
     return values
 
 
@@ -165,8 +160,22 @@ def text_error(strays: list[Any], label: Any, name: str, more: str = "") -> Valu
         more += " Turn times into numbers, such as the day of the year, or move them to the index."
     return ValueError(
         f"Column {label!r} of {name} holds text or dates, such as {stray!r}, not numbers. "
-        "Move an id column to the index (index_col=), read decimal commas with decimal=',', "
-        f"and name the marks of missing values with na_values=.{more}"
+        "Move an id column to the index (index_col=), read decimal commas with decimal=',' and "
+        f"separators with thousands=, and name the marks of missing values with na_values=."
+        f"{more}"
+    )
+
+
+def _gap_error(gaps: Array, X: Any) -> ValueError:
+    rows = np.flatnonzero(gaps.any(axis=1))
+    if is_pandas(X) and names_a_total(X.index[rows[0]]):
+        return total_error(f"Row {X.index[rows[0]]!r} of X")
+    place = row_name(X, rows[0]) + (f" and {len(rows) - 1} more" if len(rows) > 1 else "")
+    if is_pandas(X) and len(X) > 1 and (empty := X.isna().all().to_numpy()).any():
+        place += f", and its column {X.columns[empty.argmax()]!r} is empty"
+    return ValueError(
+        f"X has NaN in {place}. Drop empty rows and columns, and interpolate the input curves "
+        "first: make_pipeline(FillGaps(), model)."
     )
 
 

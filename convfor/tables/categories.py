@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -44,8 +45,11 @@ class Category:
         if not declared:
             _refuse_numbers(counts, label)
         _refuse_ids(counts, label, declared)
+        if not declared:
+            _refuse_misspellings(counts, label)
         order = declared_levels(series) if declared else []
-        levels = [level for level in order if level in counts] or sorted(counts, key=str)
+        levels = [level for level in dict.fromkeys(map(tidy, order)) if level in counts]
+        levels = levels or sorted(counts, key=str)
         return cls(position, tuple(levels), tuple(counts[c] / counts.total() for c in levels))
 
     def encode(self, series: Any, label: Hashable) -> Array:
@@ -78,13 +82,18 @@ def holds_numbers(series: Any) -> bool:
     return all(isinstance(v, (int, float, np.number)) or is_missing(v) for v in cells(series))
 
 
+def tidy(value: Any) -> Any:
+    """A level or an id without what cannot be seen: outer spaces and Unicode's other spellings."""
+    if isinstance(value, str):
+        return unicodedata.normalize("NFKC", value).strip() or None
+    return None if is_missing(value) else value
+
+
 def _entries(series: Any, label: Hashable) -> list[Any]:
-    """A column's values, with None where missing. Spaces around text carry no meaning."""
+    """A column's values, with None where missing."""
     values = cells(series).tolist()
     refuse_curves_in_cells(values, label, "X")
-    return [
-        v.strip() or None if isinstance(v, str) else None if is_missing(v) else v for v in values
-    ]
+    return [tidy(value) for value in values]
 
 
 def _refuse_numbers(counts: Counter[Any], label: Hashable) -> None:
@@ -92,6 +101,16 @@ def _refuse_numbers(counts: Counter[Any], label: Hashable) -> None:
     if 2 * len(numbers) >= len(counts) or 2 * sum(counts[c] for c in numbers) >= counts.total():
         texts = [value for value in counts if isinstance(value, str)]
         raise text_error(texts or list(counts), label, "X", _DECLARE)
+
+
+def _refuse_misspellings(counts: Counter[Any], label: Hashable) -> None:
+    spelled: dict[str, Any] = {}
+    for level in counts:
+        if (other := spelled.setdefault(str(level).casefold().rstrip("."), level)) != level:
+            raise ValueError(
+                f"Column {label!r} of X has both {other!r} and {level!r}. Spell them alike if they "
+                "are one category, or convert the column with .astype('category') to keep both."
+            )
 
 
 def _refuse_ids(counts: Counter[Any], label: Hashable, declared: bool) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 from ..domain import Ruler
 from ..domain.times import parse, unreadable
 from ..numerics import Array, check_number
-from .arrays import as_numbers
+from .arrays import as_numbers, refuse_infinity
+from .categories import tidy
 from .frames import as_pandas, cells, objects, row_name
 from .totals import names_a_total, sums_up, total_error
 
@@ -73,6 +74,11 @@ def from_long(
     codes, ids = pd.factorize(frame[curve], sort=True)
     _check_ids(ids, codes, values)
     coordinates = [_coordinates(frame[axis], codes, seen, origin) for axis in axes]
+    if origin is not None and all(parse(frame[axis][seen].iloc[0])[0] != "date" for axis in axes):
+        raise ValueError(
+            f"origin is for dates, but {location!r} holds none. Leave origin out, or convert the "
+            "column with pd.to_datetime."
+        )
     keys = np.column_stack([codes[seen], *coordinates])
     order = np.lexsort(keys.T[::-1])
     keys, values = _merge_repeats(keys[order], values[seen][order], ids, repeated)
@@ -89,6 +95,7 @@ def _observed_values(frame: Any, keys: list[Any], value: Any) -> Array:
         if frame[column].ndim > 1:
             raise ValueError(f"The table has several columns named {column!r}. Keep one.")
     values = as_numbers(frame[value], "the table")
+    refuse_infinity(values, frame, f"Column {value!r}")
     seen = ~np.isnan(values)
     if not seen.any():
         raise ValueError(f"Column {value!r} holds no values. Pass a table with observations.")
@@ -107,10 +114,10 @@ def _check_ids(ids: Any, codes: Array, values: Array) -> None:
     for code, label in enumerate(ids):
         if names_a_total(label) and sums_up(values[codes == code], values[codes != code]):
             raise total_error(f"Curve {label!r}")
-        if isinstance(label, str) and (other := spelled.setdefault(label.strip(), label)) != label:
+        if isinstance(label, str) and (other := spelled.setdefault(tidy(label), label)) != label:
             raise ValueError(
-                f"The curve ids {other!r} and {label!r} differ only in spaces. Remove those with "
-                ".str.strip(), or rename one of the curves."
+                f"The curve ids {other!r} and {label!r} differ only in spaces or in their "
+                "Unicode form. Use .str.strip() and .str.normalize('NFKC'), or rename one."
             )
 
 

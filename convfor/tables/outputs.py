@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn import get_config
 
-from ..domain import Domain, Grid, OwnLocations, distinct_points
+from ..domain import Domain, Grid, OwnLocations, as_grid, distinct_points
 from ..numerics import Array
 from .arrays import as_cells, as_outputs
 from .frames import Labels, column_labels, is_index, is_pandas, objects
@@ -54,6 +54,11 @@ class OutputSchema:
             default, guessed = _default_grid(grid, own)
             schema = cls(default, own.rulers, flat=flat, own_locations=True, guessed=guessed)
             return schema, curves, own
+        if labels and str(labels[-1]).startswith("Unnamed: ") and np.isnan(curves[:, -1]).all():
+            warn(
+                f"Column {labels[-1]!r} of Y is empty, but counts as a location. If it comes from "
+                "a separator at the end of each line of a file, drop it."
+            )
         if grid is None:
             warn_if_uneven(labels, "Y")
         points, rulers = read_labels(labels, "Y") if by_label else read_grid(grid, curves.shape[1])
@@ -163,6 +168,14 @@ class OutputSchema:
         table = objects(grid) if is_index(grid) else np.atleast_1d(as_cells(grid, "grid"))
         numeric = (grid if is_index(grid) else table).dtype.kind in "fiub"
         if table.ndim != 1 or not table.size or numeric and not is_index(grid):
+            return None
+        # Numbers could also be locations on a grid that the user gave, unless all labels are there.
+        known = self._training_grid().points
+        if (
+            numeric
+            and len(table) != len(known)
+            and not np.array_equal(known, as_grid(None, len(known)))
+        ):
             return None
         return places_among(tuple(table), self.labels)
 
