@@ -148,3 +148,13 @@ def test_flat_labels_say_which_columns_form_a_curve(library):
     assert table.to_numpy().tolist() == [[1, 1, 7, 7, True, "Mon"]]
     months = library.DataFrame({"jan": [1.0], "feb": [np.nan], "mar": [3.0]})
     assert_array_equal(FillGaps().fit_transform(months), [[1, 2, 3]])
+    visits = library.DataFrame({"baseline": [1.0], "week_1": [np.nan], "week_2": [3.0]})
+    with pytest.warns(UserWarning, match="as one curve.*variables="):
+        assert_array_equal(FillGaps().fit_transform(visits), [[1, 2, 3]])
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_set_output_keeps_labels_that_are_no_strings(library):
+    X = pd.DataFrame([[1, np.nan, 3]], columns=[0.5, 1.5, 2.5])
+    filled = FillGaps().set_output(transform=library).fit_transform(X)
+    assert list(filled.columns) == ["0.5", "1.5", "2.5"]

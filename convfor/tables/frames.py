@@ -36,7 +36,7 @@ def column_labels(table: Any) -> Labels | None:
     """The labels of a table's columns, if it has any."""
     if not is_frame(table):
         return None
-    return tuple(table.columns if is_pandas(table) else _wrapped(table).columns)
+    return tuple(table.columns.tolist() if is_pandas(table) else _wrapped(table).columns)
 
 
 def row_labels(table: Any) -> Any:
@@ -53,7 +53,7 @@ def row_name(table: Any, row: Any) -> str:
 def plain_numbers(table: Any) -> Array | None:
     """A table's values, if every column has a numeric or boolean type."""
     if is_pandas(table):
-        if any(dtype.kind not in "fiub" for dtype in set(table.dtypes)):
+        if any(dtype.kind not in "fiub" for dtype in set(table.dtypes.tolist())):
             return None
         return np.asarray(table.to_numpy(dtype=float, na_value=np.nan), order="C")
     frame = _wrapped(table)
@@ -66,8 +66,10 @@ def column_types(table: Any) -> list[str]:
     """For each column, "number", "boolean", "category" or "other", as its type declares."""
     if is_pandas(table):
         kinds = {"f": "number", "i": "number", "u": "number", "b": "boolean"}
+        categorical = sys.modules["pandas"].CategoricalDtype
         return [
-            "category" if t.name == "category" else kinds.get(t.kind, "other") for t in table.dtypes
+            "category" if isinstance(t, categorical) else kinds.get(t.kind, "other")
+            for t in table.dtypes.tolist()
         ]
     named: dict[Any, str] = {nw.Boolean: "boolean", nw.Categorical: "category", nw.Enum: "category"}
     dtypes = _wrapped(table).schema.values()

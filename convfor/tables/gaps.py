@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..domain import as_grid
 from ..numerics import Array
 from .arrays import as_inputs, refuse_saved_index
-from .frames import column_labels, column_types, is_frame, row_name, select, with_columns
+from .frames import column_labels, column_types, is_frame, objects, row_name, select, with_columns
 from .grouping import curve_locations, group_columns, guess_variables, variable_names
 from .inputs import InputSchema, category_columns
 from .labels import are_positions, check_alignment
@@ -33,7 +33,7 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         of column labels, or else evenly spaced.
     variables : list of shape (n_features,), optional
         The variable of each column. By default it is the first of two levels of column labels,
-        or the stem of labels such as ``temp_0``, ``temp_1``. An array is one curve.
+        or else guessed from labels such as ``temp_0``, ``temp_1``. An array is one curve.
 
     Attributes
     ----------
@@ -76,12 +76,11 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if labels is not None and (numeric or not categories):
             as_inputs(select(X, numeric), gaps=True)
         names = variable_names(labels, self.variables, width)
-        if names is None:
-            stems = self.grid is None and labels is not None
-            names = guess_variables(labels if stems else None, types, categories, width)
+        if names is None and labels is not None:
+            names = guess_variables(labels, types, categories, one_grid=self.grid is not None)
         curves = {
             name: columns
-            for name, members in group_columns(names).items()
+            for name, members in group_columns(names or (0,) * width).items()
             if (columns := [k for k in members if k not in categories])
         }
         self.grid_ = self._locations(labels, curves, width)
@@ -126,7 +125,7 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return values
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The labels of the columns, which are those of X.
+        """The labels of X's columns: as text, unless they have two levels.
 
         Examples
         --------
@@ -137,7 +136,7 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         names = super().get_feature_names_out(input_features)
         labels = self._columns.labels
         if input_features is None and labels is not None and not are_positions(labels):
-            return np.fromiter(labels, dtype=object)
+            return objects(label if isinstance(label, tuple) else str(label) for label in labels)
         return names
 
     def _locations(self, labels: Any, curves: dict[Hashable, list[int]], width: int) -> Array:

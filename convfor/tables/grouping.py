@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
@@ -11,9 +12,10 @@ from ..numerics import Array
 from .frames import Labels
 from .labels import are_positions
 from .locations import locations_in
+from .notice import warn
 
 _SUFFIXED = re.compile(r"(.+?)[_ ]-?\d[\d.:]*\D*")  # such as "NO2_08:30"
-_UNNAMED = "the curve"
+_UNNAMED = "*"
 
 
 def variable_names(labels: Labels | None, variables: Any, width: int) -> Labels | None:
@@ -52,24 +54,29 @@ def curve_locations(labels: Labels | None, members: list[int]) -> Array | None:
 
 
 def guess_variables(
-    labels: Labels | None, types: list[str], categories: list[int], width: int
+    labels: Labels, types: list[str], categories: list[int], one_grid: bool
 ) -> Labels:
     """The variable of each column of a flat table, as far as its labels and types tell.
 
-    Labels that differ only in a number form a curve. A table of numbers without any such labels is
-    one curve, as an array is.
+    Labels that differ only in a number form a curve. But "baseline", "week_1", "week_2" may be a
+    single one, so a table of numbers is split only if two of those curves are equally long.
     """
-    names = [_UNNAMED] * width if labels is None else [_stem(label) for label in labels]
-    if len(set(names)) == width and not categories:
-        names = [_UNNAMED] * width
-    for k, kind in enumerate(types):
-        if kind == "boolean" or k in categories:
-            names[k] = f"{labels[k]} (column {k})" if labels else f"column {k}"
-    return tuple(names)
+    apart = {k for k, kind in enumerate(types) if kind == "boolean"}.union(categories)
+    stems = {k: _stem(label) for k, label in enumerate(labels) if k not in apart}
+    lengths = [count for count in Counter(stems.values()).values() if count > 1]
+    if one_grid or not (categories or len(set(lengths)) < len(lengths)):
+        if not one_grid and lengths and max(lengths) < len(stems):
+            first, second, *_ = dict.fromkeys(stems.values())
+            warn(
+                f"FillGaps takes all the numbers in a row of X as one curve, though the labels "
+                f"{first!r} and {second!r} differ. Name each column's variable with variables=."
+            )
+        stems = dict.fromkeys(stems, _UNNAMED)
+    return tuple(stems.get(k, f"{label} (column {k})") for k, label in enumerate(labels))
 
 
 def _stem(label: Hashable) -> str:
     if parse(label)[0] != "name":
         return _UNNAMED
     suffixed = _SUFFIXED.fullmatch(str(label))
-    return f"{suffixed[1]}_*" if suffixed else re.sub(r"-?\d[\d.:]*", "*", str(label))
+    return f"{suffixed[1]}_*" if suffixed else re.sub(r"-?\d[\d.:]*(e[-+]?\d+)?", "*", str(label))

@@ -114,7 +114,11 @@ class InputSchema:
                 blocks.append(read_column(cells(series), label, "X"))
         return check_inputs(np.column_stack(blocks), X)
 
-    def _describe(self, names: Labels | None, types: list[str]) -> tuple[Variable, ...]:
+    def _describe(self, names: Labels | None, types: list[str]) -> tuple[Variable, ...] | None:
+        if not (names or self.categories or "boolean" in types) and are_positions(
+            self.labels or ()
+        ):
+            return None
         levels = {category.position: category.levels for category in self.categories}
         starts = np.cumsum([0, *(len(levels.get(k, "1")) for k in range(self.width))]).tolist()
         groups = [(label, [k]) for k, label in enumerate(self.labels or ())]

@@ -96,6 +96,8 @@ def shared_order(labels: Labels | None, known: Labels | None, name: str, other: 
 
 def _exact_keys(labels: Iterable[Hashable]) -> list[Hashable]:
     """Labels that can be compared: NaN, NaT and NA all become None."""
+    if set(map(type, labels := list(labels))) <= {int, str}:
+        return labels
     return [
         tuple(_exact_keys(c)) if isinstance(c, tuple) else None if is_missing(c) else c
         for c in labels

@@ -12,6 +12,7 @@ from ..domain.times import parse, unreadable
 from ..numerics import Array
 from .arrays import as_cells, as_numbers, refuse_infinity, refuse_saved_index
 from .frames import Labels, is_frame, objects
+from .labels import are_positions
 from .notice import warn
 
 Rulers = tuple[Ruler, ...]
@@ -90,7 +91,7 @@ def as_locations(locations: Any, n: int, Y: Array | None = None) -> Array:
 
 def warn_if_uneven(labels: Labels | None, name: str) -> None:
     """Warn if column labels name locations that an even grid would misplace."""
-    if labels is None or len(labels) < 3:
+    if labels is None or len(labels) < 3 or are_positions(labels):
         return
     table, points = _coordinates(objects(labels)), locations_in(labels)
     if table.shape[1] > 1:

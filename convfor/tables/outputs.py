@@ -177,6 +177,8 @@ class OutputSchema:
             and not np.array_equal(known, as_grid(None, len(known)))
         ):
             return None
+        if numeric and type(table[0]) is not type(self.labels[0]):
+            return None
         return places_among(tuple(table), self.labels)
 
     def _ticks(self, times: Any) -> Any:
