@@ -6,7 +6,20 @@ from . import datasets, kernels, metrics, plot
 from ._version import __version__
 from .constraints import Between, Decreasing, Increasing
 from .estimator import FunctionalRegressor, FunctionalRegressorCV
-from .functions import Ball, Box, ConvexFunction, InfConv, Norm, Pinball, Scaled, SquaredNorm, Sum
+from .functions import (
+    Ball,
+    Box,
+    ConvexFunction,
+    InfConv,
+    Norm,
+    Pinball,
+    Scaled,
+    SquaredNorm,
+    Sum,
+    TotalVariation,
+    Trend,
+    from_cvxpy,
+)
 from .io import load
 from .losses import EpsilonInsensitive, Huber, Loss
 from .tables import FillGaps, from_long
@@ -31,10 +44,13 @@ __all__ = [
     "Scaled",
     "SquaredNorm",
     "Sum",
+    "TotalVariation",
+    "Trend",
     "__version__",
     "check_function",
     "cross_check",
     "datasets",
+    "from_cvxpy",
     "from_long",
     "inf",
     "kernels",

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
-import numpy as np
-
 from .functions import Ball, ConvexFunction, Norm, SquaredNorm
-from .functions.base import PROBES
 from .functions.notation import Style
+from .functions.probing import fault, probe_width
+from .functions.sites import Sites
 from .numerics import Array, check_number
 
 
@@ -20,11 +19,30 @@ class Loss(ConvexFunction):
 
     A named loss equals its expression and gets the same solver. Its fields can be searched, as
     in ``loss__kappa``.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> from convfor import Ball, Loss, Norm, inf
+    >>> @dataclass(frozen=True)
+    ... class Vapnik(Loss):
+    ...     epsilon: float
+    ...     def expression(self):
+    ...         return Norm(1) | Ball(inf, self.epsilon)
+    >>> Vapnik(1)([[0.5], [3.0]])
+    array([0., 2.])
     """
 
     @abstractmethod
     def expression(self) -> ConvexFunction:
-        """The formula that the name stands for."""
+        """The formula that the name stands for.
+
+        Examples
+        --------
+        >>> from convfor import Huber
+        >>> Huber(0.5).expression()
+        SquaredNorm() | 0.5 * Norm(1)
+        """
 
     def simplify(self) -> ConvexFunction:
         return self.expression().simplify()
@@ -38,6 +56,13 @@ class Loss(ConvexFunction):
     @property
     def has_prox(self) -> bool:
         return self.simplify().has_prox
+
+    def summands(self) -> tuple[ConvexFunction, ...]:
+        terms = self.expression().summands()
+        return terms if len(terms) > 1 else (self,)
+
+    def receiver(self, style: Style) -> str:
+        return self.written(style) if style == "code" else self.expression().receiver(style)
 
     def written(self, style: Style) -> str:
         return super().written(style) if style == "code" else self.expression().written(style)
@@ -56,6 +81,12 @@ class Huber(Loss):
         The threshold κ ≥ 0, in the units of the curves.
     p : float, default=1
         In [1, ∞]. 1 resists bad points, 2 resists bad curves.
+
+    Examples
+    --------
+    >>> from convfor import Huber
+    >>> Huber(1)([[0.5], [3.0]])
+    array([0.125, 2.5  ])
     """
 
     kappa: float
@@ -79,6 +110,12 @@ class EpsilonInsensitive(Loss):
         The radius ε ≥ 0 within which a residual costs nothing, in the units of the curves.
     p : float, default=inf
         In [1, ∞]. ∞ makes single dual coefficients zero, 2 those of whole curves.
+
+    Examples
+    --------
+    >>> from convfor import EpsilonInsensitive
+    >>> EpsilonInsensitive(1)([[0.5], [3.0]])
+    array([0., 2.])
     """
 
     epsilon: float
@@ -93,7 +130,7 @@ class EpsilonInsensitive(Loss):
 
 
 def usable_loss(loss: Any) -> ConvexFunction:
-    """The normal form of a loss, which must be finite, non-negative and zero at 0."""
+    """The normal form of a loss, which must be finite everywhere."""
     if not isinstance(loss, ConvexFunction):
         raise TypeError(
             f"loss must be a convex function such as Huber(0.1) or SquaredNorm(), got {loss!r}."
@@ -104,26 +141,21 @@ def usable_loss(loss: Any) -> ConvexFunction:
             f"{loss!r} is not a usable loss: it is not finite everywhere, so a large residual "
             "would cost infinity. Convolve it with a finite function, as in SquaredNorm() | (...)."
         )
-    for atom in function.atoms():
-        if not type(atom).__module__.startswith("convfor."):
-            _probe(atom)
     return function
 
 
-def loss_on(loss: Any, grid: Array, columns: Array | None = None) -> ConvexFunction:
-    """A usable loss in normal form, for curves that hold these ``columns`` of a ``grid``."""
-    return usable_loss(loss)
+def loss_on(
+    loss: Any, grid: Array, columns: Array | None = None, gaps: bool = True
+) -> ConvexFunction:
+    """A usable loss in normal form, bound to the locations of a table's entries.
 
-
-def _probe(atom: ConvexFunction) -> None:
-    """Check a user's atom at a few points. The calculus preserves what is checked."""
-    values = atom(np.vstack([0 * PROBES[:1], 1e-3 * PROBES, PROBES, 30 * PROBES]))
-    if not abs(values[0]) <= 1e-8:
-        fault = f"it is {values[0]:g}, not zero, at 0. Subtract that value"
-    elif not (values >= -1e-8).all():
-        fault = "it takes negative values. Shift it so that its minimum lies at 0"
-    elif atom.finite and not np.isfinite(values).all():
-        fault = "it is not finite everywhere. Set finite = False on it and convolve it"
-    else:
-        return
-    raise ValueError(f"{atom!r} cannot be part of a usable loss: {fault}.")
+    ``grid`` has the shape (m, d), and the table holds its ``columns``, in order of location. Or it
+    has the shape (n, m, d), with each row in order and NaN at its gaps. A user's atoms are tried on
+    a few curves: they must be convex, non-negative and zero at 0.
+    """
+    function, sites = usable_loss(loss), Sites.of(grid, columns, gaps)
+    width = sites.width or sites.points.shape[1]
+    for atom in function.atoms():
+        if not atom.built_in and (reason := fault(atom, probe_width(atom, width))):
+            raise ValueError(f"{atom!r} cannot be part of a usable loss: {reason}.")
+    return function.bound_to(sites)

@@ -6,18 +6,44 @@ import cvxpy as cp
 import numpy as np
 from sklearn.metrics.pairwise import rbf_kernel
 
-from convfor import Ball, Box, InfConv, Loss, Norm, Pinball, Scaled, SquaredNorm, Sum
+from convfor import (
+    Ball,
+    Box,
+    InfConv,
+    Loss,
+    Norm,
+    Pinball,
+    Scaled,
+    SquaredNorm,
+    Sum,
+    TotalVariation,
+    Trend,
+)
+from convfor.functions.derivative import OfDerivative
+from convfor.functions.weighted import Weighted
 
 
-def definition(f, r, mu, constraints):
-    """f(r) for one curve with positive weights mu; constraints are appended to the list."""
+def definition(f, r, mu, constraints, theta=None, columns=None):
+    """f(r) for one curve with positive weights mu; constraints are appended to the list.
+
+    The entries lie at theta, in any order, and are these columns of the grid.
+    """
+    theta = np.linspace(0, 1, len(mu)) if theta is None else theta
+
+    def of(g, s):
+        return definition(g, s, mu, constraints, theta, columns)
+
+    def jumps():
+        knots = np.unique(theta)
+        means = (theta == knots[:, None]) * mu
+        return knots, np.diff(means / means.sum(axis=1, keepdims=True), axis=0)
 
     def norm(p):
         return cp.norm(r, "inf") if p == np.inf else cp.pnorm(cp.multiply(mu ** (1 / p), r), p)
 
     match f:
         case Loss():
-            return definition(f.expression(), r, mu, constraints)
+            return of(f.expression(), r)
         case SquaredNorm():
             return mu @ cp.square(r) / 2
         case Norm():
@@ -25,17 +51,33 @@ def definition(f, r, mu, constraints):
         case Ball():
             constraints.append(norm(f.p) <= f.radius)
         case Box():
-            constraints += [r >= f.lower, r <= f.upper]
+            constraints += [r >= f.lower] if f.lower > -np.inf else []
+            constraints += [r <= f.upper] if f.upper < np.inf else []
+        case TotalVariation():
+            if np.ptp(theta):
+                return cp.norm1(jumps()[1] @ r)
+        case Trend():
+            powers = np.vander(theta - theta.mean(), f.degree + 1) if f.degree else mu[:, None] ** 0
+            constraints.append(r == powers @ cp.Variable(f.degree + 1))
+        case Weighted():
+            w = f.weight(theta) if callable(f.weight) else np.array(f.weight)[columns]
+            return of(f.function, cp.multiply(w, r))
+        case OfDerivative():
+            if np.ptp(theta):
+                knots, difference = jumps()
+                h = np.diff(knots)
+                slopes = (difference / h[:, None]) @ r
+                return definition(f.function, slopes, h / h.sum(), constraints, knots[1:] - h / 2)
         case Pinball():
             return mu @ (f.tau * cp.pos(r) + (1 - f.tau) * cp.neg(r))
         case Scaled():
-            return f.factor * definition(f.function, r / f.stretch, mu, constraints)
+            return f.factor * of(f.function, r / f.stretch)
         case Sum():
-            return sum(definition(term, r, mu, constraints) for term in f.terms)
+            return sum(of(term, r) for term in f.terms)
         case InfConv():
             shares = [cp.Variable(len(mu)) for _ in f.terms[1:]]
             pairs = zip(f.terms, [r - sum(shares), *shares], strict=True)
-            return sum(definition(term, share, mu, constraints) for term, share in pairs)
+            return sum(of(term, share) for term, share in pairs)
         case _:
             return f.conic(cp.reshape(r, (1, len(mu)), order="C"), mu[None])[0]
     return cp.Constant(0.0)
@@ -55,25 +97,28 @@ def minimum(objective, constraints, solver="CLARABEL"):
             return minimum(objective, constraints, "SCS")
 
 
-def _row(r, weights):
-    kept = weights > 0
-    return r[kept], weights[kept] / weights.sum(), cp.Variable(kept.sum()), []
+def _row(f, r, weights, grid):
+    """The observed entries, their measure, a variable, f of that variable and its constraints."""
+    kept = np.flatnonzero(weights)
+    grid = np.linspace(0, 1, len(r)) if grid is None else grid
+    mu, u, constraints = weights[kept] / weights.sum(), cp.Variable(len(kept)), []
+    return r[kept], mu, u, definition(f, u, mu, constraints, grid[kept], kept), constraints
 
 
-def value(f, r, weights):
-    r, mu, u, constraints = _row(r, weights)
-    return minimum(definition(f, u, mu, constraints), [*constraints, u == r])
+def value(f, r, weights, grid=None):
+    r, _, u, cost, constraints = _row(f, r, weights, grid)
+    return minimum(cost, [*constraints, u == r])
 
 
-def conjugate(f, a, weights):
-    a, mu, u, constraints = _row(a, weights)
-    return -minimum(definition(f, u, mu, constraints) - (mu * a) @ u, constraints)
+def conjugate(f, a, weights, grid=None):
+    a, mu, u, cost, constraints = _row(f, a, weights, grid)
+    return -minimum(cost - (mu * a) @ u, constraints)
 
 
-def prox(f, r, step, weights):
+def prox(f, r, step, weights, grid=None):
     """The minimiser, at the entries of positive weight."""
-    r, mu, u, constraints = _row(r, weights)
-    minimum(step * definition(f, u, mu, constraints) + mu @ cp.square(u - r) / 2, constraints)
+    r, mu, u, cost, constraints = _row(f, r, weights, grid)
+    minimum(step * cost + mu @ cp.square(u - r) / 2, constraints)
     return u.value
 
 
@@ -94,6 +139,7 @@ def primal(loss, X, Y, *, lam, gamma, output_gamma, grid=None, quadrature=None, 
     total = lam / 2 * cp.sum_squares(C)
     for i in np.flatnonzero(omega.any(axis=1)):
         seen, c = np.flatnonzero(omega[i]), omega[i].sum()
-        total += c * definition(loss, Y[i, seen] - F[i, seen], omega[i, seen] / c, constraints)
+        residual, mu = Y[i, seen] - F[i, seen], omega[i, seen] / c
+        total += c * definition(loss, residual, mu, constraints, grid[seen], seen)
     objective = minimum(n * m * total, constraints, "SCS") / (n * m)
     return F.value, objective

@@ -3,10 +3,14 @@
 from .base import ConvexFunction
 from .calculus import InfConv, Sum
 from .conjugate import Conjugate
+from .declared import from_cvxpy
 from .envelope import Envelope
+from .evaluation import feasible
 from .norms import Ball, Norm, SquaredNorm
 from .pointwise import Box, Pinball
 from .scaled import Scaled
+from .trend import Trend
+from .variation import TotalVariation
 
 __all__ = [
     "Ball",
@@ -20,4 +24,8 @@ __all__ = [
     "Scaled",
     "SquaredNorm",
     "Sum",
+    "TotalVariation",
+    "Trend",
+    "feasible",
+    "from_cvxpy",
 ]

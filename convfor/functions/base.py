@@ -1,10 +1,9 @@
-"""The base class of all convex functions."""
+"""The base class of all convex functions: what users call, and what an atom defines."""
 
 from __future__ import annotations
 
-import dataclasses
-import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -12,23 +11,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..numerics import Array, check_number
-from .conic import Form, evaluate
+from .evaluation import evaluate
+from .gradient import prox_by_gradient
 from .measure import under_measure
-from .notation import Style, number
+from .node import Node
+from .sites import in_order
 
-PROBES = np.array([[1.0, 1.0], [-1.0, -1.0], [1.0, -1.0], [-1.0, 1.0]])  # short curves of size 1
 
-
-class ConvexFunction(ABC):
+class ConvexFunction(Node):
     """A closed convex function of a curve, under a probability measure μ on its locations.
 
     Functions are immutable values that compare by structure. ``f | g`` is their infimal
     convolution, ``f + g`` their sum and ``c * f`` a multiple.
 
-    A new atom must define one method, `conic`. It may add `value` for speed, `proximal` for the
-    fast solvers, and `conjugate` if that has a closed form. These methods receive ``R`` with one
-    curve a row, and ``mu``, which broadcasts against it and sums to 1 along each row. ``R`` is
-    zero wherever ``mu`` is. Test a new atom with `check_function`.
+    A new atom must define one method, `conic`. It may add `value` for speed, `proximal` or
+    `gradient` for the fast solvers, and `conjugate` if that has a closed form. These methods
+    receive ``R`` with one curve a row, in order of location, and ``mu``, which broadcasts against
+    it and sums to 1 along each row. ``mu`` is zero at a gap. There `conic` gets a free variable,
+    which is minimised out, and the other methods get a zero. Test a new atom with
+    `check_function`.
 
     Attributes
     ----------
@@ -42,31 +43,23 @@ class ConvexFunction(ABC):
         The k for which f(t·r) = tᵏ·f(r) for all t > 0.
     quantile : float or None
         The quantile that f estimates as a loss, if it is a quantile loss.
+
+    Examples
+    --------
+    >>> import cvxpy as cp
+    >>> from convfor import ConvexFunction
+    >>> class Quartic(ConvexFunction):
+    ...     def conic(self, R, mu):
+    ...         return cp.sum(cp.multiply(mu, R**4), axis=1)
+    >>> float(Quartic()([0, 2]))
+    8.0
     """
-
-    # Traits. They describe a simplified function, and the rules of the calculus read only these.
-    finite = True
-    separable = False
-    radial = False
-    degree: float | None = None
-    quantile: float | None = None
-    indicator = False  # takes only the values 0 and ∞
-    curvature = 0.0  # a, if f = (a/2)‖·‖²
-    bounds: tuple[float, float] | None = None  # if f is the indicator of a box
-    round_radius: float | None = None  # if f is the indicator of a ball of the 2-norm
-    has_value = True  # `value` needs no solver
-    single_precision = False  # `proximal` also works on float32
-
-    __array_ufunc__ = None  # NumPy scalars then leave `c * f` to __rmul__
-
-    def __init_subclass__(cls) -> None:
-        # @dataclass writes its own versions of these unless the class itself holds them.
-        for name in ("__eq__", "__hash__", "__repr__"):
-            setattr(cls, name, getattr(cls, name))
 
     # What users call
 
-    def __call__(self, R: ArrayLike, weights: ArrayLike | None = None) -> Array:
+    def __call__(
+        self, R: ArrayLike, weights: ArrayLike | None = None, grid: ArrayLike | None = None
+    ) -> Array:
         """The value at each row of ``R``.
 
         Parameters
@@ -74,17 +67,31 @@ class ConvexFunction(ABC):
         R : array-like of shape (n, m) or (m,)
             One curve a row.
         weights : array-like of shape (m,) or (n, m), optional
-            The measure μ, normalised by row. Uniform by default.
+            The measure μ, normalised by row. Uniform by default. A weight of zero marks a gap.
+        grid : array-like of shape (m,), (m, d), (n, m) or (n, m, d), optional
+            The location of each column or entry, in any order. Evenly over [0, 1] by default.
 
         Returns
         -------
         ndarray of shape (n,), or a scalar for one curve
+
+        Examples
+        --------
+        >>> from convfor import Norm
+        >>> Norm(1)([[1, -3], [0, 8]], weights=[3, 1])
+        array([1.5, 2. ])
         """
-        rows, mu = under_measure(R, weights)
-        values = self.simplify().value(rows, mu)
+        rows, mu, sites, _ = in_order(*under_measure(R, weights), grid)
+        values = self.simplify().bound_to(sites).value(rows, mu)
         return values if np.ndim(R) == 2 else values[0]
 
-    def prox(self, R: ArrayLike, step: float = 1, weights: ArrayLike | None = None) -> Array:
+    def prox(
+        self,
+        R: ArrayLike,
+        step: float = 1,
+        weights: ArrayLike | None = None,
+        grid: ArrayLike | None = None,
+    ) -> Array:
         """The proximal map of each row, argmin_u step·f(u) + ½‖u − r‖², under μ.
 
         Parameters
@@ -93,8 +100,8 @@ class ConvexFunction(ABC):
             One curve a row. Entries of zero weight are returned as they are.
         step : float, default=1
             A positive step.
-        weights : array-like of shape (m,) or (n, m), optional
-            The measure μ, normalised by row. Uniform by default.
+        weights, grid : array-like, optional
+            As in calling the function.
 
         Returns
         -------
@@ -103,18 +110,112 @@ class ConvexFunction(ABC):
         Raises
         ------
         NotImplementedError
-            If no proximal map is known for this function.
+            If no rule gives the map of a function that reads no locations. The second part of
+            ``(SquaredNorm() / step | f).split(R)`` is the same map, for any f.
+
+        Examples
+        --------
+        >>> from convfor import Norm
+        >>> Norm(1).prox([0.5, -3], step=1)
+        array([ 0., -2.])
         """
+        from .norms import SquaredNorm
+
         check_number(step, "step", ends="()")
-        rows, mu = under_measure(R, weights)
-        result = self.simplify().proximal(rows, float(step), mu)
-        return np.where(mu > 0, result, np.asarray(R, dtype=float)).reshape(np.shape(R))
+        rows, mu, sites, undo = in_order(*under_measure(R, weights), grid)
+        plain = self.simplify()
+        f = plain.bound_to(sites)
+        if f.has_prox:
+            result = f.proximal(rows, float(step), mu)
+        elif f.located or plain.has_prox:
+            result = (SquaredNorm().rescaled(1 / step) | f).shares(rows, mu)[1]
+        else:
+            raise f.without_prox()
+        return _restored(result, mu, undo, np.asarray(R, dtype=float))
+
+    def split(
+        self, R: ArrayLike, weights: ArrayLike | None = None, grid: ArrayLike | None = None
+    ) -> tuple[Array, ...]:
+        """The cheapest split of each row among the terms of a convolution.
+
+        Parameters
+        ----------
+        R : array-like of shape (n, m) or (m,)
+            One curve a row.
+        weights, grid : array-like, optional
+            As in calling the function. An entry of zero weight goes to the first term.
+
+        Returns
+        -------
+        tuple of ndarray, each of the shape of ``R``
+            One for each term, in the order written, summing to ``R``. A named loss has the terms
+            of its expression, but counts as one inside a longer convolution.
+
+        Examples
+        --------
+        >>> from convfor import Huber
+        >>> noise, spikes = Huber(1).split([0.5, 7])
+        >>> noise, spikes
+        (array([0.5, 1. ]), array([0., 6.]))
+        """
+        from .calculus import InfConv
+
+        rows, mu, sites, undo = in_order(*under_measure(R, weights), grid)
+        terms = [term.simplify().bound_to(sites) for term in self.summands()]
+        shares = InfConv(*terms).shares(rows, mu) if len(terms) > 1 else [rows]
+        if np.isnan(shares[0]).any():
+            raise ValueError(f"{self!r} is infinite at some row of R, so that row has no split.")
+        given = np.asarray(R, dtype=float)
+        fills = [given, *[np.zeros(given.shape)] * len(shares)]
+        return tuple(_restored(s, mu, undo, fill) for s, fill in zip(shares, fills, strict=False))
 
     def conjugate(self) -> ConvexFunction:
-        """The convex conjugate, f*(a) = sup_r ⟨a, r⟩ − f(r), under μ."""
+        """The convex conjugate, f*(a) = sup_r ⟨a, r⟩ − f(r), under μ.
+
+        Examples
+        --------
+        >>> from convfor import Huber
+        >>> Huber(0.5, p=2).conjugate()
+        SquaredNorm() + Ball(2, radius=0.5)
+        """
         from .conjugate import Conjugate
 
         return Conjugate(self)
+
+    def weighted(self, w: Callable[[Any], Any] | ArrayLike) -> ConvexFunction:
+        """The function r ↦ f(w·r), whose conjugate is ``f.conjugate().weighted(1 / w)``.
+
+        Parameters
+        ----------
+        w : callable or array-like of shape (m,)
+            A positive function of the location, or one positive value for each location of the
+            grid, in the grid's order. A model can be saved only with values.
+
+        Examples
+        --------
+        >>> from convfor import Norm
+        >>> float(Norm(1).weighted(lambda theta: 1 + theta)([1, 1], grid=[0, 4]))
+        3.0
+        """
+        from .weighted import Weighted
+
+        return Weighted(self, w)
+
+    def of_derivative(self) -> ConvexFunction:
+        """The function f of the slopes between consecutive observed locations, on a line.
+
+        Each slope lies at the middle of its interval. Its weight is the interval's share of the
+        curve's length. Entries at one location count as their weighted mean.
+
+        Examples
+        --------
+        >>> from convfor import SquaredNorm
+        >>> float(SquaredNorm().of_derivative()([0, 2, 2], grid=[0, 1, 4]))
+        0.5
+        """
+        from .derivative import OfDerivative
+
+        return OfDerivative(self)
 
     def __or__(self, other: ConvexFunction) -> ConvexFunction:
         from .calculus import InfConv
@@ -144,154 +245,77 @@ class ConvexFunction(ABC):
         """The value at each row as a CVXPY expression, or a pair (expression, constraints).
 
         ``R`` is a CVXPY expression of shape (n, m), and ``mu`` an array of the same shape.
+
+        Examples
+        --------
+        >>> import cvxpy as cp
+        >>> import numpy as np
+        >>> from convfor import Norm
+        >>> Norm(1).conic(cp.Variable((3, 2)), np.full((3, 2), 0.5)).shape
+        (3,)
         """
 
     def value(self, R: Array, mu: Array) -> Array:
-        """The value at each row, in NumPy. By default CVXPY evaluates `conic`."""
+        """The value at each row, in NumPy. By default CVXPY evaluates `conic`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from convfor import Norm
+        >>> Norm(1).value(np.array([[1.0, -3.0]]), np.array([0.5, 0.5]))
+        array([2.])
+        """
         return evaluate(self, R, mu)
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
-        """The proximal map of each row, in NumPy. It must leave ``R`` as it is."""
-        raise NotImplementedError(
-            f"{self!r} has no known proximal map. Fit it with solver='cvxpy' or 'auto'."
-        )
+        """The proximal map of each row, in NumPy. It must leave ``R`` as it is.
+
+        By default it is found by iteration from `gradient`, if the atom defines that.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from convfor import SquaredNorm
+        >>> SquaredNorm().proximal(np.array([[2.0, 4.0]]), 1.0, np.array([0.5, 0.5]))
+        array([[1., 2.]])
+        """
+        if not self.defines("gradient"):
+            raise self.without_prox()
+        return prox_by_gradient(self, R, step, mu)
+
+    def gradient(self, R: Array, mu: Array) -> Array:
+        """The gradient at each row, which a smooth atom may define in place of `proximal`.
+
+        It is taken under μ: for f(r) = ∫ φ(r) dμ it is φ′(r), with no factor μ.
+
+        Examples
+        --------
+        >>> import cvxpy as cp
+        >>> from convfor import ConvexFunction
+        >>> class Quartic(ConvexFunction):
+        ...     def conic(self, R, mu):
+        ...         return cp.sum(cp.multiply(mu / 4, R**4), axis=1)
+        ...     def gradient(self, R, mu):
+        ...         return R**3
+        >>> Quartic().prox([2, 10]).round(9)
+        array([1., 2.])
+        """
+        raise NotImplementedError(f"{self!r} defines no gradient.")
 
     @property
     def has_prox(self) -> bool:
-        """Whether `prox` is available."""
-        return type(self).proximal is not ConvexFunction.proximal
+        """Whether the proximal map is known without a solver.
 
-    # Rewriting
-
-    def simplify(self) -> ConvexFunction:
-        """The normal form: names expanded, `|` and `+` flattened, scalars folded."""
-        return self
-
-    def rescaled(self, factor: float, stretch: float = 1.0) -> ConvexFunction:
-        """The normal form of factor·f(·/stretch), for a simplified f and positive numbers."""
-        from .scaled import Scaled
-
-        if self.degree is not None:
-            factor, stretch = factor / stretch**self.degree, 1.0
-        return self if close(factor, 1) and close(stretch, 1) else Scaled(factor, self, stretch)
-
-    def unscaled(self) -> tuple[float, ConvexFunction, float]:
-        """The triple (factor, g, stretch) for which f = factor·g(·/stretch)."""
-        return 1.0, self, 1.0
-
-    def merged(self, other: ConvexFunction) -> ConvexFunction | None:
-        """F + other as one term, if they are like terms."""
-        (a, f, s), (b, g, t) = self.unscaled(), other.unscaled()
-        return f.rescaled(a + b, s) if f.matches(g) and close(s, t) else None
-
-    def atoms(self) -> list[ConvexFunction]:
-        """The leaves of the expression."""
-        return [self]
-
-    def rows(self, index: Any) -> ConvexFunction:
-        """The function for some of the rows, which differs if it holds each row's locations."""
-        return self
-
-    # Support for the exact solver
-
-    def form(self, R: Any, mu: Array) -> Form:
-        """`conic`, in a shape from which `upper_bound` can read the solver's splits."""
-        result = self.conic(R, mu)
-        value, constraints = result if isinstance(result, tuple) else (result, [])
-        if isinstance(value, Real):  # the 0 of an indicator
-            value = float(value) + 0 * R[:, 0]
-        if value.shape != (len(mu),):
-            raise ValueError(
-                f"conic() of {self!r} gave the shape {value.shape} for {len(mu)} rows. "
-                "Return one value for each row, for example with cp.sum(..., axis=1)."
-            )
-        return Form(R, value, list(constraints))
-
-    def into_domain(self, R: Array, mu: Array) -> Array:
-        """``R`` with the small violations of constraints that a solver leaves taken out."""
-        return R
-
-    def upper_bound(self, R: Array, mu: Array, form: Form) -> tuple[Array, Array]:
-        """For each row a factor t ≤ 1 that makes it feasible, and a bound on f(t·r).
-
-        ``form`` is a solved conic form of f near ``R``. As f is convex and zero at 0, a smaller
-        factor s is feasible too, with f(s·r) ≤ (s/t)·f(t·r).
+        Examples
+        --------
+        >>> from convfor import Huber, Norm
+        >>> Huber(1).has_prox, (Huber(1) + Norm(3)).has_prox
+        (True, False)
         """
-        factor, values = np.ones(len(R)), self.value(R, mu)
-        for shrunk in 1 - np.logspace(-12, 0, 25):
-            outside = ~np.isfinite(values)
-            if not outside.any():
-                break
-            factor[outside] = shrunk
-            values = self.value(factor[:, None] * R, mu)
-        return factor, values
-
-    def slope(self, size: float) -> float:
-        """The rough size of f's gradient at residuals of this size: a unit for dual variables."""
-        if not self.finite:
-            return math.inf
-        values = self.value(size * PROBES, np.full(2, 0.5))
-        return float(values.mean()) / size or size
-
-    # Value semantics
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The fields of the function, which a search reaches as ``loss__<field>``."""
-        if dataclasses.is_dataclass(self):
-            return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return dict(vars(self))
-
-    def matches(self, other: ConvexFunction) -> bool:
-        """Whether two simplified functions have the same structure, with numbers to 12 digits."""
-        return type(self) is type(other) and all(
-            map(_same, self.get_params().values(), other.get_params().values())
-        )
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, ConvexFunction):
-            return NotImplemented
-        return self.simplify().matches(other.simplify())
-
-    def __hash__(self) -> int:
-        # Numbers compare with a tolerance, so they cannot take part.
-        return hash(frozenset(type(atom).__name__ for atom in self.simplify().atoms()))
-
-    def __sklearn_clone__(self) -> ConvexFunction:
-        return self
-
-    # Notation
-
-    def written(self, style: Style) -> str:
-        """The function as code, as plain mathematics or as LaTeX."""
-        fields = ", ".join(
-            f"{name}={number(value) if isinstance(value, Real) else repr(value)}"
-            for name, value in self.get_params().items()
-        )
-        code = f"{type(self).__name__}({fields})"
-        return r"\texttt{" + code.replace("_", r"\_") + "}" if style == "latex" else code
-
-    def operand(self, style: Style) -> str:
-        """`written`, in brackets if it needs them inside a larger expression."""
-        return self.written(style)
-
-    def __repr__(self) -> str:
-        return self.written("code")
-
-    def __str__(self) -> str:
-        return self.written("text")
-
-    def _repr_latex_(self) -> str:
-        return f"${self.written('latex')}$"
+        return self.defines("proximal") or self.defines("gradient")
 
 
-def close(a: float, b: float) -> bool:
-    """Whether two numbers agree to 12 digits."""
-    return math.isclose(a, b, rel_tol=1e-12)
-
-
-def _same(a: Any, b: Any) -> bool:
-    if isinstance(a, ConvexFunction):
-        return isinstance(b, ConvexFunction) and a.matches(b)
-    if isinstance(a, Real) and isinstance(b, Real):
-        return close(float(a), float(b))
-    return bool(np.array_equal(a, b))
+def _restored(result: Array, mu: Array, undo: Array, fill: Array) -> Array:
+    """A result in the order and shape of the user's curves, with ``fill`` at their gaps."""
+    result, seen = (np.take_along_axis(a, undo, 1) for a in np.broadcast_arrays(result, mu > 0))
+    return np.where(seen, result, fill).reshape(fill.shape)

@@ -2,118 +2,38 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ..numerics import Array
 from .base import ConvexFunction
-from .conic import Form, evaluate
+from .conic import Form, Split
 from .envelope import Envelope
+from .evaluation import cheapest_shares, evaluate
 from .norms import ORIGIN
-from .notation import Style
-from .projections import project_box_and_ball
+from .operation import Operation
+from .rules import Rule, rule_for_sum
 from .scaled import ZERO
 
-Prox = Callable[[Array, float, Array], Array]
+_MAX_PASSES = 30  # of alternating projections
 
 
-@dataclass(frozen=True, init=False)
-class _Operation(ConvexFunction):
-    """An associative, commutative operation on functions."""
-
-    terms: tuple[ConvexFunction, ...]
-
-    neutral: ClassVar[ConvexFunction]
-    absorbing: ClassVar[ConvexFunction]
-    symbols: ClassVar[dict[str, str]]
-
-    def __init__(self, *terms: ConvexFunction) -> None:
-        if len(terms) < 2 or not all(isinstance(term, ConvexFunction) for term in terms):
-            raise TypeError(
-                f"{type(self).__name__} takes two or more convex functions, got {terms!r}."
-            )
-        levels = {term.quantile for term in terms} - {None}
-        vars(self).update(
-            terms=terms,
-            separable=all(term.separable for term in terms),
-            radial=all(term.radial for term in terms),
-            indicator=all(term.indicator for term in terms),
-            degree=1 if all(term.degree == 1 for term in terms) else None,
-            quantile=levels.pop() if len(levels) == 1 else None,
-        )
-
-    @staticmethod
-    @abstractmethod
-    def _merge(f: ConvexFunction, g: ConvexFunction) -> ConvexFunction | None:
-        """The operation on two like terms, as one term."""
-
-    @classmethod
-    def of(cls, terms: Iterable[ConvexFunction]) -> ConvexFunction:
-        """The normal form of the operation on any number of simplified terms."""
-        kept: list[ConvexFunction] = []
-        for term in terms:
-            for part in term.terms if isinstance(term, cls) else [term]:
-                for k, other in enumerate(kept):
-                    if (merged := cls._merge(other, part)) is not None:
-                        kept[k] = merged
-                        break
-                else:
-                    kept.append(part)
-        if any(term.matches(cls.absorbing) for term in kept):
-            return cls.absorbing
-        kept = [term for term in kept if not term.matches(cls.neutral)] or [cls.neutral]
-        return kept[0] if len(kept) == 1 else cls(*kept)
-
-    def simplify(self) -> ConvexFunction:
-        return self.of(term.simplify() for term in self.terms)
-
-    def rescaled(self, factor: float, stretch: float = 1.0) -> ConvexFunction:
-        return type(self)(*(term.rescaled(factor, stretch) for term in self.terms))
-
-    def atoms(self) -> list[ConvexFunction]:
-        return [atom for term in self.terms for atom in term.atoms()]
-
-    def conic(self, R: Any, mu: Array) -> Any:
-        form = self.form(R, mu)
-        return form.value, form.constraints
-
-    def _total(self, R: Any, arguments: list[Any], mu: Array) -> Form:
-        parts = [term.form(part, mu) for term, part in zip(self.terms, arguments, strict=True)]
-        constraints = [constraint for part in parts for constraint in part.constraints]
-        return Form(R, sum(part.value for part in parts), constraints, parts)
-
-    def matches(self, other: ConvexFunction) -> bool:
-        if type(other) is not type(self) or len(other.terms) != len(self.terms):
-            return False
-        unmatched = list(other.terms)
-        for term in self.terms:
-            twins = [k for k, candidate in enumerate(unmatched) if term.matches(candidate)]
-            if not twins:
-                return False
-            del unmatched[twins[0]]
-        return True
-
-    def written(self, style: Style) -> str:
-        return self.symbols[style].join(
-            term.written(style) if type(term) is type(self) else term.operand(style)
-            for term in self.terms
-        )
-
-    def operand(self, style: Style) -> str:
-        return f"({self.written(style)})"
-
-
-class Sum(_Operation):
+class Sum(Operation):
     """The sum f + g, whose conjugate is the infimal convolution f* □ g*.
 
     Parameters
     ----------
     *terms : ConvexFunction
         Two or more functions.
+
+    Examples
+    --------
+    >>> from convfor import Norm, SquaredNorm
+    >>> (SquaredNorm() + Norm(1)).conjugate()
+    SquaredNorm() | Ball(inf)
     """
 
     neutral, absorbing = ZERO, ORIGIN
@@ -121,13 +41,19 @@ class Sum(_Operation):
 
     def __init__(self, *terms: ConvexFunction) -> None:
         super().__init__(*terms)
-        vars(self).update(
-            finite=all(term.finite for term in terms),
-            has_value=all(term.has_value for term in terms),
-        )
+        vars(self).update(finite=all(term.finite for term in terms))
 
-    def conjugate(self) -> ConvexFunction:
-        return InfConv.of(term.conjugate().simplify() for term in self.terms)
+    @cached_property
+    def has_value(self) -> bool:  # type: ignore[override]
+        return all(term.has_value for term in self.terms)
+
+    @property
+    def solid(self) -> bool:
+        return all(term.solid for term in self.terms)
+
+    @staticmethod
+    def _dual() -> type[Operation]:
+        return InfConv
 
     @staticmethod
     def _merge(f: ConvexFunction, g: ConvexFunction) -> ConvexFunction | None:
@@ -136,62 +62,47 @@ class Sum(_Operation):
     def value(self, R: Array, mu: Array) -> Array:
         return np.sum([term.value(R, mu) for term in self.terms], axis=0)
 
+    @cached_property
+    def _rule(self) -> Rule | None:
+        return rule_for_sum([term for term in self.terms if not term.curvature])
+
     @property
     def has_prox(self) -> bool:
-        return self._prox_without_square() is not None
+        return self._rule is not None
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
-        prox = self._prox_without_square()
-        if prox is None:
-            return super().proximal(R, step, mu)
+        if self._rule is None:
+            raise self.without_prox()
         damping = 1 + step * sum(term.curvature for term in self.terms)
-        return prox(R if damping == 1 else R / damping, step / damping, mu)
-
-    def _prox_without_square(self) -> Prox | None:
-        """The proximal map of the terms other than the square, where a rule gives it."""
-        boxes = [term.bounds for term in self.terms if term.bounds]
-        rest = [term for term in self.terms if not (term.bounds or term.curvature)]
-        if not all(term.has_prox for term in rest):
-            return None
-        if boxes:
-            lower, upper = max(box[0] for box in boxes), min(box[1] for box in boxes)
-            match rest:
-                case []:
-                    return lambda R, step, mu: R.clip(lower, upper)
-                case [f] if f.separable:
-                    return lambda R, step, mu: f.proximal(R, step, mu).clip(lower, upper)
-                case [f] if (radius := f.round_radius) is not None:
-                    return lambda R, step, mu: project_box_and_ball(R, lower, upper, radius, mu)
-            return None
-        match sorted(rest, key=lambda term: (term.degree != 1, term.radial)):
-            case [f]:
-                return f.proximal
-            case [f, g] if f.degree == 1 and g.radial:
-                # g's map only rescales a row, which leaves the subgradients of f as they are.
-                return lambda R, step, mu: g.proximal(f.proximal(R, step, mu), step, mu)
-        return None
+        return self._rule(R if np.all(damping == 1) else R / damping, step / damping, mu)
 
     def form(self, R: Any, mu: Array) -> Form:
         return self._total(R, [R] * len(self.terms), mu)
 
-    def into_domain(self, R: Array, mu: Array) -> Array:
-        for term in self.terms:
-            R = term.into_domain(R, mu)
+    def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
+        # Shrinking will satisfy the solid terms, so the others have the last word.
+        pairs = self._with_splits(split)
+        for term, part in pairs:
+            R = term.into_domain(R, mu, part) if term.solid else R
+        thin = [(term, part) for term, part in pairs if not term.solid]
+        for _ in range(_MAX_PASSES):
+            for term, part in thin:
+                before, R = R, term.into_domain(R, mu, part)
+            if len(thin) < 2 or np.abs(R - before).max() <= 1e-14 * np.abs(R).max():
+                break
         return R
 
-    def upper_bound(self, R: Array, mu: Array, form: Form) -> tuple[Array, Array]:
-        factors, values = np.stack(
-            [f.upper_bound(R, mu, part) for f, part in zip(self.terms, form.parts, strict=True)],
-            axis=1,
-        )
+    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
+        bounds = [term.upper_bound(R, mu, part) for term, part in self._with_splits(split)]
+        factors, values = np.array(bounds).swapaxes(0, 1)
         factor = factors.min(axis=0)
-        return factor, (values * factor / np.maximum(factors, 1e-300)).sum(axis=0)
+        return factor, (values * (factor / np.maximum(factors, 1e-300))).sum(axis=0)
 
     def slope(self, size: float) -> float:
         return sum(term.slope(size) for term in self.terms)
 
 
-class InfConv(_Operation):
+class InfConv(Operation):
     """The infimal convolution (f □ g)(r) = inf_u f(r − u) + g(u), also written ``f | g``.
 
     Each residual is split among the terms in the cheapest way. The conjugate is f* + g*.
@@ -200,6 +111,12 @@ class InfConv(_Operation):
     ----------
     *terms : ConvexFunction
         Two or more functions.
+
+    Examples
+    --------
+    >>> from convfor import Norm, SquaredNorm
+    >>> (SquaredNorm() | Norm(1))([[0.5], [3.0]])
+    array([0.125, 2.5  ])
     """
 
     neutral, absorbing = ORIGIN, ZERO
@@ -209,8 +126,13 @@ class InfConv(_Operation):
         super().__init__(*terms)
         vars(self).update(finite=any(term.finite for term in terms))
 
-    def conjugate(self) -> ConvexFunction:
-        return Sum.of(term.conjugate().simplify() for term in self.terms)
+    @property
+    def solid(self) -> bool:
+        return any(term.solid for term in self.terms)
+
+    @staticmethod
+    def _dual() -> type[Operation]:
+        return Sum
 
     @staticmethod
     def _merge(f: ConvexFunction, g: ConvexFunction) -> ConvexFunction | None:
@@ -219,26 +141,48 @@ class InfConv(_Operation):
         merged = f.conjugate().simplify().merged(g.conjugate().simplify())
         return None if merged is None else merged.conjugate().simplify()
 
+    def summands(self) -> tuple[ConvexFunction, ...]:
+        nested = (term.summands() if isinstance(term, InfConv) else [term] for term in self.terms)
+        return tuple(term for terms in nested for term in terms)
+
     @property
     def has_value(self) -> bool:  # type: ignore[override]
-        return self._closed_form() is not None
+        return self._closed_form is not None
 
     def value(self, R: Array, mu: Array) -> Array:
-        closed_form = self._closed_form()
-        return closed_form(R, mu) if closed_form else evaluate(self, R, mu)
+        return self._closed_form(R, mu) if self._closed_form else evaluate(self, R, mu)
 
+    @cached_property
     def _closed_form(self) -> Callable[[Array, Array], Array] | None:
         if envelope := as_envelope(self):
             return envelope.value
+        if pair := self._dead_zone:
+            zone, f = pair
+            return lambda R, mu: f.value(R - zone.proximal(R, 1.0, mu), mu)
+        return None
+
+    @cached_property
+    def _dead_zone(self) -> tuple[ConvexFunction, ConvexFunction] | None:
+        """A zone that has the shape of the only other term, and so takes all that it can hold."""
         match sorted(self.terms, key=lambda term: term.finite):
             case [zone, f] if (
                 f.finite
-                and f.has_value
                 and ((zone.bounds and f.separable) or (zone.round_radius and f.radial))
+                and f.has_value
             ):
-                # A dead zone of f's own shape takes all that it can hold.
-                return lambda R, mu: f.value(R - zone.proximal(R, 1.0, mu), mu)
+                return zone, f
         return None
+
+    def shares(self, R: Array, mu: Array) -> list[Array]:
+        for square, f in (self.terms, self.terms[::-1]) if len(self.terms) == 2 else ():
+            if square.curvature and f.has_prox:
+                share = f.proximal(R, 1 / square.curvature, mu)
+                return [R - share, share] if square is self.terms[0] else [share, R - share]
+        if self._dead_zone:
+            zone = self._dead_zone[0]
+            share = zone.proximal(R, 1.0, mu)
+            return [share if term is zone else R - share for term in self.terms]
+        return cheapest_shares(self, R, mu)
 
     @property
     def has_prox(self) -> bool:
@@ -247,7 +191,7 @@ class InfConv(_Operation):
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
         conjugate = self.conjugate()
         if not conjugate.has_prox:
-            return super().proximal(R, step, mu)
+            raise self.without_prox()
         return R - step * conjugate.proximal(R / step, 1 / step, mu)
 
     def form(self, R: Any, mu: Array) -> Form:
@@ -258,20 +202,41 @@ class InfConv(_Operation):
         form.constraints.append(sum(shares) == R)
         return form
 
-    def upper_bound(self, R: Array, mu: Array, form: Form) -> tuple[Array, Array]:
-        if self.finite and self.has_value:
-            return np.ones(len(R)), self.value(R, mu)
-        # Each term gets a feasible share, and the most tolerant one whatever is left of R.
-        *others, (last, last_form) = sorted(
-            zip(self.terms, form.parts, strict=True),
-            key=lambda pair: (pair[0].finite, pair[0].curvature, pair[0].bounds is None),
-        )
-        total = np.zeros(len(R))
-        for term, part in others:
-            share = term.into_domain(np.where(mu > 0, part.argument.value, 0.0), mu)
-            factor, values = term.upper_bound(share, mu, part)
-            R, total = R - factor[:, None] * share, total + values
-        factor, values = last.upper_bound(R, mu, last_form)
+    @cached_property
+    def _tolerant(self) -> int:
+        """The term that is best able to take whatever the others leave."""
+        keys = [(f.finite, f.solid, f.curvature, f.bounds is None) for f in self.terms]
+        return max(reversed(range(len(keys))), key=keys.__getitem__)
+
+    def shared(self, R: Array, mu: Array, split: Split) -> tuple[list[Array], Array]:
+        """A solver's shares, mended to sum to ``R``, and a bound on the cost of all but one.
+
+        That one, of the most tolerant term, is what is left of ``R``, and may not be feasible.
+        """
+        shares, total = [], np.zeros(len(R))
+        for k, (term, part) in enumerate(self._with_splits(split)):
+            if k != self._tolerant:
+                share = term.into_domain(np.where(mu > 0, part.argument, 0.0), mu, part)
+                factor, values = term.upper_bound(share, mu, part)
+                shares.append(share if term.finite else factor[:, None] * share)
+                R, total = R - shares[-1], total + values
+        shares.insert(self._tolerant, R)
+        return shares, total
+
+    def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
+        if self.solid or split is None:
+            return R
+        k, shares = self._tolerant, self.shared(R, mu, split)[0]
+        return R - shares[k] + self.terms[k].into_domain(shares[k], mu, split.parts[k])
+
+    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
+        if split is None or (self.finite and self.has_value):
+            return super().upper_bound(R, mu, split)
+        k, (shares, total) = self._tolerant, self.shared(R, mu, split)
+        last, rest = self.terms[k], shares[k]
+        if not last.solid:
+            rest = last.snapped(rest, mu, split.parts[k], np.abs(shares).max(axis=(0, 2)) / 1000)
+        factor, values = last.upper_bound(rest, mu, split.parts[k])
         return factor, factor * total + values
 
     def slope(self, size: float) -> float:

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..numerics import Array
-
-if TYPE_CHECKING:
-    from .base import ConvexFunction
 
 _SCS_INTERRUPTED = -5
 
@@ -23,6 +20,30 @@ class Form:
     value: Any
     constraints: list[Any]
     parts: list[Form] = field(default_factory=list)
+
+    def solved(self) -> Split:
+        """The numbers that a solver has left in the form."""
+        parts = [part.solved() for part in self.parts]
+        return Split(_numbers(self.argument), parts, _numbers(self.value))
+
+
+@dataclass
+class Split:
+    """A solver's work on a function: the argument of each node, nearly feasible."""
+
+    argument: Array
+    parts: list[Split] = field(default_factory=list)
+    cost: Array | None = None  # of each row, as the solver has it
+
+
+def inner(split: Split | None) -> Split | None:
+    """The split of a node's only child."""
+    return split.parts[0] if split and split.parts else None
+
+
+def _numbers(expression: Any) -> Array:
+    value = expression.value  # None if the program had no use for one of its variables
+    return np.zeros(expression.shape) if value is None else np.reshape(value, expression.shape)
 
 
 def minimise(objective: Any, constraints: list[Any], solver: str | None = None) -> bool:
@@ -64,38 +85,6 @@ def solve(program: Any, solver: str, **options: Any) -> int:
         raise cp.SolverError(f"{solver} ended with the status {solution.status!r}")
     program.unpack(solution)
     return int(solution.attr.get("num_iters") or 1)
-
-
-def evaluate(function: ConvexFunction, R: Array, mu: Array) -> Array:
-    """The value of each row from the conic form; a convolution is valued at a feasible split."""
-    import cvxpy as cp
-
-    mu = np.broadcast_to(mu, R.shape)
-    size = unit = 1.0
-    if not function.has_value:  # a solver is needed, and solvers like numbers of order one
-        sizes = np.abs(R).max(axis=1)
-        size = float(sizes.max())
-        if not size:
-            return np.zeros(len(R))
-        if (small := sizes < size / 100).any():
-            values = np.empty(len(R))
-            for rows in (small, ~small):
-                values[rows] = evaluate(function, R[rows], mu[rows])
-            return values
-        slope = function.slope(size)
-        unit = size * slope if 0 < slope < np.inf else 1.0
-        function, R = function.rescaled(1 / unit, 1 / size), R / size
-    form = function.form(cp.Constant(R), mu)
-    if not (form.constraints or form.value.variables()):
-        return unit * np.reshape(form.value.value, len(R))
-    solved = minimise(cp.sum(form.value), form.constraints)
-    if solved and form.parts and function.finite:
-        return unit * function.upper_bound(R, mu, form)[1]
-    if solved:
-        return unit * np.reshape(form.value.value, len(R))
-    if len(R) == 1:
-        return np.array([np.inf])
-    return unit * np.concatenate([evaluate(function, R[[i]], mu[[i]]) for i in range(len(R))])
 
 
 def solve_quietly(program: Any, **options: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from ..numerics import Array
 from .base import ConvexFunction
-from .conic import Form
+from .conic import Split
 from .notation import Style
 
 
@@ -30,7 +31,8 @@ class Conjugate(ConvexFunction):
     has_value = False
 
     def __post_init__(self) -> None:
-        vars(self).update(separable=self.function.separable, radial=self.function.radial)
+        f = self.function
+        vars(self).update(separable=f.separable, radial=f.radial, located=f.located)
 
     def conjugate(self) -> ConvexFunction:
         return self.function
@@ -61,13 +63,21 @@ class Conjugate(ConvexFunction):
             ]
         return value, constraints
 
-    def upper_bound(self, R: Array, mu: Array, form: Form) -> tuple[Array, Array]:
+    def mapped(self, change: Callable[[ConvexFunction], ConvexFunction]) -> ConvexFunction:
+        return Conjugate(change(self.function))
+
+    def children(self) -> tuple[ConvexFunction, ...]:
+        return (self.function,)
+
+    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
+        if split is None or split.cost is None:
+            return super().upper_bound(R, mu, split)
         # With no closed form, the bound is as accurate as the conic solver.
-        return np.ones(len(R)), np.asarray(form.value.value)
+        return np.ones(len(R)), split.cost
 
     def written(self, style: Style) -> str:
         mark = {"code": ".conjugate()", "text": "*", "latex": "^*"}[style]
-        return self.function.operand(style) + mark
+        return self.function.receiver(style) + mark
 
 
 def _standard_form(function: ConvexFunction, mu: Array) -> tuple[Any, Array, Array, Array, Any]:
@@ -76,8 +86,6 @@ def _standard_form(function: ConvexFunction, mu: Array) -> tuple[Any, Array, Arr
 
     r, top, marks = cp.Variable((1, len(mu))), cp.Variable(1), cp.Parameter(len(mu))
     form = function.form(r, mu[None])
-    if not mu.all():
-        form.constraints.append(r[0, np.flatnonzero(mu == 0)] == 0)
     program = cp.Problem(
         cp.Minimize(cp.sum(top) + marks @ r[0]), [form.value <= top, *form.constraints]
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 from ..numerics import Array
@@ -27,7 +28,11 @@ class Envelope:
 
     def rows(self, index: Any) -> Envelope:
         """The envelope for some of the rows."""
-        return self
+        if not self.outer.located:
+            return self
+        part = copy.copy(self)
+        part.outer, part.dual = self.outer.rows(index), self.dual.rows(index)
+        return part
 
     def inlier_part(self, R: Array, mu: Array) -> Array:
         """The part z of each residual, which is δ times the gradient."""

@@ -51,6 +51,17 @@ def norm(R: Array, p: float, mu: Array) -> Array:
     return top * integral(sizes**p, mu) ** (1 / p)
 
 
+def agree(A: Array, B: Array, sizes: Array | None = None) -> Array:
+    """Which rows differ only by the rounding of numbers of these sizes, or of B's."""
+    sizes = np.abs(B).max(axis=1) if sizes is None else sizes
+    return np.abs(A - B).max(axis=1) <= ROUNDING * sizes
+
+
+def beyond_rounding(rest: Array, R: Array) -> Array:
+    """What is left of ``R``, and zero in the rows where that is only rounding error."""
+    return rest * (np.abs(rest).max(axis=1) > 1e-15 * np.abs(R).max(axis=1))[:, None]
+
+
 def dual_exponent(p: float) -> float:
     """The q for which 1/p + 1/q = 1."""
     return np.inf if p == 1 else 1.0 if p == np.inf else p / (p - 1)

@@ -8,16 +8,24 @@ from typing import Any
 import numpy as np
 
 from ..numerics import Array, check_number
-from .base import ConvexFunction, close
-from .conic import Form
+from .base import ConvexFunction
+from .conic import Split
 from .measure import ROUNDING, dual_exponent, integral, norm
+from .node import close
 from .notation import Style, indicator_symbol, norm_symbol, number
 from .projections import project_ball
 
 
 @dataclass(frozen=True)
 class SquaredNorm(ConvexFunction):
-    """The square loss ½‖r‖² = ½ ∫ r² dμ, which is its own conjugate."""
+    """The square loss ½‖r‖² = ½ ∫ r² dμ, which is its own conjugate.
+
+    Examples
+    --------
+    >>> from convfor import SquaredNorm
+    >>> float(SquaredNorm()([0, 2]))
+    1.0
+    """
 
     separable = True
     radial = True
@@ -50,6 +58,12 @@ class Norm(ConvexFunction):
     ----------
     p : float
         The exponent, in [1, ∞]. ‖r‖_∞ is the largest |r| where μ is positive.
+
+    Examples
+    --------
+    >>> from convfor import Norm
+    >>> float(Norm(1)([1, -3])), Norm(1).conjugate()
+    (2.0, Ball(inf))
     """
 
     p: float
@@ -98,6 +112,12 @@ class Ball(ConvexFunction):
         The exponent, in [1, ∞].
     radius : float, default=1
         Non-negative, in the units of the curves.
+
+    Examples
+    --------
+    >>> from convfor import Ball, inf
+    >>> Ball(inf, radius=2)([[1, -2], [1, 3]])
+    array([ 0., inf])
     """
 
     p: float
@@ -115,6 +135,10 @@ class Ball(ConvexFunction):
             vars(self).update(separable=True, bounds=(-radius, radius))
         if p == 2:
             vars(self).update(radial=True, round_radius=radius)
+
+    @property
+    def solid(self) -> bool:
+        return self.radius > 0
 
     def value(self, R: Array, mu: Array) -> Array:
         return np.where(norm(R, self.p, mu) <= self.radius * (1 + ROUNDING), 0.0, np.inf)
@@ -142,10 +166,10 @@ class Ball(ConvexFunction):
             return self if self.radius <= other.radius else other
         return None
 
-    def into_domain(self, R: Array, mu: Array) -> Array:
+    def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
         return R.clip(*self.bounds) if self.bounds else R * self._shrinkage(R, mu)[:, None]
 
-    def upper_bound(self, R: Array, mu: Array, form: Form) -> tuple[Array, Array]:
+    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
         return self._shrinkage(R, mu), np.zeros(len(R))
 
     def _shrinkage(self, R: Array, mu: Array) -> Array:
@@ -186,7 +210,7 @@ def _norm_at_most(R: Any, p: float, sizes: Any, mu: Array) -> list[Any]:
     rows, columns = np.nonzero(mu)
     entries, limits = R[rows, columns], sizes[rows]
     if p > 1e12:
-        return [entries <= limits, -entries <= limits]
+        return [entries <= limits, -entries <= limits, sizes >= 0]
     # |r|^p ≤ z·size^(p−1) with ∫ z dμ ≤ size. cp.pnorm would round p to a fraction.
     z = cp.Variable(len(rows))
     integrate = csr_array((mu[rows, columns], (rows, np.arange(len(rows)))), (len(mu), len(rows)))

@@ -114,10 +114,10 @@ def project_box_and_ball(R: Array, lower: float, upper: float, radius: float, mu
     outside = norm(result, 2, mu) > radius
     if outside.any():
         rows, mu = R[outside], select_rows(mu, outside)
-        squares, caps = rows**2, np.where(rows > 0, upper**2, lower**2)
+        squares, caps = rows**2, np.where(rows > 0, upper, lower) ** 2
         clipped = np.zeros(rows.shape, dtype=bool)
         while True:
-            room = np.maximum(radius**2 - integral(caps * clipped, mu), 0.0)
+            room = np.maximum(radius**2 - integral(np.where(clipped, caps, 0.0), mu), 0.0)
             free = integral(squares * ~clipped, mu)
             t2 = np.divide(room, free, out=np.ones(len(rows)), where=free > 0)[:, None]
             newly = (t2 * squares > caps) & ~clipped

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..numerics import Array, check_number
 from .base import ConvexFunction
-from .conic import Form
+from .conic import Form, Split, inner
+from .node import ProxMap
 from .norms import ORIGIN, Norm
 from .notation import Style, number
 
@@ -28,6 +30,12 @@ class Scaled(ConvexFunction):
     function : ConvexFunction
     stretch : float, default=1
         Positive.
+
+    Examples
+    --------
+    >>> from convfor import Norm, Scaled
+    >>> Scaled(6, Norm(1), stretch=2) == 3 * Norm(1)
+    True
     """
 
     factor: float
@@ -44,12 +52,24 @@ class Scaled(ConvexFunction):
             finite=f.finite,
             separable=f.separable or not factor,
             radial=f.radial,
-            degree=f.degree,
+            degree=f.homogeneity,
             quantile=f.quantile,
             indicator=f.indicator,
             curvature=f.curvature * factor / stretch**2,
-            has_value=f.has_value,
+            located=f.located,
         )
+
+    @property
+    def has_value(self) -> bool:  # type: ignore[override]
+        return self.function.has_value
+
+    @property
+    def solid(self) -> bool:
+        return self.function.solid
+
+    @property
+    def fuses(self) -> bool:  # type: ignore[override]
+        return self.function.fuses
 
     def conjugate(self) -> ConvexFunction:
         if not self.factor:
@@ -61,10 +81,16 @@ class Scaled(ConvexFunction):
         return self.factor * self.function.value(R / self.stretch, mu)
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
-        step *= self.factor / self.stretch**2
+        step = step * (self.factor / self.stretch**2)
         if self.stretch == 1:
             return self.function.proximal(R, step, mu)
         return self.stretch * self.function.proximal(R / self.stretch, step, mu)
+
+    def prox_map(self, mu: Array) -> ProxMap:
+        prox, stretch = self.function.prox_map(mu), self.stretch
+        if stretch == 1:
+            return lambda R, step: prox(R, step * self.factor)
+        return lambda R, step: stretch * prox(R / stretch, step * self.factor / stretch**2)
 
     @property
     def has_prox(self) -> bool:
@@ -75,14 +101,16 @@ class Scaled(ConvexFunction):
         return form.value, form.constraints
 
     def form(self, R: Any, mu: Array) -> Form:
-        inner = self.function.form(R if self.stretch == 1 else R / self.stretch, mu)
-        return Form(R, self.factor * inner.value, inner.constraints, [inner])
+        part = self.function.form(R if self.stretch == 1 else R / self.stretch, mu)
+        return Form(R, self.factor * part.value, part.constraints, [part])
 
-    def into_domain(self, R: Array, mu: Array) -> Array:
-        return self.stretch * self.function.into_domain(R / self.stretch, mu)
+    def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
+        if self.finite:
+            return R
+        return self.stretch * self.function.into_domain(R / self.stretch, mu, inner(split))
 
-    def upper_bound(self, R: Array, mu: Array, form: Form) -> tuple[Array, Array]:
-        shrinkage, values = self.function.upper_bound(R / self.stretch, mu, form.parts[0])
+    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
+        shrinkage, values = self.function.upper_bound(R / self.stretch, mu, inner(split))
         return shrinkage, self.factor * values
 
     def slope(self, size: float) -> float:
@@ -101,8 +129,18 @@ class Scaled(ConvexFunction):
     def unscaled(self) -> tuple[float, ConvexFunction, float]:
         return self.factor, self.function, self.stretch
 
-    def atoms(self) -> list[ConvexFunction]:
-        return self.function.atoms()
+    def children(self) -> tuple[ConvexFunction, ...]:
+        return (self.function,)
+
+    def summands(self) -> tuple[ConvexFunction, ...]:
+        return tuple(replace(self, function=term) for term in self.function.summands())
+
+    def mapped(self, change: Callable[[ConvexFunction], ConvexFunction]) -> ConvexFunction:
+        function = change(self.function)
+        return self if function is self.function else replace(self, function=function)
+
+    def receiver(self, style: Style) -> str:
+        return f"({self.written(style)})"
 
     def written(self, style: Style) -> str:
         factor, stretch = number(self.factor, style), number(self.stretch, style)

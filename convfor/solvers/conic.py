@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..functions import ConvexFunction, Envelope
+from ..functions import ConvexFunction, Envelope, feasible
 from ..functions.conic import Form, solve_quietly
 from ..numerics import Array
 from ..problem import Problem, Settings, Solution, certify, conjugate_at, smooth_solution
@@ -126,8 +126,7 @@ def _certified(problem: Problem, dual: DualProgram, C: Array, size: float, unit:
         Z = Envelope(delta, loss).inlier_part(shifted, mu)
         A, conjugates = Z / delta, conjugate_at(problem, Z / delta, shifted - Z)
     else:
-        scaled = dual.conjugate.into_domain(scaled, mu)
-        factor, conjugates = dual.conjugate.upper_bound(scaled, mu, dual.form)
-        A, conjugates = unit * factor[:, None] * scaled, size * unit * conjugates
+        scaled, conjugates = feasible(dual.conjugate, scaled, mu, dual.form.solved())
+        A, conjugates = unit * scaled, size * unit * conjugates
     candidates.append(certify(problem, C, A, conjugates))
     return min(candidates, key=lambda candidate: candidate.relative_gap)

@@ -1,0 +1,200 @@
+"""A user's atom, which knows no locations, on curves that have gaps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from ..numerics import Array
+from .base import ConvexFunction
+from .conic import Form, Split, minimise
+from .conjugate import Conjugate
+from .evaluation import evaluate
+from .notation import Style
+from .probing import SHAPE_ERRORS, WIDTH, accepts, mean_slope, probe_width, probes
+from .sites import Sites
+
+# How the atom's NumPy methods are called on rows with gaps: with zeros there, on the observed
+# entries alone, or never, because neither way agrees with its conic form.
+Calling = Literal["zeros", "observed", "never"]
+_TRAITS = ("finite", "separable", "radial", "quantile", "indicator")
+
+
+@dataclass(frozen=True)
+class Custom(ConvexFunction):
+    """An atom that sees the whole grid in order of location, with its gaps minimised out."""
+
+    atom: ConvexFunction
+    places: tuple[int, ...]  # of the table's columns, among those that the atom sees
+    width: int
+    gaps: bool
+
+    built_in = False
+
+    @classmethod
+    def of(cls, atom: ConvexFunction, sites: Sites) -> Custom:
+        """The atom, for tables at these sites."""
+        count = sites.points.shape[1]
+        width = max(sites.width, count)
+        places = np.arange(count) if sites.ranks is None else sites.ranks
+        if not accepts(atom, width):
+            width = max(width, probe_width(atom, width))  # a curve too short for it gets gaps
+        elif sites.shuffled and not accepts(atom, width + 1):
+            raise ValueError(
+                f"{type(atom).__name__} holds one value for each location, but a loss sees a curve "
+                "in order of location, and the grid is not in that order. Sort the grid, the "
+                "columns and those values together, or use the method weighted."
+            )
+        return cls(atom, tuple(places.tolist()), width, sites.gaps or width > count)
+
+    def __post_init__(self) -> None:
+        vars(self).update({trait: getattr(self.atom, trait) for trait in _TRAITS})
+        vars(self).update(degree=self.atom.homogeneity)
+
+    def bound_to(self, sites: Sites) -> ConvexFunction:
+        return self
+
+    @cached_property
+    def _conjugate(self) -> ConvexFunction:
+        if not self.atom.defines("conjugate"):
+            return Conjugate(self)
+        sites = Sites.of(np.linspace(0, 1, self.width)[:, None], np.array(self.places), self.gaps)
+        return self.atom.conjugate().simplify().bound_to(sites)
+
+    def conjugate(self) -> ConvexFunction:
+        return self._conjugate
+
+    @property
+    def has_value(self) -> bool:  # type: ignore[override]
+        return self.atom.has_value
+
+    @property
+    def has_prox(self) -> bool:
+        return self.atom.has_prox and self._calling != "never"
+
+    def value(self, R: Array, mu: Array) -> Array:
+        if not self.atom.defines("value") or self._calling == "never":
+            return evaluate(self, R, mu)
+        return _call(self.atom.value, self._calling, self._wide(R), self._wide(mu))
+
+    def proximal(self, R: Array, step: float, mu: Array) -> Array:
+        def prox(R: Array, mu: Array) -> Array:
+            return self.atom.proximal(R, step, mu)
+
+        result = _call(prox, self._calling, self._wide(R), self._wide(mu))
+        if self.width > len(self.places):
+            result = result[:, self.places]
+        return result * (mu > 0) if self.gaps else result
+
+    def conic(self, R: Any, mu: Array) -> Any:
+        wide = R if self.width == len(self.places) else R @ self._wide(np.eye(len(self.places)))
+        form = _without_gaps(self.atom, wide, self._wide(mu), free=self._reads_gaps)
+        return form.value, form.constraints
+
+    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
+        if self.finite or split is None or split.cost is None:
+            return super().upper_bound(R, mu, split)
+        if self.atom.defines("value") and self._calling != "never":
+            factor, values = super().upper_bound(R, mu, split)
+            if (factor > 0.999).all():
+                return factor, values
+        # No shrinking mends an equality, so the bound is as accurate as the conic solver.
+        return np.ones(len(R)), split.cost
+
+    def slope(self, size: float) -> float:
+        return mean_slope(self.atom, size, probe_width(self.atom, self.width))
+
+    def written(self, style: Style) -> str:
+        return self.atom.written(style)
+
+    def _wide(self, table: Array) -> Array:
+        if self.width == len(self.places):
+            return table
+        wide = np.zeros((*table.shape[:-1], self.width))
+        wide[..., self.places] = table
+        return wide
+
+    @cached_property
+    def _probes(self) -> tuple[Array, Array]:
+        """Curves of three sizes, with gaps at an end, inside, and all around one or two points."""
+        width = WIDTH if accepts(self.atom, WIDTH) else self.width
+        steps = np.arange(width)
+        seen = np.array([steps > 0, steps % 3 != 2, steps == 1, steps % (width - 1 or 1) == 0])
+        seen[~seen.any(axis=1)] = True
+        mu = np.tile(seen * (2 + np.cos(steps)), (3, 1))
+        R = np.repeat([0.05, 1, 8], 4)[:, None] * (0.7 + probes(width)[2]) * (mu > 0)
+        return R, mu / mu.sum(axis=1, keepdims=True)
+
+    def _varies_at_gaps(self, value: Callable[[Array, Array], Array]) -> bool:
+        """Whether the entries at gaps may change one version of the atom's value."""
+        if not self.gaps or self.separable or self.radial or self.atom.skips_gaps:
+            return False
+        R, mu = self._probes
+        values = [value(R + fill * (mu == 0), mu) for fill in (0, 9, -9)]
+        return not (np.isfinite(values).all() and np.allclose(values, values[0], 1e-9, 1e-12))
+
+    @cached_property
+    def _reads_gaps(self) -> bool:
+        return self._varies_at_gaps(lambda R, mu: evaluate(self.atom, R, mu))
+
+    @cached_property
+    def _calling(self) -> Calling:
+        """The first way of calling that gives the value and proximal map of the conic form."""
+        import cvxpy as cp
+
+        atom = self.atom
+        own = atom.defines("value") or atom.has_prox
+        if not (own and self._varies_at_gaps(atom.value) and self._reads_gaps):
+            return "zeros"
+        R, mu = self._probes
+        U, sizes = cp.Variable(R.shape), np.abs(R).max(axis=1)
+        form = _without_gaps(atom, U, mu, free=True)
+        costs = form.value + cp.sum(cp.multiply(mu / 2, cp.square(U - R)), axis=1)
+        if not minimise(costs @ sizes**-2.0, form.constraints):
+            return "never"
+        ways: tuple[Calling, ...] = ("zeros", "observed")
+        for way in ways:
+            point = nearest = U.value * (mu > 0)
+            try:
+                if atom.has_prox:
+                    point = _call(lambda R, mu: atom.proximal(R, 1.0, mu), way, R, mu) * (mu > 0)
+                values = form.value.value
+                if atom.defines("value"):
+                    values = _call(atom.value, way, (1 - 1e-7) * point, mu)
+            except SHAPE_ERRORS:
+                continue
+            errors = np.abs(point - nearest).max(axis=1), np.abs(values - form.value.value) / sizes
+            if (np.array(errors) <= 1e-3 * sizes).all():
+                return way
+        return "never"
+
+
+def _without_gaps(atom: ConvexFunction, R: Any, mu: Array, free: bool) -> Form:
+    """An atom's conic form, with new variables at the gaps if they are ``free``, else zeros."""
+    import cvxpy as cp
+
+    if not mu.all():
+        R = cp.multiply(mu > 0, R)
+        if free:
+            R = R + cp.multiply(mu == 0, cp.Variable(mu.shape))
+    return atom.form(R, mu)
+
+
+def _call(method: Callable[[Array, Array], Array], way: Calling, R: Array, mu: Array) -> Array:
+    """Call a method that gives a number or a curve for each row."""
+    if way == "zeros" or mu.all():
+        return method(R, mu)
+    mu, result = np.broadcast_to(mu, R.shape), None
+    counts = np.count_nonzero(mu, axis=1)
+    for count in np.unique(counts):
+        rows = np.flatnonzero(counts == count)
+        columns = np.argsort(mu[rows] == 0, axis=1, kind="stable")[:, : max(count, 1)]
+        part = method(R[rows[:, None], columns], mu[rows[:, None], columns])
+        result = np.zeros(R.shape[: part.ndim]) if result is None else result
+        result[rows if part.ndim == 1 else (rows[:, None], columns)] = part
+    assert result is not None
+    return result

@@ -1,0 +1,216 @@
+"""A function of the slopes of a curve, and its conjugate, a function of the running integral."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..numerics import Array
+from .base import ConvexFunction
+from .chain import Chain
+from .conic import Form, Split, inner
+from .fusion import Fusion
+from .mapped import Link, Mapped
+from .measure import agree, beyond_rounding
+from .node import ProxMap
+from .norms import ORIGIN
+from .notation import Style
+from .scaled import ZERO
+from .sites import Sites
+
+
+@dataclass(frozen=True)
+class _OnIntervals(Mapped):
+    """A function of one value for each interval, which lies at its middle and weighs its length."""
+
+    def bound_to(self, sites: Sites) -> ConvexFunction:
+        sites.require_line(self)
+        # The middles depend on the gaps, so `_parts` binds the function once more.
+        return replace(self, function=self.function.bound_to(Sites(sites.points)), sites=sites)
+
+    def _parts(self, mu: Array, shape: tuple[int, ...]) -> tuple[Chain, ConvexFunction, Array]:
+        """The chain, the function on its intervals, and their measure."""
+        chain, f = self.chain(mu, shape), self.function
+        if f.located:
+            middles = chain.table(chain.place[chain.left] + chain.lengths / 2, np.nan)
+            f = f.bound_to(Sites(middles[..., None]))
+        return chain, f, chain.table(chain.lengths / chain.spans)
+
+    def conic(self, R: Any, mu: Array) -> Any:
+        form = self.form(R, mu)
+        return form.value, form.constraints
+
+    def proximal(self, R: Array, step: float, mu: Array) -> Array:
+        return self.prox_map(np.broadcast_to(mu, R.shape))(R, step)
+
+    @property
+    def gain(self) -> float:
+        """The rough size of the slopes of noise of size 1."""
+        return 1 / self.sites.spacing if self.sites else 1.0
+
+
+@dataclass(frozen=True)
+class OfDerivative(_OnIntervals):
+    """r ↦ f(slopes of r), as `ConvexFunction.of_derivative` builds it."""
+
+    absorbing = ZERO
+
+    def __post_init__(self) -> None:
+        f = self.function
+        vars(self).update(finite=f.finite, degree=f.homogeneity, indicator=f.indicator)
+
+    @property
+    def solid(self) -> bool:
+        return self.function.solid
+
+    @cached_property
+    def _rates(self) -> tuple[float, float] | None:
+        """(a, b), if the function is ∫ max(a·s, b·s): then this one is a total variation."""
+        f = self.function.simplify()
+        return f.conjugate().bounds if f.separable else None
+
+    @property
+    def fuses(self) -> bool:  # type: ignore[override]
+        return self._rates is not None and not self.repeated
+
+    @property
+    def has_prox(self) -> bool:
+        return bool(self._rates or self.function.curvature)
+
+    def transposed(self, conjugate: ConvexFunction) -> Mapped:
+        return OfIntegral(conjugate, sites=self.sites)
+
+    def _slopes(
+        self, R: Array, mu: Array, split: Split | None
+    ) -> tuple[ConvexFunction, Array, Array]:
+        chain, f, nu = self._parts(mu, R.shape)
+        slopes = chain.table(chain.jumps(R) / chain.lengths)
+        if not f.finite:
+            sizes = np.abs(R).max(axis=1) * chain.table(1 / chain.lengths).max(axis=1)
+            slopes = f.snapped(slopes, nu, split, sizes / 1000)
+        return f, slopes, nu
+
+    def value(self, R: Array, mu: Array) -> Array:
+        f, slopes, nu = self._slopes(R, mu, None)
+        return f.value(slopes, nu)
+
+    def prox_map(self, mu: Array) -> ProxMap:
+        chain, curvature = self.chain(mu, mu.shape), self.function.curvature
+        if self._rates:
+            return Fusion(chain, *(rate / chain.spans for rate in self._rates))
+        flat, compliance = np.zeros(len(chain.left)), chain.lengths * chain.spans
+        return lambda R, step: chain.relaxed(R, flat, compliance / (curvature * step))[0]
+
+    def link(self, mu: Array) -> Link:
+        chain, f, nu = self._parts(mu, mu.shape)
+
+        def nearest(R: Array, S: Array, k: float) -> tuple[Array, Array]:
+            slopes, give = S.take(chain.slots), chain.spans / k
+            R, flows = chain.relaxed(R, slopes * chain.lengths, give * chain.lengths)
+            return R, chain.table(slopes + give * flows)
+
+        return Link(f, nu, self.gain, nearest)
+
+    def form(self, R: Any, mu: Array) -> Form:
+        chain, f, nu = self._parts(mu, mu.shape)
+        part = f.form(chain.conic_jumps(R, 1 / chain.lengths), nu)
+        return Form(R, part.value, part.constraints, [part])
+
+    def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
+        if self.finite:
+            return R
+        chain, f, nu = self._parts(mu, R.shape)
+        slopes = chain.table(chain.jumps(R) / chain.lengths)
+        change = f.into_domain(slopes, nu, inner(split)) - slopes
+        return R + chain.climbing(change.take(chain.slots) * chain.lengths)
+
+    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
+        f, slopes, nu = self._slopes(R, mu, inner(split))
+        return f.upper_bound(slopes, nu, inner(split))
+
+    def slope(self, size: float) -> float:
+        return self.gain * self.function.slope(self.gain * size)
+
+    def written(self, style: Style) -> str:
+        mark = {"code": ".of_derivative()", "text": "(∂·)", "latex": r"(\partial\,\cdot)"}[style]
+        return self.function.receiver(style) + mark
+
+
+@dataclass(frozen=True)
+class OfIntegral(_OnIntervals):
+    """a ↦ g(−ℓ·∫ᶿ a dμ) if ∫ a dμ = 0, and else ∞, where ℓ is the length of the curve.
+
+    It is the conjugate of ``f.of_derivative()``, for g = f*.
+    """
+
+    finite = False
+    absorbing = ORIGIN
+
+    def __post_init__(self) -> None:
+        vars(self).update(degree=self.function.homogeneity, indicator=self.function.indicator)
+
+    def transposed(self, conjugate: ConvexFunction) -> Mapped:
+        return OfDerivative(conjugate, sites=self.sites)
+
+    def _integrals(
+        self, R: Array, mu: Array, split: Split | None
+    ) -> tuple[ConvexFunction, Array, Array, Array]:
+        chain, f, nu = self._parts(mu, R.shape)
+        sizes = np.abs(R).max(axis=1) * chain.table(chain.spans).max(axis=1)
+        integrals = f.snapped(chain.table(chain.flows(R) * chain.spans), nu, split, sizes / 1000)
+        return f, integrals, nu, agree(chain.balanced(R), R)
+
+    def value(self, R: Array, mu: Array) -> Array:
+        f, integrals, nu, balanced = self._integrals(R, mu, None)
+        return np.where(balanced, f.value(integrals, nu), np.inf)
+
+    @property
+    def has_prox(self) -> bool:
+        return self.conjugate().has_prox
+
+    def prox_map(self, mu: Array) -> ProxMap:
+        chain, prox = self.chain(mu, mu.shape), self.conjugate().prox_map(mu)
+        return lambda R, step: beyond_rounding(
+            chain.balanced(R - step * prox(R / step, 1 / step)), R
+        )
+
+    def link(self, mu: Array) -> Link:
+        link = self.transposed(self.function).link(mu)
+
+        def nearest(R: Array, S: Array, k: float) -> tuple[Array, Array]:
+            # The pairs here are orthogonal to those of a curve and minus its slopes.
+            curves, slopes = link.nearest(R, -k * S, 1 / k)
+            return R - curves, S + slopes / k
+
+        return Link(link.function, link.mu, 1 / link.gain, nearest)
+
+    def form(self, R: Any, mu: Array) -> Form:
+        import cvxpy as cp
+
+        chain, f, nu = self._parts(mu, mu.shape)
+        integrals, seen = cp.Variable(mu.shape), np.nonzero(mu)
+        part = f.form(integrals, nu)
+        tie = R[seen] == chain.conic_sources(integrals, 1 / chain.spans)[seen]
+        return Form(R, part.value, [*part.constraints, tie], [part])
+
+    def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
+        chain, f, nu = self._parts(mu, R.shape)
+        R = chain.balanced(R)
+        if f.solid:  # shrinking the whole curve disturbs it less than kinks in its integral
+            return R
+        integrals = f.into_domain(chain.table(chain.flows(R) * chain.spans), nu, inner(split))
+        return chain.sources(integrals.take(chain.slots) / chain.spans)
+
+    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
+        f, integrals, nu, balanced = self._integrals(R, mu, inner(split))
+        factor, values = f.upper_bound(integrals, nu, inner(split))
+        return factor * balanced, values * balanced
+
+    def written(self, style: Style) -> str:
+        if style == "code":
+            return f"{self.conjugate()!r}.conjugate()"
+        mark = r"(-\ell\textstyle\int^\theta \cdot)" if style == "latex" else "(−ℓ∫ᶿ·)"
+        return self.function.receiver(style) + mark

@@ -1,0 +1,107 @@
+"""Values and splits that have no closed form, from the conic form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..numerics import Array
+from .conic import Split, minimise
+
+if TYPE_CHECKING:
+    from .base import ConvexFunction
+    from .calculus import InfConv
+
+_BATCH = 5000  # entries in one program; beyond that, a solver's time grows faster than its size
+
+
+def evaluate(function: ConvexFunction, R: Array, mu: Array) -> Array:
+    """The value of each row; a convolution is valued at a feasible split."""
+    import cvxpy as cp
+
+    mu = np.broadcast_to(mu, R.shape)
+    if function.has_value:
+        form = function.form(cp.Constant(R), mu)
+        if not (form.constraints or form.value.variables()):
+            return np.reshape(form.value.value, len(R))
+    values = np.where(R.any(axis=1) | (not function.built_in), np.inf, 0.0)
+    for rows, f, size, unit, split in _solved(function, R, mu):
+        cost = (
+            f.upper_bound(R[rows] / size, mu[rows], split)[1]
+            if split.parts and f.finite
+            else split.cost
+        )
+        values[rows] = unit * np.asarray(cost)
+    return values
+
+
+def cheapest_shares(function: InfConv, R: Array, mu: Array) -> list[Array]:
+    """The share of each term of a convolution. They are NaN in a row that has no split."""
+    mu, shares = np.broadcast_to(mu, R.shape), np.full((len(function.terms), *R.shape), np.nan)
+    shares[:, ~R.any(axis=1)] = 0
+    for rows, f, size, _, split in _solved(function, R, mu):
+        shares[:, rows] = size * np.array(f.shared(R[rows] / size, mu[rows], split)[0])  # type: ignore[attr-defined]
+    return list(shares)
+
+
+def feasible(
+    function: ConvexFunction, R: Array, mu: Array, split: Split | None = None, slope: float = 1.0
+) -> tuple[Array, Array]:
+    """Rows near ``R`` at which a simplified function is finite, and bounds on its values there.
+
+    ``split`` is the work of a solver near ``R``. Without it, a function with no closed form has
+    one found, and then ``slope`` is the rough size of its gradient.
+    """
+    if split is not None or function.has_value:
+        R = function.into_domain(R, mu, split)
+        factor, values = function.upper_bound(R, mu, split)
+        return factor[:, None] * R, values
+    from .calculus import InfConv
+    from .norms import Norm
+
+    # A steep norm takes just what lies outside the domain.
+    padded = InfConv(function, Norm(1).rescaled(1e4 * slope))
+    mu, near, values = np.broadcast_to(mu, R.shape), np.zeros(R.shape), np.zeros(len(R))
+    for rows, f, size, unit, found in _solved(padded, R, mu, slope):
+        share = found.parts[0]
+        start = np.where(mu[rows] > 0, share.argument, 0.0)
+        point, bound = feasible(f.terms[0], start, mu[rows], share)  # type: ignore[attr-defined]
+        near[rows], values[rows] = size * point, unit * bound
+    return near, values
+
+
+def _solved(
+    function: ConvexFunction, R: Array, mu: Array, slope: float | None = None
+) -> Iterator[tuple[Array, ConvexFunction, float, float, Split]]:
+    """Solve the conic form for batches of rows of like size, leaving out infeasible rows.
+
+    Rows of zeros, which split into zeros at no cost, are left out too, unless for a user's atom.
+
+    Solvers like numbers of order one, so each batch comes as its rows, the function
+    g = f(size·)/unit on those rows, the size, the unit, and g's split of R/size.
+    """
+    import cvxpy as cp
+
+    sizes = np.abs(R).max(axis=1)
+    order, batches = np.argsort(-sizes, kind="stable"), []
+    order = order[: np.count_nonzero(sizes)] if function.built_in else order
+    while len(order):
+        alike = np.count_nonzero(sizes[order] >= sizes[order[0]] / 100)
+        count = max(min(alike, _BATCH // R.shape[1]), 1)
+        batches.append(np.sort(order[:count]))
+        order = order[count:]
+    while batches:
+        rows = batches.pop()
+        f, size, unit = function.rows(rows), 1.0, 1.0
+        if function.built_in:  # else this is an atom's own `value`, which `slope` would call
+            size = float(sizes[rows].max())
+            steepness = slope or f.slope(size)
+            unit = size * steepness if 0 < steepness < np.inf else 1.0
+            f = f.rescaled(1 / unit, 1 / size)
+        form = f.form(cp.Constant(R[rows] / size), mu[rows])
+        if minimise(cp.sum(form.value), form.constraints):
+            yield rows, f, size, unit, form.solved()
+        elif len(rows) > 1:
+            batches += np.array_split(rows, 2)

@@ -1,0 +1,43 @@
+"""The base class of the functions that read the locations of a curve."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..numerics import Array
+from .base import ConvexFunction
+from .chain import Chain
+from .sites import Sites
+
+
+@dataclass(frozen=True)
+class Located(ConvexFunction):
+    """A function that holds the ``sites`` it is bound to. Until then they are evenly spread."""
+
+    sites: Sites | None = field(default=None, kw_only=True)
+
+    located = True
+    needs_line = True
+
+    def bound_to(self, sites: Sites) -> ConvexFunction:
+        if self.needs_line:
+            sites.require_line(self)
+        return replace(self, sites=sites)
+
+    def rows(self, index: Any) -> ConvexFunction:
+        if self.sites is None or len(self.sites.points) == 1:
+            return self
+        return replace(self.mapped(lambda f: f.rows(index)), sites=self.sites.rows(index))  # type: ignore[type-var]
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: value for name, value in super().get_params().items() if name != "sites"}
+
+    def chain(self, mu: Array, shape: tuple[int, ...]) -> Chain:
+        """The observed points of a table of this shape."""
+        return Chain(self.sites, mu, shape)
+
+    @property
+    def repeated(self) -> bool:
+        """Whether some curve has two entries at one location."""
+        return self.sites is not None and self.sites.repeated

@@ -1,0 +1,111 @@
+"""What can be learned about a user's atom by trying it on a few curves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..numerics import Array
+from .base import ConvexFunction
+
+WIDTH = 6  # of the probes, for an atom that takes it
+SHAPE_ERRORS = (ValueError, IndexError)  # of NumPy and CVXPY
+
+
+def accepts(atom: ConvexFunction, width: int) -> bool:
+    """Whether an atom takes curves of so many points."""
+    R, mu = np.zeros((2, width)), np.full((2, width), 1 / width)
+    try:
+        if atom.defines("value"):
+            atom.value(R, mu)
+        else:
+            import cvxpy as cp
+
+            atom.conic(cp.Constant(R), mu)
+    except SHAPE_ERRORS:
+        return False
+    return True
+
+
+def probe_width(atom: ConvexFunction, width: int | None = None) -> int:
+    """A number of points that an atom takes: few, else ``width``, else that of its own arrays."""
+    held = [np.shape(value)[-1] for value in _arrays(atom.get_params())]
+    # An array with a value for each interval is one short.
+    for count in [WIDTH, *([width] if width else [n + k for n in held for k in (0, 1)])]:
+        if accepts(atom, count):
+            return count
+    if width is None:
+        return WIDTH
+    raise ValueError(
+        f"{type(atom).__name__} fails on curves of {width} points. If it holds one value for each "
+        f"location, give it {width} of them, or use the method weighted."
+    )
+
+
+def _arrays(fields: dict[str, Any]) -> list[Any]:
+    return [v for v in fields.values() if isinstance(v, (np.ndarray, list, tuple)) and np.size(v)]
+
+
+def probes(width: int) -> Array:
+    """A few curves of size 1: flat ones, zigzags and irregular ones, each with both signs."""
+    steps = np.arange(width)
+    curves = np.array([steps**0, (-1.0) ** steps, np.sin(1 + 2.0 * steps**2), steps == width // 2])
+    return np.vstack([curves, -curves])
+
+
+def mean_slope(atom: ConvexFunction, size: float, width: int) -> float:
+    """The mean of f(r) / size, over flat and zigzag curves of that size."""
+    if not atom.finite:
+        return np.inf
+    values = atom.value(size * probes(width)[[0, 1, 4, 5]], np.full(width, 1 / width))
+    return float(values.mean()) / size or size
+
+
+def fault(atom: ConvexFunction, width: int) -> str | None:
+    """Why an atom cannot be part of a loss, if a few curves show it."""
+    unit, mu = probes(width), np.full(width, 1 / width)
+    values = atom.value(np.vstack([0 * unit[:1], 1e-3 * unit, unit, 30 * unit]), mu)
+    if not abs(values[0]) <= 1e-8:
+        return f"it is {values[0]:g}, not zero, at 0. Subtract that value"
+    if not (values >= -1e-8).all():
+        return "it takes negative values. Shift it so that its minimum lies at 0"
+    if atom.finite and not np.isfinite(values).all():
+        return "it is not finite everywhere. Set finite = False on it and convolve it"
+    if not is_convex(atom, width):
+        return (
+            "it is not convex, or CVXPY's rules (DCP) cannot tell that it is, so no fit could be "
+            "certified. To ignore gross outliers, let FunctionalRegressorCV mask them"
+        )
+    return None
+
+
+def is_convex(atom: ConvexFunction, width: int) -> bool:
+    """Ask CVXPY's rules. Of NumPy methods, try chords at every scale, along rays and across."""
+    unit, mu = probes(width), np.full(width, 1 / width)
+    if not atom.defines("value"):
+        import cvxpy as cp
+
+        form = atom.form(cp.Variable((1, width)), mu[None])
+        if not (form.value.is_convex() and all(each.is_dcp() for each in form.constraints)):
+            return False
+    rays = np.geomspace(1e-8, 1e8, 161)[:, None, None] * unit
+    A = np.concatenate([rays[:-1], rays[:-10], rays, rays[::4]]).reshape(-1, len(mu))
+    B = np.concatenate([rays[1:], rays[10:], np.roll(rays, 1, axis=1), 0 * rays[::4]])
+    B = B.reshape(A.shape)
+    with np.errstate(all="ignore"):
+        if atom.defines("value"):
+            a, b, middle = (atom.value(R, mu) for R in (A, B, (A + B) / 2))
+            # A formula such as log cosh errs by the rounding of its largest term.
+            noise = 1e-9 * (a + b) + 1e-12 * atom.value(unit, mu).clip(1, 1e6).max()
+            if (middle > (a + b) / 2 + noise).any():
+                return False
+        return not atom.defines("proximal") or _is_firm(lambda R: atom.proximal(R, 1.0, mu), A, B)
+
+
+def _is_firm(prox: Callable[[Array], Array], A: Array, B: Array) -> bool:
+    """Whether a map is firmly non-expansive on these pairs, as every convex function's is."""
+    moved, apart = prox(A.copy()) - prox(B.copy()), A - B
+    excess = ((moved - apart) * moved).mean(axis=1)
+    return not (excess > 1e-2 * (apart * apart).mean(axis=1) + 1e-10).any()

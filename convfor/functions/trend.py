@@ -1,0 +1,150 @@
+"""Polynomial trends, and the curves that have none."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ..numerics import Array
+from .base import ConvexFunction
+from .conic import Split
+from .located import Located
+from .measure import agree, beyond_rounding, integral
+from .node import ProxMap
+from .notation import Style, indicator_symbol
+
+
+@dataclass(frozen=True)
+class _Subspace(Located):
+    """The indicator of the polynomials of some degree, or of their orthogonal complement."""
+
+    degree: int = 0
+
+    finite = False
+    indicator = True
+
+    def __post_init__(self) -> None:
+        if (
+            isinstance(self.degree, bool)
+            or not isinstance(self.degree, Integral)
+            or self.degree < 0
+        ):
+            raise ValueError(f"degree must be a non-negative integer, got {self.degree!r}.")
+        vars(self).update(degree=int(self.degree), needs_line=self.degree > 0)
+
+    @property
+    def homogeneity(self) -> float:
+        return 1  # the field `degree` is that of the polynomials
+
+    @abstractmethod
+    def _projected(self, R: Array, mu: Array, basis: list[Array]) -> Array:
+        """The nearest curves in the subspace."""
+
+    def basis(self, mu: Array) -> list[Array]:
+        """Polynomials that are orthonormal on each row, and zero once it has too few points."""
+        basis = [(mu > 0).astype(float)]
+        if self.degree:
+            chain = self.chain(mu, mu.shape)
+            counts = np.bincount(chain.row, minlength=len(mu))
+            theta = chain.curves(chain.place - chain.place[chain.row.searchsorted(chain.row)])
+            for k in range(1, min(self.degree + 1, counts.max())):
+                fresh = _detrended(theta * basis[-1], mu, basis)
+                size = np.sqrt(integral(fresh * fresh, mu))
+                basis.append(fresh / np.where(counts > k, size, np.inf)[:, None])
+        return basis
+
+    def prox_map(self, mu: Array) -> ProxMap:
+        basis = self.basis(mu)
+        return lambda R, step: self._projected(R, mu, basis)
+
+    def proximal(self, R: Array, step: float, mu: Array) -> Array:
+        return self.prox_map(np.broadcast_to(mu, R.shape))(R, step)
+
+    def value(self, R: Array, mu: Array) -> Array:
+        return np.where(agree(self.proximal(R, 1.0, mu), R), 0.0, np.inf)
+
+    def rescaled(self, factor: float, stretch: float = 1.0) -> ConvexFunction:
+        return self
+
+    def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
+        return self.proximal(R, 1.0, mu)
+
+    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
+        return agree(self.proximal(R, 1.0, mu), R).astype(float), np.zeros(len(R))
+
+
+@dataclass(frozen=True)
+class Trend(_Subspace):
+    """The indicator of the polynomials in the location: 0 on them, ∞ elsewhere.
+
+    ``loss | Trend(0)`` forgives each curve an offset, and ``loss | Trend(1)`` a drift as well.
+    The conjugate is the indicator of the curves that are orthogonal to those polynomials.
+
+    Parameters
+    ----------
+    degree : int, default=0
+        The highest degree. Above 0, the locations must lie on a line.
+
+    Examples
+    --------
+    >>> from convfor import SquaredNorm, Trend
+    >>> noise, offset = (SquaredNorm() | Trend(0)).split([4, 6])
+    >>> noise, offset
+    (array([-1.,  1.]), array([5., 5.]))
+    """
+
+    def _projected(self, R: Array, mu: Array, basis: list[Array]) -> Array:
+        return np.sum([integral(R * q, mu)[:, None] * q for q in basis], axis=0)
+
+    def conjugate(self) -> ConvexFunction:
+        return Trendless(self.degree, sites=self.sites)
+
+    def conic(self, R: Any, mu: Array) -> Any:
+        import cvxpy as cp
+
+        rows, columns = np.nonzero(mu)
+        terms = [cp.multiply(q[rows, columns], cp.Variable(len(mu))[rows]) for q in self.basis(mu)]
+        return 0, [R[rows, columns] == sum(terms)]
+
+    def merged(self, other: ConvexFunction) -> ConvexFunction | None:
+        return min(self, other, key=lambda f: f.degree) if isinstance(other, Trend) else None
+
+    def written(self, style: Style) -> str:
+        if style == "code":
+            return f"Trend({self.degree})"
+        return indicator_symbol([r"\deg" if style == "latex" else "deg", str(self.degree)], style)
+
+
+@dataclass(frozen=True)
+class Trendless(_Subspace):
+    """The conjugate of `Trend`: the indicator of the curves orthogonal to the polynomials."""
+
+    def _projected(self, R: Array, mu: Array, basis: list[Array]) -> Array:
+        return beyond_rounding(_detrended(R, mu, basis), R)
+
+    def conjugate(self) -> ConvexFunction:
+        return Trend(self.degree, sites=self.sites)
+
+    def conic(self, R: Any, mu: Array) -> Any:
+        import cvxpy as cp
+
+        return 0, [cp.sum(cp.multiply(mu * q, R), axis=1) == 0 for q in self.basis(mu)]
+
+    def merged(self, other: ConvexFunction) -> ConvexFunction | None:
+        return max(self, other, key=lambda f: f.degree) if isinstance(other, Trendless) else None
+
+    def written(self, style: Style) -> str:
+        if style == "code":
+            return f"Trend({self.degree}).conjugate()"
+        inner = r"\cdot \perp \deg" if style == "latex" else "· ⊥ deg"
+        return indicator_symbol([inner, str(self.degree)], style)
+
+
+def _detrended(R: Array, mu: Array, basis: list[Array]) -> Array:
+    for q in 2 * basis:  # the second pass takes out the rounding error of the first
+        R = R - integral(R * q, mu)[:, None] * q
+    return R

@@ -1,0 +1,187 @@
+"""A function of a curve that is multiplied by a weight at each location."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..numerics import Array
+from .base import ConvexFunction
+from .conic import Form, Split, inner
+from .mapped import Link, Mapped
+from .notation import Style, number
+from .sites import Sites
+
+
+@dataclass(frozen=True)
+class Weighted(Mapped):
+    """r ↦ f(w·r), as `ConvexFunction.weighted` builds it. Its conjugate is a ↦ f*(a/w)."""
+
+    weight: Any  # a function of the location, or a tuple with a value for each one of the grid
+
+    needs_line = False
+
+    def __post_init__(self) -> None:
+        f, weight = self.function, self.weight
+        if not callable(weight) and not isinstance(weight, _Values):
+            if np.ndim(weight) != 1 or not np.size(weight):
+                raise ValueError(
+                    "weighted takes a function of the location, or one value for each location "
+                    f"of the grid; got an array of shape {np.shape(weight)}."
+                )
+            vars(self).update(weight=_Values(_positive(weight).tolist()))
+        vars(self).update(
+            finite=f.finite, degree=f.homogeneity, quantile=f.quantile, indicator=f.indicator
+        )
+
+    @property
+    def solid(self) -> bool:
+        return self.function.solid
+
+    @cached_property
+    def values(self) -> Array:
+        """The weight at each site, of shape (1, m) or (n, m)."""
+        sites = self.sites
+        if callable(self.weight):
+            assert sites is not None
+            values, known = np.ones(sites.points.shape[:2]), ~np.isnan(sites.points).any(axis=2)
+            values[known] = _at(self.weight, sites.points[known])
+            return values
+        if sites is None:
+            return np.array([self.weight])
+        if sites.columns is None:
+            raise ValueError(
+                "weighted was given one value for each location of a grid, but these curves, or "
+                "their slopes, have locations of their own. Pass a function of the location."
+            )
+        if len(self.weight) != sites.width:
+            raise ValueError(
+                f"weighted was given {len(self.weight)} values, but the grid has {sites.width} "
+                "locations. Pass one value for each, or a function of the location."
+            )
+        return np.array(self.weight)[None, sites.columns]
+
+    def _w(self, mu: Array) -> Array:
+        return (self if self.sites else replace(self, sites=Sites.even(mu.shape[-1]))).values
+
+    def bound_to(self, sites: Sites) -> ConvexFunction:
+        bound = replace(self, function=self.function.bound_to(sites), sites=sites)
+        _ = bound.values  # so that a bad weight is refused here, and not inside a solver
+        return bound
+
+    def transposed(self, conjugate: ConvexFunction) -> Mapped:
+        weight: Any = self.weight
+        if isinstance(weight, Reciprocal):
+            weight = weight.function
+        else:
+            weight = Reciprocal(weight) if callable(weight) else 1 / np.array(weight)
+        return Weighted(conjugate, weight, sites=self.sites)
+
+    def summands(self) -> tuple[ConvexFunction, ...]:
+        return tuple(replace(self, function=term) for term in self.function.summands())
+
+    def value(self, R: Array, mu: Array) -> Array:
+        return self.function.value(self._w(mu) * R, mu)
+
+    @property
+    def has_prox(self) -> bool:
+        # The pointwise maps of the built-in atoms take a step for each entry.
+        f = self.function
+        return f.separable and f.has_prox and all(atom.built_in for atom in f.atoms())
+
+    def proximal(self, R: Array, step: float, mu: Array) -> Array:
+        w = self._w(mu)
+        return self.function.proximal(w * R, step * w**2, mu) / w
+
+    def link(self, mu: Array) -> Link:
+        w = self._w(mu)
+
+        def nearest(R: Array, S: Array, k: float) -> tuple[Array, Array]:
+            R = (R + k * w * S) / (1 + k * w * w)
+            return R, w * R
+
+        return Link(self.function, mu, float(np.median(w)), nearest)
+
+    def conic(self, R: Any, mu: Array) -> Any:
+        form = self.form(R, mu)
+        return form.value, form.constraints
+
+    def form(self, R: Any, mu: Array) -> Form:
+        import cvxpy as cp
+
+        part = self.function.form(cp.multiply(np.broadcast_to(self._w(mu), mu.shape), R), mu)
+        return Form(R, part.value, part.constraints, [part])
+
+    def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
+        w = self._w(mu)
+        return R if self.finite else self.function.into_domain(w * R, mu, inner(split)) / w
+
+    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
+        return self.function.upper_bound(self._w(mu) * R, mu, inner(split))
+
+    def slope(self, size: float) -> float:
+        known = self.sites or not callable(self.weight)
+        gain = float(np.median(self.values)) if known else 1.0
+        return gain * self.function.slope(gain * size)
+
+    def matches(self, other: ConvexFunction) -> bool:
+        if not (isinstance(other, Weighted) and self.function.matches(other.function)):
+            return False
+        a, b = self.weight, other.weight
+        if callable(a) or callable(b):
+            return bool(a == b)
+        return len(a) == len(b) and np.allclose(a, b, rtol=1e-12, atol=0)
+
+    def written(self, style: Style) -> str:
+        f, weight = self.function, self.weight
+        if style != "code":
+            dot = r"\cdot" if style == "latex" else "·"
+            argument = f"{dot}/w" if isinstance(weight, Reciprocal) else f"w {dot}"
+            return f"{f.receiver(style)}({argument})"
+        if isinstance(weight, Reciprocal):
+            return f"{self.conjugate()!r}.conjugate()"
+        if callable(weight):
+            return f"{f.receiver(style)}.weighted({getattr(weight, '__name__', repr(weight))})"
+        return f"{f.receiver(style)}.weighted([{', '.join(map(number, weight))}])"
+
+
+@dataclass(frozen=True)
+class Reciprocal:
+    """One over a function of the location."""
+
+    function: Callable[[Any], Any]
+
+    def __call__(self, locations: Array) -> Array:
+        return 1 / _at(self.function, locations.reshape(len(locations), -1))
+
+
+class _Values(tuple[float, ...]):
+    """Weights that have been checked."""
+
+
+def _at(weight: Callable[[Any], Any], points: Array) -> Array:
+    """A user's function at some points of shape (k, d), whether or not it takes arrays."""
+    if not len(points):
+        return np.ones(0)
+    points = points[:, 0].copy() if points.shape[1] == 1 else points.copy()
+    try:
+        values = np.broadcast_to(weight(points), len(points))
+    except (TypeError, ValueError):
+        values = np.array([weight(point) for point in points])
+    if values.size != len(points):
+        raise ValueError("The function given to weighted must return one number for each location.")
+    return _positive(values.ravel())
+
+
+def _positive(weights: Any) -> Array:
+    values = np.asarray(weights, dtype=float)
+    if not (good := np.isfinite(values) & (values > 0)).all():
+        raise ValueError(
+            f"weighted needs positive, finite weights, but one is {values[~good][0]:g}. "
+            "To leave a location out, give it a quadrature weight of zero."
+        )
+    return values
