@@ -1,6 +1,7 @@
 """Saved models."""
 
 import contextlib
+import gc
 import json
 import pickle
 import re
@@ -151,6 +152,7 @@ def test_saving_again_keeps_the_permissions(mode, path):
     assert stat.S_IMODE(path.stat().st_mode) == mode
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("member_left_open", [False, True])
 def test_ctrl_c_while_saving_is_a_keyboard_interrupt(member_left_open, path, monkeypatch):
     model, before, real_open, held = load(path), path.read_bytes(), zipfile.ZipFile.open, []
@@ -166,6 +168,8 @@ def test_ctrl_c_while_saving_is_a_keyboard_interrupt(member_left_open, path, mon
     with contextlib.suppress(ValueError):  # its file is closed by now
         for member in held:
             member.close()
+    held.clear()
+    gc.collect()  # the archive complains once more as it goes
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
 

@@ -138,6 +138,11 @@ def test_from_long():
     assert_array_equal(surface, np.stack([locations, -locations], axis=2))
 
 
+def test_datetime_objects_count_from_the_first_midnight():
+    times = pd.Series([dt.datetime(2024, 5, 1, int(t)) for t in LONG.t], dtype=object)
+    assert_array_equal(from_long(LONG.assign(t=times), **COLUMNS)[1], from_long(LONG, **COLUMNS)[1])
+
+
 def test_from_long_with_repeated_rows():
     table = pd.concat([LONG, LONG[:1].assign(y=30)])
     with pytest.raises(ValueError, match=r"Curve b has repeated rows at location \[2.0\]"):

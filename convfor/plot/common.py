@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -32,14 +33,22 @@ def entry_locations(model: Any, locations: Any, n: int) -> Array:
     return np.broadcast_to(domain.locations[..., 0], (n, domain.width))
 
 
+def plain(label: Any) -> str:
+    """A label as people write it: no midnight on a date, and no seconds on a time of day."""
+    if isinstance(label, float):
+        return f"{label:.6g}"
+    if isinstance(label, datetime.time) and not label.second:
+        return f"{label:%H:%M}"
+    if isinstance(label, tuple):
+        return " ".join(map(plain, label))
+    return str(label).removesuffix(" 00:00:00")
+
+
 def as_text(label: Any) -> str:
     """A user's label, short and safe from matplotlib's mathematics and its hidden labels."""
-    if isinstance(label, float):
-        return f"{label:.4g}"
-    text = str(label).removesuffix(" 00:00:00")
-    text = text[:5] if isinstance(label, datetime.time) and not label.second else text
+    text = f"{label:.4g}" if isinstance(label, float) and abs(label) < 1000 else plain(label)
     text = text if len(text) <= 40 else text[:39] + "…"
-    return ("\u200b" * text.startswith("_") + text).replace("$", r"\$")
+    return (" " * text.startswith("_") + text).replace("$", r"\$")
 
 
 def mark_ticks(axis: Any, labels: Any, most: int = _MOST_TICKS) -> None:
@@ -59,15 +68,21 @@ def tuned_model(model: Any) -> Any:
 
 def axes_for(ax: Any) -> Any:
     """The given axes, or those of a new figure."""
-    if ax is not None:
-        return ax
+    return _matplotlib("pyplot").subplots(layout="constrained")[1] if ax is None else ax
+
+
+def new_axes(width: float, height: float) -> Any:
+    """Axes on a figure of so many inches that no window or notebook shows."""
+    return _matplotlib("figure").Figure((width, height), layout="constrained").subplots()
+
+
+def _matplotlib(module: str) -> Any:
     try:
-        from matplotlib import pyplot
+        return import_module(f"matplotlib.{module}")
     except ImportError as error:
         raise ImportError(
-            'convfor.plot needs matplotlib. In a clone of convfor, run: pip install ".[plot]"'
+            'Pictures need matplotlib. In a clone of convfor, run: pip install ".[plot]"'
         ) from error
-    return pyplot.subplots(layout="constrained")[1]
 
 
 def labelled(ax: Any, xlabel: str, ylabel: str) -> Any:

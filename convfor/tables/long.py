@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def from_long(
         values, or keep each as an observation of its own.
     origin : {"first", "midnight"} or date, optional
         Where the hours start if the locations are dates: at each curve's first row, at the
-        midnight before that row, or at one date for all curves. Dates are refused without it.
+        midnight before that row, or at one date for all curves. A column of dates needs it.
     max_memory : float, default=4e9
         The most bytes that the padded results may take. A larger table is refused.
 
@@ -130,7 +131,9 @@ def _coordinates(column: Any, curves: Array, seen: Array, origin: Any) -> Array:
         return values
     codes, distinct = column[seen].factorize()
     ruler = Ruler.of(labels := cells(distinct), what)
-    if ruler.kind != "date":
+    # Python's datetime objects count from the first midnight, as column labels do.
+    as_labels = origin is None and column.dtype == object and isinstance(labels[0], dt.datetime)
+    if ruler.kind != "date" or as_labels:
         return ruler.read(labels, what)[codes]
     if origin is None:
         raise ValueError(
