@@ -7,18 +7,22 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import sklearn
+from sklearn.model_selection import KFold
 from threadpoolctl import threadpool_info
 
 from convfor import FillGaps
 
 ROOT = Path(__file__).resolve().parents[1]
+TABLES = ("bike", "adelaide", "air", "canada", "viscosity")
+DAILY = TABLES[:3]  # their rows are days, in order
 
 
 def options(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
-        "--data", type=Path, default=ROOT.parent / "shared" / "data", help="the DTI and lip tables"
+        "--data", type=Path, default=ROOT.parent / "shared" / "data", help="the real data sets"
     )
     parser.add_argument("--write", action="store_true", help="rewrite the table in the docs")
     return parser.parse_args()
@@ -37,6 +41,39 @@ def real_data(folder):
         "DTI": (FillGaps().fit_transform(read("dti_cca")), read("dti_rcst")),
         "lip": (read("lip_emg"), read("lip_acceleration")),
     }
+
+
+def real_tables(folder, names=TABLES):
+    """Each real set as DataFrames X and Y, or nothing if the folder is absent."""
+    if not folder.is_dir():
+        print(f"Skipping the real tables: {folder} is absent. Pass --data.")
+        return {}
+    return {
+        name: (
+            pd.read_csv(folder / f"{name}_inputs.csv", header=[0, 1], index_col=0),
+            pd.read_csv(folder / f"{name}_outputs.csv", index_col=0),
+        )
+        for name in names
+    }
+
+
+def held_out_splits(name, n):
+    """The rows to train on and to test on: every fourth week of daily sets, else four folds."""
+    if name not in DAILY:
+        return list(KFold(4, shuffle=True, random_state=0).split(np.arange(n)))
+    week = np.arange(n) // 7 % 4
+    held_out = range(4) if n < 500 else [1]
+    return [(np.flatnonzero(week != k), np.flatnonzero(week == k)) for k in held_out]
+
+
+def last_quarter(n):
+    """The split that tests on the newest quarter of the rows."""
+    return [(np.arange(3 * n // 4), np.arange(3 * n // 4, n))]
+
+
+def one_hot(X):
+    """A table as an array in its own units, with a column for each level of a category."""
+    return pd.get_dummies(X.set_axis(range(X.shape[1]), axis=1)).to_numpy(dtype=float)
 
 
 def race(*calls, rounds=5):
@@ -59,8 +96,8 @@ def row(*cells):
     return line
 
 
-def publish(page, header, rows):
-    """Replace the table between the two marks in a page of the docs."""
+def publish(page, header, rows, marker="benchmark"):
+    """Replace the table between ``<!-- marker -->`` and the next ``<!-- end -->`` in a page."""
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
@@ -70,6 +107,7 @@ def publish(page, header, rows):
         f"NumPy {np.__version__} and scikit-learn {sklearn.__version__}."
     )
     table = [f"| {' | '.join(header)} |", "|" + "---|" * len(header), *rows, "", machine]
-    path, start, end = ROOT / "docs" / page, "<!-- benchmark -->\n", "\n<!-- end -->"
+    path, start, end = ROOT / "docs" / page, f"<!-- {marker} -->\n", "\n<!-- end -->"
     before, rest = path.read_text(encoding="utf-8").split(start)
-    path.write_text(before + start + "\n".join(table) + end + rest.split(end)[1], encoding="utf-8")
+    after = rest.split(end, maxsplit=1)[1]
+    path.write_text(before + start + "\n".join(table) + end + after, encoding="utf-8")
