@@ -6,12 +6,15 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from ..fitting import Fit, Recipe, Start, TrainingSet, fit, pose
 from ..functions import ConvexFunction, SquaredNorm
 from ..kernels import Kernel, Shifted
 from ..numerics import Array
+from ..programs import DenseProblem, PrimalProgram
+from ..programs.expansion import pose_exactly
 from ..solvers import conic
 from ..tables.schema import TableSchema
 from .base import CurveRegressor, curves_given
@@ -223,8 +226,75 @@ class FunctionalRegressor(CurveRegressor):
         True
         """
         data = TrainingSet(self._read(X, Y, sample_weight, locations)[0])
-        exact = recipe_of(self).updated(solver="cvxpy", max_cvxpy_size=np.inf)
-        return conic.assemble(pose(exact, data).problem).program
+        return conic.assemble(pose_exactly(recipe_of(self), data).problem).program
+
+    def primal(
+        self, X: Any, Y: Any, at: Any = None, sample_weight: Any = None, locations: Any = None
+    ) -> PrimalProgram[FunctionalRegressor]:
+        """The primal problem in CVXPY, to add constraints and penalties to.
+
+        Parameters
+        ----------
+        X, Y, sample_weight, locations
+            As in `fit`. Y may have at most ``max_cvxpy_size`` values.
+        at : array-like of shape (k, n_features), optional
+            New inputs whose curves you want to constrain. They join the kernel expansion as
+            curves of zero weight, so the solution is exact.
+
+        Returns
+        -------
+        PrimalProgram
+            With the CVXPY expressions ``fitted`` and ``predicted``, and a method ``solve`` that
+            returns a new, fitted model. This one stays as it is.
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressor
+        >>> X, Y = [[0], [1]], [[1, 2], [3, 5]]
+        >>> program = FunctionalRegressor().primal(X, Y)
+        >>> float(program.solve([program.fitted <= 4]).predict(X).max().round(4))
+        4.0
+        """
+        sample, tables = self._read(X, Y, sample_weight, locations)
+        if at is not None and self.__sklearn_tags__().input_tags.pairwise:
+            raise ValueError(
+                "With kernel='precomputed', the kernel among the new inputs is unknown. Add them "
+                "to X, with rows of NaN in Y, and constrain those rows of fitted."
+            )
+        new, unfitted = None if at is None else tables.inputs(at), clone(self)
+        posed = pose(recipe_of(self).updated(solver="cvxpy"), TrainingSet(sample))
+        return PrimalProgram(
+            posed,
+            new,
+            tables.default_grid,
+            lambda result: with_fit(clone(unfitted), result, tables),
+        )
+
+    def problem(self, X: Any, Y: Any, sample_weight: Any = None) -> DenseProblem:
+        """The dual problem as plain arrays, for a solver of your own.
+
+        Parameters
+        ----------
+        X, Y, sample_weight
+            As in `fit`.
+
+        Returns
+        -------
+        DenseProblem
+            With ``input_gram``, ``output_gram``, ``Y``, ``weights``, ``lam``, ``loss`` and
+            ``grid``, and a method ``certify(A)`` that returns the objective and the gap.
+
+        Examples
+        --------
+        >>> from math import nan
+        >>> from convfor import FunctionalRegressor
+        >>> FunctionalRegressor().problem([[0], [1], [2]], [[1, 2], [4, 0], [nan, nan]]).weights
+        array([[0.25, 0.25],
+               [0.25, 0.25],
+               [0.  , 0.  ]])
+        """
+        data = TrainingSet(self._read(X, Y, sample_weight, None)[0])
+        return DenseProblem(pose_exactly(recipe_of(self), data))
 
     def _start(self, data: TrainingSet) -> Start | None:
         """The previous fit, if it is wanted and can be carried over to this data."""
@@ -250,7 +320,7 @@ def with_fit(model: FunctionalRegressor, result: Fit, tables: TableSchema) -> An
     """Make ``model`` the fitted estimator of a result. It warns first if that did not converge."""
     posed, solution = result.posed, result.solution
     recipe, data, grid = posed.recipe, posed.data, tables.default_grid
-    if not result.converged:
+    if not result.converged and not np.isnan(solution.gap):
         warnings.warn(
             f"solver={posed.solver!r} stopped at a relative duality gap of "
             f"{solution.relative_gap:.2g} after {solution.n_iter} iterations, short of "

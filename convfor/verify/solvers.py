@@ -1,92 +1,57 @@
-"""Run every applicable solver against CVXPY."""
+"""Run every applicable solver, and users' own, against CVXPY."""
 
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from .. import solvers
 from ..estimator import FunctionalRegressor
 from ..estimator.regressor import recipe_of
-from ..fitting import TrainingSet, fit
-from ..fitting.posing import loss_at
-from ..functions.calculus import as_envelope
+from ..fitting import Fit, Posed, TrainingSet, fit
+from ..numerics import Array
+from ..programs import DenseProblem, PrimalProgram
+from ..programs.dense import judged
+from ..solvers import applicable
+from .results import CrossCheck, SolverResult
 
 _ROUNDING = 1e-9  # the relative difference that is allowed beyond the gaps
+_CONIC_ACCURACY = 1e-6  # to which the primal program's value is taken to be right
 
 
-@dataclass(frozen=True)
-class SolverResult:
-    """One row of a `CrossCheck`.
-
-    Attributes
-    ----------
-    solver : str
-    objective, gap : float
-        The primal objective, and the relative duality gap.
-    difference, allowed : float
-        The largest difference of fitted values from CVXPY's, and the most that both gaps allow.
-    n_iter : int
-    seconds : float
-    converged, agrees : bool
-    """
-
-    solver: str
-    objective: float
-    gap: float
-    difference: float
-    allowed: float
-    n_iter: int
+class _Run(NamedTuple):
+    name: str
+    fit: Fit
     seconds: float
     converged: bool
-    agrees: bool
-
-
-@dataclass(frozen=True, repr=False)
-class CrossCheck:
-    """The report of `cross_check`, which prints as a table.
-
-    Attributes
-    ----------
-    results : tuple of SolverResult
-        CVXPY's comes first.
-    """
-
-    results: tuple[SolverResult, ...]
 
     @property
-    def max_difference(self) -> float:
-        """The largest difference of any solver's fitted values from CVXPY's."""
-        return float(np.max([result.difference for result in self.results]))
-
-    @property
-    def ok(self) -> bool:
-        """Whether all solvers converged, and differ by no more than their gaps allow."""
-        return all(result.converged and result.agrees for result in self.results)
-
-    def __repr__(self) -> str:
-        lines = ["solver         objective      gap  difference  iterations   seconds"]
-        for row in self.results:
-            verdict = "DISAGREES" if not row.agrees else "ok" if row.converged else "NOT CONVERGED"
-            lines.append(
-                f"{row.solver:<7}{row.objective:>17.10e}{row.gap:>9.1e}{row.difference:>12.1e}"
-                f"{row.n_iter:>12}{row.seconds:>10.4f}  {verdict}"
-            )
-        return "\n".join(lines)
+    def values(self) -> Array:
+        """The fitted values that carry weight."""
+        data = self.fit.posed.data
+        return self.fit.predictor.raw(data.X, data.domain)[data.weights.table() > 0]
 
 
 def cross_check(
-    model: Any, X: Any, Y: Any, sample_weight: Any = None, locations: Any = None
+    model: Any,
+    X: Any,
+    Y: Any,
+    sample_weight: Any = None,
+    locations: Any = None,
+    *,
+    solvers: Mapping[str, Callable[[DenseProblem], Any]] | None = None,
 ) -> CrossCheck:
-    """Fit clones of a model with CVXPY and with every other solver that applies, and compare.
+    """Solve a model's problem with CVXPY and with every other solver that applies, and compare.
 
     A gap bounds the distance to the solution, ‖h − h*‖² ≤ 2(P − D)/λ. Two correct solvers
-    therefore differ by no more than the sum of their bounds.
+    therefore differ by no more than the sum of their bounds. If only CVXPY takes the loss, its
+    dual is compared with the primal program, which does not use the conjugate.
 
     Parameters
     ----------
@@ -94,10 +59,21 @@ def cross_check(
         It is left as it is. Of a fitted `FunctionalRegressorCV`, pass ``best_estimator_``.
     X, Y, sample_weight, locations
         As in ``fit``. A few dozen curves keep CVXPY quick.
+    solvers : dict, optional
+        Your own solvers by name. Each takes ``model.problem(X, Y)`` and returns the dual A.
 
     Returns
     -------
     CrossCheck
+
+    Examples
+    --------
+    >>> from convfor import FunctionalRegressor, Huber, cross_check
+    >>> model, X, Y = FunctionalRegressor(Huber(0.5)), [[0], [1]], [[1, 2], [4, 0]]
+    >>> cross_check(model, X, Y).ok
+    True
+    >>> cross_check(model, X, Y, solvers={"lazy": lambda problem: 0 * problem.Y}).ok
+    False
     """
     if isinstance(model, Pipeline):
         X = clone(model[:-1]).fit_transform(X, Y) if len(model) > 1 else X
@@ -107,42 +83,77 @@ def cross_check(
             f"cross_check takes a FunctionalRegressor, got {type(model).__name__}. "
             "Of a fitted search, pass best_estimator_."
         )
+    own = {} if solvers is None else solvers
+    if not (isinstance(own, Mapping) and all(map(callable, own.values()))):
+        raise TypeError("solvers must map names to functions, as in {'mine': solve}.")
     import cvxpy  # noqa: F401  (so that its import is not timed)
 
-    recipe, data = recipe_of(model), TrainingSet(model._read(X, Y, sample_weight, locations)[0])
-    loss = loss_at(recipe.loss, data)
-    others = solvers.applicable(loss, as_envelope(loss), data.complete)[:-1]
-    recipes = [recipe.updated(solver="cvxpy", tol=min(recipe.tol, 1e-8), max_iter=None)]
-    runs = []
-    for each in recipes + [recipe.updated(solver=name) for name in others]:
-        started = time.perf_counter()
-        result = fit(each, data)
-        seconds = time.perf_counter() - started
-        values = result.predictor.raw(data.X, data.domain)[~np.isnan(data.Y)]
-        runs.append((result, values, seconds))
+    sample, tables = model._read(X, Y, sample_weight, locations)
+    recipe, data = recipe_of(model), TrainingSet(sample)
 
-    reference, exact, _ = runs[0]
-    results = []
-    for result, values, seconds in runs:
-        own, best = result.solution, reference.solution
-        difference = float(np.abs(values - exact).max())
-        allowed = result.error_bound + reference.error_bound + _ROUNDING * np.abs(exact).max()
-        slack = (own.relative_gap + best.relative_gap + _ROUNDING) * best.objective
-        results.append(
-            SolverResult(
-                result.posed.solver,
-                own.objective,
-                own.relative_gap,
-                difference,
-                float(allowed),
-                own.n_iter,
-                seconds,
-                converged=bool(own.relative_gap <= recipe.tol),
-                agrees=bool(
-                    difference <= allowed
-                    and abs(own.objective - best.objective)
-                    <= slack + own.relative_gap * own.objective
-                ),
-            )
+    def built_in(name: str, **limits: Any) -> _Run:
+        # Each gets its own copy of a random state, so that all solve the same low-rank problem.
+        state = clone(recipe.random_state, safe=False)
+        each = recipe.updated(solver=name, record_history=True, random_state=state, **limits)
+        result, seconds = _timed(partial(fit, each, data))
+        return _Run(name, result, seconds, result.converged or _meets(result, recipe.tol))
+
+    # The reference is not held to limits meant for another solver.
+    reference = built_in("cvxpy", tol=min(recipe.tol, 1e-8), max_iter=None)
+    posed = reference.fit.posed
+    others = applicable(posed.problem.loss, posed.problem.envelope, data.complete)[:-1]
+    runs = [reference, *map(built_in, others)]
+    if not others:
+        runs.append(
+            _primal(PrimalProgram(posed, None, tables.default_grid, lambda f: f), reference)
         )
-    return CrossCheck(tuple(results))
+    runs += [_users(str(name), solve, posed, recipe.tol) for name, solve in own.items()]
+    return CrossCheck(tuple(_compared(run, reference) for run in runs))
+
+
+def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
+    started = time.perf_counter()
+    return call(), time.perf_counter() - started
+
+
+def _meets(result: Fit, tol: float) -> bool:
+    return bool(result.solution.relative_gap <= tol)
+
+
+def _primal(program: PrimalProgram[Fit], dual: _Run) -> _Run:
+    """The primal program's solution, whose gap is its distance from the value of the dual."""
+    result, seconds = _timed(program.solve)
+    value, bound = result.solution.objective, dual.fit.solution.objective - dual.fit.solution.gap
+    scale = max(abs(value), abs(bound), 1e-300)
+    gap = min(abs(value - bound), _CONIC_ACCURACY * scale)  # any more is a disagreement
+    gap = max(gap, _ROUNDING * scale)
+    solution = replace(result.solution, gap=gap, relative_gap=gap / scale)
+    return _Run("primal", replace(result, solution=solution), seconds, True)
+
+
+def _users(name: str, solve: Callable[[DenseProblem], Any], posed: Posed, tol: float) -> _Run:
+    dual, seconds = _timed(partial(solve, DenseProblem(posed)))
+    result = judged(posed, dual)
+    return _Run(name, result, seconds, _meets(result, tol))
+
+
+def _compared(run: _Run, reference: _Run) -> SolverResult:
+    own, best, exact = run.fit.solution, reference.fit.solution, reference.values
+    difference = float(np.abs(run.values - exact).max())
+    allowed = run.fit.error_bound + reference.fit.error_bound + _ROUNDING * np.abs(exact).max()
+    slack = (own.relative_gap + best.relative_gap + _ROUNDING) * best.objective
+    slack += own.relative_gap * own.objective
+    close = difference <= allowed and abs(own.objective - best.objective) <= slack
+    history = getattr(own, "history", None)
+    return SolverResult(
+        run.name,
+        own.objective,
+        own.relative_gap,
+        difference,
+        float(allowed),
+        own.n_iter,
+        run.seconds,
+        run.converged,
+        agrees=bool(close and np.isfinite(own.gap)),
+        history=np.array([[run.seconds, own.relative_gap]]) if history is None else history,
+    )

@@ -1,0 +1,130 @@
+"""A model's problem as plain arrays, and the judge of a user's solution."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..domain import Grid
+from ..fitting import Fit, Posed
+from ..functions import feasible
+from ..problem import Solution, certify
+from .expansion import output_features, widened
+
+_OUTSIDE = 1e-7  # a dual point may leave its domain by this share of its size, as rounding does
+
+
+class Certificate(NamedTuple):
+    """What `DenseProblem.certify` finds: P, and the relative duality gap.
+
+    Examples
+    --------
+    >>> from convfor import FunctionalRegressor
+    >>> problem = FunctionalRegressor(fit_intercept=False).problem([[0]], [[2, 2]])
+    >>> problem.certify([[0, 0]])
+    Certificate(objective=2.0, gap=1.0)
+    """
+
+    objective: float
+    gap: float
+
+
+class DenseProblem:
+    """The dual problem as arrays, which ``model.problem`` returns for a solver of your own.
+
+    With B = weights ∘ A, the task is to maximise
+
+        ⟨B, Y⟩ − Σ_i c_i L*(a_i) − ⟨B, input_gram · B · output_gram⟩ / 2λ
+
+    over A, where c_i is the sum of row i of ``weights``. The fitted values, less the intercept,
+    are then input_gram · B · output_gram / λ.
+
+    Attributes
+    ----------
+    input_gram : ndarray of shape (n, n)
+        It includes the 1 that the intercept adds.
+    output_gram : ndarray of shape (m, m)
+    Y : ndarray of shape (n, m)
+        Less the intercept, and zero at gaps.
+    weights : ndarray of shape (n, m)
+        Ω, which sums to 1 and is zero at gaps.
+    lam : float
+    loss : ConvexFunction
+    grid : ndarray of shape (m,) or (m, d)
+        For ``loss.prox(..., grid=grid)``, if the loss reads the locations.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convfor import FunctionalRegressor
+    >>> p = FunctionalRegressor().problem([[0], [1]], [[1, 2], [4, 0]])
+    >>> K = np.kron(p.input_gram, p.output_gram) * p.weights.ravel() / p.lam
+    >>> A = np.linalg.solve(np.eye(4) + K, p.Y.ravel()).reshape(2, 2)
+    >>> p.certify(A).gap < 1e-12
+    True
+    """
+
+    def __init__(self, posed: Posed) -> None:
+        data, grid = posed.data, posed.data.sample.domain
+        n, m = data.sample.Y.shape
+        if 16 * (n * n + m * m) > (limit := posed.recipe.max_memory):
+            raise ValueError(
+                f"The Gram matrices of {n:,} curves and {m:,} locations would pass max_memory="
+                f"{limit:.3g} bytes. Pass fewer of them, or raise max_memory."
+            )
+        if not isinstance(grid, Grid):
+            raise ValueError(
+                "A problem of plain arrays needs a common grid. Leave out locations, and mark "
+                "what a curve does not observe with NaN."
+            )
+        self._posed, wide = posed, widened(posed, data.sample.X, grid)
+        inputs, outputs = wide.inputs.map(data.sample.X), output_features(wide, grid.points)
+        self.input_gram, self.output_gram = inputs @ inputs.T, outputs @ outputs.T
+        self.Y = data.scatter(posed.problem.Y).copy()
+        self.weights = data.scatter(posed.problem.weights.table())
+        self.lam, self.loss = posed.problem.lam, posed.recipe.loss
+        self.grid = (grid.points[:, 0] if grid.dimension == 1 else grid.points).copy()
+
+    def certify(self, A: Any) -> Certificate:
+        """Judge a dual point by the formula that certifies the built-in solvers.
+
+        Parameters
+        ----------
+        A : array-like of shape (n, m)
+            Entries of zero weight are ignored.
+
+        Returns
+        -------
+        Certificate
+            The primal objective of the model that A gives, and the relative duality gap. The gap
+            is infinite if A lies outside the domain of the conjugate.
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressor, Huber
+        >>> FunctionalRegressor(Huber(0.5)).problem([[0], [1]], [1, 4]).certify([[-9], [9]]).gap
+        inf
+        """
+        solution = judged(self._posed, A).solution
+        return Certificate(solution.objective, solution.relative_gap)
+
+
+def judged(posed: Posed, A: Any) -> Fit:
+    """The fit that a user's dual point gives, with its gap."""
+    data, problem = posed.data, posed.problem
+    A = np.asarray(A, dtype=float)
+    if A.shape != data.sample.Y.shape:
+        raise ValueError(
+            f"A has shape {A.shape} but Y has shape {data.sample.Y.shape}. "
+            "Return one dual variable for each entry of Y."
+        )
+    A = np.where(problem.weights.table() > 0, data.select(A), 0.0)
+    if not np.isfinite(A).all():
+        return Fit(posed, Solution(np.zeros(problem.shape), A, np.inf, np.inf, np.inf))
+    inside, conjugates = feasible(
+        problem.loss.conjugate().simplify(), A, problem.weights.mu, slope=problem.size
+    )
+    if np.abs(inside - A).max() > _OUTSIDE * np.abs(A).max():
+        inside, conjugates = A, np.full(len(A), np.inf)
+    return Fit(posed, certify(problem, problem.pullback(A) / problem.lam, inside, conjugates))

@@ -1,0 +1,174 @@
+"""The primal problem as a CVXPY program that users can add to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from ..domain import Grid
+from ..fitting import Fit, Posed
+from ..functions.conic import solve
+from ..numerics import Array
+from ..problem import Solution
+from .expansion import output_features, widened
+
+_Model = TypeVar("_Model")
+
+
+class PrimalProgram(Generic[_Model]):
+    """min_h Σ_i c_i L(y_i − h(x_i)) + (λ/2)‖h‖² in CVXPY, as ``model.primal`` returns it.
+
+    Write constraints and penalties in `fitted` and `predicted`, and pass them to `solve`. With
+    an ``output_transform``, both are on the transformed scale.
+
+    Examples
+    --------
+    >>> from convfor import FunctionalRegressor
+    >>> program = FunctionalRegressor().primal([[0], [1]], [[1, 2], [3, 5]], at=[[2]])
+    >>> program.solve([program.predicted == 7]).predict([[2]]).round(4)
+    array([[7., 7.]])
+    """
+
+    def __init__(
+        self, posed: Posed, at: Array | None, grid: Grid | None, finish: Callable[[Fit], _Model]
+    ) -> None:
+        import cvxpy as cp
+
+        X, problem = posed.data.sample.X, posed.problem
+        self._exact, self._grid, self._finish, self._new = posed, grid, finish, at is not None
+        inputs = X if at is None else np.vstack([X, at])
+        self._posed = wide = widened(posed, inputs, grid)
+
+        # The solver sees numbers of order one: Y in units of its size, P in units of its own.
+        size, unit = problem.size, problem.loss.slope(problem.size)
+        self._scale = problem.Y.size / (size * unit)
+        self._coef = cp.Variable(wide.problem.shape, name="C")
+        # Two stages keep the program sparse.
+        self._scores = cp.Variable((len(inputs), wide.problem.shape[1]))
+        self._residuals = cp.Variable(problem.Y.shape)
+
+        data, (n, m) = posed.data, problem.Y.shape
+        place = np.broadcast_to(data.place, (n, m)).ravel()
+        terms = cp.multiply(
+            self._scores[np.repeat(data.rows, m)],
+            data.at_points(partial(output_features, wide))[place],
+        )
+        values = cp.reshape(cp.sum(terms, axis=1), (n, m), order="C")
+        self._link = problem.Y / size - values == self._residuals
+        loss = problem.loss.rescaled(1 / (size * unit), 1 / size)
+        form = loss.form(self._residuals, np.broadcast_to(problem.weights.mu, (n, m)))
+        self._constraints = [
+            wide.inputs.map(inputs) @ self._coef == self._scores,
+            self._link,
+            *form.constraints,
+        ]
+        self._objective = (n * m * problem.weights.curves) @ form.value + (
+            self._scale * problem.lam * size**2 / 2
+        ) * cp.sum_squares(self._coef)
+
+    @property
+    def fitted(self) -> Any:
+        """The curves at the training inputs on the whole grid: an n × m CVXPY expression."""
+        return self._curves(slice(len(self._exact.data.sample.X)))
+
+    @property
+    def predicted(self) -> Any:
+        """The curves at the inputs ``at``, likewise."""
+        if not self._new:
+            raise ValueError("No new inputs were given. Call model.primal(X, Y, at=X_new).")
+        return self._curves(slice(len(self._exact.data.sample.X), None))
+
+    def _curves(self, rows: slice) -> Any:
+        if self._grid is None:
+            raise ValueError(
+                "The curves have their own locations, so there is no grid to constrain them on. "
+                "Give the model a grid."
+            )
+        points, size = self._grid.points, self._exact.problem.size
+        values = self._scores[rows] @ (size * output_features(self._posed, points).T)
+        return values + np.tile(self._posed.intercept(points), (values.shape[0], 1))
+
+    def solve(self, constraints: Iterable[Any] = (), penalty: Any = 0) -> _Model:
+        """Minimise the objective plus a penalty, under constraints. The program stays as it is.
+
+        Parameters
+        ----------
+        constraints : list of CVXPY constraints
+        penalty : convex scalar CVXPY expression, default=0
+
+        Returns
+        -------
+        FunctionalRegressor
+            Fitted. Its ``objective_`` includes the penalty. convfor cannot certify what you add,
+            so its ``duality_gap_`` and ``error_bound_`` are NaN.
+
+        Raises
+        ------
+        ValueError
+            If the program is not convex, is infeasible or is unbounded.
+
+        Examples
+        --------
+        >>> import cvxpy as cp
+        >>> from convfor import FunctionalRegressor
+        >>> program = FunctionalRegressor().primal([[0], [1]], [[1, 2], [3, 5]])
+        >>> level = program.solve(penalty=9 * cp.norm1(cp.diff(program.fitted, axis=1)))
+        >>> level.predict([[1]]).round(1)
+        array([[4., 4.]])
+        """
+        return self._finish(self._solved(constraints, penalty))
+
+    def _solved(self, constraints: Iterable[Any] = (), penalty: Any = 0) -> Fit:
+        """`solve`, as the package holds a fit."""
+        import cvxpy as cp
+
+        added = [constraints] if isinstance(constraints, cp.Constraint) else list(constraints)
+        if np.prod(getattr(penalty, "shape", ())) != 1:
+            raise ValueError(f"penalty has shape {penalty.shape}. Add it up, as with cp.sum.")
+        objective = cp.Minimize(self._objective + self._scale * cp.sum(penalty))
+        program = cp.Problem(objective, self._constraints + added)
+        if not program.is_dcp():
+            culprit = next((c for c in added if not c.is_dcp()), None)
+            what = "The penalty" if culprit is None else f"Constraint {added.index(culprit)}"
+            raise ValueError(f"{what} is not convex by CVXPY's rules. Write it in a convex form.")
+        recipe, problem = self._exact.recipe, self._exact.problem
+        n_iter = _minimise(program, recipe.max_iter)
+
+        size, omega = problem.size, problem.weights.table()
+        pulls = self._link.dual_value / (self._scale * size)
+        dual = np.divide(pulls, omega, out=np.zeros(omega.shape), where=omega > 0)
+        value = float(program.value) / self._scale
+        solution = Solution(size * self._coef.value, dual, value, np.nan, np.nan, n_iter)
+        return Fit(self._posed, solution)
+
+
+def _minimise(program: Any, max_iter: int | None) -> int:
+    """Solve by an interior point, which proves infeasibility best, or else by SCS."""
+    import cvxpy as cp
+
+    accurate = {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10}
+    n_iter = 0
+    for solver, options in (
+        ("CLARABEL", accurate | {"max_iter": max_iter or 200}),
+        ("CLARABEL", {"max_iter": max_iter or 200}),
+        ("SCS", {"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iters": max_iter or 20_000}),
+    ):
+        try:
+            n_iter += solve(program, solver, **options)
+        except cp.SolverError:
+            continue
+        if program.status in (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED):
+            break
+    if program.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):
+        raise ValueError(
+            "The edited program is infeasible: no curves of these kernels obey all constraints. "
+            "Loosen the constraints, turn them into a penalty, or raise gamma or output_gamma."
+        )
+    if program.status in (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE):
+        raise ValueError("The edited program is unbounded. Bound the penalty from below.")
+    if program.value is None or not n_iter:
+        raise ValueError("CVXPY could not solve the edited program. Rescale what you added.")
+    return n_iter

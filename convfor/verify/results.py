@@ -1,0 +1,76 @@
+"""The report of `cross_check`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..numerics import Array
+
+
+@dataclass(frozen=True)
+class SolverResult:
+    """One row of a `CrossCheck`.
+
+    Attributes
+    ----------
+    solver : str
+    objective, gap : float
+        The primal objective, and the relative duality gap.
+    difference, allowed : float
+        The largest difference of fitted values from CVXPY's, and the most that both gaps allow.
+    n_iter : int
+    seconds : float
+    converged, agrees : bool
+    history : ndarray of shape (k, 2)
+        The seconds spent and the gap, at each iteration that the solver recorded.
+    """
+
+    solver: str
+    objective: float
+    gap: float
+    difference: float
+    allowed: float
+    n_iter: int
+    seconds: float
+    converged: bool
+    agrees: bool
+    history: Array = field(default_factory=lambda: np.zeros((0, 2)), repr=False, compare=False)
+
+
+@dataclass(frozen=True, repr=False)
+class CrossCheck:
+    """The report of `cross_check`, which prints as a table.
+
+    Attributes
+    ----------
+    results : tuple of SolverResult
+        CVXPY's comes first.
+    """
+
+    results: tuple[SolverResult, ...]
+
+    @property
+    def max_difference(self) -> float:
+        """The largest difference of any solver's fitted values from CVXPY's."""
+        return float(np.max([result.difference for result in self.results]))
+
+    @property
+    def ok(self) -> bool:
+        """Whether all solvers converged, and differ by no more than their gaps allow."""
+        return all(result.converged and result.agrees for result in self.results)
+
+    def __repr__(self) -> str:
+        width = max(7, *(len(row.solver) + 1 for row in self.results))
+        lines = [
+            "solver".ljust(width) + "        objective      gap  difference  iterations   seconds"
+        ]
+        for row in self.results:
+            verdict = "DISAGREES" if not row.agrees else "ok" if row.converged else "NOT CONVERGED"
+            verdict = "INFEASIBLE" if row.gap == np.inf else verdict
+            lines.append(
+                f"{row.solver:<{width}}{row.objective:>17.10e}{row.gap:>9.1e}{row.difference:>12.1e}"
+                f"{row.n_iter:>12}{row.seconds:>10.4f}  {verdict}"
+            )
+        return "\n".join(lines)
