@@ -205,6 +205,7 @@ def test_users_choices_are_tried(settings):
 @pytest.mark.parametrize("cv", [5, GroupKFold(3)])
 def test_groups_stop_a_leak_between_twins(cv, rng):
     x, Y = (np.repeat(table, 2, axis=0) for table in (X[:40], rng.normal(size=(40, 10))))
+    x = x + 1e-6 * rng.normal(size=x.shape)  # exact copies would be kept together anyway
     grouped = FunctionalRegressorCV(cv=cv, mask_outliers=False).fit(x, Y, groups=np.arange(80) // 2)
     assert -grouped.best_score_ > 0.75  # the mean absolute value of the noise is 0.8
     assert -FunctionalRegressorCV(mask_outliers=False).fit(x, Y).best_score_ < 0.5

@@ -21,11 +21,15 @@ class Calibration:
     n_curves: int
     exponent: float = 1.0  # the share of a whole curve that the scores have seen
 
-    def multiplier(self, coverage: float) -> float:
-        """The score of rank (n + 1)·coverage: the half-width of the band, in units of σ."""
+    def reaches(self, coverage: float) -> bool:
+        """Whether there are curves enough for this coverage."""
         check_number(coverage, "coverage", 0, 1, ends="()")
+        return (self.n_curves + 1) * coverage <= self.n_curves + 1e-9
+
+    def multiplier(self, coverage: float) -> float:
+        """The score of rank (n + 1)·coverage: how many units the band extends."""
         n = self.n_curves
-        if (n + 1) * coverage > n + 1e-9:
+        if not self.reaches(coverage):
             needed = math.ceil(coverage / (1 - coverage) - 1e-9)
             most = math.floor(1000 * n / (n + 1)) / 1000
             raise ValueError(

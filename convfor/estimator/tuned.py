@@ -10,34 +10,32 @@ import numpy as np
 from joblib import Parallel
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
-from sklearn.utils.validation import check_is_fitted
 
-from ..bands.calibration import Calibration
-from ..constraints import project
-from ..domain import Domain
 from ..fitting import TrainingSet, fit
+from ..fitting.memory import check_data_size
 from ..losses import Huber
 from ..numerics import Array
-from ..outliers.scale import NoiseScale
-from ..outliers.verdict import curve_scores
 from ..search.pattern import Trial
 from ..search.progress import Progress
 from ..search.tuner import Tuner
 from ..tables import check_alignment
-from ..tuning.procedure import tune
-from ..tuning.splits import is_partition, make_splits
-from .base import CurveRegressor, curves_given
+from ..tables.frames import row_labels
+from ..tuning.procedure import Assessed, judge_latest, tune
+from ..tuning.record import Record
+from ..tuning.splits import find_twins, make_splits
+from .assessing import AssessingRegressor, read_trusted
+from .base import curves_given
 from .regressor import FunctionalRegressor, recipe_of, with_fit
 
-_SEARCH_ONLY = ("loss", "param_grid", "cv", "mask_outliers", "n_jobs", "verbose")
+_SEARCH_ONLY = ("loss", "param_grid", "cv", "mask_outliers", "time_ordered", "n_jobs", "verbose")
 
 
-class FunctionalRegressorCV(CurveRegressor):
+class FunctionalRegressorCV(AssessingRegressor):
     """A `FunctionalRegressor` that tunes itself, masks outliers and gives prediction bands.
 
-    A robust first search gives out-of-fold residuals, from which bad curves and bad points are
-    flagged. They are masked, and a second search picks the final parameters. Whatever is left
-    at None is searched, in scales taken from the data.
+    Bad curves, stretches and points are found first, by a model of the noise, and are masked.
+    A search then picks whatever is left at None, in scales taken from the data. The same model
+    of the noise gives the bands.
 
     Parameters
     ----------
@@ -48,8 +46,11 @@ class FunctionalRegressorCV(CurveRegressor):
         ``loss__kappa``. Every combination is tried, with the free parameters tuned for each.
     cv : int, splitter or iterable of splits, default=5
         A number gives shuffled folds, or group folds if ``groups`` is passed to `fit`.
-    mask_outliers : bool, default=True
-        If False nothing is flagged or masked, and one search by absolute error decides.
+    mask_outliers : bool or "report", default=True
+        "report" flags faults but keeps them in the fit. False does not look for any.
+    time_ordered : bool, default=False
+        The rows are in time order, oldest first. Candidates are then scored, and bands
+        calibrated, by how well they forecast later rows from earlier ones.
     lam, gamma, output_gamma : float, optional
         Give a value to fix it.
     fit_intercept : bool or "constant", optional
@@ -86,12 +87,21 @@ class FunctionalRegressorCV(CurveRegressor):
         Each curve's out-of-fold residual over the usual one: about 1, and NaN for an empty curve.
     grid_, n_iter_, n_components_
         Those of ``best_estimator_``.
+
+    Examples
+    --------
+    >>> from convfor import FunctionalRegressorCV
+    >>> from convfor.datasets import make_curves
+    >>> X, Y = make_curves(60, 10, n_features=5, noise=0.1, random_state=0)
+    >>> Y[3] = -999
+    >>> model = FunctionalRegressorCV().fit(X[:40], Y[:40])
+    >>> model.outlier_curves_.nonzero()[0], model.score(X[40:], Y[40:]) > 0.9
+    (array([3]), True)
     """
 
-    _noise: NoiseScale | None
-    _calibrations: tuple[Calibration, Calibration]
+    best_estimator_: FunctionalRegressor
 
-    __metadata_request__fit = {"locations": True, "groups": True}
+    __metadata_request__fit = {"locations": True, "groups": True, "trusted": True}
 
     def __init__(
         self,
@@ -99,7 +109,8 @@ class FunctionalRegressorCV(CurveRegressor):
         *,
         param_grid: Any = None,
         cv: Any = 5,
-        mask_outliers: bool = True,
+        mask_outliers: bool | str = True,
+        time_ordered: bool = False,
         lam: float | None = None,
         kernel: Any = "rbf",
         gamma: float | None = None,
@@ -134,9 +145,10 @@ class FunctionalRegressorCV(CurveRegressor):
         locations: Any = None,
         groups: Any = None,
         *,
+        trusted: Any = None,
         y: Any = None,
     ) -> Self:
-        """Tune, flag, mask and refit. If this fails, an earlier fit stays as it was.
+        """Flag, mask, tune and refit. If this fails, an earlier fit stays as it was.
 
         Parameters
         ----------
@@ -144,133 +156,141 @@ class FunctionalRegressorCV(CurveRegressor):
             As in `FunctionalRegressor.fit`.
         groups : array-like of shape (n,), optional
             Curves of one group are never split between training and validation.
+        trusted : array-like of bool, of shape (n,), optional
+            Curves that are known to be good. Nothing in them is masked.
 
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressorCV
+        >>> from convfor.datasets import make_curves
+        >>> X, Y = make_curves(40, 10, n_features=5, noise=0.1, random_state=0)
+        >>> Y[:2] += 9
+        >>> model = FunctionalRegressorCV().fit(X, Y, trusted=[True] + 39 * [False])
+        >>> model.outlier_curves_[:3]
+        array([False,  True, False])
         """
-        own = self.get_params(deep=False)
-        sample, tables = self._read(X, curves_given(Y, y), sample_weight, locations)
-        check_alignment(X=X, groups=groups)
+        own, curves = self.get_params(deep=False), curves_given(Y, y)
+        masking, in_order = _read_switches(own)
+        sample, tables = self._read(X, curves, sample_weight, locations)
+        check_alignment(X=X, groups=groups, trusted=trusted)
+        trusted, twins = read_trusted(trusted, len(sample.Y)), find_twins(sample)
         template, combinations, free = _plan(own)
-        splits = partition = make_splits(own["cv"], sample, groups, own["random_state"])
-        if not is_partition(splits, sample):
-            partition = make_splits(5, sample, groups, own["random_state"])
+        splits, partition = make_splits(
+            own["cv"], sample, groups, twins, in_order, own["random_state"]
+        )
         if not splits:
             warnings.warn("One curve cannot be cross-validated: nothing is tuned.", stacklevel=2)
 
-        progress = Progress(2 + bool(own["mask_outliers"] and partition), own["verbose"])
+        progress = Progress(2 + bool(masking and partition), own["verbose"])
         with Parallel(n_jobs=own["n_jobs"]) as parallel:
-            tuner = Tuner(
-                recipe_of(template),
-                combinations,
-                free,
-                sample,
-                splits,
-                partition,
-                parallel,
-                progress,
-            )
-            tuned = tune(tuner, own["mask_outliers"])
+            recipe = recipe_of(template)
+            tuner = Tuner(recipe, combinations, free, sample, splits, partition, parallel, progress)
+            record = Record.of(sample, _labels(X, curves), trusted, masking, in_order, tuner.period)
+            winner, trials, assessed = tune(tuner, record, twins)
         progress.begin("refitting")
-        verdict, parameters = tuned.verdict, tuned.best.parameters
-        best = clone(template).set_params(**clone(parameters, safe=False))
-        ranks = tuner.ranks(recipe_of(best))
-        kept = TrainingSet(sample.without(verdict.mask))
-        with_fit(best, fit(recipe_of(best.set_params(**ranks)), kept), tables)
+        best = clone(template).set_params(**clone(winner.parameters, safe=False))
+        best.set_params(**(ranks := tuner.ranks(recipe_of(best))))
+        with_fit(best, fit(recipe_of(best), _unmasked(assessed.record)), tables)
         progress.begin("done")
-        if not tuned.trustworthy:
-            warnings.warn(
-                f"Too much of the data looks bad: {tuned.masked_share:.0%} of the "
-                "values were masked as outliers, and more may be hidden. The fit cannot be "
-                "trusted to follow the good part. Inspect the curves.",
-                stacklevel=2,
-            )
+        searched = {
+            "best_params_": winner.parameters | ranks,
+            "best_score_": -winner.error,
+            "best_index_": next(k for k, trial in enumerate(trials) if trial is winner),
+            "cv_results_": _results(trials),
+        }
+        return self._adopt(best, assessed, assessed.record.warning, searched)
 
-        index = next(k for k, trial in enumerate(tuned.trials) if trial is tuned.best)
-        return self._keep(
-            tables,
-            best._predictor,
-            {
-                "best_estimator_": best,
-                "best_params_": parameters | ranks,
-                "best_score_": -tuned.best.error,
-                "best_index_": index,
-                "cv_results_": _results(tuned.trials),
-                **{name: getattr(best, name) for name in ("n_iter_", "n_components_")},
-                "outlier_curves_": verdict.curves,
-                "outlier_points_": verdict.points,
-                "outlier_scores_": verdict.scores,
-                "_noise": verdict.noise,
-                "_calibrations": tuned.calibrations,
-            },
-        )
-
-    def predict_band(
+    def update(
         self,
         X: Any,
-        coverage: float = 0.9,
-        pointwise: bool = False,
-        *,
-        grid: Any = None,
+        Y: Any,
+        sample_weight: Any = None,
         locations: Any = None,
-        as_frame: bool = False,
-    ) -> tuple[Any, Any]:
-        """A band ŷ ± q·σ(θ, ŷ) that holds a whole new curve with probability ``coverage``.
+        *,
+        trusted: Any = None,
+    ) -> Self:
+        """Add newer curves without tuning again. If this fails, the model stays as it was.
 
-        σ is the usual size of a residual, and q is calibrated on out-of-fold residuals.
+        The new curves are forecast and flagged first. Then the model is refitted to old and new
+        with ``best_params_``, and the bands are calibrated again. ``outlier_curves_`` and its
+        like grow by the new rows.
 
         Parameters
         ----------
-        X, grid, locations, as_frame
-            As in `predict`.
-        coverage : float, default=0.9
-        pointwise : bool, default=False
-            Hold that share of the points, instead of that share of whole curves.
+        X, Y, sample_weight, locations, trusted
+            As in `fit`, for the new curves alone.
 
         Returns
         -------
-        lower, upper : ndarray of the shape that `predict` returns
+        self
 
-        Raises
-        ------
-        ValueError
-            If there were too few training curves for this coverage.
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressorCV
+        >>> from convfor.datasets import make_curves
+        >>> X, Y = make_curves(43, 10, n_features=5, noise=0.1, random_state=0)
+        >>> Y[41] += 9
+        >>> model = FunctionalRegressorCV(time_ordered=True).fit(X[:40], Y[:40])
+        >>> model.update(X[40:], Y[40:]).outlier_curves_[40:]
+        array([False,  True, False])
         """
-        inputs, domain = self._read_query(X, grid, locations)
-        predicted = self._predictor(inputs, domain)
-        multiplier = self._calibrations[bool(pointwise)].multiplier(coverage)
-        margin = multiplier * self._sigma(domain, predicted)
-        lower, upper = (
-            self._labelled(
-                project(edge, self._predictor.constraints, domain), X, grid, locations, as_frame
+        record, best = self._training(), clone(self.best_estimator_)
+        if best.__sklearn_tags__().input_tags.pairwise:
+            raise ValueError(
+                "With kernel='precomputed', update lacks the kernel among the new inputs. Call "
+                "fit on the Gram matrix of all inputs, with best_params_ fixed to save the search."
             )
-            for edge in (predicted - margin, predicted + margin)
-        )
-        return lower, upper
+        check_alignment(X=X, trusted=trusted)
+        new, first = self._tables.sample(X, Y, sample_weight, locations), len(record.labels)
+        forecast = self._predictor(new.X, new.domain)
+        record = record.extended(new, _labels(X, Y), read_trusted(trusted, len(new.Y)), forecast)
+        check_data_size(record.sample.X, record.sample.Y, best.max_memory)
+        assessed = judge_latest(record, first)
+        with_fit(best, fit(recipe_of(best), _unmasked(assessed.record)), self._tables)
+        return self._adopt(best, assessed, assessed.record.warning_for(slice(first, None)), {})
 
-    def outlier_score(self, X: Any, Y: Any, locations: Any = None) -> Array:
-        """Score new pairs as ``outlier_scores_`` does: the median of |y − ŷ| / σ, scaled to 1.
+    def _adopt(
+        self, best: Any, assessed: Assessed, warning: str | None, searched: dict[str, Any]
+    ) -> Self:
+        """Take on a result. The warning comes first, as the user may have made it an error."""
+        if warning:
+            warnings.warn(warning, stacklevel=3)
+        faults = assessed.record.faults
+        attributes = {
+            "best_estimator_": best,
+            "n_iter_": best.n_iter_,
+            "n_components_": best.n_components_,
+            "outlier_curves_": faults.curves,
+            "outlier_points_": faults.points,
+            "outlier_scores_": assessed.scores,
+            "_bands": assessed.bands,
+            "_record": assessed.record,
+        }
+        return self._keep(best._tables, best._predictor, attributes | searched)
 
-        Parameters
-        ----------
-        X, Y, locations
-            As in `fit`.
 
-        Returns
-        -------
-        ndarray of shape (n,)
-        """
-        check_is_fitted(self)
-        sample = self._tables.sample(X, Y, None, locations)
-        predicted = self._predictor(sample.X, sample.domain)
-        sigma = self._sigma(sample.domain, predicted)
-        return curve_scores(np.abs(sample.Y - predicted) / sigma, sigma)
+def _read_switches(own: dict[str, Any]) -> tuple[bool | str, bool]:
+    """Check ``mask_outliers`` and ``time_ordered``."""
+    masking, in_order = own["mask_outliers"], own["time_ordered"]
+    if isinstance(masking, str) and masking != "report":
+        raise ValueError(f"mask_outliers must be True, False or 'report', got {masking!r}.")
+    if not isinstance(in_order, (bool, np.bool_)):
+        raise TypeError(f"time_ordered must be True or False, got {in_order!r}.")
+    return masking if isinstance(masking, str) else bool(masking), bool(in_order)
 
-    def _sigma(self, domain: Domain, predicted: Array) -> Array:
-        if self._noise is None:
-            raise ValueError("One training curve is too few to tell how large a residual is.")
-        return self._noise(domain, predicted)
+
+def _labels(X: Any, Y: Any) -> Array | None:
+    """The labels of the rows, if either table has any."""
+    index = row_labels(Y) if row_labels(X) is None else row_labels(X)
+    return None if index is None else np.fromiter(index, dtype=object, count=len(index))
+
+
+def _unmasked(record: Record) -> TrainingSet:
+    return TrainingSet(record.sample.without(record.masked))
 
 
 def _plan(own: dict[str, Any]) -> tuple[FunctionalRegressor, list[dict[str, Any]], set[str]]:

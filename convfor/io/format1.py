@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from .. import kernels
+from ..bands.bands import Bands
+from ..bands.spread import Spread
 from ..domain import Grid
 from ..fitting.intercept import TypicalCurve
 from ..fitting.predictor import GridOnly, Predictor
@@ -33,6 +35,10 @@ class _Estimator(Entry):
         state |= {"_predictor": predictor, "_tables": tables}
         if "dual_coef_" in state:
             state["history_"] = None
+        else:  # one scale served both edges of a band, and the training data was not kept
+            scale = state.pop("_noise")
+            spread = scale and Spread(scale, scale, scale, None)
+            state |= {"_bands": Bands(None, spread, state.pop("_calibrations")), "_record": None}
         return super().build(fields, state)
 
 

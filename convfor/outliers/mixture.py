@@ -1,77 +1,110 @@
-"""Tell bad points from heavy tails, by a mixture model of standardised residuals."""
+"""Tell faults from heavy tails: a mixture of a good law and a far wider one, for any sizes.
+
+A good size is scale·√F(k, ν): the root mean square of k normal values under a variance that
+itself scatters. For one value, k = 1, that is the size of Student's t. A fault's size is Cauchy.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from ..numerics import Array
+from . import rules
 
-_FREEDOM = (2, 2.5, 3, 4, 6, 10, 20, 100)
-_CORE_SCALES = 2 ** np.arange(-3, 1.6, 0.125)
-_WIDE_SCALES = 2.0 ** np.arange(2, 12)  # as multiples of the core's scale
-_EDGES = np.r_[0, np.geomspace(0.1, 1e4, 46), np.inf]
-_CORE_BINS = 10  # those below |z| = 1
-_BEYOND_SKEW = 0.4
-_EVIDENCE = 8.0  # the gain in log-likelihood that it takes to believe in contamination
+MEDIAN_TO_SIGMA = 1.4826  # for the absolute value of a normal variable
+_WIDTHS = 2.0 ** np.array([0, 1, 2, 3, 5, 8])  # of the faults, over the least
+_STEP = 0.1  # the width of a bin of log sizes
+_REACH = 150  # bins to either side of the good law's median
 
 
-class _Mixture(NamedTuple):
-    freedom: float
+@dataclass(frozen=True)
+class Mixture:
+    """(1 − share)·good + share·bad."""
+
+    count: float  # k
+    freedom: float  # ν
     scale: float
-    wide_scale: float
-    share: float  # of bad points
-    evidence: float  # the gain in log-likelihood over a fit without any
+    width: float  # of the faults
+    share: float
+
+    def good(self, sizes: Array) -> Array:
+        """The log density of the good law."""
+        return _log_density(sizes / self.scale, self.count, self.freedom) - np.log(self.scale)
+
+    def bad(self, sizes: Array) -> Array:
+        """The log density of the faults."""
+        return _log_density(sizes / self.width, 1, 1) - np.log(self.width)
+
+    def chance(self, sizes: Array) -> Array:
+        """The probability that each size is a fault's. A small one is never a sign of that."""
+        sizes = np.maximum(sizes, self.scale)
+        return special.expit(special.logit(self.share) + self.bad(sizes) - self.good(sizes))
 
 
-def chance_of_bad(z: Array, scales: Array) -> Array:
-    """The posterior probability that each standardised residual z is contamination.
+def fit_mixture(sizes: Array, counts: tuple[int, ...] = (1,), unit: float = 0.0) -> Mixture:
+    """Maximum likelihood on a histogram, with k among ``counts``.
 
-    Good residuals follow Student's t, so they may have heavy tails of their own. Bad ones follow
-    a much wider Cauchy law. ``scales`` holds each σ over the mean σ: bad values do not follow σ,
-    so they are denser in z where it is large.
+    The share of faults is estimated only if that gains more than log N in likelihood, as the
+    Bayesian information criterion asks for two parameters.
     """
-    fit, ladder = _fit(np.abs(z), 1), np.geomspace(1e-2, 1e6, 400)
-    # Skewed noise looks like a little contamination, but each of its tails explains itself.
-    tails = (_fit(side, _CORE_BINS) for side in (z[z > 0], -z[z < 0]) if len(side))
-    if fit.evidence < _EVIDENCE or (
-        fit.share < _BEYOND_SKEW and all(tail.evidence < _EVIDENCE for tail in tails)
-    ):
-        return np.zeros(len(z))
-    good = (1 - fit.share) * stats.t.pdf(ladder, fit.freedom, scale=fit.scale)
-    bad = fit.share * stats.cauchy.pdf(ladder, scale=fit.wide_scale)
-    odds = np.maximum.accumulate(bad / (good + 1e-30 * bad + 1e-300))
-    odds = scales * np.interp(np.abs(z), ladder, odds)
-    return odds / (1 + odds)
-
-
-def _fit(sizes: Array, merged: int) -> _Mixture:
-    """Maximum likelihood on a histogram of |z| whose first ``merged`` bins count as one."""
-    counts = np.bincount(np.searchsorted(_EDGES[1:-1], sizes), minlength=len(_EDGES) - 1)
-    bins = np.r_[0, merged : len(counts)]
-    counts, core, wide = (
-        np.add.reduceat(t, bins, axis=-1) for t in (counts, *_bin_probabilities())
+    least = rules.SURPRISE / (len(sizes) + 1)
+    sizes = sizes[sizes > 0]
+    if not len(sizes):
+        return Mixture(1, rules.HEAVIEST, 1.0, rules.WIDER, least)
+    # The lowest quarter is one bin: its shape says nothing of the tail.
+    origin, upper = np.log(np.quantile(sizes, [0.25, 0.75]))
+    places = np.ceil((np.log(sizes) - origin) / _STEP - 1e-6).clip(0, _REACH).astype(int)
+    bins, tallies = np.unique(places, return_counts=True)
+    medians = np.unique(
+        np.linspace(-4, min((upper - origin) / _STEP + 1, _REACH - 1), 16).astype(int)
     )
-    core, wide = core[..., counts > 0], wide[..., counts > 0]
-    counts = counts[counts > 0]
-    share = np.full(np.broadcast_shapes(core.shape, wide.shape)[:-1] + (1,), 0.1)
-    for _ in range(12):  # expectation–maximisation, over a table of the other parameters
-        bad = share * wide
-        share = (bad / (bad + (1 - share) * core) @ counts)[..., None] / counts.sum()
-    likelihood = np.log(share * wide + (1 - share) * core) @ counts
-    i, j, k = np.unravel_index(likelihood.argmax(), likelihood.shape)
-    evidence = likelihood.max() - (np.log(core) @ counts).max()
-    scale = float(_CORE_SCALES[j])
-    return _Mixture(_FREEDOM[i], scale, scale * float(_WIDE_SCALES[k]), share[i, j, k, 0], evidence)
+    middles = np.exp(origin + _STEP * medians)
+    shapes, units, tails = _tails(counts, rules.HEAVIEST)
+    widths = rules.WIDER * _WIDTHS[:, None] * np.maximum(MEDIAN_TO_SIGMA * middles, unit)
+
+    def masses(tail: Callable[[Array], Array]) -> Array:
+        """By law, median and bin."""
+        above = np.where(bins == _REACH, 0.0, tail(bins))
+        return np.maximum(np.where(bins == 0, 1.0, tail(bins - 1)) - above, 1e-300)
+
+    good = masses(lambda edges: tails[:, edges - medians[:, None] + _REACH])[:, None]
+    bad = masses(
+        lambda edges: np.arctan(widths[..., None] / np.exp(origin + _STEP * edges)) * 2 / np.pi
+    )
+    share = np.full((len(shapes), len(widths), len(medians), 1), 0.1)
+    for _ in range(8):  # expectation–maximisation, over a table of the other parameters
+        faulty = share * bad
+        share = (faulty / (faulty + (1 - share) * good) @ tallies)[..., None] / len(sizes)
+    shares = np.stack([np.full_like(share, least), share.clip(least, 1 - least)])
+    likelihood = np.log(shares * bad + (1 - shares) * good) @ tallies
+    likelihood[1] -= np.log(len(sizes) + 1)
+    best = np.unravel_index(likelihood.argmax(), likelihood.shape)
+    _, shape, width, median = best
+    scale = middles[median] / units[shape]
+    return Mixture(*shapes[shape], scale, widths[width, median], shares[best][0])
 
 
 @cache
-def _bin_probabilities() -> tuple[Array, Array]:
-    """For both laws, by degrees of freedom, core scale, wide scale and bin."""
-    edges = _EDGES / _CORE_SCALES[:, None, None]
-    core = stats.t.sf(edges, np.reshape(_FREEDOM, (-1, 1, 1, 1)))
-    wide = stats.cauchy.sf(edges / _WIDE_SCALES[:, None])[None]
-    return np.maximum(-2 * np.diff(core), 1e-100), -2 * np.diff(wide)
+def _tails(
+    counts: tuple[int, ...], heaviest: float
+) -> tuple[list[tuple[int, float]], Array, Array]:
+    """The good laws' shapes, medians and tails.
+
+    A tail is the chance of passing each edge of a bin, with sizes in units of the good median.
+    """
+    shapes = [(k, nu) for k in counts for nu in heaviest * np.array([1, 1.4, 2, 3.5, 7, 35])]
+    k, nu = np.transpose(shapes)[..., None]
+    edges, units = np.exp(_STEP * np.arange(-_REACH, 2 * _REACH)), special.fdtri(k, nu, 0.5)
+    return shapes, np.sqrt(units[:, 0]), special.fdtrc(k, nu, units * edges**2)
+
+
+def _log_density(sizes: Array, k: float, nu: float) -> Array:
+    """Of √F(k, ν)."""
+    constant = np.log(2) + k / 2 * np.log(k / nu) - special.betaln(k / 2, nu / 2)
+    tail = (k + nu) * np.log(np.hypot(1, sizes * np.sqrt(k / nu)))
+    return constant + special.xlogy(k - 1, sizes) - tail

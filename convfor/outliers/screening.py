@@ -1,148 +1,163 @@
-"""The first stage: a robust search, and flags from its out-of-fold residuals."""
+"""Find the faults: exact repeats, then gross faults against the typical curve, then the rest."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import binom
 
-from ..fitting import Recipe
-from ..fitting.intercept import deviations, typical_curve
-from ..functions import ConvexFunction, Norm, SquaredNorm
-from ..losses import Huber
-from ..numerics import Array
-from ..search.pattern import Trial
-from ..search.space import TICKS, Space
-from ..search.tuner import Tuner
-from .judge import Judge
-from .scale import MEDIAN_TO_SIGMA
-from .verdict import Verdict, curve_scores
+from ..fitting.intercept import pooled_curve
+from ..numerics import Array, typical_size
+from . import rules
+from .curves import Curves
+from .flags import Flags
+from .model import NoiseModel, fit_noise
+from .pilot import Ridge, from_distant_rows, ridge
+from .repeats import find_repeats
 
-_THRESHOLD = 0.2  # of the spread of Y; Huber's loss is then close to the absolute error
-_NOTICEABLE = 0.02  # a share of flagged entries that may be a feature of the curves
-_MAX_ROUNDS = 4
-_SETTLED = 0.02  # flags are final once a round changes less than this share of the entries
-_KEPT = 0.45  # the share of the data that a concentrated fit keeps
-_POWERS = (0.5, 4.0)  # trim mainly points, or mainly whole curves
-_CURVES_TO_CONCENTRATE = (30, 1000)  # fewer agree by chance; more would add nothing
+_STRIDES = (1, 1.3, 1.7)
+_TAMED = (0.01, 0.99)  # quantiles at which a least-squares fit clips its data
+_MAX_ROUNDS = 8
+_SETTLED = 0.002  # the rounds end once one changes less than this share of the entries
 
 
-@dataclass(frozen=True)
-class Screening:
-    """The flags, and where the robust search ended."""
+@dataclass(frozen=True, eq=False)
+class Screen:
+    """Curves without their repeated faults, ready to be compared with any predictions."""
 
-    judge: Judge
-    verdict: Verdict
-    predicted: Array  # out of fold
-    ticks: dict[str, int]
-    doubtful: bool = False  # a minority of the data fits far better than the whole
+    curves: Curves
+    repeats: Array  # the kind of each repeated fault, and 0 elsewhere
+    rows: Array  # those that the laws are fitted to
+    typical: Array  # the median curve, at every entry
+    least: float  # the smallest σ that a flag may rest on
 
+    @classmethod
+    def of(cls, curves: Curves, twins: Array) -> Screen:
+        """Take out the repeated faults. ``twins`` gives the row that each is a copy of."""
+        repeats = find_repeats(curves)
+        curves = curves.without(repeats > 0)
+        rows = curves.thinned(np.unique(twins))
+        part = curves[rows]
+        points, place = part.domain.index(part.seen)
+        place = np.broadcast_to(place, part.Y.shape)
+        median = pooled_curve(part.Y, part.seen * 1.0, points, place, 0.5, part.domain.period)
+        typical = np.broadcast_to(curves.domain.tabulate(median), curves.Y.shape)
+        deviations = part.Y - typical[rows]
+        spread = typical_size(deviations[np.abs(deviations) > 1e-12 * np.abs(part.Y)])
+        return cls(curves, repeats, rows, typical, rules.NEGLIGIBLE * spread)
 
-def screen(tuner: Tuner, judge: Judge) -> Screening:
-    """Flag outliers, whatever loss and λ the user asked for."""
-    spaces = _spaces(tuner, Huber(_THRESHOLD * tuner.spread))
-    nothing = np.zeros(judge.Y.shape, dtype=bool)
-    result = _flag(tuner, judge, tuner.search(nothing, Norm(1)).run(spaces, TICKS, {}), nothing)
-    if len(tuner.data.X) >= _CURVES_TO_CONCENTRATE[0] and not judge.intermittent:
-        result = _second_opinion(tuner, judge, spaces, result)
-    if judge.share(result.verdict.mask) > _NOTICEABLE:
-        plain = tuner.search(nothing, SquaredNorm()).run(_spaces(tuner, SquaredNorm()), TICKS, {})
-        if size := _predictable_size(tuner, judge, plain.recipe, result):
-            return _flag(tuner, replace(judge, least_sigma=size), plain, nothing)
-    return result
+    def flag(self, predicted: Array, suspects: Array) -> Flags:
+        """Judge every curve by held-out predictions. σ is taken from all but the ``suspects``."""
+        rows = self.rows
+        model = fit_noise(self.curves[rows], predicted[rows], suspects[rows], self.least)
+        return Flags.of(model, self.curves, predicted, self.repeats)
 
+    def first_flags(self, twins: Array, trusted: Array) -> tuple[Flags, Array, bool]:
+        """The flags, the pilot's held-out predictions, and whether bad data may have misled it."""
+        rows = self.rows
+        pilot = _Pilot(self.curves[rows], self.typical[rows], trusted[rows], self.least)
+        state, doubtful = pilot.second_opinion(pilot.settle(pilot.gross(), pilot.typical))
+        gathered = state.ridge(self.curves.inputs.features)
+        gathered[rows] = state.ridge.held_out
+        predicted = self.typical + self.curves.scatter(gathered[twins])
+        return Flags.of(state.model, self.curves, predicted, self.repeats), predicted, doubtful
 
-def _flag(tuner: Tuner, judge: Judge, trial: Trial, mask: Array) -> Screening:
-    """Flag, mask and predict again until the flags settle."""
-    for _ in range(_MAX_ROUNDS):
-        predicted = tuner.predict(trial.recipe, mask)
-        verdict = judge(predicted, mask)
-        changed, mask = judge.share(verdict.mask != mask), verdict.mask
-        if changed < _SETTLED:
-            break
-    return Screening(judge, verdict, predicted, trial.ticks)
-
-
-def _second_opinion(
-    tuner: Tuner, judge: Judge, spaces: list[Space], robust: Screening
-) -> Screening:
-    """The same flags, or those from the most consistent data if the robust fit broke down.
-
-    If about half of the data is bad, that fit lies between good and bad and flags neither. It
-    shows in that a fit to the most consistent part predicts that part far more closely.
-    """
-    untuned, predicted = spaces[0].candidate(spaces[0].start({})), robust.predicted
-    gain, power, mask = min(
-        (_concentrate(tuner, judge, untuned, power, predicted, predicted) for power in _POWERS),
-        key=lambda result: result[0],
-    )
-    if gain > 0.9:
-        return robust
-    trial = tuner.search(mask, Norm(1)).run(spaces, TICKS, {})
-    first = tuner.predict(trial.recipe, mask)
-    gain, _, mask = _concentrate(tuner, judge, trial.recipe, power, predicted, first)
-    if gain > 0.8:
-        return robust
-    rival = replace(_flag(tuner, judge, trial, mask), doubtful=True)
-    # Skewed noise gains a little too, by fitting its mode, but condemns no curves.
-    if gain < 0.5 or rival.verdict.curves.mean() > 0.15:
-        return rival
-    return replace(robust, doubtful=gain < 0.7)
+    def error(self, predicted: Array, mask: Array) -> float:
+        """The sum of the absolute errors on what is not masked."""
+        part = self.curves[self.rows]
+        return float(np.abs(part.Y - predicted[self.rows])[part.seen & ~mask[self.rows]].sum())
 
 
-def _predictable_size(tuner: Tuner, judge: Judge, plain: Recipe, robust: Screening) -> float:
-    """The size of the flagged residuals if a least-squares model predicts them, and otherwise 0.
-
-    To a robust loss a narrow peak that moves with X looks like bad points. But real outliers
-    cannot be predicted out of fold.
-    """
-    missed = np.abs(judge.Y - robust.predicted)
-    flagged = robust.verdict.mask & ~np.isnan(missed)
-    errors = np.abs(judge.Y - tuner.predict(plain, np.zeros_like(flagged)))
-    # A mean is drawn towards outliers too, which is not yet predicting them.
-    data = tuner.data
-    from_mean = deviations(data, data.Y, typical_curve(data, data.Y, None))
-    baseline = np.minimum(missed, np.abs(data.scatter(from_mean)))
-    # A sign test over the curves: on real outliers the model wins no more often than it loses.
-    wins = np.where(flagged, 0.9 * baseline - errors, 0.0).sum(axis=1)[flagged.any(axis=1)] > 0
-    predictable = binom.sf(wins.sum() - 1, len(wins), 0.5) < 0.01
-    return MEDIAN_TO_SIGMA * float(np.median(missed[flagged])) if predictable else 0.0
+@dataclass(frozen=True, eq=False)
+class _State:
+    ridge: Ridge
+    predicted: Array
+    model: NoiseModel
+    mask: Array
 
 
-def _concentrate(
-    tuner: Tuner, judge: Judge, recipe: Recipe, power: float, reference: Array, predicted: Array
-) -> tuple[float, float, Array]:
-    """Refit a few times to the entries that fit best, as least trimmed squares does.
+@dataclass(frozen=True, eq=False)
+class _Pilot:
+    """Alternates between a regression without the suspects and the model of its residuals."""
 
-    An entry's misfit is its error times a ``power`` of its curve's. Returns the lower quartile
-    of the out-of-fold errors as a share of the ``reference``'s, the power, and what was left out.
-    """
-    Y = np.where(judge.exempt, np.nan, judge.Y)
-    Y[np.arange(len(Y)) % (1 + len(Y) // _CURVES_TO_CONCENTRATE[1]) > 0] = np.nan
-    before = np.abs(Y - reference)
-    errors = np.abs(Y - predicted)
-    mask = np.zeros(Y.shape, dtype=bool)
-    for _ in range(3):
-        misfit = errors * curve_scores(errors, np.ones(Y.shape))[:, None] ** power
-        if np.isnan(misfit).all():
-            return 1.0, power, mask
-        mask = ~(misfit <= np.nanquantile(misfit, _KEPT)) & ~judge.exempt
-        errors = np.abs(Y - tuner.predict(recipe, mask))
-    if np.isnan(errors).all():
-        return 1.0, power, mask
-    # Below this, the first fit is as good as exact.
-    least = 0.02 * tuner.spread
-    gain = (np.nanquantile(errors, 0.25) + least) / (np.nanquantile(before, 0.25) + least)
-    return gain, power, mask
+    curves: Curves
+    typical: Array
+    trusted: Array
+    least: float
+
+    def share(self, mask: Array) -> float:
+        return float(mask[self.curves.seen].mean())
+
+    def gross(self) -> Array:
+        """What is far from the typical curve, unless distant rows show that X accounts for it."""
+        curves, deviations = self.curves, self.curves.Y - self.typical
+        model = fit_noise(curves, self.typical, ~curves.seen, self.least, by_input=False)
+        mask = model.judge(curves, self.typical).mask
+        if not mask.any():
+            return mask
+        tamed = np.nan_to_num(curves.gather(deviations.clip(*np.nanquantile(deviations, _TAMED))))
+        distant = curves.scatter(from_distant_rows(curves.inputs.features, tamed))
+        return mask & ~(np.abs(deviations - distant) < np.abs(deviations) / 2)
+
+    def settle(self, mask: Array, predicted: Array) -> _State:
+        """Refit and flag until the flags stay as they are."""
+        for count in range(_MAX_ROUNDS):
+            # The first regression only sets the weights of the second.
+            fitted, predicted = self._refit(mask, self._refit(mask, predicted)[1])
+            state = self._judge(fitted, predicted, mask)
+            changed, mask = self.share(state.mask != mask), state.mask
+            if count and changed < _SETTLED:
+                break
+        return state
+
+    def second_opinion(self, state: _State) -> tuple[_State, bool]:
+        """The better of a state and a fit to the half that fits best, and whether doubt remains.
+
+        With about half of the data bad, a fit to everything lies between good and bad and flags
+        neither. It shows in that the trimmed fit follows X more strongly, and far more closely.
+        """
+        Y, seen, typical = self.curves.Y, self.curves.seen, self.typical
+        if not (free := seen & ~self.curves.tied).any():
+            return state, False
+
+        def error(predicted: Array) -> float:
+            return float(np.quantile(np.abs(Y - predicted)[free], 0.25)) + self.least
+
+        rival = state
+        for _ in range(_MAX_ROUNDS):  # the steps of least trimmed squares, made longer
+            start = min((typical + k * (rival.predicted - typical) for k in _STRIDES), key=error)
+            misfit = np.abs(Y - start) * _row_means(np.abs(Y - start), seen)[:, None]
+            mask = misfit > np.median(misfit[seen])
+            fitted, predicted = self._refit(mask, start)
+            if error(predicted) >= error(rival.predicted):
+                break
+            rival = _State(fitted, predicted, state.model, mask)
+        if rival is state:
+            return state, False
+        rival = self._judge(rival.ridge, rival.predicted, rival.mask)
+        if self.share(state.mask) < rules.TOO_MUCH < self.share(rival.mask):
+            state = self.settle(rival.mask, rival.predicted)
+        before, after = ((each.predicted - typical)[seen] for each in (state, rival))
+        closer = rules.CLOSER * error(rival.predicted) < error(state.predicted)
+        return state, bool(closer and before @ after > rules.STRONGER * before @ before)
+
+    def _judge(self, fitted: Ridge, predicted: Array, suspects: Array) -> _State:
+        model = fit_noise(self.curves, predicted, suspects, self.least)
+        return _State(fitted, predicted, model, model.judge(self.curves, predicted).mask)
+
+    def _refit(self, mask: Array, predicted: Array) -> tuple[Ridge, Array]:
+        """Weigh each curve by the inverse square of its error, so a bad one hardly counts."""
+        curves = self.curves
+        kept = curves.seen & (~mask | self.trusted[:, None])
+        kept = kept if kept.any() else curves.seen
+        errors = _row_means(np.abs(curves.Y - predicted), kept)
+        small = max(np.quantile(errors[kept.any(axis=1)], 0.25), self.least)
+        weights = _row_means(kept, curves.seen) / np.maximum(errors / small, 1) ** 2
+        deviations = curves.gather(np.where(kept, curves.Y - self.typical, np.nan))
+        guess = np.nan_to_num(curves.gather(predicted - self.typical))
+        fitted = ridge(curves.inputs.features, deviations, weights, guess)
+        return fitted, self.typical + curves.scatter(fitted.held_out)
 
 
-def _spaces(tuner: Tuner, loss: ConvexFunction) -> list[Space]:
-    """The user's kernels, under another loss and with λ free."""
-    own = {"loss": loss, "solver": "auto", "n_basis": None}
-    distinct: dict[Any, dict[str, Any]] = {}
-    for given in tuner.combinations:
-        kept = {k: v for k, v in given.items() if k != "lam" and not k.startswith("loss")} | own
-        distinct[frozenset((key, id(value)) for key, value in kept.items())] = kept
-    return tuner.spaces(list(distinct.values()), tuner.free | {"lam"})
+def _row_means(values: Array, used: Array) -> Array:
+    return np.where(used, values, 0.0).sum(axis=1) / np.maximum(used.sum(axis=1), 1)

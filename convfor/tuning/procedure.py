@@ -1,4 +1,4 @@
-"""The whole procedure: flag, mask, tune, and calibrate the bands."""
+"""The whole procedure: flag, mask, tune, flag again, and calibrate the bands."""
 
 from __future__ import annotations
 
@@ -6,81 +6,83 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..bands.calibration import Calibration, calibrate
+from ..bands.bands import Bands
 from ..functions import ConvexFunction, Norm, Pinball
 from ..losses import Huber
 from ..numerics import Array
-from ..outliers.judge import Judge
-from ..outliers.scale import cross_fitted_sizes
-from ..outliers.screening import screen
-from ..outliers.verdict import Verdict
+from ..outliers.curves import Curves
+from ..outliers.flags import Flags
+from ..outliers.inputs import InputSpace
+from ..outliers.screening import Screen
 from ..search.pattern import Trial
 from ..search.space import TICKS, Space, threshold_axis
 from ..search.tuner import Tuner
-
-_TOO_MUCH = 0.4  # the share of bad values beyond which a fit is not to be trusted
+from .record import Record
+from .splits import find_twins
 
 
 @dataclass(frozen=True)
-class Tuned:
-    """The result of the procedure."""
+class Assessed:
+    """A record, and the bands and scores that follow from it."""
 
-    best: Trial
-    trials: list[Trial]
-    verdict: Verdict
-    calibrations: tuple[Calibration, Calibration]  # for whole curves, and for points
-    trustworthy: bool
-    masked_share: float
+    record: Record
+    bands: Bands
+    scores: Array
+
+    @classmethod
+    def of(cls, record: Record, space: InputSpace, curves: Curves) -> Assessed:
+        """The other arguments are those that `Record.read` gives."""
+        bands = record.bands(space, curves)
+        return cls(record, bands, record.scores(bands, curves))
 
 
-def tune(tuner: Tuner, mask_outliers: bool) -> Tuned:
-    """Carry out the procedure."""
-    judge = Judge.of(tuner)
-    spread, nothing = tuner.spread, np.zeros(judge.Y.shape, dtype=bool)
-    score: ConvexFunction = Norm(1)
-    threshold = threshold_axis(spread, spread / 2, spread / 100, 10 * spread)
-    screening, mask, origin = None, nothing, {}
-    if mask_outliers and tuner.partition:
+def tune(tuner: Tuner, record: Record, twins: Array) -> tuple[Trial, list[Trial], Assessed]:
+    """The best trial, all trials, and ``record`` with its predictions and flags filled in."""
+    space, curves = record.read()
+    screen, scale = None, None
+    if record.mask_outliers and tuner.partition:
         tuner.progress.begin("finding outliers")
-        screening = screen(tuner, judge)
-        judge = screening.judge
-        mask, origin, sigma = screening.verdict.mask, dict(screening.ticks), screening.verdict.sigma
-        # With the outliers gone, a loss near the square wins back its efficiency.
-        threshold = threshold_axis(spread, 2 * sigma, sigma / 3, 6 * sigma)
-        score = Huber(3 * sigma).simplify()
-        if "kappa" not in tuner.free:
-            del origin["lam"]  # it belongs to another loss
+        screen = Screen.of(curves, twins)
+        flags, pilot, doubtful = screen.first_flags(twins, record.trusted)
+        record = replace(record, flags=flags, doubtful=doubtful)
+        if record.mask_outliers != "report":
+            scale = _root_mean_square((curves.Y - pilot)[curves.seen & ~flags.mask]) or screen.least
 
     tuner.progress.begin("tuning")
+    best, trials = _search(tuner, record.masked, scale)
+    predicted = tuner.predict(best.recipe, record.masked)
+    record = replace(record, predicted=predicted)
+    # The user's model may not aim at the middle of the data, so the better predictions decide.
+    if screen and screen.error(predicted, flags.mask) < screen.error(pilot, flags.mask):
+        record = replace(record, flags=screen.flag(predicted, flags.mask))
+    return best, trials, Assessed.of(record, space, curves)
+
+
+def judge_latest(record: Record, first: int) -> Assessed:
+    """Flag the rows from ``first`` on by their forecasts. Earlier flags stay as they are."""
+    space, curves = record.read()
+    if record.mask_outliers:
+        known = curves.without(np.isnan(record.predicted))
+        flags = Screen.of(known, find_twins(record.sample)).flag(record.predicted, record.flagged)
+        latest = Flags(flags.curves[first:], flags.kinds[first:], flags.chances[first:])
+        record = replace(record, flags=record.flags.replaced(slice(first, None), latest))
+    return Assessed.of(record, space, curves)
+
+
+def _root_mean_square(values: Array) -> float:
+    return float(np.sqrt(np.sum(values**2) / max(len(values), 1)))
+
+
+def _search(tuner: Tuner, mask: Array, scale: float | None) -> tuple[Trial, list[Trial]]:
+    spread = tuner.spread
+    score: ConvexFunction = Norm(1)
+    threshold = threshold_axis(spread, spread / 2, spread / 100, 10 * spread)
+    if scale:  # with the outliers gone, a loss near the square wins back its efficiency
+        threshold = threshold_axis(spread, 3 * scale, scale / 3, 20 * scale)
+        score = Huber(10 * scale).simplify()
     spaces = tuner.spaces(tuner.combinations, tuner.free, threshold)
-    quantile = _quantile_score(spaces)
-    search = tuner.search(mask, quantile or score)
-    best = search.run(spaces, TICKS // 2, origin)
-
-    predicted = tuner.predict(best.recipe, mask)
-    verdict = judge(predicted, mask)
-    if screening is None:
-        verdict = replace(verdict, curves=nothing[:, 0], chances=nothing * 0.0)
-    elif tuner.combinations != [{}] or not {"kappa", "lam"} <= tuner.free:
-        # The user's model may not aim at the middle of the data, so the robust flags stand.
-        verdict = replace(screening.verdict, noise=verdict.noise)
-    trustworthy = judge.share(verdict.mask) <= _TOO_MUCH
-    return Tuned(
-        best,
-        search.trials,
-        verdict,
-        _calibrate(judge, predicted, verdict),
-        bool(trustworthy) and not (screening and screening.doubtful),
-        judge.share(verdict.mask),
-    )
-
-
-def _calibrate(judge: Judge, predicted: Array, verdict: Verdict) -> tuple[Calibration, Calibration]:
-    sizes = cross_fitted_sizes(judge.domain, judge.Y, predicted, verdict.mask, verdict.noise)
-    seen = ~np.isnan(judge.Y)
-    # A new curve has the whole grid, or else as many points as these.
-    width = seen.any(axis=0).sum() if judge.domain.shared else seen.sum() / seen.any(axis=1).sum()
-    return calibrate(sizes[~verdict.curves], verdict.chances[~verdict.curves], width)
+    search = tuner.search(mask, _quantile_score(spaces) or score)
+    return search.run(spaces, TICKS // 2, {}), search.trials
 
 
 def _quantile_score(spaces: list[Space]) -> ConvexFunction | None:

@@ -1,7 +1,12 @@
 """`FunctionalRegressorCV`, with its flags and bands."""
 
+from ...bands.bands import Bands
 from ...bands.calibration import Calibration
-from ...outliers.scale import NoiseScale
+from ...bands.spread import Spread
+from ...outliers.flags import Flags
+from ...outliers.inputs import InputSpace
+from ...outliers.scale import InputFactor, NoiseScale
+from ...tuning.record import Record
 from ..entry import Entry
 from .estimators import PARAMETERS, STATE
 
@@ -9,10 +14,20 @@ ENTRIES = [
     Entry(
         "FunctionalRegressorCV",
         "convfor:FunctionalRegressorCV",
-        f"{PARAMETERS} param_grid cv mask_outliers n_jobs verbose",
+        f"{PARAMETERS} param_grid cv mask_outliers time_ordered n_jobs verbose",
         state=f"{STATE} best_estimator_ best_params_ best_score_ best_index_ cv_results_ "
-        "outlier_curves_ outlier_points_ outlier_scores_ _noise _calibrations",
+        "outlier_curves_ outlier_points_ outlier_scores_ _bands _record",
     ),
+    Entry(
+        "Record",
+        Record,
+        "sample labels trusted predicted flags mask_outliers time_ordered period doubtful",
+    ),
+    Entry("Flags", Flags, "curves kinds chances"),
+    Entry("Bands", Bands, "space spread calibrations"),
+    Entry("InputSpace", InputSpace, "centre scales references anchors whitening spacing"),
+    Entry("Spread", Spread, "middle below above factor"),
     Entry("NoiseScale", NoiseScale, "profile levels gains floor"),
+    Entry("InputFactor", InputFactor, "doubt slopes coef intercept limits"),
     Entry("Calibration", Calibration, "scores counts n_curves exponent"),
 ]

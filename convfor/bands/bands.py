@@ -1,0 +1,98 @@
+"""Prediction bands: the spread of the noise, times a multiplier calibrated on held-out curves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..domain import Domain
+from ..numerics import Array
+from ..outliers import rules
+from ..outliers.curves import Curves
+from ..outliers.flags import WILD, Flags
+from ..outliers.inputs import InputSpace, Placed
+from .calibration import Calibration, calibrate
+from .spread import Spread, fit_spread
+
+_PARTS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Bands:
+    """All that a fitted model needs to give bands and to score new curves."""
+
+    space: InputSpace | None  # None in a model saved in format 1
+    spread: Spread | None  # None if no curve could be held out
+    calibrations: tuple[Calibration, Calibration]  # for whole curves, and for points
+
+    def edges(
+        self, X: Array, domain: Domain, predicted: Array, coverage: float, pointwise: bool
+    ) -> tuple[Array, Array]:
+        """The lower and the upper edge."""
+        multiplier = self.calibrations[bool(pointwise)].multiplier(coverage)
+        below, above = self._spread().reach(domain, predicted, self._place(X))
+        return predicted - multiplier * below, predicted + multiplier * above
+
+    def scores(self, X: Array, Y: Array, domain: Domain, predicted: Array) -> Array:
+        """Each curve's residual over the usual one."""
+        return self._spread().scores(Y, domain, predicted, self._place(X))
+
+    def sigma(self, X: Array, domain: Domain, predicted: Array) -> Array:
+        """The usual size of a residual."""
+        return self._spread().sigma(domain, predicted, self._place(X))
+
+    def _place(self, X: Array) -> Placed | None:
+        return self.space(X) if self.space else None
+
+    def _spread(self) -> Spread:
+        if self.spread is None:
+            raise ValueError("One training curve is too few to tell how large a residual is.")
+        return self.spread
+
+
+@dataclass(frozen=True, eq=False)
+class Conformity:
+    """The good curves' residuals, each in units that were fitted without it, as a new one's are."""
+
+    sizes: Array  # NaN at gaps
+    chances: Array  # that each point is bad
+    width: float  # the number of points of a new curve
+    time_ordered: bool
+
+    @classmethod
+    def of(
+        cls, curves: Curves, predicted: Array, flags: Flags, rows: Array, time_ordered: bool
+    ) -> Conformity:
+        """Of the given rows, which hold good curves."""
+        part, predicted = curves[rows], predicted[rows]
+        good = part.without(flags.mask[rows])
+        judged = part.without(flags.mask[rows] & (flags.kinds[rows] != WILD))
+        sizes, folds = np.full(part.Y.shape, np.nan), np.arange(len(rows)) % _PARTS
+        for own in folds == np.unique(folds)[:, None]:
+            others = good.thinned(np.flatnonzero(own if own.all() else ~own))
+            spread = fit_spread(good[others], predicted[others])
+            sizes[own] = spread.sizes(judged[own], predicted[own])
+        # A new curve has the whole grid, or else as many points as these.
+        seen = part.seen
+        width = seen.any(axis=0).sum() if part.domain.shared else seen.sum() / max(len(rows), 1)
+        return cls(sizes, flags.chances[rows].astype(float), float(width), time_ordered)
+
+    def calibrations(self, rows: Array | slice = slice(None)) -> tuple[Calibration, Calibration]:
+        """From some of the curves; if they are in time order, from the latest of those."""
+        latest = slice(-rules.RECENT if self.time_ordered else None, None)
+        return calibrate(self.sizes[rows][latest], self.chances[rows][latest], self.width)
+
+    def coverage(self, level: float, pointwise: bool) -> float:
+        """The share inside the band when it is calibrated on other curves, or on earlier ones."""
+        positions, inside = np.arange(len(self.sizes)), []
+        blocks = np.array_split(positions, 2 * _PARTS)
+        for block in filter(len, blocks[_PARTS:] if self.time_ordered else blocks):
+            others = positions < block[0] if self.time_ordered else ~np.isin(positions, block)
+            calibration = self.calibrations(others)[bool(pointwise)]
+            if not calibration.reaches(level):
+                return np.nan
+            sizes = np.where(self.chances[block] > 0.5, np.nan, self.sizes[block])
+            missed = sizes > calibration.multiplier(level)
+            inside.append(~missed[~np.isnan(sizes)] if pointwise else ~missed.any(axis=1))
+        return float(np.concatenate(inside).mean()) if inside else np.nan
