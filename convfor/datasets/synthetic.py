@@ -1,4 +1,4 @@
-"""The synthetic curves and the contaminations of Lambert et al. (2022)."""
+"""The synthetic curves of Lambert et al. (2022)."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ..numerics import Array, check_count, check_number
-from ..tables import as_outputs
 
 _LENGTH_SCALES = (0.05, 0.1, 0.5, 0.7)
 
@@ -40,6 +39,13 @@ def make_curves(
     -------
     X : ndarray of shape (n_curves, n_features)
     Y : ndarray of shape (n_curves, n_locations)
+
+    Examples
+    --------
+    >>> from convfor.datasets import make_curves
+    >>> X, Y = make_curves(30, 20, noise=0.1, random_state=0)
+    >>> X.shape, Y.shape
+    ((30, 100), (30, 20))
     """
     sizes = {"n_curves": n_curves, "n_locations": n_locations, "n_features": n_features}
     for name, size in sizes.items():
@@ -47,7 +53,7 @@ def make_curves(
     check_number(noise, "noise")
     rng = np.random.default_rng(random_state)
     inputs, outputs = (
-        np.vstack([_process_paths(1, m, scale, rng) for scale in length_scales])
+        np.vstack([process_paths(1, m, scale, rng) for scale in length_scales])
         for m in (n_features, n_locations)
     )
     coefficients = rng.uniform(-0.75, 0.75, (n_curves, len(length_scales)))
@@ -57,87 +63,7 @@ def make_curves(
     return coefficients @ inputs, Y
 
 
-def add_local_outliers(
-    Y: Any,
-    share: float = 0.1,
-    *,
-    curve_share: float = 1.0,
-    amplitude: float | None = None,
-    random_state: Any = None,
-) -> tuple[Array, Array]:
-    """Replace some points of some curves by uniform noise. Gaps stay gaps.
-
-    Parameters
-    ----------
-    Y : array-like of shape (n, m)
-    share : float, default=0.1
-        The share of the observed points of the chosen curves that is replaced.
-    curve_share : float, default=1
-        The share of curves that is chosen.
-    amplitude : float, optional
-        The noise is uniform on ± this; by default the largest absolute value in Y.
-    random_state : int or Generator, optional
-
-    Returns
-    -------
-    spoiled : ndarray of shape (n, m)
-    mask : ndarray of bool, of shape (n, m)
-        The replaced points.
-    """
-    spoiled, rng = as_outputs(Y).copy(), np.random.default_rng(random_state)
-    amplitude = _amplitude(amplitude, spoiled)
-    rows = _choose(np.ones(len(spoiled), dtype=bool), curve_share, "curve_share", rng)
-    mask = _choose((~np.isnan(spoiled).T & rows).T, share, "share", rng)
-    spoiled[mask] = rng.uniform(-amplitude, amplitude, np.count_nonzero(mask))
-    return spoiled, mask
-
-
-def add_global_outliers(
-    Y: Any,
-    share: float = 0.1,
-    *,
-    kind: str = "swap",
-    amplitude: float | None = None,
-    length_scale: float = 0.05,
-    random_state: Any = None,
-) -> tuple[Array, Array]:
-    """Replace whole curves.
-
-    Parameters
-    ----------
-    Y : array-like of shape (n, m)
-    share : float, default=0.1
-        The share of curves that is replaced.
-    kind : {"swap", "process"}, default="swap"
-        "swap" passes the chosen curves around, gaps and all, and negates them. "process" draws
-        unrelated Gaussian-process paths, and keeps each curve's gaps.
-    amplitude : float, optional
-        For "process", twice the paths' standard deviation; by default Y's largest absolute value.
-    length_scale : float, default=0.05
-        For "process", as a share of the curve's length.
-    random_state : int or Generator, optional
-
-    Returns
-    -------
-    spoiled : ndarray of shape (n, m)
-    mask : ndarray of bool, of shape (n,)
-        The replaced curves.
-    """
-    if kind not in ("swap", "process"):
-        raise ValueError(f"kind must be 'swap' or 'process', got {kind!r}.")
-    spoiled, rng = as_outputs(Y).copy(), np.random.default_rng(random_state)
-    curves = spoiled.reshape(len(spoiled), -1)
-    mask = _choose(~np.isnan(curves).all(axis=1), share, "share", rng)
-    rows = rng.permutation(np.flatnonzero(mask))
-    if kind == "swap":
-        curves[rows] = -curves[np.roll(rows, 1)]
-    else:
-        paths = _process_paths(len(rows), curves.shape[1], length_scale, rng)
-        curves[rows] = 0 * curves[rows] + _amplitude(amplitude, curves) / 2 * paths
-    return spoiled, mask
-
-
-def _process_paths(count: int, m: int, length_scale: float, rng: np.random.Generator) -> Array:
+def process_paths(count: int, m: int, length_scale: float, rng: np.random.Generator) -> Array:
     """Zero-mean, unit-variance paths on [0, 1].
 
     White noise smoothed by a Gaussian has the wanted covariance. Unlike a factor of the
@@ -149,18 +75,3 @@ def _process_paths(count: int, m: int, length_scale: float, rng: np.random.Gener
     return rng.standard_normal((count, len(sources))) @ (
         smoother / np.linalg.norm(smoother, axis=0)
     )
-
-
-def _choose(eligible: Array, share: float, name: str, rng: np.random.Generator) -> Array:
-    """A mask of that share of the eligible entries."""
-    check_number(share, name, 0, 1, ends="[]")
-    mask, places = np.zeros(eligible.shape, dtype=bool), np.flatnonzero(eligible)
-    mask.flat[rng.choice(places, round(share * len(places)), replace=False)] = True
-    return mask
-
-
-def _amplitude(amplitude: float | None, Y: Array) -> float:
-    if amplitude is None:
-        return float(np.nanmax(np.abs(Y)))
-    check_number(amplitude, "amplitude")
-    return amplitude

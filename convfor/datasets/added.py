@@ -1,0 +1,141 @@
+"""Contaminations that add something to points, stretches or whole curves. Gaps stay gaps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..numerics import Array, check_number
+from ..tables import as_outputs
+from .replaced import checked_amplitude, choose
+from .synthetic import process_paths
+
+
+def add_shifted_stretches(
+    Y: Any,
+    share: float = 0.3,
+    *,
+    length: tuple[float, float] = (0.1, 0.4),
+    amplitude: float | None = None,
+    random_state: Any = None,
+) -> tuple[Array, Array]:
+    """Shift one stretch of consecutive columns in some curves, as a sensor that slips does.
+
+    Parameters
+    ----------
+    Y : array-like of shape (n, m)
+    share : float, default=0.3
+        The share of curves that gets a stretch.
+    length : pair of float, default=(0.1, 0.4)
+        A stretch's share of the columns is uniform between these.
+    amplitude : float, optional
+        A shift is up or down, by between half of this and all of it. By default it is the largest
+        absolute value in Y.
+    random_state : int or Generator, optional
+
+    Returns
+    -------
+    spoiled : ndarray of shape (n, m)
+    mask : ndarray of bool, of shape (n, m)
+        The shifted points.
+
+    Examples
+    --------
+    >>> from convfor.datasets import add_shifted_stretches, make_curves
+    >>> Y = make_curves(10, 20, random_state=0)[1]
+    >>> spoiled, mask = add_shifted_stretches(Y, 0.3, length=(0.25, 0.25), random_state=0)
+    >>> int(mask.sum())
+    15
+    """
+    if np.shape(length) != (2,):
+        raise ValueError(f"length must be a pair (shortest, longest), got {length!r}.")
+    check_number(length[0], "The shortest length", 0, 1, ends="(]")
+    check_number(length[1], "The longest length", length[0], 1, ends="[]")
+    spoiled, rng = as_outputs(Y).copy(), np.random.default_rng(random_state)
+    curves = spoiled.reshape(len(spoiled), -1)
+    (n, m), seen = curves.shape, ~np.isnan(curves)
+    rows = choose(seen.any(axis=1), share, "share", rng)
+    widths = np.maximum(np.rint(m * rng.uniform(*length, (n, 1))), 1).astype(int)
+    into = np.arange(m) - rng.integers(m - widths + 1)
+    mask = rows[:, None] & seen & (into >= 0) & (into < widths)
+    shifts = rng.choice([-1, 1], (n, 1)) * rng.uniform(0.5, 1, (n, 1))
+    curves += mask * checked_amplitude(amplitude, curves) * shifts
+    return spoiled, mask.reshape(spoiled.shape)
+
+
+def add_process_noise(
+    Y: Any,
+    share: float = 0.1,
+    *,
+    amplitude: float | None = None,
+    length_scale: float = 0.05,
+    random_state: Any = None,
+) -> tuple[Array, Array]:
+    """Add a path of a Gaussian process to some whole curves.
+
+    Parameters
+    ----------
+    Y : array-like of shape (n, m)
+    share : float, default=0.1
+        The share of curves that gets a path.
+    amplitude : float, optional
+        Twice the paths' standard deviation; by default the largest absolute value in Y.
+    length_scale : float, default=0.05
+        The ℓ of the covariance exp(−(s − t)² / 2ℓ²), as a share of the curve's length.
+    random_state : int or Generator, optional
+
+    Returns
+    -------
+    spoiled : ndarray of shape (n, m)
+    mask : ndarray of bool, of shape (n,)
+        The spoiled curves.
+
+    Examples
+    --------
+    >>> from convfor.datasets import add_process_noise, make_curves
+    >>> Y = make_curves(10, 20, random_state=0)[1]
+    >>> spoiled, mask = add_process_noise(Y, 0.2, random_state=0)
+    >>> int(mask.sum())
+    2
+    """
+    spoiled, rng = as_outputs(Y).copy(), np.random.default_rng(random_state)
+    curves = spoiled.reshape(len(spoiled), -1)
+    mask = choose(~np.isnan(curves).all(axis=1), share, "share", rng)
+    paths = process_paths(int(mask.sum()), curves.shape[1], length_scale, rng)
+    curves[mask] += checked_amplitude(amplitude, curves) / 2 * paths
+    return spoiled, mask
+
+
+def add_point_noise(
+    Y: Any, share: float = 0.1, *, amplitude: float | None = None, random_state: Any = None
+) -> tuple[Array, Array]:
+    """Add Gaussian noise at some points.
+
+    Parameters
+    ----------
+    Y : array-like of shape (n, m)
+    share : float, default=0.1
+        The share of the observed points that gets noise.
+    amplitude : float, optional
+        Twice the noise's standard deviation; by default the largest absolute value in Y.
+    random_state : int or Generator, optional
+
+    Returns
+    -------
+    spoiled : ndarray of shape (n, m)
+    mask : ndarray of bool, of shape (n, m)
+        The spoiled points.
+
+    Examples
+    --------
+    >>> from convfor.datasets import add_point_noise, make_curves
+    >>> Y = make_curves(10, 20, random_state=0)[1]
+    >>> spoiled, mask = add_point_noise(Y, 0.1, random_state=0)
+    >>> int(mask.sum())
+    20
+    """
+    spoiled, rng = as_outputs(Y).copy(), np.random.default_rng(random_state)
+    mask = choose(~np.isnan(spoiled), share, "share", rng)
+    spoiled[mask] += rng.normal(0, checked_amplitude(amplitude, spoiled) / 2, int(mask.sum()))
+    return spoiled, mask
