@@ -1,53 +1,47 @@
-"""Predict a day's solar power from its irradiance, and list the days that do not fit."""
+"""Predict a day's solar power from its irradiance, find the days that do not fit, and report."""
 
 import argparse
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 
-from convfor import FunctionalRegressorCV, plot
+from convfor import Between, FunctionalRegressorCV, plot
 from convfor.datasets import load_solar
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--output", type=Path, default=Path("output"), help="folder for the figure")
+parser.add_argument("--output", type=Path, default=Path("output"), help="folder for the results")
 folder = parser.parse_args().output
+folder.mkdir(parents=True, exist_ok=True)
 
 irradiance, power = load_solar()
+inputs = pd.concat({"irradiance": irradiance}, axis=1)
 held_out = np.arange(len(power)) // 7 % 5 == 4  # every fifth week
-X, Y = irradiance[~held_out], power[~held_out]
-model = FunctionalRegressorCV(grid="columns", verbose=True).fit(X, Y)
+model = FunctionalRegressorCV(grid="columns", constraints=[Between(lower=0)], verbose=True)
+model.fit(inputs[~held_out], power[~held_out])
 
-error = np.nanmean(np.abs(power[held_out] - model.predict(irradiance[held_out])))
+error = np.nanmean(np.abs(power[held_out] - model.predict(inputs[held_out])))
 print(f"Mean absolute error on {held_out.sum()} held-out days: {error:.0f} W")
-print("\nFlagged day   score   measured   expected (kWh)")
-measured, expected = (
-    24 * np.nanmean(c, axis=1) / 1000
-    for c in (Y[model.outlier_curves_], model.predict(X)[model.outlier_curves_])
-)
-for row in zip(
-    Y.index[model.outlier_curves_],
-    model.outlier_scores_[model.outlier_curves_],
-    measured,
-    expected,
-    strict=True,
-):
-    print("{:%Y-%m-%d}{:>9.1f}{:>11.1f}{:>11.1f}".format(*row))
+flags = model.outliers()
+longest = flags.nlargest(15, "points").sort_values("row")
+print(f"\nThe longest of {len(flags)} flagged stretches:")
+print(longest[["row", "from", "to", "reason"]].to_string(index=False))
 
-figure, axes = plt.subplots(1, 3, figsize=(11, 3.2), sharey=True, layout="constrained")
-scores = model.outlier_score(irradiance[held_out], power[held_out])
-usual = power.index[held_out][np.argsort(scores)[len(scores) // 2]]
-worst = Y.index[np.nanargmax(model.outlier_scores_)]
+figure, axes = plt.subplots(1, 3, figsize=(11, 3), sharey=True, layout="constrained")
+energy = model.predict(inputs[held_out], as_frame=True).sum(axis=1).sort_values()
+flagged = flags.loc[(flags["score"] * flags["points"]).idxmax(), "row"]
 for ax, day, title in (
-    (axes[0], usual, "A typical held-out day"),
-    (axes[1], worst, "A flagged day"),
+    (axes[0], energy.index[len(energy) * 3 // 4], "A bright day"),
+    (axes[1], energy.index[len(energy) // 5], "A cloudy day"),
+    (axes[2], flagged, "A flagged day"),
 ):
-    plot.predictions(model, irradiance.loc[[day]], power.loc[[day]], pointwise=True, ax=ax)
-    ax.set_title(f"{title}, {day:%Y-%m-%d}", fontsize="medium")
-plot.outliers(model, Y, ax=axes[2]).set_title("All training days", fontsize="medium")
-for ax in axes:
-    ax.set(xlabel="hour", ylabel="", xlim=(3, 22), ylim=(-300, 4700))
+    plot.predictions(model, inputs.loc[[day]], power.loc[[day]], pointwise=True, ax=ax)
+    ax.set(title=f"{title}, {day:%Y-%m-%d}", xlabel="hour", ylabel="", xlim=(3, 21))
+    ax.get_legend().set_visible(ax is axes[1])
 axes[0].set_ylabel("power (W)")
-folder.mkdir(parents=True, exist_ok=True)
 figure.savefig(folder / "solar.png", dpi=110)
-print(f"\nSaved {folder / 'solar.png'}")
+plot.outliers(model, panels=8).figure.savefig(folder / "flags.png", dpi=90)
+
+model.report(folder / "solar.html", title="Solar power from irradiance")
+print(f"\nSaved two pictures in {folder}. Open the report: {(folder / 'solar.html').resolve()}")

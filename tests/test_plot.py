@@ -1,5 +1,6 @@
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -36,6 +37,17 @@ def test_outliers(model, ax):
     assert 9 in points.get_ydata()
     with pytest.raises(TypeError, match="needs a FunctionalRegressorCV"):
         plot.outliers(FunctionalRegressor().fit(X, Y), Y, ax=ax)
+
+
+def test_each_flagged_curve_is_named_beside_what_was_expected():
+    days = pd.DataFrame(Y, index=[f"day ${k}$" for k in range(40)])
+    overview = plot.outliers(FunctionalRegressorCV().fit(X, days))
+    assert [text.get_text() for text in overview.texts] == [r"day \$3\$"]
+    whole, spiked = overview.figure.axes[1:3]
+    assert spiked.get_title() == "day \\$7\\$\nspike"
+    expected, observed, _ = (line.get_ydata() for line in whole.lines)
+    assert_allclose(observed - expected, 5, atol=0.4)
+    overview.figure.canvas.draw()
 
 
 def test_search(model, ax):

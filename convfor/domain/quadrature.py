@@ -35,7 +35,8 @@ def quadrature_weights(quadrature: Any, grid: Array) -> Array:
     """The measure of each location, summing to 1."""
     m = len(grid)
     if not isinstance(quadrature, str):
-        return as_weights(quadrature, m, "quadrature", "location of the grid")
+        weights = as_weights(quadrature, m, "quadrature", "location of the grid")
+        return weights / weights.sum()
     if quadrature == "uniform":
         return np.full(m, 1 / m)
     if quadrature != "trapezoid":
@@ -55,7 +56,7 @@ def quadrature_weights(quadrature: Any, grid: Array) -> Array:
 
 
 def as_weights(weights: Any, count: int, name: str, item: str) -> Array:
-    """Check a user's non-negative weights, one for each ``item``, and normalise them."""
+    """Check a user's non-negative weights, one for each ``item``."""
     values = np.asarray(weights, dtype=float)
     if values.shape != (count,):
         raise ValueError(
@@ -66,7 +67,7 @@ def as_weights(weights: Any, count: int, name: str, item: str) -> Array:
         raise ValueError(f"{name} must be finite and non-negative.")
     if not values.any():
         raise ValueError(f"{name} must hold at least one non-zero weight; all weights are zero.")
-    return values / values.sum()
+    return values
 
 
 def _cell_widths(sorted_values: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..bands.bands import Bands
 from ..constraints import project
 from ..numerics import Array
+from ..report import write_report
 from ..tuning.findings import findings_table
 from ..tuning.record import Record
 from .base import CurveRegressor
@@ -148,6 +150,31 @@ class AssessingRegressor(CurveRegressor):
         0    7   2.0  7.0  dropout to zero    True
         """
         return findings_table(self._training(), self._bands, self._tables.y.labels)
+
+    def report(
+        self, path: str | os.PathLike[str], title: str = "Report on a model of curves"
+    ) -> None:
+        """Write one self-contained HTML page about the model. It needs matplotlib and pandas.
+
+        The page shows the out-of-fold error beside the typical curve's, what matters where, the
+        flagged curves with their pictures, the bands' coverage, and the chosen model with its
+        certificate. It loads nothing from elsewhere, and runs no script.
+
+        Parameters
+        ----------
+        path : str or path-like
+        title : str, optional
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from convfor import FunctionalRegressorCV
+        >>> from convfor.datasets import make_curves
+        >>> X, Y = make_curves(30, 10, n_features=3, noise=0.1, random_state=0)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     FunctionalRegressorCV().fit(X, Y).report(f"{folder}/report.html")
+        """
+        write_report(self, path, title)
 
     def _training(self) -> Record:
         """The training data, and what was found in it."""

@@ -7,50 +7,131 @@ from typing import Any
 import numpy as np
 
 from ..numerics import Array
-from ..tables import as_outputs
-from .common import FLAGGED_CURVE, FLAGGED_POINT, axes_for, entry_locations, labelled, tuned_model
+from ..tuning.record import Record
+from .common import (
+    FLAGGED_CURVE,
+    FLAGGED_POINT,
+    as_text,
+    axes_for,
+    entry_locations,
+    labelled,
+    tuned_model,
+)
+
+_ACROSS = 4  # panels in a row
 
 
-def outliers(model: Any, Y: Any, *, locations: Any = None, ax: Any = None) -> Any:
-    """The training curves, with the flagged curves and points marked. Gross ones lie off the axes.
+def outliers(
+    model: Any, Y: Any = None, *, locations: Any = None, panels: int = 12, ax: Any = None
+) -> Any:
+    """The training curves with the flagged ones named, each beside what was expected.
+
+    Gross values lie off the axes. On a new figure, the worst curves also get a panel each.
 
     Parameters
     ----------
     model : fitted FunctionalRegressorCV
-    Y : array-like of shape (n, m)
-        The curves that it was fitted to.
+    Y : array-like of shape (n, m), optional
     locations : array-like of shape (n, m), optional
+        What it was fitted to. Only a model saved by release 0.1 needs them.
+    panels : int, default=12
+        The most curves that get a panel.
     ax : matplotlib Axes, optional
+        Draw only the overview, here.
 
     Returns
     -------
     matplotlib Axes
+        That of the overview.
+
+    Examples
+    --------
+    >>> from convfor import FunctionalRegressorCV, plot
+    >>> from convfor.datasets import make_curves
+    >>> X, Y = make_curves(30, 10, noise=0.1, random_state=0)
+    >>> Y[3] += 5
+    >>> plot.outliers(FunctionalRegressorCV().fit(X, Y)).texts[0].get_text()
+    '3'
     """
     model = tuned_model(model)
-    bad_curves, bad_points = model.outlier_curves_, model.outlier_points_
-    places = entry_locations(model, locations, len(bad_curves))
-    values, order = _as_curves(Y, places), np.argsort(places, axis=1)
-    theta = np.take_along_axis(places, order, axis=1)
-    kept = np.take_along_axis(np.where(bad_points, np.nan, values), order, axis=1)
+    curves, points = model.outlier_curves_, model.outlier_points_
+    record = model._record if Y is not None else model._training()
+    if record is None:
+        places = entry_locations(model, locations, len(curves))
+        values = model._tables.y.read(Y, len(curves), locations)[0]
+        return _overview(axes_for(ax), places, values, curves, points, None)
+
+    if record.sample.domain.dimension > 1:
+        raise ValueError("Only curves on a line can be drawn. Reshape a surface, and use imshow.")
+    worst = worst_curves(model.outliers())[: panels if ax is None else 0]
     ax = axes_for(ax)
-    for rows, style, name in (
-        (~bad_curves, {"color": "0.6", "lw": 0.5, "alpha": 0.4}, "kept curves"),
-        (bad_curves, {"color": FLAGGED_CURVE, "lw": 1.2}, "flagged curves"),
-    ):
+    if worst:
+        figure, rows = ax.figure, -(-len(worst) // _ACROSS)
+        figure.set_size_inches(11, 3.5 + 2.1 * rows)
+        cells = figure.add_gridspec(1 + rows, _ACROSS, height_ratios=[2, *[1] * rows])
+        ax.set_subplotspec(cells[0, :])
+        for k, (row, reasons) in enumerate(worst):
+            panel = figure.add_subplot(cells[1 + k // _ACROSS, k % _ACROSS])
+            flagged_curve(panel, record, row)
+            panel.set_title(f"{as_text(record.labels[row])}\n{as_text(reasons)}", fontsize="small")
+    return _overview(ax, line_of(record), record.sample.Y, curves, points, record)
+
+
+def worst_curves(table: Any) -> list[tuple[int, str]]:
+    """The position of each curve in ``outliers()`` and its main reason, the worst first."""
+    order = (table["score"] * table["points"]).sort_values(ascending=False, kind="stable").index
+    first = table.loc[order].drop_duplicates("position")
+    return list(zip(first["position"], first["reason"], strict=True))
+
+
+def line_of(record: Record) -> Array:
+    """Where to draw each training entry: at its location, or on a surface at its column."""
+    domain = record.sample.domain
+    places = domain.locations[..., 0] if domain.dimension == 1 else np.arange(domain.width)
+    return np.broadcast_to(places, record.sample.Y.shape)
+
+
+def flagged_curve(ax: Any, record: Record, row: int) -> None:
+    """One training curve, its flagged points, and its out-of-fold prediction."""
+    order = np.argsort(line_of(record)[row])
+    theta, observed, expected, flagged = (
+        table[row, order]
+        for table in (line_of(record), record.sample.Y, record.predicted, record.flagged)
+    )
+    ax.plot(theta, expected, "--", color="C0", label="expected")
+    ax.plot(theta, observed, color="0.3", lw=1, label="observed")
+    ax.plot(theta[flagged], observed[flagged], ".", color=FLAGGED_POINT, ms=5, label="flagged")
+    ax.tick_params(labelsize="small")
+
+
+def _overview(
+    ax: Any, places: Array, values: Array, curves: Array, points: Array, record: Record | None
+) -> Any:
+    order = np.argsort(places, axis=1)
+    theta = np.take_along_axis(places, order, axis=1)
+    kept = np.take_along_axis(np.where(points, np.nan, values), order, axis=1)
+    layers = [(kept, ~curves, {"color": "0.6", "lw": 0.5, "alpha": 0.4}, "other curves")]
+    if record is not None:
+        expected = np.take_along_axis(record.predicted, order, axis=1)
+        layers.append((expected, curves, {"color": "C0", "lw": 0.8, "ls": "--"}, "as expected"))
+    layers.append((kept, curves, {"color": FLAGGED_CURVE, "lw": 1.2}, "flagged curves"))
+    for table, rows, style, name in layers:
         if rows.any():
-            ax.plot(theta[rows].T, kept[rows].T, **style)[0].set_label(f"{name}: {rows.sum()}")
-    if bad_points.any():
-        label = f"flagged points: {bad_points.sum()}"
-        ax.plot(places[bad_points], values[bad_points], ".", color=FLAGGED_POINT, ms=3, label=label)
-    low, high = np.nanmin(kept[~bad_curves]), np.nanmax(kept[~bad_curves])
+            ax.plot(theta[rows].T, table[rows].T, **style)[0].set_label(f"{name}: {rows.sum()}")
+    if points.any():
+        label = f"flagged points: {points.sum()}"
+        ax.plot(places[points], values[points], ".", color=FLAGGED_POINT, ms=3, label=label)
+    low, high = np.nanmin(kept[~curves]), np.nanmax(kept[~curves])
     if reach := high - low:  # an absurd value must not flatten all the rest
         ax.set_ylim(max(ax.get_ylim()[0], low - reach), min(ax.get_ylim()[1], high + reach))
+
+    named = np.flatnonzero(curves & ~np.isnan(kept).all(axis=1))
+    for k, row in enumerate(named):
+        # Names stand at different places along the curves, so that they seldom collide.
+        seen = np.flatnonzero(~np.isnan(kept[row]))
+        column = seen[int((0.15 + 0.7 * (k + 0.5) / len(named)) * len(seen))]
+        spot = theta[row, column], np.clip(kept[row, column], *ax.get_ylim())
+        name = as_text(int(row) if record is None else record.labels[row])
+        backing = {"color": "white", "alpha": 0.7, "pad": 0.5, "lw": 0}
+        ax.annotate(name, spot, fontsize="x-small", ha="center", va="center", bbox=backing)
     return labelled(ax, "location", "value")
-
-
-def _as_curves(Y: Any, places: Array) -> Array:
-    values = as_outputs(Y)
-    values = values.reshape(len(values), -1)
-    if values.shape != places.shape:
-        raise ValueError(f"Y has shape {values.shape}, but {places.shape} was expected.")
-    return values

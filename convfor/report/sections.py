@@ -1,0 +1,184 @@
+"""What the report says."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import plot
+from .._version import __version__
+from ..fitting import TrainingSet
+from ..fitting.intercept import typical_curve
+from ..numerics import Array, evenly
+from ..plot.common import new_axes, plain
+from ..plot.flags import flagged_curve, line_of, worst_curves
+from ..tuning.record import Record
+from .markup import Html, heading, page, paragraph, picture, table, tile, tiles
+
+_LEVELS = (0.5, 0.8, 0.9, 0.95)
+_MOST_PICTURES, _MOST_LINES = 24, 1000
+_MOST_SHUFFLED = 500  # curves behind the heat map
+
+
+def write_report(model: Any, path: str | os.PathLike[str], title: str) -> None:
+    """Write the page of a fitted `FunctionalRegressorCV`."""
+    record, target = model._training(), Path(path)
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")
+    flags, errors = model.outliers(), _squared_errors(record)
+    parts = [
+        *_summary(record, errors, flags),
+        *_accuracy(record, errors),
+        *_importance(model, record),
+        *_flags(record, flags),
+        *_bands(record),
+        *_chosen(model),
+    ]
+    target.write_text(page(title, parts), encoding="utf-8")
+
+
+def _squared_errors(record: Record) -> Array:
+    """Those of the model and of the mean curve, masked where an entry is flagged or not scored."""
+    good = record.sample.without(record.flagged | np.isnan(record.predicted))
+    if np.isnan(good.Y).all():
+        raise ValueError("No curve was held out, so there is nothing to report. Fit more curves.")
+    data = TrainingSet(good)
+    mean = good.domain.tabulate(typical_curve(data, data.Y, None))
+    return np.ma.masked_invalid([(good.Y - record.predicted) ** 2, (good.Y - mean) ** 2])
+
+
+def _summary(record: Record, errors: Array, flags: Any) -> Iterator[Html]:
+    (n, m), (own, typical) = record.sample.Y.shape, errors.mean(axis=(1, 2))
+    yield paragraph(
+        f"{n:,} curves of up to {m:,} points, predicted from {len(record.sample.variables)} "
+        f"variable(s) by convfor {__version__}. Each curve was judged by a model that had not "
+        "seen it."
+    )
+    if record.warning:
+        yield paragraph(record.warning, warning=True)
+    yield tiles(
+        [
+            tile(_number(own**0.5), f"usual error, against {_number(typical**0.5)} with no model"),
+            tile(f"{flags['position'].nunique():,}", f"of {n:,} curves have something flagged"),
+            tile(_percent(record.coverage(0.9)), "of good curves lie in the 90 % band"),
+        ]
+    )
+
+
+def _accuracy(record: Record, errors: Array) -> Iterator[Html]:
+    own, typical = errors.mean(axis=(1, 2))
+    yield heading("How well it predicts")
+    yield paragraph(
+        "The error is the root of the mean squared difference between a held-out curve and its "
+        "prediction, in the units of the curves. Flagged values are left out. To compare with, "
+        "the typical curve is the mean of all curves, whatever the inputs."
+        + (f" The model's squared error is {own / typical:.1%} of that one's." if typical else "")
+    )
+    places, seen = line_of(record), ~np.ma.getmaskarray(errors[0])
+    centres = np.unique(places[seen])
+    centres = centres if record.sample.domain.shared else evenly(centres, 20)
+    bins = np.searchsorted((centres[1:] + centres[:-1]) / 2, places[seen])
+    ax = new_axes(8, 2.8)
+    for squares, name, colour in zip(
+        errors, ("model", "typical curve"), ("C0", "0.5"), strict=True
+    ):
+        means = np.bincount(bins, squares[seen]) / np.bincount(bins)
+        ax.plot(centres, means**0.5, ".-", ms=3, color=colour, label=name)
+    ax.set(xlabel="location", ylabel="error", ylim=(0, None))
+    ax.legend()
+    yield picture(ax, "The error of the model and of the typical curve, along the curve")
+
+
+def _importance(model: Any, record: Record) -> Iterator[Html]:
+    yield heading("What matters where")
+    if model.__sklearn_tags__().input_tags.pairwise:
+        yield paragraph("The kernel was precomputed, so the model does not know the variables.")
+        return
+    good = record.sample.without(record.flagged)
+    rises = model._importance(good[evenly(np.flatnonzero(good.mass), _MOST_SHUFFLED)], 3)
+    yield paragraph(
+        "Each row shows how much the squared error on the training curves rises when that "
+        "variable is shuffled. The darker a cell, the more the model relies on the variable there."
+    )
+    ax = plot.importance(rises, ax=new_axes(8, 1.5 + 0.25 * min(len(rises), 20)))
+    yield picture(ax, "A heat map of each variable's importance along the curve")
+
+
+def _flags(record: Record, flags: Any) -> Iterator[Html]:
+    yield heading("Flagged curves")
+    worst = worst_curves(flags)
+    if not worst:
+        yield paragraph("Nothing was flagged.")
+        return
+    shown = "" if len(worst) <= _MOST_PICTURES else f" The {_MOST_PICTURES} worst are shown."
+    yield paragraph(
+        f"{record.flagged.sum():,} values in {len(worst):,} curves were flagged, and "
+        f"{record.masked.sum():,} were left out of the fit.{shown} The dashed line is what the "
+        "model expected, and red dots are the flagged values."
+    )
+    pictures = []
+    for row, reason in worst[:_MOST_PICTURES]:
+        flagged_curve(ax := new_axes(2.8, 1.8), record, row)
+        pictures.append(picture(ax, f"{plain(record.labels[row])}: {reason}", caption=True))
+    yield tiles(pictures)
+    rest = len(flags) - _MOST_LINES
+    yield paragraph(
+        "Every flagged stretch follows. Its score is its distance from what was expected, in "
+        "multiples of the usual one." + (rest > 0) * f" model.outliers() lists the last {rest:,}."
+    )
+    columns = flags[["row", "from", "to", "score", "reason", "masked"]][:_MOST_LINES]
+    yield table(
+        ["Curve", "From", "To", "Score", "Reason", "Left out"],
+        (
+            [*map(plain, places), _number(score), reason, "yes" if masked else "no"]
+            for *places, score, reason, masked in columns.itertuples(index=False)
+        ),
+    )
+
+
+def _bands(record: Record) -> Iterator[Html]:
+    yield heading("Do the bands hold?")
+    yield paragraph(
+        "A band is meant to hold a stated share of new curves from end to end. A pointwise band "
+        "is narrower, and is meant to hold that share of single points. These are the shares "
+        "that they held of the held-out curves that were not flagged."
+    )
+    yield table(
+        ["Meant to hold", "Whole curves held", "Points held by the pointwise band"],
+        (
+            [_percent(share) for share in (c, record.coverage(c), record.coverage(c, True))]
+            for c in _LEVELS
+        ),
+    )
+
+
+def _chosen(model: Any) -> Iterator[Html]:
+    best = model.best_estimator_
+    yield heading("The model and its certificate")
+    yield paragraph(
+        f"Of {len(model.cv_results_['params'])} candidates, cross-validation chose these "
+        "parameters of FunctionalRegressor."
+    )
+    chosen = {"loss": best.loss} | model.best_params_
+    yield table(["Parameter", "Value"], ([key, plain(value)] for key, value in chosen.items()))
+    yield paragraph(
+        "The duality gap proves how close the final fit is to the exact solution of its problem.",
+    )
+    if not best.duality_gap_ <= best.tol:
+        yield paragraph(f"The gap does not meet the tolerance of {best.tol:g}.", warning=True)
+    yield table(
+        ["Solver", "Iterations", "Relative duality gap", "Most that a fitted value can be off"],
+        [[best.solver_, best.n_iter_, f"{best.duality_gap_:.1e}", f"{best.error_bound_:.2g}"]],
+    )
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:.3g}"
+
+
+def _percent(share: float) -> str:
+    return "too few curves" if np.isnan(share) else f"{100 * share:.0f} %"
