@@ -30,7 +30,7 @@ print(longest[["row", "from", "to", "reason"]].to_string(index=False))
 
 figure, axes = plt.subplots(1, 3, figsize=(11, 3), sharey=True, layout="constrained")
 energy = model.predict(inputs[held_out], as_frame=True).sum(axis=1).sort_values()
-flagged = flags.loc[(flags["score"] * flags["points"]).idxmax(), "row"]
+flagged = flags.loc[flags["points"].idxmax(), "row"]
 for ax, day, title in (
     (axes[0], energy.index[len(energy) * 3 // 4], "A bright day"),
     (axes[1], energy.index[len(energy) // 5], "A cloudy day"),
@@ -38,7 +38,7 @@ for ax, day, title in (
 ):
     plot.predictions(model, inputs.loc[[day]], power.loc[[day]], pointwise=True, ax=ax)
     ax.set(title=f"{title}, {day:%Y-%m-%d}", xlabel="hour", ylabel="", xlim=(3, 21))
-    ax.get_legend().set_visible(ax is axes[1])
+    ax.get_legend().set_visible(ax is axes[2])
 axes[0].set_ylabel("power (W)")
 figure.savefig(folder / "solar.png", dpi=110)
 plot.outliers(model, panels=8).figure.savefig(folder / "flags.png", dpi=90)

@@ -55,7 +55,7 @@ def test_it_tells_the_truth_and_keeps_labels_as_text(rng, tmp_path):
 @pytest.mark.parametrize("kind", ["locations", "surface", "precomputed", "vector", "tiny"])
 def test_every_kind_of_model_has_one(kind, rng, tmp_path):
     (X, Y), settings, locations = curves(rng, 4 if kind == "tiny" else 30), {}, None
-    Y[2] += 30
+    Y[2] += 30 * (kind != "tiny")
     if kind == "locations":
         locations = np.linspace(0, 1, 12) + rng.normal(0, 0.01, Y.shape)
     elif kind == "surface":

@@ -62,11 +62,13 @@ class ExplainingMixin:
         import pandas as pd
 
         rises, points = inspection.importance(self._predictor, sample, n_repeats, random_state)
+        grid = self._tables.default_grid
+        on_grid = grid is not None and np.array_equal(points, grid.points)
         names = [variable.name for variable in sample.variables]
         return pd.DataFrame(
             rises,
             pd.Index(names, name="variable", tupleize_cols=False),
-            self._tables.y.columns(None if sample.domain is self._tables.default_grid else points),
+            self._tables.y.columns(None if on_grid else points),
         )
 
     def effect(self, X: Any, variable: Hashable, grid: Any = None) -> Any:

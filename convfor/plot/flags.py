@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -63,25 +64,26 @@ def outliers(
 
     if record.sample.domain.dimension > 1:
         raise ValueError("Only curves on a line can be drawn. Reshape a surface, and use imshow.")
-    worst = worst_curves(model.outliers())[: panels if ax is None else 0]
+    worst = worst_curves(record, model.outliers())[: panels if ax is None else 0]
     ax = axes_for(ax)
     if worst:
         figure, rows = ax.figure, -(-len(worst) // _ACROSS)
         figure.set_size_inches(11, 3.5 + 2.1 * rows)
         cells = figure.add_gridspec(1 + rows, _ACROSS, height_ratios=[2, *[1] * rows])
         ax.set_subplotspec(cells[0, :])
-        for k, (row, reasons) in enumerate(worst):
+        for k, (row, reason) in enumerate(worst):
             panel = figure.add_subplot(cells[1 + k // _ACROSS, k % _ACROSS])
             flagged_curve(panel, record, row)
-            panel.set_title(f"{as_text(record.labels[row])}\n{as_text(reasons)}", fontsize="small")
+            panel.set_title(f"{as_text(record.labels[row])}\n{fill(reason, 30)}", fontsize="small")
     return _overview(ax, line_of(record), record.sample.Y, curves, points, record)
 
 
-def worst_curves(table: Any) -> list[tuple[int, str]]:
-    """The position of each curve in ``outliers()`` and its main reason, the worst first."""
-    order = (table["score"] * table["points"]).sort_values(ascending=False, kind="stable").index
-    first = table.loc[order].drop_duplicates("position")
-    return list(zip(first["position"], first["reason"], strict=True))
+def worst_curves(record: Record, table: Any) -> list[tuple[int, str]]:
+    """The position and main reason of each curve in ``outliers()``, the furthest off first."""
+    misses = np.nansum(np.abs(record.sample.Y - record.predicted) * record.flagged, axis=1)
+    longest = table.sort_values("points", ascending=False).drop_duplicates("position")
+    pairs = zip(longest["position"], longest["reason"], strict=True)
+    return sorted(pairs, key=lambda pair: -misses[pair[0]])
 
 
 def line_of(record: Record) -> Array:
@@ -110,10 +112,12 @@ def _overview(
     order = np.argsort(places, axis=1)
     theta = np.take_along_axis(places, order, axis=1)
     kept = np.take_along_axis(np.where(points, np.nan, values), order, axis=1)
-    layers = [(kept, ~curves, {"color": "0.6", "lw": 0.5, "alpha": 0.4}, "other curves")]
+    layers = [(kept, ~curves, {"color": "0.8", "lw": 0.5, "alpha": 0.6}, "other curves")]
     if record is not None:
         expected = np.take_along_axis(record.predicted, order, axis=1)
-        layers.append((expected, curves, {"color": "C0", "lw": 0.8, "ls": "--"}, "as expected"))
+        layers.append(
+            (expected, curves, {"color": "C0", "lw": 1.2, "ls": "--"}, "what was expected")
+        )
     layers.append((kept, curves, {"color": FLAGGED_CURVE, "lw": 1.2}, "flagged curves"))
     for table, rows, style, name in layers:
         if rows.any():

@@ -45,9 +45,11 @@ def importance(
     from matplotlib.colors import PowerNorm
 
     # On a root scale, one dominant variable does not hide the rest.
-    scale = PowerNorm(0.5, vmin=0, vmax=max(table.max(axis=None), 1e-300), clip=True)
+    top = max(table.max(axis=None), 1e-300)
+    scale = PowerNorm(0.5, vmin=0, vmax=top, clip=True)
     image = ax.imshow(table, aspect="auto", cmap="Blues", norm=scale, interpolation="nearest")
-    ax.figure.colorbar(image, ax=ax, label="rise in squared error")
+    ticks = [float(f"{share * top:.1g}") for share in (0, 0.08, 0.3, 0.7)]
+    ax.figure.colorbar(image, ax=ax, ticks=ticks, format="%g", label="rise in squared error")
     mark_ticks(ax.yaxis, table.index, _MOST_ROWS)
     mark_ticks(ax.xaxis, table.columns)
     ax.set_xlabel("location")

@@ -54,9 +54,8 @@ def _squared_errors(record: Record) -> Array:
 def _summary(record: Record, errors: Array, flags: Any) -> Iterator[Html]:
     (n, m), (own, typical) = record.sample.Y.shape, errors.mean(axis=(1, 2))
     yield paragraph(
-        f"{n:,} curves of up to {m:,} points, predicted from {len(record.sample.variables)} "
-        f"variable(s) by convfor {__version__}. Each curve was judged by a model that had not "
-        "seen it."
+        f"convfor {__version__} was fitted to {n:,} curves of up to {m:,} points. Each curve was "
+        "judged by a model that had not seen it."
     )
     if record.warning:
         yield paragraph(record.warning, warning=True)
@@ -76,7 +75,11 @@ def _accuracy(record: Record, errors: Array) -> Iterator[Html]:
         "The error is the root of the mean squared difference between a held-out curve and its "
         "prediction, in the units of the curves. Flagged values are left out. To compare with, "
         "the typical curve is the mean of all curves, whatever the inputs."
-        + (f" The model's squared error is {own / typical:.1%} of that one's." if typical else "")
+        + (
+            f" The model's squared error is {100 * own / typical:.3g} % of that one's."
+            if typical
+            else ""
+        )
     )
     places, seen = line_of(record), ~np.ma.getmaskarray(errors[0])
     centres = np.unique(places[seen])
@@ -104,13 +107,13 @@ def _importance(model: Any, record: Record) -> Iterator[Html]:
         "Each row shows how much the squared error on the training curves rises when that "
         "variable is shuffled. The darker a cell, the more the model relies on the variable there."
     )
-    ax = plot.importance(rises, ax=new_axes(8, 1.5 + 0.25 * min(len(rises), 20)))
+    ax = plot.importance(rises, ax=new_axes(8, 2 + 0.2 * min(len(rises), 20)))
     yield picture(ax, "A heat map of each variable's importance along the curve")
 
 
 def _flags(record: Record, flags: Any) -> Iterator[Html]:
     yield heading("Flagged curves")
-    worst = worst_curves(flags)
+    worst = worst_curves(record, flags)
     if not worst:
         yield paragraph("Nothing was flagged.")
         return
@@ -164,7 +167,8 @@ def _chosen(model: Any) -> Iterator[Html]:
         "parameters of FunctionalRegressor."
     )
     chosen = {"loss": best.loss} | model.best_params_
-    yield table(["Parameter", "Value"], ([key, plain(value)] for key, value in chosen.items()))
+    written = ([k, plain(v) if isinstance(v, float) else repr(v)] for k, v in chosen.items())
+    yield table(["Parameter", "Value"], written)
     yield paragraph(
         "The duality gap proves how close the final fit is to the exact solution of its problem.",
     )
