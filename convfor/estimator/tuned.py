@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 from joblib import Parallel
 from sklearn.base import clone
-from sklearn.model_selection import ParameterGrid
 
 from ..fitting import TrainingSet, fit
 from ..fitting.memory import check_data_size
-from ..losses import Huber
 from ..numerics import Array
-from ..search.pattern import Trial
+from ..search.plan import Plan
 from ..search.progress import Progress
+from ..search.results import as_cv_results
 from ..search.tuner import Tuner
 from ..tables import check_alignment
 from ..tables.frames import row_labels
@@ -51,23 +49,27 @@ class FunctionalRegressorCV(AssessingRegressor):
     time_ordered : bool, default=False
         The rows are in time order, oldest first. Candidates are then scored, and bands
         calibrated, by how well they forecast later rows from earlier ones.
+    kernel : "auto", or as in `FunctionalRegressor`, default="auto"
+        "auto" learns a kernel with a weight for each variable: see ``best_params_["kernel"]``.
+    output_transform : "auto", None, "sqrt" or "log1p", default="auto"
+        "auto" chooses among the others if Y is non-negative, by the error in Y's own units.
     lam, gamma, output_gamma : float, optional
-        Give a value to fix it.
+        Give a value to fix it. With a ``gamma``, the kernel "auto" is "rbf".
     fit_intercept : bool or "constant", optional
         By default the search chooses between True and "constant".
     n_components, n_output_components : int, optional
         The kernels' ranks. Beyond 3,000 curves or locations a rank is chosen, and reported in
         ``best_params_``.
-    kernel, output_kernel, grid, quadrature, n_basis, solver, tol, max_iter
+    output_kernel, grid, quadrature, n_basis, solver, tol, max_iter
         As in `FunctionalRegressor`.
-    variables, output_transform, constraints, cvxpy_solver, max_cvxpy_size, max_memory
+    variables, constraints, cvxpy_solver, max_cvxpy_size, max_memory
         As in `FunctionalRegressor`.
     n_jobs : int, optional
         The number of joblib workers. It does not change the result.
     random_state : int or RandomState, optional
         Shuffles the folds. Without it they are shuffled the same way every time.
     verbose : bool, default=False
-        Show a progress bar.
+        Show the stage of the work, and count the fits.
 
     Attributes
     ----------
@@ -112,7 +114,7 @@ class FunctionalRegressorCV(AssessingRegressor):
         mask_outliers: bool | str = True,
         time_ordered: bool = False,
         lam: float | None = None,
-        kernel: Any = "rbf",
+        kernel: Any = "auto",
         gamma: float | None = None,
         output_kernel: Any = "rbf",
         output_gamma: float | None = None,
@@ -120,7 +122,7 @@ class FunctionalRegressorCV(AssessingRegressor):
         quadrature: Any = "uniform",
         variables: Any = None,
         fit_intercept: bool | str | None = None,
-        output_transform: str | None = None,
+        output_transform: str | None = "auto",
         constraints: Any = None,
         n_basis: int | None = None,
         n_components: int | None = None,
@@ -178,29 +180,29 @@ class FunctionalRegressorCV(AssessingRegressor):
         sample, tables = self._read(X, curves, sample_weight, locations)
         check_alignment(X=X, groups=groups, trusted=trusted)
         trusted, twins = read_trusted(trusted, len(sample.Y)), find_twins(sample)
-        template, combinations, free = _plan(own)
+        shared = {name: value for name, value in own.items() if name not in _SEARCH_ONLY}
+        plan = Plan.of(own["loss"], own["param_grid"], shared)
         splits, partition = make_splits(
             own["cv"], sample, groups, twins, in_order, own["random_state"]
         )
         if not splits:
             warnings.warn("One curve cannot be cross-validated: nothing is tuned.", stacklevel=2)
 
-        progress = Progress(2 + bool(masking and partition), own["verbose"])
-        with Parallel(n_jobs=own["n_jobs"]) as parallel:
-            recipe = recipe_of(template)
-            tuner = Tuner(recipe, combinations, free, sample, splits, partition, parallel, progress)
+        with Progress(own["verbose"]) as progress, Parallel(n_jobs=own["n_jobs"]) as parallel:
+            tuner = Tuner(plan, sample, splits, partition, parallel, progress)
             record = Record.of(sample, _labels(X, curves), trusted, masking, in_order, tuner.period)
             winner, trials, assessed = tune(tuner, record, twins)
-        progress.begin("refitting")
-        best = clone(template).set_params(**clone(winner.parameters, safe=False))
-        best.set_params(**(ranks := tuner.ranks(recipe_of(best))))
-        with_fit(best, fit(recipe_of(best), _unmasked(assessed.record)), tables)
-        progress.begin("done")
+            progress.begin("refitting")
+            best = clone(FunctionalRegressor(**plan.fixed))
+            best.set_params(**clone(winner.parameters, safe=False))
+            best.set_params(**(ranks := tuner.ranks(recipe_of(best))))
+            result = fit(recipe_of(best), _unmasked(assessed.record))
+        with_fit(best, result, tables)
         searched = {
             "best_params_": winner.parameters | ranks,
             "best_score_": -winner.error,
             "best_index_": next(k for k, trial in enumerate(trials) if trial is winner),
-            "cv_results_": _results(trials),
+            "cv_results_": as_cv_results(trials),
         }
         return self._adopt(best, assessed, assessed.record.warning, searched)
 
@@ -291,44 +293,3 @@ def _labels(X: Any, Y: Any) -> Array | None:
 
 def _unmasked(record: Record) -> TrainingSet:
     return TrainingSet(record.sample.without(record.masked))
-
-
-def _plan(own: dict[str, Any]) -> tuple[FunctionalRegressor, list[dict[str, Any]], set[str]]:
-    """The model with all that the user fixed, the user's candidates, and what is free."""
-    fixed = {k: v for k, v in own.items() if k not in _SEARCH_ONLY and v is not None}
-    for name in ("lam", "gamma", "output_gamma", "kernel", "fit_intercept", "n_components"):
-        if isinstance(own[name], (list, tuple, np.ndarray)):
-            raise ValueError(
-                f"{name} takes one value. Pass candidates as param_grid={{{name!r}: [...]}}."
-            )
-    free = {"lam", "gamma", "output_gamma", "fit_intercept"} - fixed.keys()
-    loss, given = own["loss"], own["param_grid"] or {}
-    grids = [given] if isinstance(given, Mapping) else list(given)
-    if isinstance(loss, (list, tuple)):
-        grids, loss = [{"loss": loss, **grid} for grid in grids], None
-    if loss is None:
-        loss, free = Huber(1.0), free | {"kappa"}
-    combinations = list(ParameterGrid(grids))
-    if any(key in combination for combination in combinations for key in ("grid", "quadrature")):
-        raise ValueError("grid and quadrature describe the data, and cannot be in param_grid.")
-    return FunctionalRegressor(loss, **fixed), combinations, free
-
-
-def _results(trials: list[Trial]) -> dict[str, Any]:
-    """The trials in the layout of scikit-learn's ``cv_results_``."""
-    scores = -np.array([trial.errors for trial in trials])
-    means = -np.array([trial.error for trial in trials])
-    results: dict[str, Any] = {"params": [trial.parameters for trial in trials]}
-    for name in dict.fromkeys(name for trial in trials for name in trial.parameters):
-        values = [trial.parameters.get(name) for trial in trials]
-        numeric = all(
-            isinstance(value, float) or value is None or type(value) is int for value in values
-        )
-        values = [np.nan if numeric and value is None else value for value in values]
-        results[f"param_{name}"] = np.fromiter(values, dtype=float if numeric else object)
-    results |= {f"split{k}_test_score": column for k, column in enumerate(scores.T)}
-    return results | {
-        "mean_test_score": means,
-        "std_test_score": scores.std(axis=1) if scores.size else means,
-        "rank_test_score": 1 + (means[None] > means[:, None]).sum(axis=1),
-    }

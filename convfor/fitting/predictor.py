@@ -11,6 +11,7 @@ from scipy import sparse
 from ..constraints import Constraint, project
 from ..domain import Domain
 from ..kernels import FeatureMap
+from ..kernels.concurrent import ConcurrentMap
 from ..numerics import Array, row_blocks
 from ..transforms import TRANSFORMS, Transform
 from .intercept import TypicalCurve
@@ -41,13 +42,17 @@ class GridOnly:
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """h(x)(θ) = intercept(θ) + inputs(x) · outputs(θ), back in Y's units and then constrained."""
+    """h(x)(θ) = intercept(θ) + inputs(x) · outputs(θ) + Σ g(x, θ) over the concurrent terms g.
+
+    Users see it back in Y's units, and then constrained.
+    """
 
     inputs: FeatureMap
     outputs: FeatureMap | GridOnly
     intercept: TypicalCurve
     transform: Transform = TRANSFORMS[None]
     constraints: tuple[Constraint, ...] = ()
+    concurrent: tuple[ConcurrentMap, ...] = ()  # of one feature each
 
     @property
     def dimension(self) -> int:
@@ -67,6 +72,8 @@ class Predictor:
             )
         curves = np.empty((len(X), domain.width))
         curves[:] = domain.tabulate(self.intercept)
+        for term in self.concurrent:
+            curves += term(X, domain)[..., 0]
         if domain.shared:
             features = self.outputs(domain.locations).T
             for rows in row_blocks(len(X), max(domain.width, self.inputs.rank), _BLOCK_ENTRIES):

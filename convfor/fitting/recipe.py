@@ -9,7 +9,8 @@ from typing import Any
 
 from ..constraints import Constraint, as_constraints
 from ..functions import ConvexFunction, SquaredNorm
-from ..kernels import Gaussian, Kernel, as_input_kernel, as_output_kernel
+from ..kernels import Concurrent, Gaussian, Kernel, as_input_kernel, as_output_kernel
+from ..kernels.algebra import ZERO
 from ..losses import usable_loss
 from ..numerics import check_count, check_number
 from ..transforms import TRANSFORMS, Transform, as_transform
@@ -85,9 +86,20 @@ class Recipe:
         return usable_loss(self.loss)
 
     @property
+    def separable(self) -> Kernel:
+        """The kernel without its concurrent terms."""
+        own, concurrent = self.kernel.parts()
+        return (own or ZERO) if concurrent else self.kernel
+
+    @property
+    def concurrent(self) -> tuple[tuple[float, Concurrent], ...]:
+        """The kernel's concurrent terms, each with its factor."""
+        return self.kernel.parts()[1]
+
+    @property
     def k_x(self) -> Kernel:
         """The input kernel, at its width and with the constant that corrects the intercept."""
-        kernel = self.kernel.with_gamma(self.gamma) if self.gamma else self.kernel
+        kernel = self.separable.with_gamma(self.gamma) if self.gamma else self.separable
         return kernel + 1 if self.fit_intercept else kernel
 
     @property

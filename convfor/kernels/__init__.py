@@ -2,13 +2,17 @@
 
 from .algebra import OnVariables, Product, Scaled, Shifted, Sum
 from .base import Kernel, TrainingPoints
+from .concurrent import Concurrent
 from .factor import Factor, FeatureMap
 from .gram import Gram, RankTooLarge
-from .kinds import Custom, Gaussian, Identity, Matrix, Named, Precomputed
+from .kinds import Custom, Gaussian, Identity, Linear, Matrix, Named, Precomputed
+from .matern import Matern
 from .names import as_input_kernel, as_output_kernel
 from .period import find_period
+from .weighted import Weighted
 
 __all__ = [
+    "Concurrent",
     "Custom",
     "Factor",
     "FeatureMap",
@@ -16,6 +20,8 @@ __all__ = [
     "Gram",
     "Identity",
     "Kernel",
+    "Linear",
+    "Matern",
     "Matrix",
     "Named",
     "OnVariables",
@@ -26,6 +32,7 @@ __all__ = [
     "Shifted",
     "Sum",
     "TrainingPoints",
+    "Weighted",
     "as_input_kernel",
     "as_output_kernel",
     "find_period",

@@ -10,10 +10,11 @@ from typing import ClassVar, Self
 import numpy as np
 
 from ..numerics import Array, check_number
-from .base import Kernel, TrainingPoints
+from .base import Kernel, Parts, TrainingPoints
+from .kinds import Linear
 
 
-class _Wrapper(Kernel):
+class Wrapper(Kernel):
     """A kernel that changes one other kernel a little."""
 
     kernel: Kernel
@@ -33,6 +34,11 @@ class _Wrapper(Kernel):
     def _around(self, kernel: Kernel) -> Self:
         return replace(self, kernel=kernel)  # type: ignore[type-var]
 
+    def _receiver(self) -> str:
+        """The repr of the inner kernel, as it must stand before the call of a method."""
+        composite = isinstance(self.kernel, (Shifted, Scaled, _Combination))
+        return f"({self.kernel!r})" if composite else repr(self.kernel)
+
     def with_gamma(self, gamma: float) -> Kernel:
         return self._around(self.kernel.with_gamma(gamma))
 
@@ -50,7 +56,7 @@ class _Wrapper(Kernel):
 
 
 @dataclass(frozen=True, repr=False)
-class Shifted(_Wrapper):
+class Shifted(Wrapper):
     """k + c. With c = 1, a fit can correct its intercept."""
 
     kernel: Kernel
@@ -71,6 +77,10 @@ class Shifted(_Wrapper):
         own = self.kernel.features(points)
         return None if own is None else np.c_[own, np.full(len(own), np.sqrt(self.constant))]
 
+    def parts(self) -> Parts:
+        own, concurrent = self.kernel.parts()
+        return Shifted(own or ZERO, self.constant), concurrent
+
     def __repr__(self) -> str:
         return f"{self.kernel!r} + {self.constant:.15g}"
 
@@ -79,7 +89,7 @@ class Shifted(_Wrapper):
 
 
 @dataclass(frozen=True, repr=False)
-class Scaled(_Wrapper):
+class Scaled(Wrapper):
     """c·k."""
 
     factor: float
@@ -100,12 +110,19 @@ class Scaled(_Wrapper):
         own = self.kernel.features(points)
         return None if own is None else np.sqrt(self.factor) * own
 
+    def parts(self) -> Parts:
+        own, concurrent = self.kernel.parts()
+        return own and self._around(own), tuple((self.factor * c, k) for c, k in concurrent)
+
     def __repr__(self) -> str:
         return f"{self.factor:.15g} * {self.kernel.operand()}"
 
 
+ZERO = Scaled(0.0, Linear())
+
+
 @dataclass(frozen=True, repr=False)
-class OnVariables(_Wrapper):
+class OnVariables(Wrapper):
     """A kernel that reads only some variables."""
 
     kernel: Kernel
@@ -113,20 +130,8 @@ class OnVariables(_Wrapper):
     columns: tuple[int, ...] = field(default=(), compare=False)  # filled in by `bind`
 
     def bind(self, points: TrainingPoints) -> Kernel:
-        known = {variable.name: variable for variable in points.variables}
-        columns: list[int] = []
-        chosen = []
-        for name in self.names or [None]:
-            if name not in known:
-                raise ValueError(
-                    f"{points.parameter} names the variable {name!r}, but the data has only "
-                    f"{list(known)[:20]}. Name one of these, or pass variables=."
-                )
-            own = known[name].columns
-            places = tuple(range(len(columns), len(columns) + len(own)))
-            chosen.append(replace(known[name], columns=places))
-            columns += own
-        part = replace(points, values=points.values[:, columns], variables=tuple(chosen))
+        columns, variables = points.select(self.names or [None])
+        part = replace(points, values=points.values[:, columns], variables=variables)
         return OnVariables(self.kernel.bind(part), self.names, tuple(columns))
 
     def prepare(self, points: Array) -> Array:
@@ -142,9 +147,7 @@ class OnVariables(_Wrapper):
         return self.kernel.features(points)
 
     def __repr__(self) -> str:
-        composite = isinstance(self.kernel, (Shifted, Scaled, _Combination))
-        inner = f"({self.kernel!r})" if composite else repr(self.kernel)
-        return f"{inner}.on({', '.join(map(repr, self.names))})"
+        return f"{self._receiver()}.on({', '.join(map(repr, self.names))})"
 
 
 @dataclass(frozen=True, repr=False)
@@ -203,6 +206,11 @@ class Sum(_Combination):
         parts = [term.features(points[:, own]) for term, own in self._parts()]
         known = [part for part in parts if part is not None]
         return np.hstack(known) if len(known) == len(parts) else None
+
+    def parts(self) -> Parts:
+        own, concurrent = zip(*(term.parts() for term in self.terms), strict=True)
+        rest = [term for term in own if term]
+        return reduce(Sum.of, rest) if rest else None, sum(concurrent, ())
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.terms))

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Real
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..numerics import Array, row_blocks
 from ..variables import Variable
+
+if TYPE_CHECKING:
+    from .concurrent import Concurrent
+
+Parts = tuple["Kernel | None", tuple[tuple[float, "Concurrent"], ...]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +29,39 @@ class TrainingPoints:
     variables: tuple[Variable, ...] = ()
     ids: Array | None = None  # each point's position in the user's table
 
+    @property
+    def mean(self) -> Array:
+        """The weighted mean point."""
+        return self.weights @ self.values / self.weights.sum()
+
+    def variable(self, name: Hashable) -> Variable:
+        """The variable of that name. A ``range`` stands for the columns at those positions."""
+        if isinstance(name, range) and name and 0 <= min(name) <= max(name) < self.values.shape[1]:
+            return Variable(name, tuple(name))
+        for variable in self.variables:
+            if variable.name == name:
+                return variable
+        raise ValueError(
+            f"{self.parameter} names the variable {name!r}, but the data has only "
+            f"{[v.name for v in self.variables[:20]]}. Name one of these, or pass variables=."
+        )
+
+    def select(self, names: Sequence[Hashable]) -> tuple[list[int], tuple[Variable, ...]]:
+        """The columns of some variables, and the variables of a table of those columns alone."""
+        columns: list[int] = []
+        chosen = []
+        for variable in map(self.variable, names):
+            places = range(len(columns), len(columns) + len(variable.columns))
+            chosen.append(replace(variable, columns=tuple(places)))
+            columns += variable.columns
+        return columns, tuple(chosen)
+
 
 class Kernel(ABC):
     """A kernel k(x, x'). Kernels are immutable values.
 
     ``k + l`` and ``k * l`` are their sum and product, where ``l`` may be a non-negative number.
-    ``k.on(*names)`` reads only some variables.
+    ``k.on(*names)`` reads only some variables, and ``k.weighted({name: weight})`` scales them.
 
     A fit first calls `bind`, which fills in what depends on the data. The result compares
     *prepared* points with *anchors*, the training points that a model keeps.
@@ -64,10 +97,37 @@ class Kernel(ABC):
     __radd__, __rmul__ = __add__, __mul__
 
     def on(self, *variables: Hashable) -> Kernel:
-        """The kernel of these variables alone; in a plain array, of the columns so numbered."""
+        """The kernel of these variables alone; in a plain array, of the columns so numbered.
+
+        Examples
+        --------
+        >>> from convfor.kernels import Linear, Matern
+        >>> Matern(gamma=2).on("temperature", "wind") + Linear().on("day")
+        Matern(nu=2.5, gamma=2).on('temperature', 'wind') + Linear().on('day')
+        """
         from .algebra import OnVariables
 
         return OnVariables(self, variables)
+
+    def weighted(self, weights: Mapping[Hashable, float]) -> Kernel:
+        """The kernel of these variables, each centred and scaled to a total variance of its weight.
+
+        The units of the variables then do not matter. In a plain array, a number names a column
+        and ``range(0, 24)`` several columns that are scaled as one.
+
+        Examples
+        --------
+        >>> from convfor.kernels import Linear
+        >>> Linear().weighted({range(0, 24): 0.5, 24: 2})
+        Linear().weighted({range(0, 24): 0.5, 24: 2.0})
+        """
+        from .weighted import Weighted, read_weights
+
+        return Weighted(self, read_weights(weights))
+
+    def parts(self) -> Parts:
+        """What is left without the concurrent terms, and each of these with its factor."""
+        return self, ()
 
     def with_gamma(self, gamma: float) -> Kernel:
         """The kernel whose open widths are ``gamma``, and whose given ones are multiplied by it."""

@@ -1,4 +1,4 @@
-"""The kernels that strings, callables and matrices stand for."""
+"""The plain kernels, and those that strings, callables and matrices stand for."""
 
 from __future__ import annotations
 
@@ -53,9 +53,8 @@ class Gaussian(Kernel):
         return Gaussian(gamma * (self.gamma or 1.0))
 
     def bind(self, points: TrainingPoints) -> Kernel:
-        values, weights = points.values, points.weights
-        gamma = self.gamma or default_gamma(values, weights)
-        return Gaussian(float(gamma), weights @ values / weights.sum())
+        gamma = self.gamma or default_gamma(points.values, points.weights)
+        return Gaussian(float(gamma), points.mean)
 
     def prepare(self, points: Array) -> Array:
         # Rows are (u, −½‖u‖², 1) with u = √(2γ)·(x − centre): one product gives the exponent.
@@ -81,6 +80,39 @@ class Gaussian(Kernel):
 
     def diagonal(self, points: Array) -> Array:
         return np.ones(len(points))
+
+
+@dataclass(frozen=True)
+class Linear(Kernel):
+    """⟨x − x̄, x' − x̄⟩, where x̄ is the mean training input. "linear" does not subtract it.
+
+    Examples
+    --------
+    >>> from convfor import FunctionalRegressor
+    >>> from convfor.kernels import Linear
+    >>> model = FunctionalRegressor(kernel=Linear(), lam=1e-9).fit([[0], [1]], [[1, 2], [3, 4]])
+    >>> model.predict([[10]]).round(3)
+    array([[21., 22.]])
+    """
+
+    centre: Any = field(default=None, compare=False, repr=False)
+
+    linear = True
+
+    def bind(self, points: TrainingPoints) -> Kernel:
+        return Linear(points.mean)
+
+    def prepare(self, points: Array) -> Array:
+        return points - self.centre
+
+    def __call__(self, points: Array, anchors: Array) -> Array:
+        return points @ anchors.T
+
+    def diagonal(self, points: Array) -> Array:
+        return np.einsum("ij,ij->i", points, points)
+
+    def features(self, points: Array) -> Array | None:
+        return points
 
 
 @dataclass(frozen=True)

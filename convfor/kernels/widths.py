@@ -41,3 +41,11 @@ def _representatives(points: Array, weights: Array) -> tuple[Array, Array]:
         return points[first], mass
     shares = (np.arange(_MAX_POINTS) + np.sqrt(0.5)) / _MAX_POINTS  # irrational: no ties
     return points[first[np.searchsorted(mass.cumsum(), shares * mass.sum())]], np.ones(_MAX_POINTS)
+
+
+def scattered(items: Array, count: int) -> Array:
+    """At most ``count`` of the items, in order: evenly spread, but in step with no period."""
+    if len(items) <= count:
+        return items
+    golden = np.arange(len(items)) * (np.sqrt(5) - 1) / 2 % 1
+    return items[np.sort(np.argpartition(golden, count)[:count])]

@@ -1,19 +1,29 @@
-"""One fold of a cross-validation: quick fits on shared factors, from warm starts."""
+"""The folds of a cross-validation: quick fits on shared factors, from warm starts."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from joblib import delayed
 
 from ..fitting import Cache, Recipe, Start, TrainingSet, fit
-from ..numerics import Array, evenly
+from ..functions import ConvexFunction
+from ..kernels.widths import scattered
+from ..numerics import Array
 from ..tables.sample import Sample
+from .progress import Progress
 
 Split = tuple[Array, Array]  # the rows to train on, and those held out
 
 # Fitted values then err by a few hundredths of the residuals at most, and a score by far less.
 _TOL = 1e-3
 _MAX_CURVES = 3000
+_ENOUGH_CURVES = 400  # to hold out; more would not change which candidate wins
+_COPIES = 12  # of a fold's curves: the data, its targets and weights, and the duals of its starts
+_MOST_CACHED = 20_000_000
 
 
 class Outcome(NamedTuple):
@@ -34,10 +44,12 @@ class Fold:
     cache: Cache = field(default_factory=Cache)
 
     @classmethod
-    def of(cls, sample: Sample, train: Array, test: Array) -> Fold:
-        """A fold of a sample; of very many training curves it keeps an even spread."""
-        kept = evenly(train, _MAX_CURVES)
-        return cls(TrainingSet(sample[kept]), sample[test], len(train) / len(kept))
+    def of(cls, sample: Sample, train: Array, test: Array, spare: float = np.inf) -> Fold:
+        """A fold that takes about ``spare`` numbers. Of very many curves it keeps a spread."""
+        room = spare / 2 / (_COPIES * sample.Y.shape[1] + 2 * sample.X.shape[1])
+        kept = scattered(train, int(np.clip(room, 100, _MAX_CURVES)))
+        cache = Cache(min(spare / 2, _MOST_CACHED))
+        return cls(TrainingSet(sample[kept]), sample[test], len(train) / len(kept), cache)
 
     def fit(self, recipe: Recipe, start: Start | None) -> Outcome:
         """Fit the training curves, and predict the rest."""
@@ -47,3 +59,77 @@ class Fold:
         result = fit(quick, self.data, self.cache, start)
         predicted = result.predictor(self.held_out.X, self.held_out.domain)
         return Outcome(predicted, result.start, result.converged)
+
+    def errors(
+        self, recipes: list[Recipe], start: Start | None, score: ConvexFunction
+    ) -> tuple[list[float], Start | None]:
+        """Each recipe's held-out error, infinite if it did not converge; and the best solution."""
+        held = self.held_out
+        weights = ~np.isnan(held.Y) * held.domain.measure * held.sample_weight[:, None]
+        seen = weights > 0
+        mu, best = weights[seen] / weights.sum(), start
+        errors: list[float] = []
+        for recipe in recipes:
+            outcome = self.fit(recipe, start)
+            residuals = (held.Y - outcome.predicted)[seen]
+            error = float(score.value(residuals[None], mu)[0]) if outcome.converged else np.inf
+            if error < min(errors, default=np.inf):
+                best = outcome.start
+            errors.append(error)
+        return errors, best
+
+
+@dataclass(frozen=True)
+class Folds:
+    """The folds that score candidates, and the workers that fit them."""
+
+    sample: Sample
+    splits: list[Split]
+    each: list[Fold]
+    spare: float  # the numbers that one fold may hold
+    parallel: Callable[..., Any]
+    progress: Progress
+
+    @classmethod
+    def for_scoring(
+        cls,
+        sample: Sample,
+        splits: list[Split],
+        spare: float,
+        parallel: Callable[..., Any],
+        progress: Progress,
+    ) -> Folds:
+        """As many of the last splits as it takes to hold out enough curves."""
+        splits = [(a, scattered(b, 5 * _ENOUGH_CURVES)) for a, b in _in_use(sample, splits)]
+        splits = [(train, test) for train, test in splits if sample[test].mass.any()]
+        held = np.cumsum([len(test) for _, test in reversed(splits)])
+        # The last splits are those of a time series that have the most, and the newest, data.
+        splits = splits[-max(2, int(np.searchsorted(held, _ENOUGH_CURVES)) + 1) :]
+        spare /= len(splits) + 1
+        each = [Fold.of(sample, *split, spare) for split in splits]
+        return cls(sample, splits, each, spare, parallel, progress)
+
+    def out_of_fold(self, recipe: Recipe, splits: list[Split], starts: list[Start | None]) -> Array:
+        """Each curve as predicted by the recipe fitted without it; NaN if no split holds it out."""
+
+        def task(split: Split) -> Any:
+            for own, fold, start in zip(self.splits, self.each, starts, strict=True):
+                if all(map(np.array_equal, own, split)):  # its factors are at hand
+                    return delayed(_predict)(fold, recipe, start)
+            return delayed(_predict)(Fold.of(self.sample, *split, self.spare), recipe, None)
+
+        splits, predicted = _in_use(self.sample, splits), np.full(self.sample.Y.shape, np.nan)
+        for (_, test), values in zip(splits, self.parallel(map(task, splits)), strict=True):
+            predicted[test] = values
+        self.progress.advance(len(splits))
+        return predicted
+
+
+def _predict(fold: Fold, recipe: Recipe, start: Start | None) -> Array:
+    return fold.fit(recipe, start).predicted
+
+
+def _in_use(sample: Sample, splits: list[Split]) -> list[Split]:
+    """The splits without the training curves that masking has emptied."""
+    used = sample.mass > 0
+    return [(train[used[train]], test) for train, test in splits if used[train].any()]

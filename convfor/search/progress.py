@@ -1,31 +1,39 @@
-"""A progress bar on standard error."""
+"""A count of finished fits, on standard error."""
 
 from __future__ import annotations
 
 import sys
 
-_WIDTH = 30
-_USUAL_CANDIDATES = 25
+from tqdm.auto import tqdm
+
+_LOG_INTERVAL = 30.0  # seconds between updates where the output is not a terminal
 
 
 class Progress:
-    """A bar over a number of stages. A search has no fixed length, so a stage fills ever slower."""
+    """The stage of the work, and the fits so far. Their total is known only at the end."""
 
-    def __init__(self, stages: int, visible: bool) -> None:
-        self.stages, self.visible = stages, visible
-        self.stage, self.label, self.in_stage, self.total = -1, "", 0, 0
+    def __init__(self, visible: bool) -> None:
+        self.bar = None  # even a hidden bar would start a thread
+        if visible:
+            live = sys.stderr.isatty() or "ipykernel" in sys.modules
+            self.bar = tqdm(unit=" fits", mininterval=0.1 if live else _LOG_INTERVAL, miniters=1)
 
-    def begin(self, label: str) -> None:
-        """Start the next stage, or finish after the last."""
-        self.stage, self.label, self.in_stage = self.stage + 1, label, 0
-        self.advance(0)
+    def __enter__(self) -> Progress:
+        return self
 
-    def advance(self, candidates: int) -> None:
-        """Count finished candidates."""
-        self.in_stage += candidates
-        self.total += candidates
-        if self.visible:
-            share = (self.stage + 1 - 0.5 ** (self.in_stage / _USUAL_CANDIDATES)) / self.stages
-            bar = ("#" * int(share * _WIDTH)).ljust(_WIDTH, ".")
-            line = f"\r[{bar}] {share:4.0%}  {self.total} candidates  {self.label:<20}"
-            print(line, end="\n" if self.stage == self.stages else "", file=sys.stderr, flush=True)
+    def __exit__(self, error: type | None, *_: object) -> None:
+        if self.bar is not None:
+            if error is None:
+                self.begin("done")
+                self.bar.total = self.bar.n
+            self.bar.close()
+
+    def begin(self, stage: str) -> None:
+        """Name the stage that starts now."""
+        if self.bar is not None:
+            self.bar.set_description(stage, refresh=self.bar.mininterval < _LOG_INTERVAL)
+
+    def advance(self, fits: int = 1) -> None:
+        """Count finished fits."""
+        if self.bar is not None:
+            self.bar.update(fits)

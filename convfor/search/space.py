@@ -12,8 +12,10 @@ from ..fitting import Recipe, TrainingSet
 from ..functions.calculus import as_envelope
 from ..kernels import Gram, Kernel, Named, TrainingPoints
 from ..losses import Huber
+from .results import Trial
 
 TICKS = 4  # lattice points to a decade
+_STEP = 2  # ticks in one move
 Point = tuple[int, ...]
 
 
@@ -52,28 +54,33 @@ class Space:
         """The point nearest to some ticks; other axes are at their own start."""
         return tuple(axis.clip(origin.get(name, axis.start)) for name, axis in self.axes.items())
 
-    def parameters(self, point: Point) -> dict[str, Any]:
-        """The parameters at a point of the lattice."""
-        values = {
-            name: axis.value(tick)
-            for (name, axis), tick in zip(self.axes.items(), point, strict=True)
-        }
+    def moved(self, point: Point, move: Point) -> Point:
+        """The point after a move, within the limits."""
+        steps = zip(self.axes.values(), point, move, strict=True)
+        return tuple(axis.clip(k + d * (1 if axis.options else _STEP)) for axis, k, d in steps)
+
+    def candidate(self, point: Point) -> Trial:
+        """The candidate at a point of the lattice, yet to be scored."""
+        ticks = dict(zip(self.axes, point, strict=True))
+        values = {name: self.axes[name].value(tick) for name, tick in ticks.items()}
         if "kappa" in values:
             values["loss"] = Huber(values.pop("kappa"), self.recipe.loss.p)  # type: ignore
-        return self.chosen | values
+        recipe = self.recipe.updated(**values)
+        return Trial(recipe, self.chosen | values, ticks, np.empty(0), np.nan)
 
-    def candidate(self, point: Point) -> Recipe:
-        """The recipe with those parameters."""
-        values = self.parameters(point)
-        return self.recipe.updated(**{k: v for k, v in values.items() if k not in self.chosen})
+    def moves(self, cheap: bool) -> list[Point]:
+        """Steps along each axis, and along the valley in which a wider kernel needs a smaller λ.
 
-    def moves(self) -> list[Point]:
-        """Steps along each axis, and along the valley in which a wider kernel needs a smaller λ."""
+        The ``cheap`` ones leave the input kernel as it is.
+        """
         steps = [{name: 1} for name in self.axes]
         if {"gamma", "lam"} <= self.axes.keys():
             steps.append({"gamma": 1, "lam": 1})
         return [
-            tuple(sign * s.get(name, 0) for name in self.axes) for s in steps for sign in (-1, 1)
+            tuple(sign * step.get(name, 0) for name in self.axes)
+            for step in steps
+            for sign in (-1, 1)
+            if ("gamma" not in step) == cheap
         ]
 
 
@@ -83,11 +90,11 @@ def make_space(
     free: set[str],
     data: TrainingSet,
     spread: float,
-    threshold: Axis | None,
+    known: dict[str, Axis],
 ) -> Space:
-    """Lay axes for the ``free`` parameters of a recipe. ``spread`` is the size of Y."""
-    axes = {}
-    if "gamma" in free and recipe.kernel.has_width:
+    """Lay axes for the ``free`` parameters beside those ``known``. ``spread`` is Y's size."""
+    axes = dict(known)
+    if "gamma" in free - known.keys() and recipe.kernel.has_width:
         unit = _usual_gamma(recipe.kernel, data.inputs)
         axes["gamma"] = Axis(unit, -TICKS // 2, -4 * TICKS, 3 * TICKS)
     if "output_gamma" in free and recipe.output_kernel.has_width and len(data.points) > 1:
@@ -98,20 +105,22 @@ def make_space(
         unit = 1 / envelope.delta if envelope else loss.slope(spread) / spread
         unit = unit if 0 < unit < np.inf else 1.0
         if not recipe.kernel.has_width:
-            kernel = recipe.kernel.bind(data.inputs)
+            kernel = recipe.separable.bind(data.inputs)
             unit *= Gram(kernel, data.X, data.weights.curves, "kernel").largest or 1.0
         axes["lam"] = Axis(unit, -4 * TICKS, -10 * TICKS, 4 * TICKS)
     if "fit_intercept" in free:
         # A pointwise median follows sharp common features, but it is as rough as the noise.
         axes["fit_intercept"] = Axis(1, 0, 0, 1, options=(True, "constant"))
-    if "kappa" in free and threshold:
-        axes["kappa"] = threshold
     return Space(recipe, chosen, axes)
 
 
-def threshold_axis(spread: float, start: float, low: float, high: float) -> Axis:
-    """Thresholds κ between two limits, on a lattice that only the data's spread fixes."""
-    return Axis(spread, *(round(TICKS * np.log10(value / spread)) for value in (start, low, high)))
+def threshold_axis(spread: float, scale: float | None) -> Axis:
+    """Huber's thresholds κ, for curves of size ``spread`` and clean residuals of size ``scale``."""
+    if not scale:
+        return Axis(spread, -1, -2 * TICKS, TICKS)
+    # The largest is beyond every residual, so that the loss is the square.
+    options = tuple(scale * share for share in (0.25, 0.5, 1, 2, 100))
+    return Axis(1, len(options) - 1, 0, len(options) - 1, options)
 
 
 def _usual_gamma(kernel: Kernel, points: TrainingPoints) -> float:

@@ -7,15 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..bands.bands import Bands
-from ..functions import ConvexFunction, Norm, Pinball
-from ..losses import Huber
 from ..numerics import Array
 from ..outliers.curves import Curves
 from ..outliers.flags import Flags
 from ..outliers.inputs import InputSpace
 from ..outliers.screening import Screen
-from ..search.pattern import Trial
-from ..search.space import TICKS, Space, threshold_axis
+from ..search.results import Trial
 from ..search.tuner import Tuner
 from .record import Record
 from .splits import find_twins
@@ -48,9 +45,7 @@ def tune(tuner: Tuner, record: Record, twins: Array) -> tuple[Trial, list[Trial]
         if record.mask_outliers != "report":
             scale = _root_mean_square((curves.Y - pilot)[curves.seen & ~flags.mask]) or screen.least
 
-    tuner.progress.begin("tuning")
-    best, trials = _search(tuner, record.masked, scale)
-    predicted = tuner.predict(best.recipe, record.masked)
+    best, trials, predicted = tuner.search(record.masked, scale)
     record = replace(record, predicted=predicted)
     # The user's model may not aim at the middle of the data, so the better predictions decide.
     if screen and screen.error(predicted, flags.mask) < screen.error(pilot, flags.mask):
@@ -71,27 +66,3 @@ def judge_latest(record: Record, first: int) -> Assessed:
 
 def _root_mean_square(values: Array) -> float:
     return float(np.sqrt(np.sum(values**2) / max(len(values), 1)))
-
-
-def _search(tuner: Tuner, mask: Array, scale: float | None) -> tuple[Trial, list[Trial]]:
-    spread = tuner.spread
-    score: ConvexFunction = Norm(1)
-    threshold = threshold_axis(spread, spread / 2, spread / 100, 10 * spread)
-    if scale:  # with the outliers gone, a loss near the square wins back its efficiency
-        threshold = threshold_axis(spread, 3 * scale, scale / 3, 20 * scale)
-        score = Huber(10 * scale).simplify()
-    spaces = tuner.spaces(tuner.combinations, tuner.free, threshold)
-    search = tuner.search(mask, _quantile_score(spaces) or score)
-    return search.run(spaces, TICKS // 2, {}), search.trials
-
-
-def _quantile_score(spaces: list[Space]) -> ConvexFunction | None:
-    """The pinball loss that scores the candidates, if they estimate a quantile."""
-    levels = {space.recipe.simplified_loss.quantile for space in spaces}
-    if len(levels) > 1 and levels != {None, 0.5}:
-        raise ValueError(
-            "The candidate losses estimate different quantiles, so no one score can compare "
-            "them. Fit one model for each quantile."
-        )
-    level = None if None in levels else levels.pop()
-    return None if level is None else Pinball(level)

@@ -1,0 +1,63 @@
+"""Guesses at the variables of a table that does not name them."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from ..kernels import TrainingPoints
+from ..numerics import Array
+from ..variables import Variable
+
+_SHORTEST_CURVE = 6
+
+
+def groupings(inputs: TrainingPoints) -> list[tuple[Variable, ...]]:
+    """Ways to read the columns: as one curve, or as variables with units of their own."""
+    X, width = inputs.values, inputs.values.shape[1]
+    alone = np.zeros(width, dtype=bool)
+    alone[[v.columns[0] for v in inputs.variables if len(v.columns) == 1 and not v.levels]] = True
+    runs = np.split(np.arange(width), 1 + np.flatnonzero(~(_continues(X) & alone[1:] & alone[:-1])))
+    curves = [_spanning(run[0], run[-1] + 1) for run in runs if len(run) >= _SHORTEST_CURVE]
+    taken = {column for curve in curves for column in curve.columns}
+    others = [v for v in inputs.variables if v.columns[0] not in taken]
+    variables = tuple(_with_categories(X, sorted(curves + others, key=lambda v: v.columns[0])))
+    if len(variables) == 1 or width < _SHORTEST_CURVE or not alone.all():
+        return [variables]
+    return [(_spanning(0, width),), variables]
+
+
+def _spanning(start: int, stop: int) -> Variable:
+    columns = range(start, stop)
+    return Variable(columns, tuple(columns))
+
+
+def _continues(X: Array) -> Array:
+    """Whether each column goes on to the next as the values of one curve do."""
+    centred = X - X[0]
+    centred -= centred.mean(axis=0)
+    norms = np.linalg.norm(centred, axis=0)
+    unit = centred / np.where(norms > 0, norms, 1)
+    step = 1 - np.einsum("ij,ij->j", unit[:, 1:], unit[:, :-1])  # one less the correlation
+    usual = median_filter(step, 7, mode="mirror") if len(step) else step
+    alike = np.maximum(norms[1:], norms[:-1]) <= 4 * np.minimum(norms[1:], norms[:-1])
+    return alike & (step < 0.8) & (step < 4 * usual + 0.1)
+
+
+def _with_categories(X: Array, variables: list[Variable]) -> list[Variable]:
+    """Join neighbouring columns of zeros and ones that have a single 1 in each row."""
+    binary, joined, k = ~((X != 0) & (X != 1)).any(axis=0), [], 0
+    while k < len(variables):
+        start = stop = variables[k].columns[0]
+        ones = np.zeros(len(X))
+        while stop < X.shape[1] and binary[stop] and (ones + X[:, stop]).max() <= 1:
+            ones, stop = ones + X[:, stop], stop + 1
+        own = variables[k : k + stop - start]
+        if len(own) > 1 and ones.all() and all(len(v.columns) == 1 for v in own):
+            columns = range(start, stop)
+            joined.append(Variable(columns, tuple(columns), levels=tuple(columns)))
+            k += len(own)
+        else:
+            joined.append(variables[k])
+            k += 1
+    return joined

@@ -1,0 +1,99 @@
+"""A few hundred of the training curves, completed on one grid, where fits have a closed form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from ..fitting import TrainingSet
+from ..fitting.intercept import typical_curve
+from ..kernels import TrainingPoints
+from ..kernels.widths import scattered
+from ..numerics import Array, evenly, fingerprints, typical_size
+from ..tables.sample import Sample
+
+_MOST_POINTS = 400
+_RIDGES = np.logspace(-6, 3, 19)  # for a kernel whose diagonal is about 1
+
+
+@dataclass(frozen=True)
+class Overview:
+    """Inputs, and their curves at ``points``, with no gaps and no copies."""
+
+    inputs: TrainingPoints  # its weights are the mass of each curve, with a mean of 1
+    Y: Array
+    points: Array
+    measure: Array  # of the points; it sums to 1
+
+    @classmethod
+    def of(cls, sample: Sample, most: int) -> Overview:
+        """The overview of at most so many curves."""
+        rows = scattered(np.flatnonzero(sample.mass > 0), most)
+        keys = fingerprints(sample.X[rows]) + 1j * fingerprints(np.nan_to_num(sample.Y[rows]))
+        data = TrainingSet(sample[rows[np.sort(np.unique(keys, return_index=True)[1])]])
+        most_points = _MOST_POINTS if data.domain.shared else min(data.Y.shape[1], _MOST_POINTS)
+        kept = evenly(np.arange(len(data.points)), most_points)
+        weights, measure = data.weights.curves, data.point_weights[kept]
+        return cls(
+            replace(data.inputs, weights=weights / weights.mean()),
+            data.Y[:, kept] if data.complete else _completed(data, data.points[kept]),
+            data.points[kept],
+            measure / measure.sum(),
+        )
+
+    def centred(self, Y: Array) -> Array:
+        """Curves less their mean, each multiplied by the root of its weight."""
+        weights = self.inputs.weights
+        return (Y - Y[0] - np.average(Y - Y[0], axis=0, weights=weights)) * np.sqrt(weights)[
+            :, None
+        ]
+
+    def diagonalise(self, gram: Array) -> tuple[Array, Array]:
+        """The eigenpairs of a Gram matrix under the curves' weights."""
+        roots = np.sqrt(self.inputs.weights)
+        values, vectors = np.linalg.eigh(roots[:, None] * gram * roots)
+        return np.maximum(values, 0), vectors
+
+    def left_out(self, eigenpairs: tuple[Array, Array], Y: Array) -> Array:
+        """Each curve as kernel ridge predicts it from the others, at the best penalty."""
+        values, vectors = eigenpairs
+        rotated, squares = vectors.T @ self.centred(Y), vectors**2
+        residuals = (
+            vectors @ (rotated * inverse[:, None]) / (squares @ inverse)[:, None]
+            for inverse in 1 / (values + _RIDGES[:, None])
+        )
+        best = min(residuals, key=lambda r: np.sum(r**2 @ self.measure))
+        return Y - best / np.sqrt(self.inputs.weights)[:, None]
+
+    def error(self, predicted: Array) -> float:
+        """The mean squared error of some predictions of Y."""
+        return float(np.mean(self.inputs.weights * ((self.Y - predicted) ** 2 @ self.measure)))
+
+    def tamed(self, gram: Array) -> Overview:
+        """The overview with outliers pulled in to where kernel ridge expects the curves."""
+        eigenpairs, expected = self.diagonalise(gram), np.median(self.Y, axis=0)
+        for _ in range(4):
+            residuals = self.Y - expected
+            limit = 4 * typical_size(residuals)
+            Y = expected + residuals.clip(-limit, limit)
+            expected = self.left_out(eigenpairs, Y)
+        # A curve that is off for the most part counts for less.
+        sizes = np.median(np.abs(residuals), axis=1)
+        weights = self.inputs.weights / np.maximum(sizes / (2 * typical_size(sizes)), 1) ** 2
+        return replace(self, inputs=replace(self.inputs, weights=weights / weights.mean()), Y=Y)
+
+
+def _completed(data: TrainingSet, points: Array) -> Array:
+    """The mean curve at the points, plus each curve's interpolated deviation from it."""
+    mean, seen = typical_curve(data, data.Y, None), data.weights.table() > 0
+    places, at_points = np.broadcast_to(data.place, seen.shape), mean(data.points)
+    Y = np.tile(mean(points), (len(seen), 1))
+    for i, own in enumerate(seen):
+        where, deviation = data.points[places[i, own]], data.Y[i, own] - at_points[places[i, own]]
+        if points.shape[1] == 1:
+            Y[i] += np.interp(points[:, 0], where[:, 0], deviation)
+        else:
+            Y[i] += deviation[KDTree(where).query(points)[1]]
+    return Y
