@@ -86,15 +86,18 @@ def definition(f, r, mu, constraints, theta=None, columns=None):
 def minimum(objective, constraints, solver="CLARABEL"):
     options = {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12, "tol_feas": 1e-12}
     if solver == "SCS":
-        options = {"eps_abs": 1e-11, "eps_rel": 1e-11}
+        options = {"eps_abs": 1e-11, "eps_rel": 1e-11, "max_iters": 20_000}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Solution may be inaccurate|pnorm with p")
+        program = cp.Problem(cp.Minimize(objective), constraints)
         try:
-            return cp.Problem(cp.Minimize(objective), constraints).solve(solver, **options)
+            program.solve(solver, **options)
         except cp.SolverError:
             if solver == "SCS":
                 raise
-            return minimum(objective, constraints, "SCS")
+    if solver != "SCS" and program.status in (None, cp.USER_LIMIT):
+        return minimum(objective, constraints, "SCS")
+    return program.value
 
 
 def _row(f, r, weights, grid):

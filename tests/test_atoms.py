@@ -17,8 +17,11 @@ from convfor import (
     Loss,
     Norm,
     SquaredNorm,
+    TotalVariation,
+    Trend,
     check_function,
     cross_check,
+    from_cvxpy,
 )
 
 
@@ -51,9 +54,9 @@ class Slopes(ConvexFunction):
 @pytest.mark.parametrize(
     ("loss", "solvers"),
     [
-        (Cubic(), ["cvxpy"]),
-        (Exponential(), ["cvxpy"]),
-        (2 * Cubic() | 0.3 * Norm(1), ["cvxpy"]),
+        (Cubic(), ["cvxpy", "primal"]),
+        (Exponential(), ["cvxpy", "primal"]),
+        (2 * Cubic() | 0.3 * Norm(1), ["cvxpy", "primal"]),
         (Slopes(0.1, 0.4), ["cvxpy", "lbfgs"]),
         (SquaredNorm() | 0.5 * Slopes(0.1, 0.4), ["cvxpy", "lbfgs", "fista"]),
     ],
@@ -101,6 +104,155 @@ def test_an_atom_that_couples_locations(gappy):
 
     check_function(Range())
     assert FunctionalRegressor(SquaredNorm() + 0.1 * Range()).fit(*gappy).duality_gap_ < 1e-8
+
+
+class Offset(ConvexFunction):
+    finite = False
+
+    def conic(self, R, mu):
+        return 0, [cp.diff(R, axis=1) == 0]
+
+
+class Jumps(ConvexFunction):
+    """Its NumPy methods take the zeros at gaps for data."""
+
+    def conic(self, R, mu):
+        return cp.sum(cp.abs(cp.diff(R, axis=1)), axis=1)
+
+    def value(self, R, mu):
+        return np.abs(np.diff(R)).sum(axis=1)
+
+    def proximal(self, R, step, mu):
+        return TotalVariation().prox(R, step, np.broadcast_to(mu, R.shape) + 1e-300)
+
+
+class Bends(ConvexFunction):
+    """Closing up the gaps would give another function than minimising them out."""
+
+    def conic(self, R, mu):
+        return cp.sum(cp.square(cp.diff(R, 2, axis=1)), axis=1)
+
+    def value(self, R, mu):
+        return (np.diff(R, 2) ** 2).sum(axis=1)
+
+
+@dataclass(frozen=True)
+class PerLocation(ConvexFunction):
+    scales: tuple
+
+    def conic(self, R, mu):
+        return cp.sum(cp.multiply(mu * np.array(self.scales), cp.abs(R)), axis=1)
+
+
+def test_gaps_are_minimised_out():
+    assert (SquaredNorm() | Offset())([3, 3, 3, 3], weights=[1, 1, 0, 1]) < 1e-9
+    assert Jumps()([3, 9, 4], weights=[1, 0, 1]) == 1
+    assert Bends()([0, 9, 2, 3], weights=[1, 0, 1, 1]) < 1e-9
+    assert_allclose(Bends()([[5.0]]), 0, atol=1e-9)
+
+
+GRID = np.array([0.9, 0.1, 0.5, 0.0, 0.35, 1.0, 0.6])
+SCALES = (1, 2, 0.5, 3, 1, 0.2, 1.5)
+
+
+@pytest.mark.parametrize(
+    ("atom", "twin", "grid"),
+    [
+        (Offset(), Trend(0), GRID),
+        (0.05 * Jumps(), 0.05 * TotalVariation(), GRID),
+        (from_cvxpy(lambda r, mu: 0.05 * cp.norm1(cp.diff(r))), 0.05 * TotalVariation(), GRID),
+        (from_cvxpy(lambda r, mu: (0, [cp.diff(r) == 0])), Trend(0), GRID),
+        (0.1 * PerLocation(SCALES), 0.1 * Norm(1).weighted(SCALES), np.sort(GRID)),
+    ],
+    ids=["offset", "jumps", "declared jumps", "declared offset", "per location"],
+)
+def test_an_atom_sees_the_observed_points_in_order(atom, twin, grid, gappy):
+    X, Y = gappy[0], gappy[1].copy()
+    Y[:, 2] = Y[0, 1:] = Y[1, 2:] = np.nan
+    Y[0, 0] = Y[1, 0] = Y[1, 1] = 1.5
+    check_function(atom)
+    settings = {"lam": 0.01, "gamma": 0.3, "output_gamma": 10, "grid": grid}
+    model = FunctionalRegressor(SquaredNorm() | atom, fit_intercept=False, tol=1e-7, **settings)
+    objective = oracle.primal(SquaredNorm() | twin, X, Y, **settings)[1]
+    assert_allclose(model.fit(X, Y).objective_, objective, rtol=1e-6)
+
+
+def test_values_for_each_location_must_fit_the_grid(data):
+    with pytest.raises(ValueError, match="fails on curves of 7 points"):
+        FunctionalRegressor(PerLocation((1, 2, 3))).fit(*data)
+    with pytest.raises(ValueError, match="grid is not in that order"):
+        FunctionalRegressor(PerLocation(SCALES), grid=GRID).fit(*data)
+
+
+def test_a_declared_atom_knows_whether_it_is_finite():
+    def with_a_helper(r, mu):
+        top = cp.Variable()
+        return top, [cp.abs(r) <= top]
+
+    assert_allclose(from_cvxpy(with_a_helper)([1, -4]), 4)
+    assert from_cvxpy(with_a_helper).finite
+    assert not from_cvxpy(lambda r, mu: (0, [r <= 100])).finite
+    assert not from_cvxpy(lambda r, mu: -mu @ cp.log(1 - cp.square(r))).finite
+    with pytest.raises(TypeError, match="one number for the curve"):
+        from_cvxpy(lambda r, mu: cp.abs(r))([1, 2])
+
+
+class LogCosh(ConvexFunction):
+    def conic(self, R, mu):
+        return cp.sum(cp.multiply(mu, cp.logistic(2 * R) - R - np.log(2)), axis=1)
+
+    def value(self, R, mu):
+        return (mu * (np.logaddexp(R, -R) - np.log(2))).sum(axis=1)
+
+    def gradient(self, R, mu):
+        return np.tanh(R)
+
+
+class SteepExponential(Exponential):
+    def gradient(self, R, mu):
+        return np.expm1(R)
+
+
+@pytest.mark.parametrize("loss", [LogCosh(), SquaredNorm() | 30 * LogCosh()], ids=repr)
+def test_a_gradient_gives_the_fast_path(loss, gappy):
+    check_function(loss)
+    settings = {"lam": 0.02, "gamma": 0.3, "output_gamma": 10}
+    model = FunctionalRegressor(loss, fit_intercept=False, **settings).fit(*gappy)
+    assert model.solver_ == "lbfgs"
+    assert_allclose(model.objective_, oracle.primal(loss, *gappy, **settings)[1], rtol=1e-6)
+
+
+@pytest.mark.parametrize("atom", [LogCosh(), SteepExponential()], ids=repr)
+@pytest.mark.parametrize("step", [1e-3, 1, 1e3])
+def test_a_gradient_gives_the_proximal_map(atom, step, rng):
+    R = rng.normal(size=(5, 30)) * [[0], [1e-6], [1], [30], [1000]]
+    U = atom.prox(R, step)
+    assert_allclose(U + step * atom.gradient(U, None), R, rtol=1e-7, atol=1e-7)
+
+
+def test_check_function_finds_a_wrong_gradient():
+    class Halved(LogCosh):
+        def gradient(self, R, mu):
+            return np.tanh(R) / 2
+
+    with pytest.raises(AssertionError, match="gradient"):
+        check_function(Halved())
+
+
+@pytest.mark.parametrize("cap", [1e-3, 1, 1e4])
+def test_an_atom_that_is_not_convex_is_refused(cap, data):
+    class Capped(Cubic):
+        def value(self, R, mu):
+            return (mu * np.minimum(R**2, cap**2)).sum(axis=1) / 2
+
+        def proximal(self, R, step, mu):
+            return np.where(cap**2 * (1 + step) >= R**2, R / (1 + step), R)
+
+    for atom in (Capped(), from_cvxpy(lambda r, mu: mu @ cp.sqrt(cp.abs(r)))):
+        with pytest.raises(ValueError, match="not convex"):
+            FunctionalRegressor(SquaredNorm() | atom).fit(*data)
+        with pytest.raises(AssertionError, match="not convex"):
+            check_function(atom)
 
 
 def test_a_conjugate_that_is_too_small_gets_no_certificate(data):

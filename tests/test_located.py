@@ -37,6 +37,8 @@ FUNCTIONS = [
     Huber(0.4).weighted(W),
     Norm(2).weighted(W),
     (0.2 * TV).weighted(W),
+    Trend(1).weighted(W),
+    Norm(inf).weighted(W),
     SquaredNorm().of_derivative(),
     Pinball(0.8).of_derivative(),
     Huber(0.5).of_derivative(),

@@ -13,12 +13,13 @@ from .base import ConvexFunction
 from .conic import Form, Split
 from .envelope import Envelope
 from .evaluation import cheapest_shares, evaluate
+from .measure import agree, beyond_rounding, orthogonal_part, orthonormal
 from .norms import ORIGIN
 from .operation import Operation
 from .rules import Rule, rule_for_sum
 from .scaled import ZERO
 
-_MAX_PASSES = 30  # of alternating projections
+_MAX_PASSES = 10  # of alternating projections
 
 
 class Sum(Operation):
@@ -79,16 +80,28 @@ class Sum(Operation):
     def form(self, R: Any, mu: Array) -> Form:
         return self._total(R, [R] * len(self.terms), mu)
 
+    def forgiven(self, mu: Array) -> list[Array]:
+        common = self.terms[0].forgiven(mu)
+        for term in self.terms[1:]:
+            basis = orthonormal(term.forgiven(mu), mu) if common else []
+            common = [q for q in common if agree(q - orthogonal_part(q, mu, basis), q).all()]
+        return common
+
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
         # Shrinking will satisfy the solid terms, so the others have the last word.
         pairs = self._with_splits(split)
         for term, part in pairs:
             R = term.into_domain(R, mu, part) if term.solid else R
         thin = [(term, part) for term, part in pairs if not term.solid]
+        if len(thin) < 2:
+            return thin[0][0].into_domain(R, mu, thin[0][1]) if thin else R
+        # Alternating projections, with one on all of the subspaces at once.
+        normals = orthonormal(self.conjugate().forgiven(np.broadcast_to(mu, R.shape)), mu)
         for _ in range(_MAX_PASSES):
+            R = before = beyond_rounding(orthogonal_part(R, mu, normals), R)
             for term, part in thin:
-                before, R = R, term.into_domain(R, mu, part)
-            if len(thin) < 2 or np.abs(R - before).max() <= 1e-14 * np.abs(R).max():
+                R = term.into_domain(R, mu, part)
+            if agree(R, before, np.abs(R).max(axis=1) / 1000).all():
                 break
         return R
 
@@ -172,6 +185,9 @@ class InfConv(Operation):
             ):
                 return zone, f
         return None
+
+    def forgiven(self, mu: Array) -> list[Array]:
+        return [q for term in self.terms for q in term.forgiven(mu)]
 
     def shares(self, R: Array, mu: Array) -> list[Array]:
         for square, f in (self.terms, self.terms[::-1]) if len(self.terms) == 2 else ():

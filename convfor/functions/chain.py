@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg.lapack import dptsv
+from scipy.linalg.lapack import dpttrf, dpttrs
 
 from ..numerics import Array
 from .sites import Sites
@@ -33,8 +34,9 @@ class Chain:
         self.weights = self.mu.take(self.entries)
         self.mass = np.add.reduceat(self.weights, self.first) if self.pooled else self.weights
         self.left = np.flatnonzero(self.row[1:] == self.row[:-1])  # of each interval
-        self.slots = self.entries[self.first[self.left + 1] - 1]
-        self.lengths = self.place[self.left + 1] - self.place[self.left]
+        self.right = self.left + 1
+        self.slots = self.entries[self.first[self.right] - 1]
+        self.lengths = self.place[self.right] - self.place[self.left]
 
     @cached_property
     def spans(self) -> Array:
@@ -67,7 +69,8 @@ class Chain:
 
     def jumps(self, R: Array) -> Array:
         """The change of ``R`` over each interval."""
-        return np.diff(self.values(R))[self.left]
+        values = self.values(R)
+        return (values[1:] - values[:-1]).take(self.left)
 
     def climbing(self, jumps: Array) -> Array:
         """The curves of mean zero that have these jumps."""
@@ -77,8 +80,8 @@ class Chain:
     def sources(self, flows: Array) -> Array:
         """The adjoint of `jumps` under μ: the a for which ⟨a, r⟩ = Σ flows · jumps(r)."""
         net = np.zeros(len(self.mass))
-        net[self.left + 1] = flows
-        net[self.left] -= flows
+        net[self.right] = flows
+        net[:-1] -= net[1:]  # nothing flows into the first node of a row
         return self.curves(net / self.mass)
 
     def flows(self, A: Array) -> Array:
@@ -92,19 +95,25 @@ class Chain:
             values = values - np.bincount(self.row, self.mass * values)[self.row]
         return self.curves(values)
 
-    def relaxed(self, R: Array, jumps: Array, compliance: Array) -> tuple[Array, Array]:
-        """Minimise ‖u − r‖² + Σ (jumps(u) − ``jumps``)² / compliance.
+    def relaxation(self, compliance: Array) -> Callable[[Array, Any], tuple[Array, Array]]:
+        """The map from r and d to the u that minimises ‖u − r‖² + Σ (jumps(u) − d)² / compliance.
 
-        The result is u, and the flows (jumps(u) − ``jumps``) / compliance. They solve a
-        tridiagonal system whose condition does not depend on the compliance.
+        It also gives the flows (jumps(u) − d) / compliance. They solve a tridiagonal system whose
+        condition does not depend on the compliance.
         """
-        count, left, right = len(self.left), 1 / self.mass[self.left], 1 / self.mass[self.left + 1]
+        count, left, right = len(self.left), 1 / self.mass[self.left], 1 / self.mass[self.right]
         # LAPACK wants two equations at least, so two idle ones follow.
         diagonal, beside, target = np.ones(count + 2), np.zeros(count + 1), np.zeros(count + 2)
-        diagonal[:count], target[:count] = left + right + compliance, self.jumps(R) - jumps
+        diagonal[:count] = left + right + compliance
         beside[:count] = -right * (np.diff(self.left, append=-1) == 1)
-        flows = dptsv(diagonal, beside, target)[2][:count]
-        return R - self.sources(flows), flows
+        factors = dpttrf(diagonal, beside)[:2]
+
+        def relaxed(R: Array, jumps: Any) -> tuple[Array, Array]:
+            np.subtract(self.jumps(R), jumps, out=target[:count])
+            flows = dpttrs(*factors, target)[0][:count]
+            return R - self.sources(flows), flows
+
+        return relaxed
 
     def conic_jumps(self, R: Any, scale: Array | float = 1.0) -> Any:
         """``table(scale * jumps(R))`` for a CVXPY expression."""
@@ -121,7 +130,7 @@ class Chain:
         shares = self.weights / self.mass[self.node]
         values = sparse.csr_array((shares, (self.node, self.entries)), (nodes, size))
         signs = np.outer([-1.0, 1.0], scale * np.ones(len(self.left))).ravel()
-        places = np.tile(self.slots, 2), np.r_[self.left, self.left + 1]
+        places = np.tile(self.slots, 2), np.r_[self.left, self.right]
         return sparse.csr_array((signs, places), (size, nodes)) @ values
 
     def _applied(self, matrix: Any, table: Any) -> Any:

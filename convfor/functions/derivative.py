@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from .base import ConvexFunction
 from .chain import Chain
 from .conic import Form, Split, inner
 from .fusion import Fusion
-from .mapped import Link, Mapped
+from .mapped import Link, Mapped, Projection
 from .measure import agree, beyond_rounding
 from .node import ProxMap
 from .norms import ORIGIN
@@ -77,6 +77,10 @@ class OfDerivative(_OnIntervals):
         return self._rates is not None and not self.repeated
 
     @property
+    def measure_free(self) -> bool:  # type: ignore[override]
+        return not self.repeated
+
+    @property
     def has_prox(self) -> bool:
         return bool(self._rates or self.function.curvature)
 
@@ -101,18 +105,30 @@ class OfDerivative(_OnIntervals):
         chain, curvature = self.chain(mu, mu.shape), self.function.curvature
         if self._rates:
             return Fusion(chain, *(rate / chain.spans for rate in self._rates))
-        flat, compliance = np.zeros(len(chain.left)), chain.lengths * chain.spans
-        return lambda R, step: chain.relaxed(R, flat, compliance / (curvature * step))[0]
+        compliance = chain.lengths * chain.spans / curvature
+        relaxation = lru_cache(1)(lambda step: chain.relaxation(compliance / step))
+        return lambda R, step: relaxation(step)(R, 0.0)[0]
+
+    def forgiven(self, mu: Array) -> list[Array]:
+        chain, f, nu = self._parts(mu, mu.shape)
+        climbs = (chain.climbing(q.take(chain.slots) * chain.lengths) for q in f.forgiven(nu))
+        return [(mu > 0).astype(float), *climbs]
 
     def link(self, mu: Array) -> Link:
         chain, f, nu = self._parts(mu, mu.shape)
 
-        def nearest(R: Array, S: Array, k: float) -> tuple[Array, Array]:
-            slopes, give = S.take(chain.slots), chain.spans / k
-            R, flows = chain.relaxed(R, slopes * chain.lengths, give * chain.lengths)
-            return R, chain.table(slopes + give * flows)
+        def projection(k: float) -> Projection:
+            give = chain.spans / k
+            relaxed = chain.relaxation(give * chain.lengths)
 
-        return Link(f, nu, self.gain, nearest)
+            def project(R: Array, S: Array) -> tuple[Array, Array]:
+                slopes = S.take(chain.slots)
+                R, flows = relaxed(R, slopes * chain.lengths)
+                return R, chain.table(slopes + give * flows)
+
+            return project
+
+        return Link(f, nu, self.gain, projection)
 
     def form(self, R: Any, mu: Array) -> Form:
         chain, f, nu = self._parts(mu, mu.shape)
@@ -180,12 +196,17 @@ class OfIntegral(_OnIntervals):
     def link(self, mu: Array) -> Link:
         link = self.transposed(self.function).link(mu)
 
-        def nearest(R: Array, S: Array, k: float) -> tuple[Array, Array]:
-            # The pairs here are orthogonal to those of a curve and minus its slopes.
-            curves, slopes = link.nearest(R, -k * S, 1 / k)
-            return R - curves, S + slopes / k
+        def projection(k: float) -> Projection:
+            complement = link.projection(1 / k)
 
-        return Link(link.function, link.mu, 1 / link.gain, nearest)
+            def project(R: Array, S: Array) -> tuple[Array, Array]:
+                # The pairs here are orthogonal to those of a curve and minus its slopes.
+                curves, slopes = complement(R, -k * S)
+                return R - curves, S + slopes / k
+
+            return project
+
+        return Link(link.function, link.mu, 1 / link.gain, projection)
 
     def form(self, R: Any, mu: Array) -> Form:
         import cvxpy as cp

@@ -40,10 +40,10 @@ class Fusion:
             self.signs = (rises.astype(np.int8) - falls) * ~self.ends
         signs, rounds = self.signs, 0
         while True:
-            cuts = np.flatnonzero(signs | self.ends)
-            starts, sides = np.append(0, cuts[:-1] + 1), signs[cuts]
+            cuts = np.logical_or(signs, self.ends).nonzero()[0]
+            starts, sides = np.concatenate(([0], cuts[:-1] + 1)), signs[cuts]
             held = np.where(sides > 0, upper[cuts], lower[cuts])
-            before, sizes = np.append(0.0, held[:-1]), cuts - starts + 1
+            before, sizes = np.concatenate(([0.0], held[:-1])), cuts - starts + 1
             levels = np.add.reduceat(moments, starts) + held - before
             levels /= np.add.reduceat(mass, starts)
             rounds += 1
@@ -56,7 +56,7 @@ class Fusion:
             p -= (p[cuts] - held).repeat(sizes)
             excess = np.maximum(p - upper, lower - p)
             excess[cuts] = 0
-            broken = np.flatnonzero(excess > 0)
+            broken = (excess > 0).nonzero()[0]
             if len(broken):
                 noise = 1e-14 * (np.add.reduceat(np.abs(moments), starts) + abs(held) + abs(before))
                 broken = broken[excess[broken] > noise[cuts.searchsorted(broken)]]

@@ -13,17 +13,20 @@ from .located import Located
 from .norms import ORIGIN
 from .scaled import ZERO
 
+Projection = Callable[[Array, Array], tuple[Array, Array]]
+
 
 class Link(NamedTuple):
     """How a curve r and its image s are tied, under a given measure.
 
-    ``nearest(r₀, s₀, k)`` is the tied pair that minimises ‖r − r₀‖² + k‖s − s₀‖².
+    ``projection(k)(r₀, s₀)`` is the tied pair that minimises ‖r − r₀‖² + k‖s − s₀‖².
     """
 
     function: ConvexFunction  # of s, bound to its locations
     mu: Array  # the measure of s
     gain: float  # the rough size of s over that of r
-    nearest: Callable[[Array, Array, float], tuple[Array, Array]]
+    projection: Callable[[float], Projection]
+    through: Mapped | None = None  # a second map, which the link takes in
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,24 @@ def beyond_rounding(rest: Array, R: Array) -> Array:
     return rest * (np.abs(rest).max(axis=1) > 1e-15 * np.abs(R).max(axis=1))[:, None]
 
 
+def orthonormal(tables: list[Array], mu: Array) -> list[Array]:
+    """A basis of the span of some curves, row by row. It is zero where a curve adds nothing."""
+    basis: list[Array] = []
+    for table in tables:
+        fresh = orthogonal_part(table, mu, basis)
+        size = norm(fresh, 2, mu)
+        if (new := size > 1e-6 * norm(table, 2, mu)).any():
+            basis.append(fresh / np.where(new, size, np.inf)[:, None])
+    return basis
+
+
+def orthogonal_part(R: Array, mu: Array, basis: list[Array]) -> Array:
+    """What is left of each row beside an orthonormal basis."""
+    for q in 2 * basis:  # the second pass takes out the rounding error of the first
+        R = R - integral(R * q, mu)[:, None] * q
+    return R
+
+
 def dual_exponent(p: float) -> float:
     """The q for which 1/p + 1/q = 1."""
     return np.inf if p == 1 else 1.0 if p == np.inf else p / (p - 1)

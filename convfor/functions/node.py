@@ -40,6 +40,7 @@ class Node(ABC):  # noqa: B024
     single_precision = False  # `proximal` also works on float32
     located = False  # some part of f reads the locations
     fuses = False  # f is a total variation: its proximal map joins neighbours, and never swaps them
+    measure_free = False  # f reads of μ only where it is positive, and `prox_map` takes any weights
     skips_gaps = False  # a user's atom that is known not to read the entries at gaps
 
     __array_ufunc__ = None  # NumPy scalars then leave `c * f` to __rmul__
@@ -134,6 +135,10 @@ class Node(ABC):  # noqa: B024
         The map may prepare what depends on the measure, and start each call from the last.
         """
         return lambda R, step: self._self.proximal(R, step, mu)
+
+    def forgiven(self, mu: Array) -> list[Array]:
+        """Curves q for which f(r + t·q) = f(r), as tables of the shape of ``mu``."""
+        return []
 
     def without_prox(self) -> NotImplementedError:
         """The error for a proximal map that is not known."""

@@ -11,9 +11,10 @@ from ..numerics import Array, check_number
 from .base import ConvexFunction
 from .conic import Split
 from .measure import ROUNDING, dual_exponent, integral, norm
-from .node import close
+from .node import ProxMap, close
 from .notation import Style, indicator_symbol, norm_symbol, number
 from .projections import project_ball
+from .tracking import BallTracker
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Norm(ConvexFunction):
     def __post_init__(self) -> None:
         check_number(self.p, "p", 1, ends="[]")
         vars(self).update(p=float(self.p), separable=self.p == 1, radial=self.p == 2)
-        vars(self).update(single_precision=self.p in (1, 2))
+        vars(self).update(single_precision=self.p in (1, 2), measure_free=self.p == np.inf)
 
     def value(self, R: Array, mu: Array) -> Array:
         return norm(R, self.p, mu)
@@ -83,6 +84,10 @@ class Norm(ConvexFunction):
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
         return R - project_ball(R, dual_exponent(self.p), step, mu)
+
+    def prox_map(self, mu: Array) -> ProxMap:
+        project = BallTracker(dual_exponent(self.p), mu)
+        return lambda R, step: R - project(R, step)
 
     def conic(self, R: Any, mu: Array) -> Any:
         import cvxpy as cp
@@ -148,6 +153,10 @@ class Ball(ConvexFunction):
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
         return project_ball(R, self.p, self.radius, mu)
+
+    def prox_map(self, mu: Array) -> ProxMap:
+        project = BallTracker(self.p, mu)
+        return lambda R, step: project(R, self.radius)
 
     def conic(self, R: Any, mu: Array) -> Any:
         import cvxpy as cp

@@ -71,6 +71,10 @@ class Scaled(ConvexFunction):
     def fuses(self) -> bool:  # type: ignore[override]
         return self.function.fuses
 
+    @property
+    def measure_free(self) -> bool:  # type: ignore[override]
+        return self.function.measure_free
+
     def conjugate(self) -> ConvexFunction:
         if not self.factor:
             return ORIGIN
@@ -85,6 +89,9 @@ class Scaled(ConvexFunction):
         if self.stretch == 1:
             return self.function.proximal(R, step, mu)
         return self.stretch * self.function.proximal(R / self.stretch, step, mu)
+
+    def forgiven(self, mu: Array) -> list[Array]:
+        return self.function.forgiven(mu)
 
     def prox_map(self, mu: Array) -> ProxMap:
         prox, stretch = self.function.prox_map(mu), self.stretch

@@ -13,7 +13,7 @@ from ..numerics import Array
 from .base import ConvexFunction
 from .conic import Split
 from .located import Located
-from .measure import agree, beyond_rounding, integral
+from .measure import agree, beyond_rounding, integral, orthogonal_part
 from .node import ProxMap
 from .notation import Style, indicator_symbol
 
@@ -46,13 +46,13 @@ class _Subspace(Located):
 
     def basis(self, mu: Array) -> list[Array]:
         """Polynomials that are orthonormal on each row, and zero once it has too few points."""
-        basis = [(mu > 0).astype(float)]
+        basis = [(mu > 0) / np.sqrt(np.maximum(mu.sum(axis=1, keepdims=True), 1e-300))]
         if self.degree:
             chain = self.chain(mu, mu.shape)
             counts = np.bincount(chain.row, minlength=len(mu))
             theta = chain.curves(chain.place - chain.place[chain.row.searchsorted(chain.row)])
             for k in range(1, min(self.degree + 1, counts.max())):
-                fresh = _detrended(theta * basis[-1], mu, basis)
+                fresh = orthogonal_part(theta * basis[-1], mu, basis)
                 size = np.sqrt(integral(fresh * fresh, mu))
                 basis.append(fresh / np.where(counts > k, size, np.inf)[:, None])
         return basis
@@ -97,8 +97,13 @@ class Trend(_Subspace):
     (array([-1.,  1.]), array([5., 5.]))
     """
 
+    measure_free = True
+
     def _projected(self, R: Array, mu: Array, basis: list[Array]) -> Array:
         return np.sum([integral(R * q, mu)[:, None] * q for q in basis], axis=0)
+
+    def forgiven(self, mu: Array) -> list[Array]:
+        return self.basis(mu)
 
     def conjugate(self) -> ConvexFunction:
         return Trendless(self.degree, sites=self.sites)
@@ -124,7 +129,7 @@ class Trendless(_Subspace):
     """The conjugate of `Trend`: the indicator of the curves orthogonal to the polynomials."""
 
     def _projected(self, R: Array, mu: Array, basis: list[Array]) -> Array:
-        return beyond_rounding(_detrended(R, mu, basis), R)
+        return beyond_rounding(orthogonal_part(R, mu, basis), R)
 
     def conjugate(self) -> ConvexFunction:
         return Trend(self.degree, sites=self.sites)
@@ -142,9 +147,3 @@ class Trendless(_Subspace):
             return f"Trend({self.degree}).conjugate()"
         inner = r"\cdot \perp \deg" if style == "latex" else "· ⊥ deg"
         return indicator_symbol([inner, str(self.degree)], style)
-
-
-def _detrended(R: Array, mu: Array, basis: list[Array]) -> Array:
-    for q in 2 * basis:  # the second pass takes out the rounding error of the first
-        R = R - integral(R * q, mu)[:, None] * q
-    return R

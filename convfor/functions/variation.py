@@ -41,6 +41,10 @@ class TotalVariation(Located):
     def fuses(self) -> bool:  # type: ignore[override]
         return not self.repeated
 
+    @property
+    def measure_free(self) -> bool:  # type: ignore[override]
+        return not self.repeated
+
     def value(self, R: Array, mu: Array) -> Array:
         chain = self.chain(mu, R.shape)
         return chain.table(np.abs(chain.jumps(R))).sum(axis=1)
@@ -53,6 +57,9 @@ class TotalVariation(Located):
 
     def prox_map(self, mu: Array) -> ProxMap:
         return Fusion(self.chain(mu, mu.shape), -1.0, 1.0)
+
+    def forgiven(self, mu: Array) -> list[Array]:
+        return [(mu > 0).astype(float)]
 
     def conic(self, R: Any, mu: Array) -> Any:
         import cvxpy as cp

@@ -12,8 +12,10 @@ import numpy as np
 from ..numerics import Array
 from .base import ConvexFunction
 from .conic import Form, Split, inner
-from .mapped import Link, Mapped
+from .mapped import Link, Mapped, Projection
+from .node import ProxMap
 from .notation import Style, number
+from .operation import Operation
 from .sites import Sites
 
 
@@ -88,23 +90,58 @@ class Weighted(Mapped):
         return self.function.value(self._w(mu) * R, mu)
 
     @property
-    def has_prox(self) -> bool:
-        # The pointwise maps of the built-in atoms take a step for each entry.
+    def _entrywise(self) -> bool:
+        """Whether the function's proximal map takes a step for each entry, as built-in ones do."""
         f = self.function
+        if isinstance(f, Weighted):
+            return f._entrywise
         return f.separable and f.has_prox and all(atom.built_in for atom in f.atoms())
 
+    @property
+    def has_prox(self) -> bool:
+        return self._entrywise or (self.function.measure_free and self.function.has_prox)
+
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
-        w = self._w(mu)
-        return self.function.proximal(w * R, step * w**2, mu) / w
+        return self.prox_map(np.broadcast_to(mu, R.shape))(R, step)
+
+    def prox_map(self, mu: Array) -> ProxMap:
+        # In terms of w·r, distances are measured under μ/w².
+        w = np.broadcast_to(self._w(mu), mu.shape).copy()
+        f, inverse, squares = self.function, 1 / w, w * w
+        if self._entrywise:
+            return lambda R, step: f.proximal(w * R, step * squares, mu) * inverse
+        prox = f.prox_map(mu / squares)
+        return lambda R, step: prox(w * R, step) * inverse
+
+    def forgiven(self, mu: Array) -> list[Array]:
+        return [q / self._w(mu) for q in self.function.forgiven(mu)]
 
     def link(self, mu: Array) -> Link:
-        w = self._w(mu)
+        f, w = self.function, np.broadcast_to(self._w(mu), mu.shape).copy()
+        gain = float(np.median(w))
+        if isinstance(f, Mapped) and f.measure_free:
+            link = f.link(mu / w**2)
 
-        def nearest(R: Array, S: Array, k: float) -> tuple[Array, Array]:
-            R = (R + k * w * S) / (1 + k * w * w)
-            return R, w * R
+            def through(k: float) -> Projection:
+                project = link.projection(k)
+                return lambda R, S: ((pair := project(w * R, S))[0] / w, pair[1])
 
-        return Link(self.function, mu, float(np.median(w)), nearest)
+            return Link(link.function, link.mu, gain * link.gain, through, f)
+
+        def projection(k: float) -> Projection:
+            own = 1 / (1 + k * w * w)
+            other = k * w * own
+            return lambda R, S: (near := own * R + other * S, w * near)
+
+        return Link(f, mu, gain, projection)
+
+    def distributed(self) -> ConvexFunction:
+        """The same function with the weights on the terms, if that needs no more links."""
+        f = self.function.distributed() if isinstance(self.function, Weighted) else self.function
+        if not isinstance(f, Operation):
+            return self
+        spread = f.mapped(lambda term: replace(self, function=term).distributed())
+        return spread if _links(spread) <= 1 + _links(f) else self
 
     def conic(self, R: Any, mu: Array) -> Any:
         form = self.form(R, mu)
@@ -157,6 +194,13 @@ class Reciprocal:
 
     def __call__(self, locations: Array) -> Array:
         return 1 / _at(self.function, locations.reshape(len(locations), -1))
+
+
+def _links(f: ConvexFunction) -> int:
+    own = isinstance(f, Mapped) and not f.has_prox
+    if isinstance(f, Weighted) and f.function.measure_free:
+        own = False
+    return own + sum(map(_links, f.children()))
 
 
 class _Values(tuple[float, ...]):
