@@ -15,7 +15,7 @@ from ..kernels import Kernel, Shifted
 from ..numerics import Array
 from ..programs import DenseProblem, PrimalProgram
 from ..programs.expansion import pose_exactly
-from ..solvers import conic
+from ..solvers import REFERENCE, conic
 from ..tables.schema import TableSchema
 from .base import CurveRegressor, curves_given
 
@@ -226,7 +226,8 @@ class FunctionalRegressor(CurveRegressor):
         True
         """
         data = TrainingSet(self._read(X, Y, sample_weight, locations)[0])
-        return conic.assemble(pose_exactly(recipe_of(self), data).problem).program
+        problem = pose_exactly(recipe_of(self), data).problem
+        return conic.assemble(problem, columns=data.columns if data.domain.shared else None).program
 
     def primal(
         self, X: Any, Y: Any, at: Any = None, sample_weight: Any = None, locations: Any = None
@@ -262,7 +263,7 @@ class FunctionalRegressor(CurveRegressor):
                 "to X, with rows of NaN in Y, and constrain those rows of fitted."
             )
         new, unfitted = None if at is None else tables.inputs(at), clone(self)
-        posed = pose(recipe_of(self).updated(solver="cvxpy"), TrainingSet(sample))
+        posed = pose(recipe_of(self).updated(solver=REFERENCE.name), TrainingSet(sample))
         return PrimalProgram(
             posed,
             new,
@@ -320,11 +321,11 @@ def with_fit(model: FunctionalRegressor, result: Fit, tables: TableSchema) -> An
     """Make ``model`` the fitted estimator of a result. It warns first if that did not converge."""
     posed, solution = result.posed, result.solution
     recipe, data, grid = posed.recipe, posed.data, tables.default_grid
-    if not result.converged and not np.isnan(solution.gap):
+    if not result.converged:
         warnings.warn(
-            f"solver={posed.solver!r} stopped at a relative duality gap of "
+            f"solver={posed.solver.name!r} stopped at a relative duality gap of "
             f"{solution.relative_gap:.2g} after {solution.n_iter} iterations, short of "
-            f"tol={recipe.tol:g}. Raise max_iter, tol or lam, or try another solver.",
+            f"tol={recipe.tol:g}. {solution.stop.value}",
             ConvergenceWarning,
             stacklevel=3,
         )
@@ -336,15 +337,15 @@ def with_fit(model: FunctionalRegressor, result: Fit, tables: TableSchema) -> An
         "objective_": solution.objective,
         "error_bound_": result.error_bound,
         "n_iter_": solution.n_iter,
-        "solver_": posed.solver,
-        "history_": None,
+        "solver_": posed.solver.name,
+        "history_": solution.history,
         "support_": data.rows[active.any(axis=1)],
         "sparsity_": float(1 - np.count_nonzero(active) / n_observed),
         "gamma_": _width(posed.inputs.map.kernel, recipe.gamma),
         "output_gamma_": _width(posed.side.kernel, recipe.output_gamma),
         "intercept_": None if grid is None else posed.intercept(grid.points),
-        "n_components_": posed.problem.shape[0],
-        "n_output_components_": posed.problem.shape[1],
+        "n_components_": posed.problem.design.ranks[0],
+        "n_output_components_": posed.problem.design.ranks[1],
         "approximation_error_": posed.inputs.error,
         "output_approximation_error_": posed.outputs.error,
     }

@@ -7,8 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .. import solvers
-from ..problem import Settings, Solution
+from ..problem import Settings, Solution, Stop
 from .cache import Cache
 from .posing import Posed, pose
 from .predictor import Predictor
@@ -26,8 +25,8 @@ class Fit:
 
     @property
     def converged(self) -> bool:
-        """Whether the gap meets the recipe's ``tol``."""
-        return bool(self.solution.relative_gap <= self.posed.recipe.tol)
+        """Whether the gap meets the recipe's ``tol``, or another program vouches for the fit."""
+        return self.solution.stop in (Stop.CONVERGED, Stop.UNCERTIFIED)
 
     @property
     def error_bound(self) -> float:
@@ -55,6 +54,6 @@ def fit(
     ``cache`` and ``start`` must come from fits to the same ``data``.
     """
     posed = pose(recipe, data, cache, orthogonal=start is not None)
-    settings = Settings(recipe.tol, recipe.max_iter, recipe.cvxpy_solver)
+    settings = Settings(recipe.tol, recipe.max_iter, recipe.cvxpy_solver, recipe.record_history)
     first = start.coefficients(posed) if start else None
-    return Fit(posed, solvers.solve(posed.solver, posed.problem, settings, first))
+    return Fit(posed, posed.solver.run(posed.problem, settings, first))

@@ -13,7 +13,7 @@ from ..functions.calculus import as_envelope
 from ..kernels import Factor, Gram
 from ..losses import loss_on
 from ..numerics import Array, typical_size
-from ..problem import Problem
+from ..problem import Design, Problem
 from .cache import Cache
 from .intercept import TypicalCurve, deviations, find_intercept, typical_level
 from .memory import factor_within, largest_rank
@@ -35,7 +35,7 @@ class Posed:
     recipe: Recipe
     data: TrainingSet
     problem: Problem
-    solver: str
+    solver: solvers.Solver
     inputs: Factor
     outputs: Factor
     side: OutputSide
@@ -45,7 +45,8 @@ class Posed:
     def padded(self, C: Array) -> Array:
         """The problem's coefficients, with zeros for the features that it leaves out."""
         full = np.zeros((len(self.inputs.spectrum), len(self.outputs.spectrum)))
-        full[: C.shape[0], : C.shape[1]] = C
+        matrix = self.problem.design.split(C)[0]
+        full[: matrix.shape[0], : matrix.shape[1]] = matrix
         return full
 
     def predictor(self, C: Array) -> Predictor:
@@ -70,11 +71,11 @@ def pose(
     loss, k_x, k_theta = loss_at(recipe.loss, data), recipe.k_x, recipe.k_theta
     envelope = as_envelope(loss)
     solver = solvers.choose(recipe.solver, loss, envelope, data.complete)
-    if solver == "cvxpy":
+    if solver.is_reference:
         _check_cvxpy_size(recipe, data, solvers.applicable(loss, envelope, data.complete)[0])
     ridge = recipe.lam * envelope.delta if envelope and not cache else 0.0
-    allowed = 0.0 if solver == "cvxpy" else _TRUNCATION * recipe.tol * ridge
-    unrotated = 0.0 if orthogonal or solver != "lbfgs" else _UNROTATED * ridge
+    allowed = 0.0 if solver.is_reference else _TRUNCATION * recipe.tol * ridge
+    unrotated = 0.0 if orthogonal or solver.needs_orthogonal else _UNROTATED * ridge
     store = cache or Cache()
 
     def input_gram() -> Gram:
@@ -130,10 +131,7 @@ def pose(
         envelope,
         float(recipe.lam),
         typical_size(Y),
-        inputs.features,
-        side.features(outputs),
-        inputs.spectrum,
-        outputs.spectrum,
+        Design(inputs.features, side.features(outputs), inputs.spectrum, outputs.spectrum),
         data.complete and inputs.orthogonal and outputs.orthogonal,
         neglected,
     )
@@ -145,9 +143,10 @@ def pose(
 
 def loss_at(loss: ConvexFunction, data: TrainingSet) -> ConvexFunction:
     """The normal form of a loss that knows the locations of the training entries."""
+    gaps = not data.complete or data.Y.shape[1] < data.sample.Y.shape[1]
     if data.domain.shared:
-        return loss_on(loss, data.sample.domain.locations, data.columns)
-    return loss_on(loss, data.domain.locations)
+        return loss_on(loss, data.sample.domain.locations, data.columns, gaps=gaps)
+    return loss_on(loss, data.domain.locations, gaps=gaps)
 
 
 def _check_basis(recipe: Recipe, data: TrainingSet, side: OutputSide) -> None:
@@ -172,11 +171,11 @@ def _check_basis(recipe: Recipe, data: TrainingSet, side: OutputSide) -> None:
     )
 
 
-def _check_cvxpy_size(recipe: Recipe, data: TrainingSet, fastest: str) -> None:
+def _check_cvxpy_size(recipe: Recipe, data: TrainingSet, fastest: solvers.Solver) -> None:
     n, m = data.Y.shape
     if n * m > recipe.max_cvxpy_size:
-        other = f"use the fast solver={fastest!r}"
-        if fastest == "cvxpy":
+        other = f"use the fast solver={fastest.name!r}"
+        if fastest.is_reference:
             other = "choose a loss that the fast solver='lbfgs' takes, such as Huber"
         raise ValueError(
             f"The problem has {n} × {m} = {n * m} dual variables, above the CVXPY limit "

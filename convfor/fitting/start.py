@@ -21,8 +21,9 @@ class Start(NamedTuple):
         Its values fix the directions in which the loss is stiff, and its dual those in which λ is.
         """
         problem, data = posed.problem, posed.data
-        projected = (problem.inputs.T * data.weights.curves) @ self.left
+        design = problem.design
+        projected = (design.inputs.T * data.weights.curves) @ self.left
         overlap = self.right.T @ (posed.outputs.features * data.point_weights[:, None])
-        projected = (projected @ overlap)[:, : problem.shape[1]]
-        pull = problem.delta * problem.pullback(self.dual)
-        return (projected + pull) / (problem.spectrum + problem.lam * problem.delta)
+        projected = (projected @ overlap)[:, : design.ranks[1]]
+        pull = design.split(problem.delta * problem.pullback(self.dual))[0]
+        return (projected + pull) / (design.spectrum + problem.lam * problem.delta)

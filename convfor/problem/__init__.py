@@ -1,20 +1,32 @@
 """The optimisation problem that every solver receives, and the certificate of a solution."""
 
-from .certificate import Sweep, certify, conjugate_at, smooth_solution, sweep
+from .certificate import Sums, Sweep, block_sums, certify, conjugate_at, smooth_solution, sweep
+from .design import Design, ExtendedDesign
 from .features import GridFeatures, IdentityFeatures, OutputFeatures, RaggedFeatures
-from .problem import Problem, Settings, Solution
+from .hessian import Hessian, Operator
+from .problem import Block, Problem
+from .solution import Progress, Settings, Solution, Stop
 from .weights import Weights
 
 __all__ = [
+    "Block",
+    "Design",
+    "ExtendedDesign",
     "GridFeatures",
+    "Hessian",
     "IdentityFeatures",
+    "Operator",
     "OutputFeatures",
     "Problem",
+    "Progress",
     "RaggedFeatures",
     "Settings",
     "Solution",
+    "Stop",
+    "Sums",
     "Sweep",
     "Weights",
+    "block_sums",
     "certify",
     "conjugate_at",
     "smooth_solution",

@@ -4,20 +4,23 @@ For any C and any feasible A,
 
     P(C) − D(A) = Σ_i c_i [L(r_i) + L*(a_i) − ⟨a_i, r_i⟩] + ‖G‖² / 2λ + ⟨Ω∘A, E (Ω∘A)⟩ / 2λ
 
-with G = λC − Φ_Xᵀ (Ω∘A) Φ_Θ, and E the part of the kernel that the features leave out. The first
+with G = λC − Φᵀ (Ω∘A), and E the part of the kernel that the features leave out. The first
 term, the *slack*, is zero where A is the gradient of the loss. E is positive semidefinite, so by
 Cauchy–Schwarz the last term is at most ``problem.neglected`` · ΣΩA² / 2λ.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from ..functions import Envelope
 from ..functions.measure import integral
 from ..numerics import Array
-from .problem import Problem, Solution
+from .problem import Block, Problem
+from .solution import Solution
 
 # Residuals beyond this many times the typical size of Y add nothing to the gap's divisor.
 _CAP = 10.0
@@ -32,31 +35,59 @@ class Sweep(NamedTuple):
     relative_gap: float
 
 
+class Sums(NamedTuple):
+    """What some rows add to a sweep. Z is the inlier part of the residuals, and A = Z/δ."""
+
+    inliers: float  # Σ Ω Z²
+    outliers: float  # δ times the rest of the loss
+    pull: Array  # Φᵀ (Ω∘Z)
+
+    def plus(self, other: Sums) -> Sums:
+        """The sums over the rows of both."""
+        inliers, outliers = self.inliers + other.inliers, self.outliers + other.outliers
+        return Sums(inliers, outliers, self.pull + other.pull)
+
+    def scaled(self, factor: float) -> Sums:
+        """The sums if the weights were so many times larger."""
+        return Sums(factor * self.inliers, factor * self.outliers, factor * self.pull)
+
+    def at(self, C: Array, lam: float, delta: float, neglected: float = 0.0) -> Sweep:
+        """The state of a problem at C, given that these are its sums over all rows."""
+        gradient = lam * C
+        gradient -= self.pull if delta == 1 else self.pull / delta
+        floor = self.inliers / (2 * delta) + lam / 2 * float(np.vdot(C, C))
+        gaps = _gaps(lam, 0.0, gradient, neglected * self.inliers / delta**2, floor)
+        return Sweep(floor + self.outliers / delta, gradient, *gaps)
+
+
+def block_sums(
+    blocks: Iterable[Block], envelope: Envelope, C: Array, dual: Array | None = None
+) -> Sums:
+    """One pass over some blocks, in their precision, writing A to ``dual`` if that is given."""
+    inliers, outliers, pull = 0.0, 0.0, np.zeros(C.shape)
+    for rows, Y, weights, design in blocks:
+        C, own = np.asarray(C, Y.dtype), envelope.rows(rows)
+        R = design.apply(C)
+        Z = own.inlier_part(weights.mask(np.subtract(Y, R, out=R)), weights.mu)
+        B = weights.weigh(Z)
+        energy = float(np.vdot(B, Z))
+        inliers += energy
+        if own.dual.indicator:
+            outliers += float(np.vdot(B, R)) - energy
+        elif not own.outer.indicator:
+            outliers += float(weights.curves @ own.outer_cost(R, Z, weights.mu))
+        pull += design.adjoint(B)
+        if dual is not None:
+            np.multiply(Z, 1 / own.delta, out=dual[rows])
+    return Sums(inliers, outliers, pull)
+
+
 def sweep(problem: Problem, C: Array, dual: Array | None = None) -> Sweep:
     """Evaluate a smooth problem in one pass over its rows, writing A to ``dual`` if given."""
     envelope = problem.envelope
     assert envelope is not None
-    delta, inliers, outliers = envelope.delta, 0.0, 0.0
-    gradient = (problem.lam * delta) * C
-    change = np.asarray(C if problem.origin is None else C - problem.origin, problem.Y.dtype)
-    for rows, Y, weights, inputs, outputs in problem.blocks:
-        R = outputs.expand(inputs @ change)
-        Z = envelope.inlier_part(weights.mask(np.subtract(Y, R, out=R)), weights.mu)
-        B = weights.weigh(Z)
-        energy = float(np.vdot(B, Z))
-        inliers += energy
-        if envelope.dual.indicator:
-            outliers += float(np.vdot(B, R)) - energy
-        elif not envelope.outer.indicator:
-            outliers += float(weights.curves @ envelope.outer_cost(R, Z, weights.mu))
-        gradient -= inputs.T @ outputs.contract(B)
-        if dual is not None:
-            np.multiply(Z, 1 / delta, out=dual[rows])
-    if delta != 1:
-        gradient /= delta
-    floor = inliers / (2 * delta) + problem.lam / 2 * float(np.vdot(C, C))
-    gaps = _gaps(problem, 0.0, gradient, inliers / delta**2, floor)
-    return Sweep(floor + outliers / delta, gradient, *gaps)
+    sums = block_sums(problem.blocks, envelope, C, dual)
+    return sums.at(C, problem.lam, envelope.delta, problem.neglected)
 
 
 def smooth_solution(problem: Problem, C: Array) -> Solution:
@@ -66,23 +97,29 @@ def smooth_solution(problem: Problem, C: Array) -> Solution:
     return Solution(C, dual, state.objective, state.gap, state.relative_gap)
 
 
-def certify(problem: Problem, C: Array, A: Array, conjugates: Array) -> Solution:
-    """Certify C with a feasible A, given upper bounds on L*(a_i), for any loss."""
+def certify(
+    problem: Problem, C: Array, A: Array, conjugates: Array, losses: Array | None = None
+) -> Solution:
+    """Certify C with a feasible A, for any loss.
+
+    ``conjugates`` are upper bounds on L*(a_i). So are ``losses`` on L(r_i), if they are given.
+    """
     R, c, mu = problem.residuals(C), problem.weights.curves, problem.weights.mu
     if problem.envelope:
         losses, Z = problem.envelope.value(R, mu), problem.envelope.inlier_part(R, mu)
         floors = integral(Z * Z, mu) / (2 * problem.envelope.delta)
     else:
-        losses, sizes = problem.loss.value(R, mu), np.abs(R)
+        losses, sizes = problem.loss.value(R, mu) if losses is None else losses, np.abs(R)
         capped = integral(np.minimum(sizes, _CAP * problem.size), mu)
         floors = losses * capped / np.maximum(integral(sizes, mu), 1e-300)
+    assert losses is not None
     penalty = problem.lam / 2 * float(np.vdot(C, C))
     gaps = _gaps(
-        problem,
+        problem.lam,
         # A slack below zero is rounding, or else proof of a wrong conjugate: never a good sign.
         slack=abs(float(c @ (losses + conjugates - integral(A * R, mu)))),
         gradient=problem.lam * C - problem.pullback(A),
-        energy=float(c @ integral(A * A, mu)),
+        beyond=problem.neglected * float(c @ integral(A * A, mu)),
         floor=float(c @ floors) + penalty,
     )
     return Solution(C, A, float(c @ losses) + penalty, *gaps)
@@ -95,9 +132,8 @@ def conjugate_at(problem: Problem, A: Array, witness: Array) -> Array:
 
 
 def _gaps(
-    problem: Problem, slack: float, gradient: Array, energy: float, floor: float
+    lam: float, slack: float, gradient: Array, beyond: float, floor: float
 ) -> tuple[float, float]:
     """P − D, and its ratio to ``floor``: a part of P that gross outliers do not inflate."""
-    stationarity = float(np.vdot(gradient, gradient)) + problem.neglected * energy
-    gap = slack + stationarity / (2 * problem.lam)
+    gap = slack + (float(np.vdot(gradient, gradient)) + beyond) / (2 * lam)
     return gap, gap / floor if floor > 0 else 0.0 if gap == 0 else np.inf

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from ..numerics import Array
+from .weights import Weights
 
 
 class OutputFeatures(ABC):
@@ -35,6 +36,14 @@ class OutputFeatures(ABC):
     def leading(self, rank: int, dtype: type) -> OutputFeatures:
         """The map for the first ``rank`` features, in a given precision."""
 
+    def contract_each(self, stack: Array) -> Array:
+        """`contract` for each table along the last axis."""
+        return np.stack([self.contract(B) for B in np.moveaxis(stack, 2, 0)], axis=2)
+
+    def product_weights(self, weights: Weights) -> Array:
+        """The weights nearest to Ω under which the input and output features are orthogonal."""
+        return np.outer(weights.curves, weights.columns)
+
     def __getitem__(self, rows: slice) -> OutputFeatures:
         return self
 
@@ -52,6 +61,9 @@ class GridFeatures(OutputFeatures):
         return B @ self.matrix
 
     contract_conic = contract
+
+    def contract_each(self, stack: Array) -> Array:
+        return self.matrix.T @ stack
 
     def at(self, rows: Array, columns: Array) -> Array:
         return self.matrix[columns]
@@ -117,6 +129,9 @@ class RaggedFeatures(OutputFeatures):
 
     def leading(self, rank: int, dtype: type) -> OutputFeatures:
         return RaggedFeatures(self.matrix[:, :rank].astype(dtype), self.observed, self.starts)
+
+    def product_weights(self, weights: Weights) -> Array:
+        return weights.table()  # there are none: other curves have no entry at these locations
 
     def __getitem__(self, rows: slice) -> OutputFeatures:
         starts = self.starts[rows.start : rows.stop + 1]

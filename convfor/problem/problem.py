@@ -1,4 +1,4 @@
-"""What a solver receives and what it returns."""
+"""What a solver receives."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ import numpy as np
 
 from ..functions import ConvexFunction, Envelope
 from ..numerics import Array, row_blocks
-from .features import IdentityFeatures, OutputFeatures
+from .design import Design
+from .hessian import Hessian
+from .solution import Solution
 from .weights import Weights
 
 
@@ -20,13 +22,12 @@ class Block(NamedTuple):
     rows: slice
     Y: Array
     weights: Weights
-    inputs: Array
-    outputs: OutputFeatures
+    design: Design
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Minimise P(C) = Σ_i c_i L(y_i − f_i) + (λ/2)‖C‖² over C, where F = Φ_X C Φ_Θᵀ."""
+    """Minimise P(C) = Σ_i c_i L(y_i − f_i) + (λ/2)‖C‖² over C, where F = ΦC."""
 
     Y: Array  # zero at gaps
     weights: Weights
@@ -34,19 +35,14 @@ class Problem:
     envelope: Envelope | None  # the loss again, if it is smooth with a known gradient
     lam: float
     size: float  # of a typical entry of Y
-    inputs: Array  # Φ_X
-    outputs: OutputFeatures  # Φ_Θ
-    input_spectrum: Array  # s and t: the square loss has the Hessian λ + s ⊗ t, or nearly
-    output_spectrum: Array
-    orthogonal: bool  # that Hessian is exact
+    design: Design  # Φ
+    orthogonal: bool  # `hessian` is exact
     neglected: float  # a bound on the Ω-mean of the diagonal of the kernel that Φ leaves out
-    stride: int = 1  # see `thinned`
-    origin: Array | None = None  # coefficients whose fitted values Y already has had taken out
 
     @property
-    def shape(self) -> tuple[int, int]:
+    def shape(self) -> tuple[int, ...]:
         """The shape of C."""
-        return len(self.input_spectrum), len(self.output_spectrum)
+        return self.design.shape
 
     @property
     def delta(self) -> float:
@@ -54,32 +50,31 @@ class Problem:
         return self.envelope.delta if self.envelope else self.size / self.loss.slope(self.size)
 
     @cached_property
-    def spectrum(self) -> Array:
-        """S = s ⊗ t."""
-        return self.input_spectrum[:, None] * self.output_spectrum
+    def hessian(self) -> Hessian:
+        """Φᵀ Ω Φ, or something near it."""
+        return self.design.hessian(self.weights)
 
     @cached_property
     def blocks(self) -> list[Block]:
         """The rows, in blocks."""
-        return [
-            Block(rows, self.Y[rows], self.weights[rows], self.inputs[rows], self.outputs[rows])
-            for rows in list(row_blocks(*self.Y.shape))[:: self.stride]
-        ]
+        cuts = list(row_blocks(*self.Y.shape))
+        if len(cuts) == 1:
+            return [Block(cuts[0], self.Y, self.weights, self.design)]
+        return [Block(rows, self.Y[rows], self.weights[rows], self.design[rows]) for rows in cuts]
 
     def fitted(self, C: Array) -> Array:
         """F, also at gaps of a common grid."""
-        return self.outputs.expand(self.inputs @ C)
+        return self.design.apply(C)
 
     def residuals(self, C: Array) -> Array:
         """Y − F, and zero at gaps."""
         return self.weights.mask(self.Y - self.fitted(C))
 
-    def pullback(self, A: Array, limit: float | None = None) -> Array:
-        """Φ_Xᵀ (Ω∘A) Φ_Θ, with the entries of A clipped to ± ``limit`` if that is given."""
+    def pullback(self, A: Array) -> Array:
+        """Φᵀ (Ω∘A)."""
         total = np.zeros(self.shape)
-        for rows, _, weights, inputs, outputs in self.blocks:
-            part = A[rows] if limit is None else A[rows].clip(-limit, limit)
-            total += inputs.T @ outputs.contract(weights.weigh(part))
+        for rows, _, weights, design in self.blocks:
+            total += design.adjoint(weights.weigh(A[rows]))
         return total
 
     def leading(self, tol: float, dtype: type = float) -> Problem:
@@ -88,77 +83,33 @@ class Problem:
         A feature of spectrum s adds about s·t_max / (nλ) to the relative gap while it is left
         at zero, because residuals spread evenly over the n curves; likewise for the locations.
         """
-        s, t, (n, m) = self.input_spectrum, self.output_spectrum, self.Y.shape
+        s, t, (n, m) = self.design.input_spectrum, self.design.output_spectrum, self.Y.shape
         allowance = 0.3 * tol * self.lam * self.delta
         input_rank, output_rank = (
             max(1, int(np.count_nonzero(own[::-1].cumsum() * other.max() > allowance * count)))
             for own, other, count in ((s, t, n), (t, s, m))
         )
-        if isinstance(self.outputs, IdentityFeatures):
-            output_rank = len(t)
         return replace(
             self,
             Y=self.Y.astype(dtype, copy=False),
             weights=self.weights.astype(dtype),
-            inputs=self.inputs[:, :input_rank].astype(dtype, copy=False),
-            outputs=self.outputs.leading(output_rank, dtype),
-            input_spectrum=self.input_spectrum[:input_rank],
-            output_spectrum=self.output_spectrum[:output_rank],
+            design=self.design.leading(input_rank, output_rank, dtype),
             neglected=0.0,
         )
 
-    def thinned(self, stride: int) -> Problem:
-        """The problem on every ``stride``-th block of rows, to sweep for a start."""
-        share = sum(float(block.weights.curves.sum()) for block in self.blocks[::stride])
-        spectrum = share * self.input_spectrum
-        return replace(self, stride=stride, lam=share * self.lam, input_spectrum=spectrum)
-
-    def around(self, origin: Array, exact: Problem) -> Problem:
-        """The same problem for `sweep`, with the values of ``origin`` taken out of Y beforehand.
-
-        ``exact`` takes them out in double precision. Single precision then carries only the small
-        change from the origin, and its rounding no longer limits the gap.
-        """
-        Y, C = np.empty_like(self.Y), exact.padded(origin)
-        for rows, target, weights, inputs, outputs in exact.blocks:
-            Y[rows] = weights.mask(target - outputs.expand(inputs @ C))
-        return replace(self, Y=Y, origin=origin)
-
-    def padded(self, C: Array) -> Array:
-        """The coefficients of a `leading` problem, with zeros for the other features."""
-        full = np.zeros(self.shape)
-        full[: C.shape[0], : C.shape[1]] = C
-        return full
-
     def is_trivial(self) -> bool:
         """Whether P(0) = 0 is plain to see, so that h = 0 is the solution."""
-        if not (self.envelope or self.loss.has_value):
+        if self.envelope:
+            parts = (
+                self.envelope.rows(rows).inlier_part(Y, weights.mu)
+                for rows, Y, weights, _ in self.blocks
+            )
+        elif self.loss.has_value:
+            parts = (self.loss.rows(rows).value(Y, w.mu) for rows, Y, w, _ in self.blocks)
+        else:
             return not self.Y.any()
-        cost = self.envelope.inlier_part if self.envelope else self.loss.value
-        return not any(cost(block.Y, block.weights.mu).any() for block in self.blocks)
+        return not any(part.any() for part in parts)
 
-
-@dataclass(frozen=True)
-class Settings:
-    """How far to solve, and with what."""
-
-    tol: float
-    max_iter: int | None = None
-    cvxpy_solver: str = "SCS"
-
-
-@dataclass(frozen=True)
-class Solution:
-    """A primal point, a feasible dual point and the gap between them."""
-
-    coef: Array  # C
-    dual: Array  # A
-    objective: float  # P(C)
-    gap: float  # P(C) − D(A)
-    relative_gap: float
-    n_iter: int = 1
-
-    @classmethod
-    def zero(cls, problem: Problem) -> Solution:
+    def zero(self) -> Solution:
         """The solution h = 0 of a problem with P(0) = 0."""
-        return cls(np.zeros(problem.shape), np.zeros(problem.Y.shape), 0.0, 0.0, 0.0)
+        return Solution(np.zeros(self.shape), np.zeros(self.Y.shape), 0.0, 0.0, 0.0)

@@ -11,6 +11,7 @@ from ..fitting import Posed, Recipe, TrainingSet, pose
 from ..functions import SquaredNorm
 from ..kernels import Kernel, Precomputed, TrainingPoints
 from ..numerics import Array
+from ..solvers import REFERENCE
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class _AlreadyBound(Kernel):
 
 def pose_exactly(recipe: Recipe, data: TrainingSet) -> Posed:
     """The problem as the reference solver gets it: on explicit features, with none left out."""
-    return pose(recipe.updated(solver="cvxpy", max_cvxpy_size=np.inf), data)
+    return pose(recipe.updated(solver=REFERENCE.name, max_cvxpy_size=np.inf), data)
 
 
 def widened(posed: Posed, X: Array, grid: Grid | None) -> Posed:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..functions import ConvexFunction, Envelope, feasible
-from ..functions.conic import Form, solve_quietly
+from ..functions.conic import Form
+from ..functions.conic import solve as solve_program
 from ..numerics import Array
-from ..problem import Problem, Settings, Solution, certify, conjugate_at, smooth_solution
+from ..problem import Problem, Progress, Settings, Solution, certify, conjugate_at, smooth_solution
+
+_MAX_ITER = {"SCS": 20_000, "CLARABEL": 200, "OSQP": 100_000, "HIGHS": 100_000}
 
 
 @dataclass(frozen=True)
@@ -25,26 +28,30 @@ class DualProgram:
 
 
 def assemble(
-    problem: Problem, size: float = 1.0, unit: float = 1.0, gain: float = 1.0
+    problem: Problem,
+    size: float = 1.0,
+    unit: float = 1.0,
+    gain: float = 1.0,
+    columns: Array | None = None,
 ) -> DualProgram:
-    """Build the program that maximises gain·D(A) / (size·unit)."""
+    """Build the program that maximises gain·D(A) / (size·unit).
+
+    Its variable "A" has its columns in the order of the numbers ``columns``, if they are given.
+    """
     import cvxpy as cp
 
     shape, weights = problem.Y.shape, problem.weights
     omega = weights.table()
     conjugate = problem.loss.rescaled(1 / (size * unit), 1 / size).conjugate().simplify()
-    A = cp.Variable(shape, name="A")
+    A: Any = cp.Variable(shape, name="A")
+    if columns is not None and (np.diff(columns) < 0).any():
+        A = A[:, np.argsort(np.argsort(columns))]
     form = conjugate.form(A, np.broadcast_to(weights.mu, shape))
 
-    # Two stages keep the program sparse: Φ_Xᵀ (Ω∘A) Φ_Θ at once would couple all entries.
-    n = shape[0]
-    B, C = cp.Variable((n, problem.shape[1]), name="B"), cp.Variable(problem.shape, name="C")
+    n, C = shape[0], cp.Variable(problem.shape, name="C")
     strength = np.sqrt(gain * unit / (problem.lam * size))
-    constraints = [
-        problem.outputs.contract_conic(cp.multiply(n * omega, A)) == B,
-        (strength / n * problem.inputs.T) @ B == C,
-        *form.constraints,
-    ]
+    pull, constraints = problem.design.adjoint_conic(cp.multiply(n * omega, A), strength / n)
+    constraints += [pull == C, *form.constraints]
     if weights.observed is not None and not weights.observed.all():
         constraints.append(A[np.nonzero(~weights.observed)] == 0)
     data = cp.sum(cp.multiply(gain / size * omega * problem.Y, A))
@@ -57,35 +64,36 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
     import cvxpy as cp
 
     name = check_installed(settings.cvxpy_solver)
+    progress = Progress(settings, _MAX_ITER.get(name, _MAX_ITER["SCS"]))
     size, unit, gain = problem.size, problem.loss.slope(problem.size), float(problem.Y.size)
     if not (problem.envelope or problem.loss.has_value):
         costs = problem.loss.value(problem.Y, problem.weights.mu)
         if costs.max() <= 1e-11 * size * unit:  # zero, to a solver's accuracy
-            return Solution.zero(problem)
+            return progress.finish(problem.zero(), 1)
     dual = assemble(problem, size, unit, gain)
     best, n_iter = None, 0
-    for options in _attempts(name, settings):
+    for options in _attempts(name, settings.tol, progress.max_iter):
         try:
-            solve_quietly(dual.program, solver=name, **options)
+            n_iter += solve_program(dual.program, name, **options)
         except cp.SolverError as error:
             if best is not None:
                 break
             raise ValueError(
                 f"cvxpy_solver={name!r} failed on this problem ({error}). Try 'SCS' or 'CLARABEL'."
             ) from error
-        n_iter += dual.program.solver_stats.num_iters or 1
         if dual.dual.value is None:
             break
         C = dual.coef.value * np.sqrt(size * unit / (gain * problem.lam))
         solution = _certified(problem, dual, C, size, unit)
+        progress.record(solution.relative_gap)
         if best is None or solution.relative_gap < best.relative_gap:
             best = solution
         if best.relative_gap <= settings.tol or dual.program.status != cp.OPTIMAL:
             break
     if best is None:
-        zero = Solution.zero(problem)
+        zero = problem.zero()
         best = certify(problem, zero.coef, zero.dual, np.zeros(len(problem.Y)))
-    return replace(best, n_iter=max(n_iter, 1))
+    return progress.finish(best, n_iter)
 
 
 def check_installed(name: Any) -> str:
@@ -97,19 +105,22 @@ def check_installed(name: Any) -> str:
     return str(name).upper()
 
 
-def _attempts(name: str, settings: Settings) -> list[dict[str, Any]]:
+def _attempts(name: str, tol: float, max_iter: int) -> list[dict[str, Any]]:
     """Options for the conic solver, each tighter than the one before."""
-    if name == "SCS":
-        first = min(max(settings.tol / 10, 1e-9), 1e-5)
-        return [
-            {"eps_abs": eps, "eps_rel": eps, "max_iters": settings.max_iter or 20_000}
-            for eps in (first, first / 30, first / 1000)
-        ]
+    first = min(max(tol / 10, 1e-9), 1e-5)
+    if name in ("SCS", "OSQP"):
+        limit = {"max_iters" if name == "SCS" else "max_iter": max_iter}
+        return [{"eps_abs": e, "eps_rel": e, **limit} for e in (first, first / 30, first / 1000)]
     if name == "CLARABEL":
         return [
-            {"tol_gap_abs": eps, "tol_gap_rel": eps, "tol_feas": eps}
-            | {"max_iter": settings.max_iter or 200}
+            {"tol_gap_abs": eps, "tol_gap_rel": eps, "tol_feas": eps, "max_iter": max_iter}
             for eps in (1e-10, 1e-13)
+        ]
+    if name == "HIGHS":
+        limits = {f"{method}_iteration_limit": max_iter for method in ("qp", "simplex", "ipm")}
+        return [
+            {f"{side}_feasibility_tolerance": eps for side in ("primal", "dual")} | limits
+            for eps in (first, 1e-10)
         ]
     return [{}]
 

@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ..numerics import Array
-from ..problem import Problem
+from ..problem import Hessian, Operator
 
 MEMORY = 8
 _ADAPTATION = 0.2  # the weight of the newest secant in ρ; a faster ρ overshoots after flat steps
 
 
 class InverseHessian:
-    """L-BFGS in compact form, around the diagonal Hessian λ + ρS/δ.
+    """L-BFGS in compact form, around the Hessian λ + ρM/δ, where M is the square loss's.
 
     ρ in (0, 1] is a running geometric mean of the loss's secant curvature: roughly the share of
     residuals in its quadratic zone. The pairs (s, y) lie in a ring, beside the inverse of the
     upper triangle of SYᵀ, so a direction costs four matrix–vector products.
     """
 
-    def __init__(self, problem: Problem, delta: float, rho: float = 1.0) -> None:
-        self.lam, self.spectrum, self.rho = problem.lam, problem.spectrum.ravel() / delta, rho
-        self.steps = np.zeros((MEMORY, self.spectrum.size))
-        self.changes = np.zeros((MEMORY, self.spectrum.size))
+    def __init__(self, square: Hessian, lam: float, delta: float, rho: float = 1.0) -> None:
+        self.square, self.lam, self.delta, self.rho = square, lam, delta, rho
+        self.base, self.base_rho = square.inverse(lam, rho / delta), rho
+        self.steps = np.empty((MEMORY, square.diagonal.size))
+        self.changes = np.empty((MEMORY, square.diagonal.size))
         self.curvatures = np.zeros(MEMORY)
         self.inverse = np.zeros((MEMORY, MEMORY))
         self.count = 0
-        self.exact: Callable[[Array], Array] | None = None  # takes the place of the diagonal
+        self.exact: Operator | None = None  # takes the place of `base`
         self.age = 0  # steps since that was last renewed
 
     def direction(self, gradient: Array) -> Array:
@@ -38,10 +37,10 @@ class InverseHessian:
         alpha = inverse.dot(steps.dot(g))
         direction = alpha.dot(changes)
         direction -= g
-        if self.exact:
-            direction = self.exact(direction)
-        else:
-            direction /= self.lam + self.rho * self.spectrum
+        if max(self.rho / self.base_rho, self.base_rho / self.rho) > self.square.drift:
+            self.base = self.square.inverse(self.lam, self.rho / self.delta)
+            self.base_rho = self.rho
+        direction = (self.exact or self.base)(direction)
         direction -= (self.curvatures[:k] * alpha + changes.dot(direction)).dot(inverse).dot(steps)
         return direction.reshape(gradient.shape)
 
@@ -51,7 +50,7 @@ class InverseHessian:
         curvature = s.dot(y)
         if not curvature > 0:
             return
-        if (quadratic := s.dot(self.spectrum * s)) > 0:
+        if (quadratic := self.square.energy(s) / self.delta) > 0:
             secant = (curvature - self.lam * s.dot(s)) / quadratic
             self.rho *= (min(max(secant, 1e-3 * self.rho, 1e-12), 1.0) / self.rho) ** _ADAPTATION
         slot = self.count % MEMORY

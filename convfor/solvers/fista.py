@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from ..numerics import Array
-from ..problem import GridFeatures, Problem, Settings, Solution, certify, conjugate_at
+from ..problem import GridFeatures, Problem, Progress, Settings, Solution, certify, conjugate_at
 from .ridge import starting_point
 
 _MAX_ITER = 100_000
@@ -21,7 +20,7 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
     """Minimise ½‖Z‖² + (δg)*(Z) − ⟨Z, Y⟩ + ½⟨Z, F(Z)⟩ over Z = δA, under Ω."""
     envelope, Y, mu = problem.envelope, problem.Y, problem.weights.mu
     assert envelope is not None
-    ridge = problem.lam * envelope.delta
+    progress, ridge = Progress(settings, _MAX_ITER), problem.lam * envelope.delta
     fitted = _dual_to_fitted(problem, ridge)
     lipschitz = 1 + _largest_eigenvalue(problem, fitted, ridge)
     step = 1 / lipschitz
@@ -30,7 +29,7 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
 
     C = starting_point(problem, envelope.delta) if start is None else start
     Z = ahead = envelope.inlier_part(problem.residuals(C), mu)
-    t, max_iter = 1.0, settings.max_iter or _MAX_ITER
+    t, max_iter = 1.0, progress.max_iter
     for n_iter in range(1, max_iter + 1):
         trial = fitted(ahead)
         trial += ahead
@@ -38,10 +37,11 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
         trial *= -step
         trial += ahead
         previous, Z = Z, envelope.dual.proximal(trial, step, mu)
-        if n_iter % _CHECK_EVERY == 1 or n_iter == max_iter:
+        if n_iter % _CHECK_EVERY == 1 or n_iter == max_iter or progress.recording:
             A = Z / envelope.delta
             conjugates = conjugate_at(problem, A, Z + (trial - Z) * lipschitz)
             solution = certify(problem, problem.pullback(A) / problem.lam, A, conjugates)
+            progress.record(solution.relative_gap)
             if solution.relative_gap <= settings.tol:
                 break
         move = Z - previous
@@ -50,13 +50,14 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
         t, previous_t = (1 + np.sqrt(1 + 4 * t * t)) / 2, t
         move *= min((previous_t - 1) / t, most_momentum)
         ahead = np.add(Z, move, out=move)
-    return replace(solution, n_iter=n_iter)
+    return progress.finish(solution, n_iter)
 
 
 def _dual_to_fitted(problem: Problem, ridge: float) -> Callable[[Array], Array]:
     """Z ↦ K_X (Ω∘Z) K_Θ / ridge, on the dense Gram matrices where they can be formed."""
-    weights, inputs, outputs = problem.weights, problem.inputs, problem.outputs
-    if not isinstance(outputs, GridFeatures) or max(problem.Y.shape) > _MAX_DENSE:
+    weights, inputs, outputs = problem.weights, problem.design.inputs, problem.design.outputs
+    dense = problem.design.separable and max(problem.Y.shape) <= _MAX_DENSE
+    if not (dense and isinstance(outputs, GridFeatures)):
         return lambda Z: weights.mask(problem.fitted(problem.pullback(Z) / ridge))
     left, right = inputs @ inputs.T / ridge, outputs.matrix @ outputs.matrix.T
     if weights.observed is not None:
@@ -67,9 +68,9 @@ def _dual_to_fitted(problem: Problem, ridge: float) -> Callable[[Array], Array]:
 
 def _largest_eigenvalue(problem: Problem, fitted: Callable[[Array], Array], ridge: float) -> float:
     """The norm of ``fitted`` under Ω."""
-    size = problem.Y.size
-    if problem.orthogonal or not problem.spectrum.any():
-        return float(problem.spectrum.max()) / ridge
+    size, top = problem.Y.size, float(problem.hessian.diagonal.max())
+    if (problem.orthogonal and problem.design.separable) or not top:
+        return top / ridge
     root = np.sqrt(problem.weights.table())
     inverse = np.divide(1, root, out=np.zeros_like(root), where=root > 0)
 

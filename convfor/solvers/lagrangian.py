@@ -8,9 +8,9 @@ import numpy as np
 
 from ..functions import Envelope
 from ..numerics import Array
-from ..problem import Problem, Settings, Solution, certify, conjugate_at
+from ..problem import Problem, Progress, Settings, Solution, certify, conjugate_at
 from .curvature import InverseHessian
-from .lbfgs import descend
+from .lbfgs import minimise
 from .ridge import starting_point
 
 _MAX_ITER = 50_000
@@ -21,24 +21,25 @@ _FIRST_DELTA, _USUAL_DELTA, _LEAST_DELTA = 0.16, 0.03, 1e-5
 
 def solve(problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
     """Fit Y + δA under (1/2δ)‖·‖² □ L, take its gradient as the new A, and repeat."""
-    unit = problem.delta
-    delta, budget = _FIRST_DELTA * unit, settings.max_iter or _MAX_ITER
+    progress, unit = Progress(settings, _MAX_ITER), problem.delta
+    delta, budget = _FIRST_DELTA * unit, progress.max_iter
     C = starting_point(problem, delta) if start is None else start
     A, inner_tol, spent, last_gap = np.zeros(problem.Y.shape), 1e-2, 0, np.inf
-    hessian = InverseHessian(problem, delta)
+    hessian = InverseHessian(problem.hessian, problem.lam, delta)
     for _ in range(_MAX_ROUNDS):
         smoothed = replace(problem, Y=problem.Y + delta * A, envelope=Envelope(delta, problem.loss))
-        A = np.empty(problem.Y.shape)
-        C, _, steps = descend(smoothed, C, hessian, inner_tol, budget - spent, A)
+        inner = minimise(smoothed, C, hessian, inner_tol, budget - spent)
+        C, A, steps = inner.coef, inner.dual, inner.n_iter
         spent += max(steps, 1)
         witness = smoothed.residuals(C) - delta * A
         solution = certify(problem, C, A, conjugate_at(problem, A, witness))
+        progress.record(solution.relative_gap)
         if solution.relative_gap <= settings.tol or spent >= budget:
             break
         stalled = solution.relative_gap > last_gap / 2 and steps < 20
         if delta > (_LEAST_DELTA if stalled else _USUAL_DELTA) * unit:
             delta /= 2
-            hessian = InverseHessian(problem, delta, hessian.rho / 2)
+            hessian = InverseHessian(problem.hessian, problem.lam, delta, hessian.rho / 2)
         last_gap = solution.relative_gap
         inner_tol = min(inner_tol, last_gap / 10)
-    return replace(solution, n_iter=spent)
+    return progress.finish(solution, spent)

@@ -7,19 +7,17 @@ Hessian λ + JᵀWJ has low rank beside λ, so Woodbury's identity inverts it.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from ..numerics import Array
-from ..problem import Problem
+from ..problem import Operator, Problem
 
 _MAX_ENTRIES = 3000
 _STEP_OVERHEAD = 3e6  # what a step costs in Python, in multiplications
 
 
-def exact_inverse(problem: Problem, C: Array, steps: int) -> Callable[[Array], Array] | None:
+def exact_inverse(problem: Problem, C: Array, steps: int) -> Operator | None:
     """The inverse Hessian at C, if it costs less than so many steps. It acts on flat vectors."""
     envelope, weights = problem.envelope, problem.weights
     assert envelope is not None
@@ -31,24 +29,24 @@ def exact_inverse(problem: Problem, C: Array, steps: int) -> Callable[[Array], A
     before, after = (envelope.inlier_part(weights.mask(r), weights.mu) for r in (R, R + nudge))
     curvature = weights.weigh(np.clip((after - before) / nudge, 0, 1)) / envelope.delta
     rows, columns = np.nonzero(curvature > 1e-4 * weights.table() / envelope.delta)
-    count, (r, s) = len(rows), problem.shape
+    count, (r, s) = len(rows), problem.design.ranks
     step_cost = _STEP_OVERHEAD + 2 * len(R) * (r + R.shape[1]) * s
     if count > _MAX_ENTRIES or count**2 * (count / 6 + r + s) > steps * step_cost:
         return None
 
-    left = problem.inputs[rows] * np.sqrt(curvature[rows, columns])[:, None]
-    right = problem.outputs.at(rows, columns)
-    gram = (left @ left.T) * (right @ right.T)
+    design, roots = problem.design, np.sqrt(curvature[rows, columns])
+    gram = roots[:, None] * design.gram(rows, columns) * roots
     try:
         factor = cho_factor(gram + problem.lam * np.eye(count)) if count else None
     except LinAlgError:
         return None
 
     def inverse(vector: Array) -> Array:
-        V = vector.reshape(r, s)
+        V = vector.reshape(design.shape)
         if factor:
-            u = cho_solve(factor, np.einsum("ij,ij->i", left @ V, right), check_finite=False)
-            V = V - left.T @ (u[:, None] * right)
+            B, values = np.zeros(R.shape), design.apply(V)[rows, columns]
+            B[rows, columns] = roots * cho_solve(factor, roots * values, check_finite=False)
+            V = V - design.adjoint(B)
         return V.ravel() / problem.lam
 
     return inverse

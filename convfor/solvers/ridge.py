@@ -2,30 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+import numpy as np
+
 from ..numerics import Array
-from ..problem import Problem, Settings, Solution, smooth_solution
+from ..problem import Block, Problem, Progress, Settings, Solution, smooth_solution
 
 # A start ignores what lies beyond this many times the typical size of Y.
 _GROSS = 10.0
+_REFINEMENTS = 5
 
 
 def solve(problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
-    """C = Φ_Xᵀ (Ω∘Y) Φ_Θ / (S + λ), on orthogonal features."""
+    """C = (λδ + ΦᵀΩΦ)⁻¹ Φᵀ (Ω∘Y), on orthogonal features."""
     assert problem.orthogonal
-    hessian = problem.spectrum + problem.lam / problem.loss.curvature
-    solution = smooth_solution(problem, problem.pullback(problem.Y) / hessian)
-    for _ in range(5):  # at a tiny λ, refinement removes the rounding error of S
+    progress = Progress(Settings(settings.tol, record_history=settings.record_history), 2)
+    delta = 1 / problem.loss.curvature
+    inverse = problem.hessian.inverse(problem.lam * delta)
+    solution = smooth_solution(problem, inverse(problem.pullback(problem.Y)))
+    for _ in range(_REFINEMENTS):  # at a tiny λ, they remove the rounding error of the Hessian
         if solution.relative_gap <= settings.tol:
             break
         gradient = problem.lam * solution.coef - problem.pullback(solution.dual)
-        refined = smooth_solution(
-            problem, solution.coef - gradient / (problem.loss.curvature * hessian)
-        )
+        refined = smooth_solution(problem, solution.coef - delta * inverse(gradient))
         solution = min(solution, refined, key=lambda candidate: candidate.gap)
-    return solution
+    return progress.finish(solution, 1)
 
 
 def starting_point(problem: Problem, delta: float) -> Array:
     """The ridge coefficients for the loss ‖·‖²/2δ, with gross values clipped."""
-    target = problem.pullback(problem.Y, limit=_GROSS * problem.size)
-    return target / (problem.spectrum + problem.lam * delta)
+    target = clipped_pullback(problem.blocks, problem.size)
+    return problem.hessian.inverse(problem.lam * delta)(target)
+
+
+def clipped_pullback(blocks: Iterable[Block], size: float) -> Array:
+    """Φᵀ (Ω∘Y) over some blocks, without what is gross beside the typical ``size`` of Y."""
+    limit = _GROSS * size
+    parts = (design.adjoint(w.weigh(Y.clip(-limit, limit))) for _, Y, w, design in blocks)
+    return sum(parts, np.zeros(()))

@@ -18,7 +18,7 @@ from ..fitting import Fit, Posed, TrainingSet, fit
 from ..numerics import Array
 from ..programs import DenseProblem, PrimalProgram
 from ..programs.dense import judged
-from ..solvers import applicable
+from ..solvers import REFERENCE, applicable
 from .results import CrossCheck, SolverResult
 
 _ROUNDING = 1e-9  # the relative difference that is allowed beyond the gaps
@@ -99,9 +99,10 @@ def cross_check(
         return _Run(name, result, seconds, result.converged or _meets(result, recipe.tol))
 
     # The reference is not held to limits meant for another solver.
-    reference = built_in("cvxpy", tol=min(recipe.tol, 1e-8), max_iter=None)
+    reference = built_in(REFERENCE.name, tol=min(recipe.tol, 1e-8), max_iter=None)
     posed = reference.fit.posed
-    others = applicable(posed.problem.loss, posed.problem.envelope, data.complete)[:-1]
+    able = applicable(posed.problem.loss, posed.problem.envelope, data.complete)
+    others = [solver.name for solver in able if not solver.is_reference]
     runs = [reference, *map(built_in, others)]
     if not others:
         runs.append(
@@ -144,7 +145,7 @@ def _compared(run: _Run, reference: _Run) -> SolverResult:
     slack = (own.relative_gap + best.relative_gap + _ROUNDING) * best.objective
     slack += own.relative_gap * own.objective
     close = difference <= allowed and abs(own.objective - best.objective) <= slack
-    history = getattr(own, "history", None)
+    history = own.history
     return SolverResult(
         run.name,
         own.objective,

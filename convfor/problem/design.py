@@ -1,0 +1,159 @@
+"""The linear map Φ from coefficients to fitted values. Solvers need not know what is inside it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from ..numerics import Array
+from .features import IdentityFeatures, OutputFeatures
+from .hessian import BorderedHessian, Hessian
+from .weights import Weights
+
+
+@dataclass(frozen=True)
+class Design:
+    """F = Φ_X C Φ_Θᵀ."""
+
+    inputs: Array  # Φ_X
+    outputs: OutputFeatures  # Φ_Θ
+    input_spectrum: Array  # s and t: Φᵀ Ω Φ is the diagonal s ⊗ t, or nearly
+    output_spectrum: Array
+
+    separable = True  # the kernel of the entries is K_X ⊗ K_Θ
+
+    @property
+    def ranks(self) -> tuple[int, int]:
+        """The numbers of input and of output features."""
+        return len(self.input_spectrum), len(self.output_spectrum)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the coefficients."""
+        return self.ranks
+
+    @cached_property
+    def spectrum(self) -> Array:
+        """S = s ⊗ t."""
+        return self.input_spectrum[:, None] * self.output_spectrum
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, inputs=self.inputs[rows], outputs=self.outputs[rows])
+
+    def apply(self, C: Array) -> Array:
+        """ΦC, as a new n × m array."""
+        return self.outputs.expand(self.inputs @ C)
+
+    def adjoint(self, B: Array) -> Array:
+        """ΦᵀB, as a new array."""
+        return self.inputs.T @ self.outputs.contract(B)
+
+    def adjoint_conic(self, B: Any, gain: float) -> tuple[Any, list[Any]]:
+        """gain·ΦᵀB for a CVXPY expression, and the constraints that define it."""
+        import cvxpy as cp
+
+        # Two stages keep the program sparse: Φ_Xᵀ B Φ_Θ at once would couple all entries.
+        scores = cp.Variable((len(self.inputs), self.ranks[1]), name="B")
+        return (gain * self.inputs.T) @ scores, [self.outputs.contract_conic(B) == scores]
+
+    def hessian(self, weights: Weights) -> Hessian:
+        """A stand-in for Φᵀ Ω Φ."""
+        return Hessian(self.spectrum)
+
+    def gram(self, rows: Array, columns: Array) -> Array:
+        """ΦΦᵀ among some observed entries."""
+        left, right = self.inputs[rows], self.outputs.at(rows, columns)
+        return (left @ left.T) * (right @ right.T)
+
+    def leading(self, input_rank: int, output_rank: int, dtype: type) -> Self:
+        """The map of the first features alone, in a given precision."""
+        if isinstance(self.outputs, IdentityFeatures):
+            output_rank = self.ranks[1]
+        return replace(
+            self,
+            inputs=self.inputs[:, :input_rank].astype(dtype, copy=False),
+            outputs=self.outputs.leading(output_rank, dtype),
+            input_spectrum=self.input_spectrum[:input_rank],
+            output_spectrum=self.output_spectrum[:output_rank],
+        )
+
+    def split(self, C: Array) -> tuple[Array, Array]:
+        """The matrix of coefficients on Φ_X ⊗ Φ_Θ, and the vector of all others."""
+        return C, np.empty(0)
+
+    def join(self, matrix: Array, others: Array) -> Array:
+        """The inverse of `split`."""
+        return matrix
+
+    def carried(self, C: Array, source: Design) -> Array:
+        """Coefficients of a design with more or fewer `leading` features: cut, or with zeros."""
+        given, others = source.split(C)
+        matrix, (r, s) = np.zeros(self.ranks), np.minimum(self.ranks, source.ranks)
+        matrix[:r, :s] = given[:r, :s]
+        return self.join(matrix, others)
+
+
+@dataclass(frozen=True)
+class ExtendedDesign(Design):
+    """F = Φ_X C Φ_Θᵀ + Ψw. The coefficients are one vector: C row by row, and then w."""
+
+    extra: Array  # Ψ, contiguous, of shape (n, m, q), and finite at gaps too
+
+    separable = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.ranks[0] * self.ranks[1] + self.extra.shape[2],)
+
+    @property
+    def _table(self) -> Array:
+        return self.extra.reshape(-1, self.extra.shape[2])
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(super().__getitem__(rows), extra=self.extra[rows])
+
+    def apply(self, C: Array) -> Array:
+        matrix, w = self.split(C)
+        values = super().apply(matrix)
+        values += (self._table @ w).reshape(values.shape)
+        return values
+
+    def adjoint(self, B: Array) -> Array:
+        return self.join(super().adjoint(B), B.ravel() @ self._table)
+
+    def adjoint_conic(self, B: Any, gain: float) -> tuple[Any, list[Any]]:
+        import cvxpy as cp
+
+        matrix, constraints = super().adjoint_conic(B, gain)
+        w = (gain * self._table.T) @ cp.vec(B, order="C")
+        return cp.hstack([cp.vec(matrix, order="C"), w]), constraints
+
+    def hessian(self, weights: Weights) -> Hessian:
+        """Its rows for w are exact under the same weights as its diagonal: on a grid, no gaps."""
+        n, _, q = self.extra.shape
+        omega = self.outputs.product_weights(weights)
+        roots = np.sqrt(omega)[:, :, None]
+        weighted = self.extra * roots
+        corner = weighted.reshape(-1, q).T @ weighted.reshape(-1, q)
+        weighted *= roots
+        scores = self.outputs.contract_each(weighted)
+        border = (self.inputs.T @ scores.reshape(n, -1)).reshape(-1, q)
+        return BorderedHessian(self.join(self.spectrum, corner.diagonal()), border, corner)
+
+    def gram(self, rows: Array, columns: Array) -> Array:
+        extra = self.extra[rows, columns]
+        return super().gram(rows, columns) + extra @ extra.T
+
+    def leading(self, input_rank: int, output_rank: int, dtype: type) -> Self:
+        part = super().leading(input_rank, output_rank, dtype)
+        return replace(part, extra=self.extra.astype(dtype, copy=False))
+
+    def split(self, C: Array) -> tuple[Array, Array]:
+        count = self.ranks[0] * self.ranks[1]
+        return C[:count].reshape(self.ranks), C[count:]
+
+    def join(self, matrix: Array, others: Array) -> Array:
+        return np.concatenate([matrix.ravel(), others])
