@@ -1,4 +1,4 @@
-"""Cheap stand-ins for M = Φᵀ Ω Φ, the Hessian of the square loss, which precondition the solvers."""
+"""Cheap stand-ins for the square loss's Hessian M = Φᵀ Ω Φ, which precondition the solvers."""
 
 from __future__ import annotations
 

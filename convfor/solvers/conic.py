@@ -74,7 +74,8 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
     best, n_iter = None, 0
     for options in _attempts(name, settings.tol, progress.max_iter):
         try:
-            n_iter += solve_program(dual.program, name, **options)
+            # HiGHS also counts the pivots that find its first point, which no limit applies to.
+            n_iter += min(solve_program(dual.program, name, **options), progress.max_iter)
         except cp.SolverError as error:
             if best is not None:
                 break

@@ -23,8 +23,7 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
     """Solve on the features that matter at this λ and ``tol``, then certify on all of them."""
     progress, design = Progress(settings, MAX_ITER), problem.design
     (n, m), (rows, columns) = problem.Y.shape, design.ranks
-    # The gaps of a first stage are those of another problem, so a history does without it.
-    staged = n * (m + rows) * columns >= _LARGE and design.separable and not progress.recording
+    staged = n * (m + rows) * columns >= _LARGE and design.separable
     core = _core(problem, settings.tol) if staged else problem
     C, rho = _start(core) if start is None else (core.design.carried(start, design), 1.0)
     hessian, spent = InverseHessian(core.hessian, core.lam, core.delta, rho), 0
@@ -38,6 +37,7 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
             progress.max_iter,
             single=single,
             newton=None if single else partial(exact_inverse, core),
+            record=progress.record,
         )
         if state.relative_gap <= settings.tol:  # a step for free, to make room for the rest
             C = C + hessian.direction(state.gradient)
