@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint study bench test-lowest
+.PHONY: demo test lint study figures bench test-lowest
 
 demo: $(READY)
 	$(BIN)/python examples/quickstart.py
@@ -18,6 +18,11 @@ lint: $(READY)
 
 study: $(READY)
 	$(BIN)/python examples/contamination.py
+
+figures: $(READY)
+	$(BIN)/python examples/figures.py --output docs/figures
+	$(BIN)/python examples/solar.py
+	cp output/solar.png output/flags.png docs/figures
 
 # DATA is the folder of the DTI and lip tables; rows that need them are left out without it.
 bench: $(READY)

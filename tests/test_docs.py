@@ -87,3 +87,17 @@ def test_the_contamination_example(tmp_path):
     ]
     assert float(h1.split()[-1]) < float(square.split()[-1]) / 5
     assert len(list(tmp_path.glob("*.png"))) == 3
+
+
+def public_objects():
+    for module in (convfor, convfor.plot, convfor.datasets, convfor.metrics):
+        for name in module.__all__:
+            if callable(value := getattr(module, name)):
+                yield pytest.param(value, id=name)
+    for name in ("Concurrent", "Gaussian", "Identity", "Kernel", "Linear", "Matern"):
+        yield pytest.param(getattr(convfor.kernels, name), id=name)
+
+
+@pytest.mark.parametrize("value", public_objects())
+def test_every_public_name_has_an_example(value):
+    assert ">>> " in value.__doc__
