@@ -1,18 +1,27 @@
-"""The contamination study of Lambert et al. (2022), and the effect of p and of ε.
+"""The contamination study of Lambert et al. (2022), extended, and the effect of p and of ε.
 
 Every loss is tuned by cross-validation on the contaminated training curves alone, with nothing
 masked, so that the figures show the losses themselves. Errors are against noise-free test curves.
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 from joblib import Parallel, delayed
 
-from convfor import EpsilonInsensitive, FunctionalRegressorCV, Huber, SquaredNorm, inf
-from convfor.datasets import add_global_outliers, add_local_outliers, make_curves
+from convfor import (
+    EpsilonInsensitive,
+    FunctionalRegressorCV,
+    Huber,
+    Norm,
+    SquaredNorm,
+    TotalVariation,
+    datasets,
+    inf,
+)
 from convfor.metrics import nmse
 
 N_TRAIN, N_TEST, N_LOCATIONS, NOISE = 100, 200, 50, 0.1
@@ -20,13 +29,19 @@ SHARES = (0.0, 0.1, 0.2, 0.3)
 EXPONENTS = (1, 1.2, 1.5, 2, 3, inf)
 EPSILONS = (0.0, 0.05, 0.08, 0.1, 0.12, 0.16, 0.2, 0.3)
 KAPPAS = (0.03, 0.1, 0.3)
+STRETCHES = "shifted stretches"
 CONTAMINATIONS = {
-    "bad points": add_local_outliers,
-    "swapped and negated curves": add_global_outliers,
-    "curves from another process": lambda *args, **kwargs: add_global_outliers(
-        *args, kind="process", **kwargs
+    "bad points": datasets.add_local_outliers,
+    "swapped and negated curves": datasets.add_global_outliers,
+    "curves from another process": partial(datasets.add_global_outliers, kind="process"),
+    "noise added at points": datasets.add_point_noise,
+    "a process added to curves": datasets.add_process_noise,
+    # A stretch is 0.3 of its curve on average, so this spoils the same share of the points.
+    STRETCHES: lambda Y, share, **seed: datasets.add_shifted_stretches(
+        Y, share / 0.3, length=(0.2, 0.4), **seed
     ),
 }
+VARIATION = [SquaredNorm() | (a * TotalVariation() + 0.02 * Norm(1)) for a in (0.002, 0.004)]
 
 
 def huber(p):
@@ -35,8 +50,8 @@ def huber(p):
 
 def trial(losses, contamination, share, seed):
     """Test error and sparsity of the best of some losses."""
-    X, truth = make_curves(N_TRAIN + N_TEST, N_LOCATIONS, random_state=seed)
-    Y = make_curves(N_TRAIN + N_TEST, N_LOCATIONS, noise=NOISE, random_state=seed)[1]
+    X, truth = datasets.make_curves(N_TRAIN + N_TEST, N_LOCATIONS, random_state=seed)
+    Y = datasets.make_curves(N_TRAIN + N_TEST, N_LOCATIONS, noise=NOISE, random_state=seed)[1]
     Y = CONTAMINATIONS[contamination](Y[:N_TRAIN], share, random_state=seed)[0]
     model = FunctionalRegressorCV(losses, mask_outliers=False, cv=3).fit(X[:N_TRAIN], Y)
     return nmse(truth[N_TRAIN:], model.predict(X[N_TRAIN:])), model.best_estimator_.sparsity_
@@ -55,15 +70,26 @@ def draw(ax, x, values, label):
     print(f"  {label:<30}", *(f"{value:8.4f}" for value in np.median(values, axis=1)))
 
 
-def against_share(seeds):
-    figure, axes = plt.subplots(1, 3, figsize=(11, 3.3), sharey=True, layout="constrained")
-    for ax, name in zip(axes, CONTAMINATIONS, strict=True):
-        print(f"NMSE at shares {SHARES} of {name}")
-        for label, losses in (("square", [SquaredNorm()]), ("H¹", huber(1)), ("H²", huber(2))):
-            draw(ax, SHARES, run([(losses, name, share) for share in SHARES], seeds)[0], label)
-        ax.set(title=name, xlabel="share of outliers", yscale="log", xticks=SHARES)
-    axes[0].set_ylabel("test NMSE")
-    axes[0].legend()
+def against_share(seeds, shares):
+    figure, axes = plt.subplots(2, 3, figsize=(11, 6.2), sharey=True, layout="constrained")
+    families = {"square": [SquaredNorm()], "H¹": huber(1), "H²": huber(2), "TV": VARIATION}
+    clean = {label: run([(losses, STRETCHES, 0)], seeds)[0] for label, losses in families.items()}
+    for ax, name in zip(axes.flat, CONTAMINATIONS, strict=True):
+        print(f"NMSE at shares {shares} of {name}")
+        errors = {}
+        for label in list(families)[: 4 if name == STRETCHES else 3]:
+            spoiled = run([(families[label], name, share) for share in shares[1:]], seeds)[0]
+            errors[label] = np.vstack([clean[label], spoiled])
+            draw(ax, shares, errors[label], label)
+        if "TV" in errors:
+            ratios = np.median(errors["TV"] / np.minimum(errors["H¹"], errors["H²"]), axis=1)
+            print(f"  {'TV over the better Huber':<30}", *(f"{ratio:8.2f}" for ratio in ratios))
+        ax.set(
+            title=name, xlabel="share of the points that are spoiled", yscale="log", xticks=shares
+        )
+    for ax in axes[:, 0]:
+        ax.set_ylabel("test NMSE")
+    axes[1, 2].legend()
     return figure
 
 
@@ -95,9 +121,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("output"), help="folder for figures")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--shares", type=float, nargs="+", default=SHARES[1:], help="up to 0.3")
     options = parser.parse_args()
     options.output.mkdir(parents=True, exist_ok=True)
-    for study in (against_share, against_p, against_epsilon):
-        path = options.output / f"{study.__name__}.png"
+    studies = {
+        "against_share": partial(against_share, shares=(0.0, *options.shares)),
+        "against_p": against_p,
+        "against_epsilon": against_epsilon,
+    }
+    for name, study in studies.items():
+        path = options.output / f"{name}.png"
         study(options.seeds).savefig(path, dpi=110)
         print(f"Saved {path}\n")

@@ -5,16 +5,33 @@ import oracle
 import pytest
 from numpy.testing import assert_allclose
 
-from convfor import Ball, Box, FunctionalRegressor, Norm, Pinball, SquaredNorm, cross_check, inf
+from convfor import (
+    Ball,
+    Box,
+    FunctionalRegressor,
+    Norm,
+    Pinball,
+    SquaredNorm,
+    TotalVariation,
+    Trend,
+    cross_check,
+    inf,
+)
 
 
-def random_function(rng, depth):
+def random_function(rng, depth, located=False):
     p, size = rng.choice([1, 1.5, 2, 3, inf]), rng.uniform(0.1, 0.9)
     if depth == 0:
         atoms = [SquaredNorm(), Norm(p), Norm(p), Pinball(size), Ball(p, size), Box(-size, 0.3)]
+        if located:
+            atoms += [0.2 * size * TotalVariation(), Trend(int(2 * size)), Box(-size, inf)]
         return atoms[rng.integers(len(atoms))]
-    f, g = random_function(rng, depth - 1), random_function(rng, rng.integers(depth))
-    return [f | g, f + g, size * f, SquaredNorm() | size * g][rng.integers(4)]
+    f, g = (random_function(rng, below, located) for below in (depth - 1, rng.integers(depth)))
+    choices = [f | g, f + g, size * f, SquaredNorm() | size * g]
+    if located:
+        slopes = 0.1 * f.of_derivative()
+        choices += [f.weighted(lambda theta: size + theta), slopes | g, slopes + g]
+    return choices[rng.integers(len(choices))]
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -32,17 +49,21 @@ def test_fenchel_young_and_the_double_conjugate(seed):
     assert_allclose(f(x, w) + f.conjugate()(a, w), np.average(x * a, weights=w), atol=1e-3)
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_every_solver_agrees_with_cvxpy(seed):
+@pytest.mark.parametrize("seed", range(70))
+def test_every_solver_agrees_with_the_primal_of_the_definitions(seed):
     rng = np.random.default_rng(seed)
-    while not (loss := random_function(rng, 2)).simplify().finite:
+    while not (loss := random_function(rng, 2, located=seed >= 20)).simplify().finite:
         pass
-    X, Y, s = rng.normal(size=(7, 2)), rng.standard_t(3, (7, 5)), rng.uniform(0.5, 2, 7)
-    Y[rng.random(Y.shape) < 0.15 * (seed % 2)] = np.nan
-    settings = {"lam": 10 ** rng.uniform(-3, -1), "gamma": 0.5, "output_gamma": 10}
-    settings["quadrature"] = rng.uniform(0.5, 2, 5)
+    X, Y, s = rng.normal(size=(7, 2)), rng.standard_t(3, (7, 6)), rng.uniform(0.5, 2, 7)
+    Y[rng.random(Y.shape) < 0.25 * (seed % 2)] = np.nan
+    grid = rng.permutation(np.cumsum(rng.uniform(0.05, 0.3, 6)))
+    if seed % 3 == 0:  # curves of one and of two points, and a location that is repeated
+        Y[0, 1:], Y[1, 2:], grid[5] = np.nan, np.nan, grid[3]
+    settings = {"lam": 10 ** rng.uniform(-3, -1), "gamma": 0.5, "output_gamma": 10, "grid": grid}
+    settings["quadrature"] = rng.uniform(0.5, 2, 6)
     model = FunctionalRegressor(loss, fit_intercept=False, tol=1e-7, **settings)
     report = cross_check(model, X, Y, s)
     assert report.ok, f"{loss!r}\n{report}"
+    assert "lbfgs" in [row.solver for row in report.results]
     _, objective = oracle.primal(loss, X, Y, sample_weight=s, **settings)
-    assert_allclose(report.results[0].objective, objective, rtol=1e-6, atol=1e-9)
+    assert_allclose([row.objective for row in report.results], objective, rtol=1e-6, atol=1e-9)

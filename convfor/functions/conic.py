@@ -85,10 +85,3 @@ def solve(program: Any, solver: str, **options: Any) -> int:
         raise cp.SolverError(f"{solver} ended with the status {solution.status!r}")
     program.unpack(solution)
     return int(solution.attr.get("num_iters") or 1)
-
-
-def solve_quietly(program: Any, **options: Any) -> None:
-    """`solve`, leaving `solver_stats` on the program."""
-    from cvxpy.problems.problem import SolverStats
-
-    program._solver_stats = SolverStats(options["solver"], num_iters=solve(program, **options))

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from ..functions import ConvexFunction, Envelope
 from ..numerics import Array
 from ..problem import Problem, Progress, Settings, Solution
-from . import conic, fista, lagrangian, lbfgs, ridge
+from . import conic, fista, lagrangian, lbfgs, ridge, splitting
+from .network import has_network
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,18 @@ class Solver:
 
 
 def _quasi_newton(problem: Problem, settings: Settings, start: Array | None) -> Solution:
+    """L-BFGS on a smooth loss or on smoothed versions of a simple one, and else the splitting."""
+    loss = problem.loss
+    plain = loss.has_prox and loss.has_value and (loss.separable or loss.radial)
+    # The splitting also wins on a smooth loss that reads locations: it starts each proximal map
+    # from the last, and is not held back by the directions that the loss forgives.
+    if (loss.located or not (problem.envelope or plain)) and has_network(loss):
+        return splitting.solve(problem, settings, start)
     return (lbfgs if problem.envelope else lagrangian).solve(problem, settings, start)
+
+
+def _has_fast_path(loss: ConvexFunction, envelope: Envelope | None, complete: bool) -> bool:
+    return bool(envelope) or (loss.has_prox and loss.has_value) or has_network(loss)
 
 
 _FASTEST_FIRST = (
@@ -43,8 +55,8 @@ _FASTEST_FIRST = (
     Solver(
         "lbfgs",
         _quasi_newton,
-        lambda loss, envelope, complete: bool(envelope) or (loss.has_prox and loss.has_value),
-        "a loss whose value and proximal map have closed forms",
+        _has_fast_path,
+        "built-in atoms, or a loss whose value and proximal map have closed forms",
         needs_orthogonal=False,
     ),
     Solver(

@@ -1,0 +1,207 @@
+"""Any expression of simple terms: Douglas–Rachford splitting (ADMM) over its `Network`.
+
+Each port holds a point s = x + y/ρ, where x is its argument, y its subgradient and ρ its
+stiffness. A step takes the proximal map at every port, and then restores the linear ties and fits
+the kernel model, both at once. No step has an inner loop.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..functions import feasible
+from ..numerics import Array
+from ..problem import Problem, Progress, Settings, Solution, certify, smooth_solution
+from .anderson import Anderson
+from .network import Network
+from .refit import Refit
+from .ridge import starting_point
+
+_MAX_ITER = 50_000
+_PATIENCE = 2000  # steps without progress, beyond twice as many as went before
+_RELAXATION = 1.8
+_STEPS = 3  # in a round; Anderson's mixing and all checks come between rounds
+_PERIOD = 9  # the fewest steps between two changes of the stiffnesses
+_DAMPING, _BOLDEST = 0.6, 30.0  # one change is by a factor of _BOLDEST ** _DAMPING at most
+# Beside its first value. A slack port lets a gross outlier through; a rigid one magnifies rounding.
+_SLACKEST, _STIFFEST = 1e-12, 1e3
+_NEGLIGIBLE = 1e-11  # a loss this small beside that of a typical residual counts as zero
+_SLOPPINESS = 0.003  # the share of the present gap that an unfinished refit may add
+
+
+class State(NamedTuple):
+    """The arguments x of all ports, and the subgradients y of their terms there."""
+
+    arguments: Array
+    pulls: Array
+    residuals: Array  # at which the ties hold
+
+
+class Splitting:
+    """The map whose fixed points solve a problem. A point is the ports' s, then C, flat."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.refit, shape = problem, Refit(problem), problem.Y.shape
+        self.network = Network(problem.loss, np.broadcast_to(problem.weights.mu, shape))
+        self.delta = problem.delta
+        ports, self.count = self.network.ports, self.network.active
+        self.first = np.array([p.curvature or 1 / (self.delta * p.gain**2) for p in ports])
+        self.roots = np.empty((self.count, *shape), dtype=np.float32)
+        for root, port in zip(self.roots, ports, strict=False):
+            root[:] = np.sqrt(problem.weights.curves[:, None] * port.mu)
+        # The last step: the points s, their proximal points x, and the misfit of the kernel model.
+        self.tables = np.zeros((2 * self.count + 1, *shape))
+        self.flat = self.tables.reshape(len(self.tables), -1)
+        self.stiffen(self.first)
+
+    def stiffen(self, rho: Array) -> None:
+        """Set the stiffnesses, and with them the matrices that act on ``tables``."""
+        self.rho, wiring, k = rho, self.network.wiring(rho), self.count
+        self.refit.stiffen(wiring.stiffness)
+        # The ties are restored nearest to the reflections 2x − s.
+        self.rest = np.concatenate([-wiring.rest, 2 * wiring.rest])
+        self.tied = np.c_[-wiring.spread, 2 * wiring.spread, wiring.stiffness * wiring.give]
+        s, x = np.eye(k, 2 * k + 1), np.eye(k, 2 * k + 1, k)
+        self.update = s + _RELAXATION * (self.tied[:k] - x)
+
+    def start(self, C: Array) -> Array:
+        """The point at which the ports share the residuals of C as if they were squares."""
+        R = self.refit.unforgiven(self.problem.residuals(C))
+        return np.append(np.multiply.outer(self.tied[: self.count, -1], R), C)
+
+    def parts(self, point: Array) -> tuple[Array, Array]:
+        """Views of the ports' points, one a row, and of C."""
+        size = self.roots.size
+        S = point[:size].reshape(self.count, self.problem.Y.size)
+        return S, point[size:].reshape(self.problem.shape)
+
+    def advance(self, point: Array, steps: int, allowance: float) -> Array:
+        """Take some steps, whose refits may add ``allowance`` to the gap."""
+        k, tables, flat, point = self.count, self.tables, self.flat, point.copy()
+        (S, C), E = self.parts(point), tables[-1]
+        R = self.refit.unforgiven(self.problem.residuals(C))
+        for step in range(steps):
+            flat[:k] = S
+            for element in self.network.elements:
+                element(tables, self.rho, tables[k:])
+            rest = self.refit.unforgiven((self.rest @ flat[:-1]).reshape(E.shape))
+            np.subtract(R, rest, out=E)
+            self.refit.improve(C, E, None if step else allowance)
+            np.add(E, rest, out=R)
+            np.dot(self.update, flat, out=S)
+        return point
+
+    def weighted(self, move: Array) -> Array:
+        """The ports' part of a move, rescaled in place to the norm in which the steps contract."""
+        S = self.parts(move)[0]
+        S *= self.roots.reshape(S.shape)
+        S *= np.sqrt(self.rho[: self.count, None] * self.delta)
+        return S.ravel()
+
+    def state(self) -> State:
+        """Where the last step left the ports."""
+        k, tables = self.count, self.tables
+        arguments = np.tensordot(self.tied, tables, 1)
+        pulls = arguments.copy()
+        arguments[:k], pulls[:k] = tables[k:-1], tables[:k] - tables[k:-1]
+        pulls *= self.rho[:, None, None]
+        return State(arguments, pulls, np.tensordot(np.append(self.rest, 1), tables, 1))
+
+    def losses(self, C: Array, state: State) -> Array:
+        """Bounds on the loss of each curve, from a feasible split of its residual."""
+        root, R = self.network.root, self.problem.residuals(C)
+        if self.refit.forgives:  # what the loss forgives may change at no cost
+            R = state.residuals + self.refit.unforgiven(R - state.residuals)
+        split = root.split(state.arguments, dual=False)
+        return root.function.upper_bound(R, self.problem.weights.mu, split)[1]
+
+    def certificate(self, C: Array) -> Solution:
+        """The gap, from feasible splits of the residuals and of a dual point."""
+        problem, root = self.problem, self.network.root
+        if problem.envelope:
+            return smooth_solution(problem, C.copy())
+        state = self.state()
+        split, losses = root.split(state.pulls, dual=True), self.losses(C, state)
+        A, conjugates = feasible(root.conjugate, split.argument, problem.weights.mu, split)
+        solution = certify(problem, C.copy(), A, conjugates, losses)
+        zero = _NEGLIGIBLE * problem.size**2 / self.delta
+        if solution.objective <= zero and self.losses(0 * C, state).max() <= zero:
+            return problem.zero()
+        return solution
+
+    def rebalanced(self, C: Array, state: State, before: State) -> Array | None:
+        """Move each stiffness towards the ratio at which its y and x have lately changed.
+
+        So a port whose term is flat there goes slack, and one that sits in a kink grows rigid.
+        The result is the point under the new stiffnesses, or None if they were good enough.
+        """
+        k, rho = self.count, self.rho.copy()
+        noise = 1e-14 * self._norms(self.tables) + 1e-200
+        moved = self._norms(state.arguments - before.arguments) + noise
+        pulled = self._norms(state.pulls - before.pulls) / rho[:k]
+        ratio = np.where(moved + pulled > 4 * noise, pulled / moved, 1.0)
+        rho[:k] *= ratio.clip(1 / _BOLDEST, _BOLDEST) ** _DAMPING
+        rho = rho.clip(_SLACKEST * self.first, _STIFFEST * self.first)
+        if np.abs(np.log(rho / self.rho)).max() < 0.4:
+            return None
+        self.stiffen(rho)
+        return np.append(state.arguments[:k] + state.pulls[:k] / rho[:k, None, None], C)
+
+    def _norms(self, tables: Array) -> Array:
+        return np.sqrt(np.square(tables[: self.count] * self.roots).sum(axis=(1, 2)))
+
+
+@dataclass
+class _Checks:
+    """The certificates so far. One costs a few steps, so they are due only now and then."""
+
+    best: Solution | None = None
+    due: int = _PERIOD
+    promising: float = 0.0  # a move this short may mean that the gap meets tol
+    rate: float = np.inf  # the gap for each unit of a round's move
+    gained: int = 0  # when the gap last fell by a good part
+
+    def add(self, solution: Solution, n_iter: int, length: float, tol: float) -> Solution:
+        """Take in a certificate after a move of this length, and return the best."""
+        if self.best is None or solution.gap < 0.8 * self.best.gap:
+            self.gained = n_iter
+        if self.best is None or solution.gap < self.best.gap or solution.relative_gap <= tol:
+            self.best = solution
+        self.due, self.rate = n_iter + max(_PERIOD, n_iter // 2), solution.gap / (length or 1.0)
+        self.promising = length * min((tol / max(solution.relative_gap, tol)) ** 0.6, 0.8)
+        return self.best
+
+
+def solve(problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
+    """Take rounds of steps until the gap meets ``tol``."""
+    progress, splitting, checks = Progress(settings, _MAX_ITER), Splitting(problem), _Checks()
+    point = splitting.start(starting_point(problem, splitting.delta) if start is None else start)
+    mixer, budget = Anderson(len(point), splitting.roots.size), progress.max_iter
+    n_iter, balance_due, length = 0, _PERIOD, 1.0
+    before: State | None = None
+    while True:
+        steps = min(_STEPS, budget - n_iter)
+        image = splitting.advance(point, steps, _SLOPPINESS * checks.rate * length)
+        move, C = splitting.weighted(image - point), splitting.parts(image)[1]
+        n_iter, length = n_iter + steps, float(np.sqrt(move @ move))
+        if length <= checks.promising or n_iter >= min(checks.due, budget):
+            solution = splitting.certificate(C)
+            progress.record(solution.relative_gap)
+            best = checks.add(solution, n_iter, length, settings.tol)
+            last = min(budget, _PATIENCE + 3 * checks.gained)
+            if best.relative_gap <= settings.tol or n_iter >= last:
+                # Every solver reports h = 0, at no loss, as one iteration.
+                return progress.finish(best, n_iter if best.objective else 1)
+        elif progress.recording:
+            progress.record(splitting.certificate(C).relative_gap)
+        if n_iter >= balance_due:
+            balance_due = n_iter + max(_PERIOD, n_iter // 4)
+            earlier, before = before, splitting.state()
+            if earlier and (moved := splitting.rebalanced(C, before, earlier)) is not None:
+                point = moved
+                mixer.forget()
+                continue
+        point = mixer.next_point(image, move, length)
