@@ -223,7 +223,7 @@ class ConvexFunction(Node):
         return InfConv(self, other) if isinstance(other, ConvexFunction) else NotImplemented
 
     def __add__(self, other: ConvexFunction) -> ConvexFunction:
-        from .calculus import Sum
+        from .sum import Sum
 
         return Sum(self, other) if isinstance(other, ConvexFunction) else NotImplemented
 

@@ -31,7 +31,7 @@ class Chain:
         self.first, self.pooled = np.flatnonzero(fresh), not fresh.all()
         self.node = fresh.cumsum() - 1  # of each entry
         self.row, self.place = row[self.first], place[self.first]  # of each node
-        self.weights = self.mu.take(self.entries)
+        self.weights = self.mu.take(self.entries).astype(float)
         self.mass = np.add.reduceat(self.weights, self.first) if self.pooled else self.weights
         self.left = np.flatnonzero(self.row[1:] == self.row[:-1])  # of each interval
         self.right = self.left + 1
@@ -46,7 +46,7 @@ class Chain:
 
     def values(self, R: Array) -> Array:
         """The value at each node."""
-        values = R.take(self.entries)
+        values = R.take(self.entries).astype(float, copy=False)
         if self.pooled:
             return np.add.reduceat(self.weights * values, self.first) / self.mass
         return values

@@ -21,7 +21,7 @@ from .sites import Sites
 # How the atom's NumPy methods are called on rows with gaps: with zeros there, on the observed
 # entries alone, or never, because neither way agrees with its conic form.
 Calling = Literal["zeros", "observed", "never"]
-_TRAITS = ("finite", "separable", "radial", "quantile", "indicator")
+_TRAITS = ("finite", "separable", "radial", "quantile", "indicator", "curvature", "bounds")
 
 
 @dataclass(frozen=True)

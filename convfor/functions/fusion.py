@@ -46,11 +46,11 @@ class Fusion:
             before, sizes = np.concatenate(([0.0], held[:-1])), cuts - starts + 1
             levels = np.add.reduceat(moments, starts) + held - before
             levels /= np.add.reduceat(mass, starts)
-            rounds += 1
             faulty = cuts[:-1][sides[:-1] * (levels[1:] - levels[:-1]) < 0]
             if len(faulty) and rounds < _BOLD_ROUNDS:
                 signs[faulty] = 0
                 continue
+            rounds += 1  # joining alone cannot cycle, so it does not count
             u = levels.repeat(sizes)
             p = (mass * u - moments).cumsum()
             p -= (p[cuts] - held).repeat(sizes)

@@ -78,7 +78,14 @@ class Node(ABC):  # noqa: B024
     # Rewriting
 
     def simplify(self) -> ConvexFunction:
-        """The normal form: names expanded, `|` and `+` flattened, scalars folded."""
+        """The normal form: names expanded, `|` and `+` flattened, scalars folded.
+
+        Examples
+        --------
+        >>> from convfor import Huber, Norm
+        >>> (2 * Huber(0.5) | 3 * Norm(1)).simplify()
+        2 * SquaredNorm() | Norm(1)
+        """
         return self._self
 
     def rescaled(self, factor: float, stretch: float = 1.0) -> ConvexFunction:
@@ -104,7 +111,14 @@ class Node(ABC):  # noqa: B024
         return [atom for child in self.children() for atom in child.atoms()] or [self._self]
 
     def summands(self) -> tuple[ConvexFunction, ...]:
-        """The terms among which `split` shares a curve, as they were written."""
+        """The terms among which `split` shares a curve, as they were written.
+
+        Examples
+        --------
+        >>> from convfor import Huber, Trend
+        >>> (Huber(0.5) | Trend(1)).summands()
+        (Huber(kappa=0.5, p=1), Trend(1))
+        """
         return (self._self,)
 
     def mapped(self, change: Callable[[ConvexFunction], ConvexFunction]) -> ConvexFunction:
@@ -202,7 +216,14 @@ class Node(ABC):  # noqa: B024
     # Value semantics
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The fields of the function, which a search reaches as ``loss__<field>``."""
+        """The fields of the function, which a search reaches as ``loss__<field>``.
+
+        Examples
+        --------
+        >>> from convfor import Huber
+        >>> Huber(0.5).get_params()
+        {'kappa': 0.5, 'p': 1}
+        """
         if dataclasses.is_dataclass(self):
             return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return dict(vars(self))

@@ -1,0 +1,114 @@
+"""The sum of functions."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..numerics import Array
+from .base import ConvexFunction
+from .conic import Form, Split
+from .measure import agree, beyond_rounding, orthogonal_part, orthonormal
+from .norms import ORIGIN
+from .operation import Operation
+from .rules import Rule, rule_for_sum
+from .scaled import ZERO
+
+_MAX_PASSES = 10  # of alternating projections
+
+
+class Sum(Operation):
+    """The sum f + g, whose conjugate is the infimal convolution f* □ g*.
+
+    Parameters
+    ----------
+    *terms : ConvexFunction
+        Two or more functions.
+
+    Examples
+    --------
+    >>> from convfor import Norm, SquaredNorm
+    >>> (SquaredNorm() + Norm(1)).conjugate()
+    SquaredNorm() | Ball(inf)
+    """
+
+    neutral, absorbing = ZERO, ORIGIN
+    symbols = {"code": " + ", "text": " + ", "latex": " + "}
+
+    def __init__(self, *terms: ConvexFunction) -> None:
+        super().__init__(*terms)
+        vars(self).update(finite=all(term.finite for term in terms))
+
+    @cached_property
+    def has_value(self) -> bool:  # type: ignore[override]
+        return all(term.has_value for term in self.terms)
+
+    @property
+    def solid(self) -> bool:
+        return all(term.solid for term in self.terms)
+
+    @staticmethod
+    def _dual() -> type[Operation]:
+        from .calculus import InfConv
+
+        return InfConv
+
+    @staticmethod
+    def _merge(f: ConvexFunction, g: ConvexFunction) -> ConvexFunction | None:
+        return f.merged(g)
+
+    def value(self, R: Array, mu: Array) -> Array:
+        return np.sum([term.value(R, mu) for term in self.terms], axis=0)
+
+    @cached_property
+    def _rule(self) -> Rule | None:
+        return rule_for_sum([term for term in self.terms if not term.curvature])
+
+    @property
+    def has_prox(self) -> bool:
+        return self._rule is not None
+
+    def proximal(self, R: Array, step: float, mu: Array) -> Array:
+        if self._rule is None:
+            raise self.without_prox()
+        damping = 1 + step * sum(term.curvature for term in self.terms)
+        return self._rule(R if np.all(damping == 1) else R / damping, step / damping, mu)
+
+    def form(self, R: Any, mu: Array) -> Form:
+        return self._total(R, [R] * len(self.terms), mu)
+
+    def forgiven(self, mu: Array) -> list[Array]:
+        common = self.terms[0].forgiven(mu)
+        for term in self.terms[1:]:
+            basis = orthonormal(term.forgiven(mu), mu) if common else []
+            common = [q for q in common if agree(q - orthogonal_part(q, mu, basis), q).all()]
+        return common
+
+    def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
+        # Shrinking will satisfy the solid terms, so the others have the last word.
+        pairs = self._with_splits(split)
+        for term, part in pairs:
+            R = term.into_domain(R, mu, part) if term.solid else R
+        thin = [(term, part) for term, part in pairs if not term.solid]
+        if len(thin) < 2:
+            return thin[0][0].into_domain(R, mu, thin[0][1]) if thin else R
+        # Alternating projections, with one on all of the subspaces at once.
+        normals = orthonormal(self.conjugate().forgiven(np.broadcast_to(mu, R.shape)), mu)
+        for _ in range(_MAX_PASSES):
+            R = before = beyond_rounding(orthogonal_part(R, mu, normals), R)
+            for term, part in thin:
+                R = term.into_domain(R, mu, part)
+            if agree(R, before, np.abs(R).max(axis=1) / 1000).all():
+                break
+        return R
+
+    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
+        bounds = [term.upper_bound(R, mu, part) for term, part in self._with_splits(split)]
+        factors, values = np.array(bounds).swapaxes(0, 1)
+        factor = factors.min(axis=0)
+        return factor, (values * (factor / np.maximum(factors, 1e-300))).sum(axis=0)
+
+    def slope(self, size: float) -> float:
+        return sum(term.slope(size) for term in self.terms)
