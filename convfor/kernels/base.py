@@ -109,21 +109,24 @@ class Kernel(ABC):
 
         return OnVariables(self, variables)
 
-    def weighted(self, weights: Mapping[Hashable, float]) -> Kernel:
+    def weighted(self, weights: Mapping[Hashable, float | tuple[float, float]]) -> Kernel:
         """The kernel of these variables, each centred and scaled to a total variance of its weight.
 
         The units of the variables then do not matter. In a plain array, a number names a column
         and ``range(0, 24)`` several columns that are scaled as one.
 
+        A curve may have two weights. The first is for its outline, the part made of its six
+        slowest cosines. The second is for the rest, its detail.
+
         Examples
         --------
         >>> from convfor.kernels import Linear
-        >>> Linear().weighted({range(0, 24): 0.5, 24: 2})
-        Linear().weighted({range(0, 24): 0.5, 24: 2.0})
+        >>> Linear().weighted({range(0, 24): (1, 0.1), 24: 2})
+        Linear().weighted({range(0, 24): (1.0, 0.1), 24: 2.0})
         """
-        from .weighted import Weighted, read_weights
+        from .weighted import Weighted
 
-        return Weighted(self, read_weights(weights))
+        return Weighted(self, weights)
 
     def parts(self) -> Parts:
         """What is left without the concurrent terms, and each of these with its factor."""

@@ -14,7 +14,7 @@ from .base import Kernel, Parts, TrainingPoints
 from .factor import FeatureMap
 from .gram import Gram
 from .matern import Matern
-from .weighted import read_weights, unit_factor
+from .weighted import in_order, read_weights, unit_factor
 from .widths import scattered
 
 _POOL = 5  # the anchors are picked among so many times their number of entries
@@ -166,16 +166,14 @@ class ConcurrentMap:
 
 def _along(variable: Variable, origin: float, span: float) -> tuple[Array, Array | None]:
     """A variable's columns and, if it is a curve, their places in Y's domain, in order."""
-    columns = np.array(variable.columns)
+    columns = in_order(variable)
     if variable.levels or len(columns) == 1:
         return columns, None
-    own = np.array(variable.locations or range(len(columns)), dtype=float)
-    order = np.argsort(own, kind="stable")
-    places = (own[order] - origin) / span
+    places = (np.sort(variable.locations or range(len(columns))) - origin) / span
     overlap = min(places[-1], 1) - max(places[0], 0)
     if variable.locations is None or overlap < max(np.ptp(places), 1) / 2:
         places = (places - places[0]) / (np.ptp(places) or 1)
-    return columns[order], places
+    return columns, places
 
 
 def _at(curves: Array, places: Array, wanted: Array) -> Array:

@@ -7,24 +7,40 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy.fft import dct
 
 from ..numerics import Array, check_number
+from ..variables import Variable
 from .algebra import Wrapper
 from .base import Kernel, TrainingPoints
 
-VariableWeights = tuple[tuple[Hashable, float], ...]
+OUTLINE = 6  # the slowest cosines of a curve form its outline, and the others its detail
 
 
-def read_weights(weights: Any) -> VariableWeights:
-    """A user's mapping from variables to weights, checked and immutable."""
+def read_weights(weights: Any, pairs: bool = False) -> tuple[tuple[Hashable, Any], ...]:
+    """A user's mapping from variables to weights, or to ``pairs`` of them, checked and frozen."""
     if not isinstance(weights, (Mapping, tuple)) or not weights:
         raise TypeError(
             f"weights must map at least one variable to a number, as in {{'temperature': 1}}, "
             f"got {weights!r}."
         )
-    for name, weight in dict(weights).items():
+
+    def read(name: Hashable, weight: Any) -> float:
         check_number(weight, f"The weight of {name!r}")
-    return tuple((name, float(weight)) for name, weight in dict(weights).items())
+        return float(weight)
+
+    return tuple(
+        (name, (read(name, w[0]), read(name, w[1])))
+        if pairs and isinstance(w, (tuple, list)) and len(w) == 2
+        else (name, read(name, w))
+        for name, w in dict(weights).items()
+    )
+
+
+def in_order(variable: Variable) -> Array:
+    """A variable's columns, in order of location if it has any."""
+    columns = np.array(variable.columns)
+    return columns[np.argsort(variable.locations, kind="stable")] if variable.locations else columns
 
 
 def unit_factor(points: TrainingPoints, columns: Any) -> float:
@@ -48,28 +64,40 @@ class Weighted(Wrapper):
     """
 
     kernel: Kernel
-    weights: VariableWeights
-    # `bind` fills in the rest: one entry for each column that is read.
+    weights: Any  # pairs of a name and its weight, once they are checked
+    # `bind` fills in the rest. These three have an entry for each column that is read.
     columns: Any = field(default=None, compare=False)
     centre: Any = field(default=None, compare=False)
     factors: Any = field(default=None, compare=False)
+    curves: Any = field(default=(), compare=False)  # the (start, stop) of those read as cosines
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "weights", read_weights(self.weights))
+        object.__setattr__(self, "weights", read_weights(self.weights, pairs=True))
 
     def bind(self, points: TrainingPoints) -> Kernel:
-        columns, variables = points.select([name for name, _ in self.weights])
-        part = replace(points, values=points.values[:, columns], variables=variables)
-        factors = np.empty(len(columns))
+        names = [name for name, _ in self.weights]
+        columns = np.concatenate([in_order(points.variable(name)) for name in names])
+        variables, factors, curves = points.select(names)[1], np.empty(len(columns)), []
         for variable, (_, weight) in zip(variables, self.weights, strict=True):
-            factors[list(variable.columns)] = np.sqrt(weight) * unit_factor(part, variable.columns)
-        scaled = replace(part, values=(part.values - part.mean) * factors)
-        return Weighted(
-            self.kernel.bind(scaled), self.weights, np.array(columns), part.mean, factors
-        )
+            start, stop = variable.columns[0], variable.columns[-1] + 1
+            if isinstance(weight, tuple):
+                curves.append((start, stop))
+                weight = np.where(np.arange(stop - start) < OUTLINE, *weight)
+            factors[start:stop] = np.sqrt(weight) * unit_factor(points, columns[start:stop])
+        centre = points.mean[columns]
+        bound = Weighted(self.kernel, self.weights, columns, centre, factors, tuple(curves))
+        scaled = replace(points, values=bound._scaled(points.values), variables=variables)
+        return bound._around(self.kernel.bind(scaled))
+
+    def _scaled(self, points: Array) -> Array:
+        values = points[:, self.columns] - self.centre
+        for start, stop in self.curves:
+            values[:, start:stop] = dct(values[:, start:stop], norm="ortho")
+        values *= self.factors
+        return values
 
     def prepare(self, points: Array) -> Array:
-        return self.kernel.prepare((points[:, self.columns] - self.centre) * self.factors)
+        return self.kernel.prepare(self._scaled(points))
 
     def __call__(self, points: Array, anchors: Array) -> Array:
         return self.kernel(points, anchors)

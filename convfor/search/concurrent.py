@@ -24,6 +24,7 @@ _WIDTHS = (0.1, 0.7)  # the sums of the variables' weights
 _FACTORS = 10 ** np.arange(-2.5, 3.1, 0.5)
 _RIDGES = 10 ** np.arange(-7, 1.1, 0.5)
 _STIFFER = (1, 10**0.5, 10)  # with the new term, the rest may need a larger penalty
+_SEEN = 0.1  # the term leaves out variables with less than this share of the largest weight
 _GAIN = 0.02  # what lowers the error by less is not worth its cost
 
 
@@ -38,7 +39,9 @@ def propose_concurrent(learned: Learned, recipe: Recipe) -> Proposal | None:
     """The concurrent term that helps a recipe most, if any does."""
     family, overview = learned.family, learned.family.overview
     shares = np.sqrt(learned.relevance)
-    curves = [len(v.columns) > 1 and not v.levels for v in family.variables]
+    relevant = [(v, s) for v, s in zip(family.variables, shares, strict=True) if s > _SEEN * shares.max()]
+    seen = {variable.name: share for variable, share in relevant}
+    curves = [len(v.columns) > 1 and not v.levels for v, _ in relevant]
     if not any(curves) or len(overview.Y) < 4 * _FOLDS or len(overview.points) < 4:
         return None
     kept = evenly(np.arange(len(overview.points)), _MOST_POINTS)
@@ -50,7 +53,8 @@ def propose_concurrent(learned: Learned, recipe: Recipe) -> Proposal | None:
 
     errors: Counter = Counter()
     for width in _WIDTHS:
-        term = Concurrent(family.named(width * shares / shares.sum()), rounded(width / 4))
+        weights = {name: rounded(width * share / shares.sum()) for name, share in seen.items()}
+        term = Concurrent(weights, rounded(width / 4))
         features = term.feature_map(overview.inputs, grid)(overview.inputs.values, grid)
         features *= np.sqrt(np.outer(overview.inputs.weights, measure))[..., None]
         for fold in folds:

@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.fft import dct
 from scipy.optimize import minimize
 
 from ..kernels import Gaussian, Kernel, Linear, Matern, Sum
 from ..kernels.matern import squared_distances
-from ..kernels.weighted import unit_factor
+from ..kernels.weighted import OUTLINE, in_order, unit_factor
 from ..numerics import Array
 from ..variables import Variable
 from .overview import Overview
@@ -28,7 +29,7 @@ _NEGLIGIBLE = 2e-3  # a weight below this share of its term's largest is left ou
 
 
 class Parameters(NamedTuple):
-    """The numbers in the kernel. The first three have one entry for each variable."""
+    """The numbers in the kernel. The first three have an entry for each part of the inputs."""
 
     smooth: Array  # w
     rough: Array
@@ -48,25 +49,34 @@ class Family:
 
     overview: Overview
     variables: tuple[Variable, ...]
-    factors: Array  # what gives each variable a total variance of 1
-    Z: Array  # the columns, so scaled and centred
-    owner: Array  # the variable of each column
+    Z: Array  # their columns, centred and scaled; for a long curve, its cosine coefficients
+    part: Array  # for each column, the part that it belongs to
+    owner: Array  # for each part its variable: a long curve has an outline and a detail
 
     @classmethod
     def of(cls, overview: Overview, variables: tuple[Variable, ...]) -> Family:
         """The family on the inputs of an overview."""
-        inputs = overview.inputs
-        factors = np.array([unit_factor(inputs, v.columns) for v in variables])
-        owner = np.repeat(np.arange(len(variables)), [len(v.columns) for v in variables])
-        columns = np.concatenate([v.columns for v in variables])
-        Z = (inputs.values - inputs.mean)[:, columns] * factors[owner]
-        return cls(overview, variables, factors, Z, owner)
+        inputs, parts, owner = overview.inputs, [], []
+        centred = inputs.values - inputs.mean
+        for k, variable in enumerate(variables):
+            own = [centred[:, in_order(variable)] * unit_factor(inputs, variable.columns)]
+            if not variable.levels and len(variable.columns) >= 2 * OUTLINE:
+                own = np.split(dct(own[0], norm="ortho"), [OUTLINE], axis=1)
+            parts += own
+            owner += [k] * len(own)
+        part = np.repeat(np.arange(len(parts)), [own.shape[1] for own in parts])
+        return cls(overview, variables, np.hstack(parts), part, np.array(owner))
 
     @property
     def prior(self) -> Array:
         """The logarithms that the prior centres on: all variables matter alike, and mildly."""
-        count = len(self.variables)
-        return np.log(np.r_[np.repeat([0.3, 0.3, 0.1], count) / count, 1, 1])
+        weights = np.repeat([0.3, 0.3, 0.1], len(self.owner)) / len(self.variables)
+        return np.log(np.r_[weights, 1, 1])
+
+    def by_variable(self, weights: Array) -> Array:
+        """The variance of each variable, when its parts have these weights."""
+        variances = np.average(self.Z**2, axis=0, weights=self.overview.inputs.weights)
+        return np.bincount(self.owner[self.part], variances * weights[self.part])
 
     def gram(self, logarithms: Array) -> Array:
         """The Gram matrix, with the constant."""
@@ -87,7 +97,7 @@ class Family:
             return self.objective(logarithms, scores[:, kept], sizes[kept] / sizes[0])
 
         if start is None:  # from a wide kernel, no slope leads to a quick oscillation
-            smooth = np.arange(len(self.prior)) < len(self.variables)
+            smooth = np.arange(len(self.prior)) < len(self.owner)
             starts = (self.prior + smooth * np.log(factor) for factor in (1, 30, 1000))
             start = min(starts, key=lambda each: objective(each)[0])
         bounds = np.c_[self.prior - 12, self.prior + 12]
@@ -115,9 +125,9 @@ class Family:
         rough *= slope
         by_distance = np.divide(rough, distances, out=np.zeros((n, n)), where=distances > 0)
         gradient = np.r_[
-            -self._by_variable(smooth) / 2 * parameters.smooth,
-            -self._by_variable(by_distance) / 2 * parameters.rough,
-            np.bincount(self.owner, (slope @ self.Z * self.Z).sum(axis=0)) * parameters.linear,
+            -self._by_part(smooth) / 2 * parameters.smooth,
+            -self._by_part(by_distance) / 2 * parameters.rough,
+            np.bincount(self.part, (slope @ self.Z * self.Z).sum(axis=0)) * parameters.linear,
             smooth.sum(),
             rough.sum(),
         ]
@@ -126,39 +136,42 @@ class Family:
 
     def kernel(self, logarithms: Array) -> tuple[Kernel, float]:
         """The kernel as a value, with a diagonal of about 1; and the ``gamma`` that it needs."""
-        smooth, rough, linear, amplitudes = Parameters.of(logarithms)
-        a, b, c = np.r_[amplitudes, linear.sum()] / (amplitudes.sum() + linear.sum())
-        gamma = smooth.sum() / 2
-        terms = Gaussian(1.0), Matern(0.5, rounded(rough.sum() / smooth.sum())), Linear()
-        if len(self.variables) == 1:  # there is nothing to weigh, so gamma is in X's own units
-            unit = self.factors[0] ** 2 or 1.0
-            return Sum.of(
-                rounded(a) * terms[0], rounded(b) * terms[1], rounded(c) * unit * terms[2]
-            ), float(rounded(gamma) * unit)
+        *weights, amplitudes = Parameters.of(logarithms)
+        totals = [self.by_variable(own).sum() or 1.0 for own in weights]
+        factors = np.r_[amplitudes, totals[2]] / (amplitudes.sum() + totals[2])
+        terms = [Gaussian(1), Matern(0.5, rounded(totals[1] / totals[0])), Linear()]
+        gamma = totals[0] / 2
+        if len(self.owner) == 1:  # there is nothing to weigh, so gamma is in X's own units
+            unit = unit_factor(self.overview.inputs, self.variables[0].columns) ** 2 or 1.0
+            factors[2], gamma = rounded(factors[2]) * unit, rounded(gamma) * unit
+            return rounded(factors[0]) * terms[0] + rounded(factors[1]) * terms[1] + factors[2] * terms[2], gamma
         weighted = (
-            rounded(factor) * term.weighted(self.named(weights / weights.sum()))
-            for factor, term, weights in zip((a, b, c), terms, (smooth, rough, linear), strict=True)
+            rounded(factor) * term.weighted(self._named(own / total))
+            for factor, term, own, total in zip(factors, terms, weights, totals, strict=True)
         )
         return Sum.of(*weighted), rounded(gamma)
 
-    def named(self, weights: Array) -> dict:
-        """The weights that are not negligible, by the name of their variable."""
-        pairs = zip(self.variables, weights, strict=True)
-        return {v.name: rounded(w) for v, w in pairs if w >= _NEGLIGIBLE * weights.max()}
+    def _named(self, weights: Array) -> dict:
+        """The weights by the name of their variable, where they are not negligible."""
+        variances, named = self.by_variable(weights), {}
+        for k in np.flatnonzero(variances >= _NEGLIGIBLE * variances.max()):
+            own = tuple(map(rounded, weights[self.owner == k]))
+            named[self.variables[k].name] = own if len(own) > 1 else own[0]
+        return named
 
     def _terms(self, parameters: Parameters) -> tuple[Array, Array, Array, Array]:
         """The Gram matrix, its smooth and its rough term, and √D'."""
-        near, far, straight = (self.Z * np.sqrt(weights[self.owner]) for weights in parameters[:3])
+        near, far, straight = (self.Z * np.sqrt(weights[self.part]) for weights in parameters[:3])
         distances = np.sqrt(squared_distances(far, far))
         a, b = parameters.amplitudes
         smooth = a * np.exp(np.minimum(squared_distances(near, near), 200) / -2)
         rough = b * np.exp(-np.minimum(distances, 100))
         return 1 + smooth + rough + straight @ straight.T, smooth, rough, distances
 
-    def _by_variable(self, table: Array) -> Array:
-        """Σ_ij table_ij·‖x_iv − x_jv‖² for each variable v, where the table is symmetric."""
+    def _by_part(self, table: Array) -> Array:
+        """Σ_ij table_ij·‖x_iv − x_jv‖² for each part v, where the table is symmetric."""
         Z = self.Z
-        return 2 * np.bincount(self.owner, table.sum(axis=1) @ Z**2 - (table @ Z * Z).sum(axis=0))
+        return 2 * np.bincount(self.part, table.sum(axis=1) @ Z**2 - (table @ Z * Z).sum(axis=0))
 
 
 def rounded(value: float) -> float:

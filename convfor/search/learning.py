@@ -35,9 +35,10 @@ class Learned:
     @property
     def relevance(self) -> Array:
         """Each variable's share of what the kernel varies by."""
-        smooth, rough, linear, (a, b) = Parameters.of(self.logarithms)
+        *weights, (a, b) = Parameters.of(self.logarithms)
+        smooth, rough, linear = map(self.family.by_variable, weights)
         shares = a * smooth / (1 + smooth.sum()) + b * rough / (1 + rough.sum()) + linear
-        return shares / shares.sum()
+        return shares / (shares.sum() or 1.0)
 
 
 def learn(

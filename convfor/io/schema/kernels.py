@@ -18,7 +18,7 @@ ENTRIES = [
     Entry("kernel.OnVariables", kernels.OnVariables, "kernel names columns"),
     Entry("kernel.Sum", kernels.Sum, "terms ends"),
     Entry("kernel.Product", kernels.Product, "terms ends"),
-    Entry("kernel.Weighted", kernels.Weighted, "kernel weights columns centre factors"),
+    Entry("kernel.Weighted", kernels.Weighted, "kernel weights columns centre factors curves"),
     Entry("kernel.Concurrent", kernels.Concurrent, "weights location lag n_components"),
     Entry("concurrent.Map", ConcurrentMap, "context features"),
     Entry("concurrent.Context", Context, "readings origin span factor lag"),
