@@ -33,6 +33,7 @@ _MAX_EXACT = 3000  # beyond so many curves or locations, the final fit takes a l
 _FINAL_RANK = 1000
 _LEARNING_CURVES = 300, 600  # a quarter of the curves, within these limits
 _LEARNING_COPIES = 16  # of their Gram matrix, that learning holds at once
+_LEEWAY = 1  # ticks by which a learned gamma may move; with more, the search follows noise
 _MOST_CONCURRENT = 0  # entries of Ψ; beyond it the term would take most of the time
 
 
@@ -147,7 +148,7 @@ class Tuner:
             chosen = chosen | {"output_transform": learned.transform}
         if learned and "kernel" in free:
             kernel, gamma = learned.kernel
-            chosen, axes["gamma"] = chosen | {"kernel": kernel}, Axis(gamma, 0, -12, 12)
+            chosen, axes["gamma"] = chosen | {"kernel": kernel}, Axis(gamma, 0, -_LEEWAY, _LEEWAY)
         recipe = self.template.updated(**chosen)
         recipe = recipe.updated(**self.ranks(recipe, _SEARCH_RANK, _SEARCH_RANK))
         stretch = self._stretch(recipe)
