@@ -13,8 +13,9 @@ from ..functions.calculus import as_envelope
 from ..kernels import Factor, Gram
 from ..losses import loss_on
 from ..numerics import Array, typical_size
-from ..problem import Design, Problem
+from ..problem import Design, ExtendedDesign, Problem
 from .cache import Cache
+from .concurrent import ConcurrentFeatures
 from .intercept import TypicalCurve, deviations, find_intercept, typical_level
 from .memory import factor_within, largest_rank
 from .outputs import IdentitySide, OutputSide, spare_memory
@@ -40,7 +41,8 @@ class Posed:
     outputs: Factor
     side: OutputSide
     intercept: TypicalCurve
-    largest: float  # the largest diagonal entry of K_X ⊗ K_Θ
+    largest: float  # the largest diagonal entry of the kernel
+    concurrent: ConcurrentFeatures
 
     def padded(self, C: Array) -> Array:
         """The problem's coefficients, with zeros for the features that it leaves out."""
@@ -54,8 +56,9 @@ class Posed:
         matrix = self.inputs.map.matrix @ self.padded(C)
         matrix, outputs = self.side.for_prediction(self.outputs, matrix)
         inputs, recipe = replace(self.inputs.map, matrix=matrix), self.recipe
+        terms = self.concurrent.functions(self.problem.design.split(C)[1])
         return Predictor(
-            inputs, outputs, self.intercept, recipe.output_transform, recipe.constraints
+            inputs, outputs, self.intercept, recipe.output_transform, recipe.constraints, terms
         )
 
 
@@ -75,8 +78,10 @@ def pose(
         _check_cvxpy_size(recipe, data, solvers.applicable(loss, envelope, data.complete)[0])
     ridge = recipe.lam * envelope.delta if envelope and not cache else 0.0
     allowed = 0.0 if solver.is_reference else _TRUNCATION * recipe.tol * ridge
-    unrotated = 0.0 if orthogonal or solver.needs_orthogonal else _UNROTATED * ridge
-    store = cache or Cache()
+    unrotated = (
+        0.0 if orthogonal or solver.needs_orthogonal or recipe.concurrent else _UNROTATED * ridge
+    )
+    store, concurrent = cache or Cache(), ConcurrentFeatures.of(recipe, data)
 
     def input_gram() -> Gram:
         return Gram(k_x.bind(data.inputs), data.X, data.weights.curves, "kernel")
@@ -124,6 +129,10 @@ def pose(
     )
     if basis is not None:
         Y = (Y * data.point_weights) @ basis @ basis.T
+    factors = inputs.features, side.features(outputs), inputs.spectrum, outputs.spectrum
+    design = Design(*factors)
+    if concurrent.maps:
+        design = ExtendedDesign(*factors, concurrent(data.X, data.domain))
     problem = Problem(
         Y,
         data.weights,
@@ -131,14 +140,16 @@ def pose(
         envelope,
         float(recipe.lam),
         typical_size(Y),
-        Design(inputs.features, side.features(outputs), inputs.spectrum, outputs.spectrum),
+        design,
         data.complete and inputs.orthogonal and outputs.orthogonal,
         neglected,
     )
     if cache:
         problem = problem.leading(recipe.tol)
-    largest = input_top * output_top
-    return Posed(recipe, data, problem, solver, inputs, outputs, side, intercept, largest)
+    largest = input_top * output_top + sum(factor for factor, _ in recipe.concurrent)
+    return Posed(
+        recipe, data, problem, solver, inputs, outputs, side, intercept, largest, concurrent
+    )
 
 
 def loss_at(loss: ConvexFunction, data: TrainingSet) -> ConvexFunction:

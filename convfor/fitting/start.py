@@ -15,13 +15,15 @@ class Start(NamedTuple):
     right: Any  # dense or sparse
     dual: Array
 
-    def coefficients(self, posed: Posed) -> Array:
-        """Coefficients near that solution.
+    def coefficients(self, posed: Posed) -> Array | None:
+        """Coefficients near that solution; None with a concurrent term, of which it knows nothing.
 
         Its values fix the directions in which the loss is stiff, and its dual those in which λ is.
         """
         problem, data = posed.problem, posed.data
         design = problem.design
+        if not design.separable:
+            return None
         projected = (design.inputs.T * data.weights.curves) @ self.left
         overlap = self.right.T @ (posed.outputs.features * data.point_weights[:, None])
         projected = (projected @ overlap)[:, : design.ranks[1]]

@@ -48,7 +48,7 @@ class Concurrent(Kernel):
     >>> from convfor.kernels import Concurrent, Gaussian
     >>> X = np.random.default_rng(0).uniform(-1, 1, (60, 20))
     >>> model = FunctionalRegressor(kernel=Gaussian() + Concurrent({range(20): 1}), lam=1e-5)
-    >>> model.fit(X[:30], X[:30] ** 2).score(X[30:], X[30:] ** 2) > 0.9  # doctest: +SKIP
+    >>> model.fit(X[:30], X[:30] ** 2).score(X[30:], X[30:] ** 2) > 0.9
     True
     """
 
@@ -75,8 +75,10 @@ class Concurrent(Kernel):
     def __call__(self, points: Array, anchors: Array) -> Array:
         raise TypeError("Concurrent compares entries, not inputs: use its feature_map.")
 
-    def feature_map(self, inputs: TrainingPoints, domain: Domain) -> ConcurrentMap:
-        """The features of g, for training inputs whose curves lie in ``domain``."""
+    def feature_map(
+        self, inputs: TrainingPoints, domain: Domain, factor: float = 1.0
+    ) -> ConcurrentMap:
+        """The features of ``factor`` times the kernel, for curves that lie in ``domain``."""
         if domain.dimension != 1:
             raise ValueError("Concurrent needs curves on a line. Leave it out for surfaces.")
         low, high = float(np.nanmin(domain.locations)), float(np.nanmax(domain.locations))
@@ -85,10 +87,10 @@ class Concurrent(Kernel):
         for name, weight in self.weights:
             variable = inputs.variable(name)
             columns, places = _along(variable, low, span)
-            factor = np.sqrt(weight) * unit_factor(inputs, columns)
+            scale = np.sqrt(weight) * unit_factor(inputs, columns)
             if places is not None:  # its three readings then have about the variance of a scalar
-                factor *= np.sqrt(len(columns) / 3)
-            readings.append(Reading(columns, places, float(factor)))
+                scale *= np.sqrt(len(columns) / 3)
+            readings.append(Reading(columns, places, float(scale)))
         context = Context(tuple(readings), low, span, np.sqrt(12 * self.location), self.lag)
 
         theta = np.broadcast_to(domain.locations[..., 0], (len(inputs.values), domain.width))
@@ -98,7 +100,8 @@ class Concurrent(Kernel):
         even = np.full(len(pool), 1 / len(pool))
         kernel = Matern(2.5, 0.5).bind(replace(inputs, values=pool, weights=even))
         gram = Gram(kernel, pool, even, "kernel")
-        return ConcurrentMap(context, gram.factor(0, len(pool), self.n_components).map)
+        features = gram.factor(0, len(pool), self.n_components).map
+        return ConcurrentMap(context, replace(features, matrix=np.sqrt(factor) * features.matrix))
 
     def __repr__(self) -> str:
         options = "".join(

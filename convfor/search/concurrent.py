@@ -39,7 +39,9 @@ def propose_concurrent(learned: Learned, recipe: Recipe) -> Proposal | None:
     """The concurrent term that helps a recipe most, if any does."""
     family, overview = learned.family, learned.family.overview
     shares = np.sqrt(learned.relevance)
-    relevant = [(v, s) for v, s in zip(family.variables, shares, strict=True) if s > _SEEN * shares.max()]
+    relevant = [
+        (v, s) for v, s in zip(family.variables, shares, strict=True) if s > _SEEN * shares.max()
+    ]
     seen = {variable.name: share for variable, share in relevant}
     curves = [len(v.columns) > 1 and not v.levels for v, _ in relevant]
     if not any(curves) or len(overview.Y) < 4 * _FOLDS or len(overview.points) < 4:

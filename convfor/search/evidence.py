@@ -144,7 +144,9 @@ class Family:
         if len(self.owner) == 1:  # there is nothing to weigh, so gamma is in X's own units
             unit = unit_factor(self.overview.inputs, self.variables[0].columns) ** 2 or 1.0
             factors[2], gamma = rounded(factors[2]) * unit, rounded(gamma) * unit
-            return rounded(factors[0]) * terms[0] + rounded(factors[1]) * terms[1] + factors[2] * terms[2], gamma
+            return rounded(factors[0]) * terms[0] + rounded(factors[1]) * terms[1] + factors[
+                2
+            ] * terms[2], gamma
         weighted = (
             rounded(factor) * term.weighted(self._named(own / total))
             for factor, term, own, total in zip(factors, terms, weights, totals, strict=True)

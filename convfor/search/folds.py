@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import delayed
 
-from ..fitting import Cache, Recipe, Start, TrainingSet, fit
+from ..fitting import Cache, Fit, Recipe, Start, TrainingSet, fit
 from ..functions import ConvexFunction
 from ..kernels.widths import scattered
 from ..numerics import Array
@@ -26,12 +26,11 @@ _COPIES = 12  # of a fold's curves: the data, its targets and weights, and the d
 _MOST_CACHED = 20_000_000
 
 
-class Outcome(NamedTuple):
-    """A candidate's predictions for the held-out curves, and the solution behind them."""
+class Known(NamedTuple):
+    """What earlier fits to a fold leave for a candidate."""
 
-    predicted: Array
-    start: Start
-    converged: bool
+    start: Start | None = None
+    predicted: Array | None = None  # the candidate's own, for the held-out curves
 
 
 @dataclass(frozen=True)
@@ -51,30 +50,29 @@ class Fold:
         cache = Cache(min(spare / 2, _MOST_CACHED))
         return cls(TrainingSet(sample[kept]), sample[test], len(train) / len(kept), cache)
 
-    def fit(self, recipe: Recipe, start: Start | None) -> Outcome:
-        """Fit the training curves, and predict the rest."""
+    def fit(self, recipe: Recipe, start: Start | None) -> tuple[Array, Fit]:
+        """Predictions for the held-out curves, and the fit to the others."""
         # nλ is the strength of the prior, which must stay the same.
         lam = recipe.lam * self.thinning
         quick = replace(recipe, lam=lam, tol=max(_TOL, recipe.tol), max_iter=None)
         result = fit(quick, self.data, self.cache, start)
-        predicted = result.predictor(self.held_out.X, self.held_out.domain)
-        return Outcome(predicted, result.start, result.converged)
+        return result.predictor(self.held_out.X, self.held_out.domain), result
 
     def errors(
         self, recipes: list[Recipe], start: Start | None, score: ConvexFunction
-    ) -> tuple[list[float], Start | None]:
-        """Each recipe's held-out error, infinite if it did not converge; and the best solution."""
+    ) -> tuple[list[float], Known]:
+        """Each recipe's held-out error, infinite if it did not converge; and the best fit."""
         held = self.held_out
         weights = ~np.isnan(held.Y) * held.domain.measure * held.sample_weight[:, None]
         seen = weights > 0
-        mu, best = weights[seen] / weights.sum(), start
+        mu, best = weights[seen] / weights.sum(), Known(start)
         errors: list[float] = []
         for recipe in recipes:
-            outcome = self.fit(recipe, start)
-            residuals = (held.Y - outcome.predicted)[seen]
-            error = float(score.value(residuals[None], mu)[0]) if outcome.converged else np.inf
+            predicted, result = self.fit(recipe, start)
+            residuals = (held.Y - predicted)[seen]
+            error = float(score.value(residuals[None], mu)[0]) if result.converged else np.inf
             if error < min(errors, default=np.inf):
-                best = outcome.start
+                best = Known(result.start, predicted)
             errors.append(error)
         return errors, best
 
@@ -109,14 +107,14 @@ class Folds:
         each = [Fold.of(sample, *split, spare) for split in splits]
         return cls(sample, splits, each, spare, parallel, progress)
 
-    def out_of_fold(self, recipe: Recipe, splits: list[Split], starts: list[Start | None]) -> Array:
+    def out_of_fold(self, recipe: Recipe, splits: list[Split], known: list[Known]) -> Array:
         """Each curve as predicted by the recipe fitted without it; NaN if no split holds it out."""
 
         def task(split: Split) -> Any:
-            for own, fold, start in zip(self.splits, self.each, starts, strict=True):
-                if all(map(np.array_equal, own, split)):  # its factors are at hand
-                    return delayed(_predict)(fold, recipe, start)
-            return delayed(_predict)(Fold.of(self.sample, *split, self.spare), recipe, None)
+            for own, fold, earlier in zip(self.splits, self.each, known, strict=True):
+                if all(map(np.array_equal, own, split)):
+                    return delayed(_predict)(fold, recipe, earlier)
+            return delayed(_predict)(Fold.of(self.sample, *split, self.spare), recipe, Known())
 
         splits, predicted = _in_use(self.sample, splits), np.full(self.sample.Y.shape, np.nan)
         for (_, test), values in zip(splits, self.parallel(map(task, splits)), strict=True):
@@ -125,8 +123,8 @@ class Folds:
         return predicted
 
 
-def _predict(fold: Fold, recipe: Recipe, start: Start | None) -> Array:
-    return fold.fit(recipe, start).predicted
+def _predict(fold: Fold, recipe: Recipe, known: Known) -> Array:
+    return fold.fit(recipe, known.start)[0] if known.predicted is None else known.predicted
 
 
 def _in_use(sample: Sample, splits: list[Split]) -> list[Split]:

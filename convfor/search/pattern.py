@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 from joblib import delayed
 
-from ..fitting import Start
 from ..functions import ConvexFunction
-from .folds import Folds
+from .folds import Folds, Known
 from .results import Trial
 from .space import Point, Space
 
@@ -23,28 +22,30 @@ class Search:
         self.folds, self.score = folds, score
         self.shares = np.array([fold.held_out.mass.sum() for fold in folds.each])
         self.trials: list[Trial] = []
-        self.starts: list[Start | None] = [None] * len(folds.each)
+        self.known = [Known()] * len(folds.each)  # of the best candidate
 
     def run(self, spaces: list[Space]) -> Trial:
         """Search each space, from the best point so far."""
         best = None
         for space in spaces:
             found = self._descend(space, best.ticks if best else {})
-            best = found if best is None or found.error < best.error else best
+            if best is None or found.error < best.error:
+                best, known = found, self.known
         assert best is not None
+        self.known = known
         return best
 
     def challenge(self, best: Trial, *candidates: Trial) -> Trial:
         """Score the candidates. The best of them wins if it is clearly better than ``best``."""
-        trials, starts = self._score(candidates)
+        trials, known = self._score(candidates)
         winner = int(np.argmin([trial.error for trial in trials]))
         if trials[winner].error < best.error * (1 - _GAIN):
-            best, self.starts = trials[winner], starts[winner]
+            best, self.known = trials[winner], known[winner]
         return best
 
     def _descend(self, space: Space, origin: dict[str, int]) -> Trial:
         first = space.start(origin)
-        (best,), (self.starts,) = self._score((space.candidate(first),))
+        (best,), (self.known,) = self._score((space.candidate(first),))
         tried = {first}
 
         def advance(moves: list[Point]) -> Point | None:
@@ -63,22 +64,22 @@ class Search:
                 pass
         return best
 
-    def _score(self, candidates: tuple[Trial, ...]) -> tuple[list[Trial], list[list[Start | None]]]:
-        """The candidates with their errors, and for each a start in every fold."""
+    def _score(self, candidates: tuple[Trial, ...]) -> tuple[list[Trial], list[list[Known]]]:
+        """The candidates with their errors, and what is known of each in every fold."""
         folds, recipes = self.folds.each, [candidate.recipe for candidate in candidates]
         # Candidates that share an input factor share a task.
         widths = dict.fromkeys(recipe.gamma for recipe in recipes)
         batches = [[k for k, recipe in enumerate(recipes) if recipe.gamma == w] for w in widths]
         tasks = [(f, batch) for f in range(len(folds)) for batch in batches]
         answers = self.folds.parallel(
-            delayed(folds[f].errors)([recipes[k] for k in batch], self.starts[f], self.score)
+            delayed(folds[f].errors)([recipes[k] for k in batch], self.known[f].start, self.score)
             for f, batch in tasks
         )
-        errors, starts = np.empty((len(recipes), len(folds))), [[*self.starts] for _ in recipes]
-        for (f, batch), (own, start) in zip(tasks, answers, strict=True):
+        errors, known = np.empty((len(recipes), len(folds))), [[*self.known] for _ in recipes]
+        for (f, batch), (own, best) in zip(tasks, answers, strict=True):
             errors[batch, f] = own
             for k in batch:
-                starts[k][f] = start
+                known[k][f] = best if k == batch[np.argmin(own)] else Known(best.start)
         means = errors @ self.shares / self.shares.sum() if folds else np.full(len(errors), np.nan)
         trials = [
             replace(candidate, errors=row, error=float(mean))
@@ -86,4 +87,4 @@ class Search:
         ]
         self.trials += trials
         self.folds.progress.advance(errors.size)
-        return trials, starts
+        return trials, known

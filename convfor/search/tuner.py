@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..fitting import Recipe, TrainingSet
+from ..fitting.concurrent import memory_for
 from ..fitting.intercept import deviations, typical_curve
 from ..fitting.memory import largest_rank
 from ..fitting.outputs import OutputSide, spare_memory
@@ -34,7 +35,7 @@ _FINAL_RANK = 1000
 _LEARNING_CURVES = 300, 600  # a quarter of the curves, within these limits
 _LEARNING_COPIES = 16  # of their Gram matrix, that learning holds at once
 _LEEWAY = 1  # ticks by which a learned gamma may move; with more, the search follows noise
-_MOST_CONCURRENT = 0  # entries of Ψ; beyond it the term would take most of the time
+_MOST_CONCURRENT = 5e7  # entries of Ψ; beyond it the term would take most of the time
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class Tuner:
         if learned and best.parameters.get("kernel") == learned.kernel[0]:
             best = self._with_concurrent(best, learned, search)
         self.progress.begin("predicting held-out curves")
-        return best, search.trials, folds.out_of_fold(best.recipe, self.partition, search.starts)
+        return best, search.trials, folds.out_of_fold(best.recipe, self.partition, search.known)
 
     def ranks(
         self, recipe: Recipe, most: int = _MAX_EXACT, rank: int = _FINAL_RANK
@@ -169,9 +170,10 @@ class Tuner:
 
     def _with_concurrent(self, best: Trial, learned: Learned, search: Search) -> Trial:
         """The best trial, or the same with a concurrent term if that scores better."""
-        recipe, entries = best.recipe, self.data.Y.size * Concurrent.n_components
+        recipe, rank = best.recipe, Concurrent.n_components
         if (
-            entries > min(_MOST_CONCURRENT, self.spare / 12)
+            self.data.Y.size * rank > _MOST_CONCURRENT
+            or memory_for(self.data, rank) > self.spare / 2
             or self.data.domain.dimension > 1
             or self.period
             or recipe.output_kernel.grid_only

@@ -8,7 +8,7 @@ from ...transforms import Transform, as_transform
 from ..entry import Entry
 
 ENTRIES = [
-    Entry("Predictor", Predictor, "inputs outputs intercept transform constraints"),
+    Entry("Predictor", Predictor, "inputs outputs intercept transform constraints concurrent"),
     Entry("FeatureMap", FeatureMap, "kernel anchors matrix"),
     Entry("GridOnly", GridOnly, "points"),
     Entry("TypicalCurve", TypicalCurve, "knots values period"),
