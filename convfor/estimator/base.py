@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from .. import io
+from .. import cluster, io
 from ..domain import Domain
 from ..fitting import Predictor
 from ..fitting.memory import check_data_size
@@ -54,6 +55,7 @@ class CurveRegressor(ExplainingMixin, MultiOutputMixin, RegressorMixin, BaseEsti
         Returns
         -------
         ndarray of shape (n, m), or (n,) for a model fitted to a vector
+            If X is a Dask array, so is the result, and nothing is computed yet.
 
         Examples
         --------
@@ -62,6 +64,8 @@ class CurveRegressor(ExplainingMixin, MultiOutputMixin, RegressorMixin, BaseEsti
         >>> model.predict([[0]], grid=[0, 5, 10])
         array([[1., 2., 3.]])
         """
+        if cluster.is_lazy(X):
+            return self._predict_lazily(X, grid, locations, as_frame)
         inputs, domain = self._read_query(X, grid, locations)
         curves = self._predictor(inputs, domain)
         return self._labelled(curves, X, grid, locations, as_frame)
@@ -93,7 +97,10 @@ class CurveRegressor(ExplainingMixin, MultiOutputMixin, RegressorMixin, BaseEsti
         0.5
         """
         check_is_fitted(self)
-        sample = self._tables.sample(X, curves_given(Y, y), sample_weight, locations)
+        Y = curves_given(Y, y)
+        if cluster.is_lazy(X, Y, sample_weight):
+            return cluster.score(partial(self.predict, locations=locations), X, Y, sample_weight)
+        sample = self._tables.sample(X, Y, sample_weight, locations)
         predicted = self._predictor(sample.X, sample.domain)
         return pooled_r2(sample.Y, predicted, sample_weight=sample.sample_weight)
 
@@ -137,6 +144,11 @@ class CurveRegressor(ExplainingMixin, MultiOutputMixin, RegressorMixin, BaseEsti
         self, X: Any, Y: Any, sample_weight: Any, locations: Any
     ) -> tuple[Sample, TableSchema]:
         """Check the arguments of ``fit`` against each other and against the parameters."""
+        if cluster.is_lazy(X, Y, sample_weight, locations):
+            raise ValueError(
+                "Only FunctionalRegressor's fit, predict and score take Dask arrays. Pass a sample "
+                "in memory here, such as X[::1000].compute(), and then fit on everything."
+            )
         check_data_size(X, Y, self.max_memory)
         return read_sample(
             X,
@@ -149,6 +161,17 @@ class CurveRegressor(ExplainingMixin, MultiOutputMixin, RegressorMixin, BaseEsti
             precomputed=_is_named(self.kernel, "precomputed"),
             as_numbers=not (isinstance(self.kernel, Kernel) or _is_named(self.kernel, "auto")),
         )
+
+    def _predict_lazily(self, X: Any, grid: Any, locations: Any, as_frame: bool) -> Any:
+        check_is_fitted(self)
+        if locations is not None or as_frame:
+            raise ValueError(
+                "Predictions for a Dask array are a Dask array on one grid. Leave out locations "
+                "and as_frame, or call .compute() on X."
+            )
+        tables = self._tables
+        curves = cluster.predict(self._predictor, tables.inputs, X, tables.domain(1, grid))
+        return self._labelled(curves, X, grid, None, False)
 
     def _read_query(self, X: Any, grid: Any, locations: Any) -> tuple[Array, Domain]:
         """New inputs, and where to predict their curves."""

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import warnings
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
+from .. import cluster
 from ..fitting import Fit, Recipe, Start, TrainingSet, fit, pose
 from ..functions import ConvexFunction, SquaredNorm
 from ..kernels import Kernel, Shifted
@@ -90,7 +92,8 @@ class FunctionalRegressor(CurveRegressor):
     Attributes
     ----------
     dual_coef_ : ndarray of shape (n, m)
-        The dual solution A, zero at gaps.
+        The dual solution A, zero at gaps. After a fit to Dask arrays, it and ``support_`` are
+        lazy Dask arrays, and None in a saved model.
     duality_gap_ : float
         The relative duality gap.
     objective_ : float
@@ -179,6 +182,7 @@ class FunctionalRegressor(CurveRegressor):
         ----------
         X : array-like or DataFrame of shape (n, n_features)
             One input a row, without NaN (see `FillGaps`). Text columns are categories.
+            With ``n_components``, X, Y and the weights may be Dask arrays.
         Y : array-like of shape (n, m) or (n,)
             One curve a row. NaN marks a gap, which the loss leaves out.
         sample_weight : array-like of shape (n,), optional
@@ -199,9 +203,26 @@ class FunctionalRegressor(CurveRegressor):
         >>> FunctionalRegressor().fit([[0], [1]], [[1, 2, 3], [2, nan, 4]]).dual_coef_.shape
         (2, 3)
         """
-        sample, tables = self._read(X, curves_given(Y, y), sample_weight, locations)
+        Y = curves_given(Y, y)
+        if cluster.is_lazy(X, Y, sample_weight):
+            return self._fit_on_workers(X, Y, sample_weight, locations)
+        sample, tables = self._read(X, Y, sample_weight, locations)
         data = TrainingSet(sample)
         return with_fit(self, fit(recipe_of(self), data, start=self._start(data)), tables)
+
+    def _fit_on_workers(self, X: Any, Y: Any, sample_weight: Any, locations: Any) -> Self:
+        if locations is not None:
+            raise cluster.refusal("needs a common grid, with NaN at gaps, in place of locations")
+        read = partial(self._read, locations=None)
+        result, tables, dual, sparsity = cluster.fit(recipe_of(self), read, X, Y, sample_weight)
+        support = np.flatnonzero(dual.any(axis=1))  # lazy, as the dual is
+        with_fit(self, result, tables)
+        self.dual_coef_, self.support_, self.sparsity_ = dual, support, sparsity
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {name: None if cluster.is_lazy(value) else value for name, value in state.items()}
 
     def to_cvxpy(self, X: Any, Y: Any, sample_weight: Any = None, locations: Any = None) -> Any:
         """The dual problem, unsolved, as assembled from the conjugate of the loss.
@@ -299,7 +320,7 @@ class FunctionalRegressor(CurveRegressor):
 
     def _start(self, data: TrainingSet) -> Start | None:
         """The previous fit, if it is wanted and can be carried over to this data."""
-        if not (self.warm_start and hasattr(self, "dual_coef_")):
+        if not (self.warm_start and isinstance(getattr(self, "dual_coef_", None), np.ndarray)):
             return None
         old = self._predictor
         if self.dual_coef_.shape != data.sample.Y.shape or old.dimension != data.domain.dimension:

@@ -44,7 +44,8 @@ class Entry:
 
     def state_of(self, value: Any) -> dict[str, Any]:
         """The attributes that it has besides."""
-        return {name: vars(value)[name] for name in self.state.split() if name in vars(value)}
+        held = value.__getstate__()
+        return {name: held[name] for name in self.state.split() if name in held}
 
     def build(self, fields: dict[str, Any], state: dict[str, Any]) -> Any:
         """The value that was stored."""

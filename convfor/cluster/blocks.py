@@ -1,0 +1,128 @@
+"""What a worker does with one block of rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..fitting import Posed
+from ..functions import Envelope
+from ..kernels import FeatureMap
+from ..numerics import Array, evenly, row_blocks
+from ..problem import Block, Design, Sums, Weights, block_sums
+from ..tables import as_inputs, as_outputs
+from ..transforms import Transform
+
+
+class Survey(NamedTuple):
+    """What the client needs of a block in order to pose the problem."""
+
+    mass: float  # the weight of all that it observes
+    X: Array  # a few of its rows
+    Y: Array
+    sample_weight: Array
+
+
+def survey(X: Any, Y: Any, weights: Any, measure: Array, count: int, first_row: int) -> Survey:
+    """Check a block, and take about ``count`` of its rows."""
+    try:
+        X, Y = as_inputs(X), as_outputs(Y)
+    except ValueError as error:
+        raise ValueError(f"In the block that starts at row {first_row}: {error}") from None
+    if not (np.isfinite(weights).all() and (weights >= 0).all()):
+        raise ValueError("sample_weight must be finite and non-negative.")
+    observed = _observed(Y.reshape(len(Y), -1), weights, measure)
+    usable = np.flatnonzero(observed.any(axis=1))
+    # The sample must show every location that is observed, and a gap if there is one.
+    telling = np.r_[observed.argmax(axis=0), usable[~observed[usable].all(axis=1)][:1]]
+    rows = np.union1d(evenly(usable, count), np.intersect1d(telling, usable))
+    return Survey(float(weights @ (observed @ measure)), X[rows], Y[rows], weights[rows])
+
+
+def _observed(Y: Array, weights: Array, measure: Array) -> Array:
+    return ~np.isnan(Y) & (weights > 0)[:, None] & (measure > 0)
+
+
+class Prepared(NamedTuple):
+    """A block as a part of the problem. It is a tuple of arrays, so Dask knows its size."""
+
+    rows: Array  # those that carry weight
+    Y: Array
+    features: Array
+    weights: tuple[Any, ...]  # the fields of `Weights`, which sum to 1 within the block
+
+
+@dataclass(frozen=True)
+class Shared:
+    """All that a worker needs of the posed problem. It holds no training curves."""
+
+    inputs: FeatureMap
+    design: Design  # without rows
+    envelope: Envelope
+    transform: Transform
+    columns: Array  # of Y, as the problem orders them
+    measure: Array  # of those
+    intercept: Array
+
+    @classmethod
+    def of(cls, posed: Posed) -> Shared:
+        """Take it from the problem that was posed on a sample."""
+        problem, data = posed.problem, posed.data
+        assert problem.envelope is not None
+        return cls(
+            posed.inputs.map,
+            replace(problem.design, inputs=problem.design.inputs[:0].copy()),
+            problem.envelope,
+            posed.recipe.output_transform,
+            data.columns,
+            data.domain.measure,
+            posed.intercept(data.points),
+        )
+
+
+def prepare(shared: Shared, X: Any, Y: Any, weights: Any) -> Prepared:
+    """The features, targets and weights of a block that has some weight."""
+    Y = shared.transform(as_outputs(Y).reshape(len(Y), -1))[:, shared.columns]
+    observed = _observed(Y, weights, shared.measure)
+    rows = np.flatnonzero(observed.any(axis=1))
+    observed = observed[rows]
+    omega = Weights.of(weights[rows], shared.measure, None if observed.all() else observed)
+    targets = np.where(observed, Y[rows] - shared.intercept, 0.0)
+    return Prepared(rows, targets, shared.inputs(as_inputs(X)[rows]), tuple(vars(omega).values()))
+
+
+def sums(
+    shared: Shared, block: Prepared, C: Array, share: float, dual: Array | None = None
+) -> Sums:
+    """What a block that has this ``share`` of the weight adds to a sweep at C."""
+    weights, design = Weights(*block.weights), replace(shared.design, inputs=block.features)
+    parts = (
+        Block(rows, block.Y[rows], weights[rows], design[rows])
+        for rows in row_blocks(*block.Y.shape)
+    )
+    return block_sums(parts, shared.envelope, C, dual).scaled(share)
+
+
+def dual(shared: Shared, C: Array, X: Any, Y: Any, weights: Any) -> Array:
+    """The dual variables of a block at C, in the columns of Y."""
+    Y = Y.reshape(len(Y), -1)
+    table = np.zeros(Y.shape)
+    if _observed(Y[:, shared.columns], weights, shared.measure).any():
+        block = prepare(shared, X, Y, weights)
+        sums(shared, block, C, 1.0, own := np.empty(block.Y.shape))
+        table[block.rows[:, None], shared.columns] = own
+    return table
+
+
+def census(shared: Shared, block: Prepared, C: Array) -> tuple[int, int]:
+    """How many of a block's dual variables are not zero, and how many entries it observes."""
+    sums(shared, block, C, 1.0, own := np.empty(block.Y.shape))
+    observed = Weights(*block.weights).observed
+    return int(np.count_nonzero(own)), own.size if observed is None else int(observed.sum())
+
+
+def largest_kernel(block: Prepared) -> float:
+    """The largest diagonal entry of the low-rank input kernel in a block."""
+    return float(np.einsum("ij,ij->i", block.features, block.features).max())

@@ -1,0 +1,171 @@
+"""The client's side of a fit: it poses the problem on a sample, and descends on the workers' sums.
+
+Only the coefficients C and their gradient travel in each round. The blocks stay on the workers,
+and Dask builds again any that are lost with one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..fitting import Fit, Posed, Recipe, TrainingSet, pose
+from ..fitting.posing import loss_at
+from ..functions.calculus import as_envelope
+from ..kernels import Precomputed
+from ..numerics import Array
+from ..problem import Progress, Settings, Solution, Sums, Sweep
+from ..solvers import SOLVERS
+from ..solvers.curvature import InverseHessian
+from ..solvers.descent import descend
+from ..tables import Sample, TableSchema
+from . import blocks
+from .arrays import weighted_blocks
+
+_SOLVER = SOLVERS["lbfgs"]
+_MAX_ITER = 2000
+_SAMPLE, _SAMPLE_FOR_EACH_FEATURE = 10_000, 10  # curves; the larger number holds
+_FAN_IN = 8  # sums that one task adds
+
+
+class ClusterFit(NamedTuple):
+    """A fit that was posed on a sample and solved on all rows."""
+
+    fit: Fit
+    tables: TableSchema
+    dual: Any  # a lazy Dask array
+    sparsity: float
+
+
+def fit(
+    recipe: Recipe,
+    read: Callable[[Array, Array, Array], tuple[Sample, TableSchema]],
+    X: Any,
+    Y: Any,
+    sample_weight: Any,
+) -> ClusterFit:
+    """Fit Dask arrays. ``read`` turns rows of X, Y and the weights into a sample."""
+    import dask
+    import dask.array as da
+
+    _check_recipe(recipe)
+    arrays = weighted_blocks(recipe.n_components or 0, X, Y, sample_weight)
+    # Two made-up rows meet every check of the parameters, before anything is computed.
+    trial = TrainingSet(read(*(np.ones((2, *array.shape[1:])) for array in arrays))[0])
+    _check_loss(recipe, trial)
+    recipe = recipe.updated(solver=_SOLVER.name)
+    pose(replace(recipe, random_state=None), trial)
+
+    rows = list(zip(*(array.to_delayed().ravel() for array in arrays), strict=True))
+    surveys = _survey(rows, arrays[0].chunks[0], recipe, trial.sample.domain.measure)
+    masses, *parts = zip(*surveys, strict=True)
+    if not sum(masses):
+        raise ValueError("Y has no observed value to fit: all of it is NaN or has zero weight.")
+    sample, tables = read(*map(np.concatenate, parts))
+    posed = pose(recipe, TrainingSet(sample), orthogonal=True)
+
+    shared = dask.delayed(blocks.Shared.of(posed), traverse=False)
+    prepare = dask.delayed(blocks.prepare)
+    held = dask.persist(
+        *(prepare(shared, *each) for each, m in zip(rows, masses, strict=True) if m)
+    )
+    shares = [mass / sum(masses) for mass in masses if mass]
+    top = max(dask.compute(*map(dask.delayed(blocks.largest_kernel), held)))
+    posed = replace(posed, largest=top * posed.side.largest)
+    neglected = 0.0 if recipe.n_output_components else posed.outputs.residual * top
+
+    def evaluate(C: Array) -> Sweep:
+        point, problem = dask.delayed(C), posed.problem
+        parts = [
+            dask.delayed(blocks.sums)(shared, block, point, share)
+            for block, share in zip(held, shares, strict=True)
+        ]
+        return _total(parts).at(C, problem.lam, problem.delta, neglected)
+
+    solution = _minimise(posed, evaluate, len(arrays[0]) / len(sample.Y))
+    C = dask.delayed(solution.coef)
+    counts = dask.compute(*(dask.delayed(blocks.census)(shared, block, C) for block in held))
+    active, observed = np.sum(counts, axis=0)
+    # The dual is built from the user's own arrays, so that the workers can let the blocks go.
+    dual = da.concatenate(
+        [
+            da.from_delayed(
+                dask.delayed(blocks.dual)(shared, C, *each), (n, sample.Y.shape[1]), float
+            )
+            for each, n in zip(rows, arrays[0].chunks[0], strict=True)
+        ]
+    )
+    return ClusterFit(Fit(posed, solution), tables, dual, float(1 - active / observed))
+
+
+def _survey(rows: list[Any], sizes: tuple[int, ...], recipe: Recipe, measure: Array) -> Any:
+    import dask
+
+    wanted = max(_SAMPLE, _SAMPLE_FOR_EACH_FEATURE * (recipe.n_components or 0)) / sum(sizes)
+    starts = np.cumsum([0, *sizes[:-1]]).tolist()
+    return dask.compute(
+        *(
+            dask.delayed(blocks.survey)(*each, measure, int(np.ceil(wanted * size)), start)
+            for each, size, start in zip(rows, sizes, starts, strict=True)
+        )
+    )
+
+
+def _total(parts: list[Any]) -> Sums:
+    """Add the sums up in a fixed tree on the workers, so that the client receives only one."""
+    import dask
+
+    while len(parts) > 1:
+        groups = (parts[k : k + _FAN_IN] for k in range(0, len(parts), _FAN_IN))
+        parts = [dask.delayed(reduce)(Sums.plus, group) for group in groups]
+    return parts[0].compute(optimize_graph=False)
+
+
+def _minimise(posed: Posed, evaluate: Callable[[Array], Sweep], thinning: float) -> Solution:
+    """Descend from a rough fit to the sample, whose Hessian also serves for all rows."""
+    recipe, problem = posed.recipe, posed.problem
+    progress = Progress(
+        Settings(recipe.tol, recipe.max_iter, record_history=recipe.record_history), _MAX_ITER
+    )
+    start = _SOLVER.run(replace(problem, lam=problem.lam * thinning), Settings(1e-3, 100))
+    hessian = InverseHessian(problem.hessian, problem.lam, problem.delta)
+    C, state, steps = descend(
+        evaluate, start.coef, hessian, recipe.tol, progress.max_iter, record=progress.record
+    )
+    solution = Solution(C, start.dual, state.objective, state.gap, state.relative_gap)
+    return progress.finish(solution, steps)
+
+
+def _check_recipe(recipe: Recipe) -> None:
+    obstacles = {
+        "needs n_components, such as 100, since no worker sees all pairs of inputs": (
+            not recipe.n_components
+        ),
+        f"takes solver='auto' or {_SOLVER.name!r} only": recipe.solver
+        not in ("auto", _SOLVER.name),
+        "cannot take kernel='precomputed'": recipe.kernel == Precomputed(),
+        "cannot take a Concurrent term in its kernel": bool(recipe.concurrent),
+        "takes n_output_components in place of n_basis": bool(recipe.n_basis),
+    }
+    for obstacle, present in obstacles.items():
+        if present:
+            raise refusal(obstacle)
+
+
+def _check_loss(recipe: Recipe, trial: TrainingSet) -> None:
+    if as_envelope(loss_at(recipe.loss, trial)) is None:
+        raise refusal(
+            f"needs a smooth loss with a known gradient, and {recipe.loss!r} is not one. Use "
+            "SquaredNorm() | g, where g has a proximal map"
+        )
+
+
+def refusal(obstacle: str) -> ValueError:
+    """The error for what a fit across workers does not support."""
+    return ValueError(
+        f"A fit to Dask arrays {obstacle}. Or call .compute() on the arrays, to fit in memory."
+    )
