@@ -11,8 +11,8 @@ from ..numerics import Array, typical_size
 from ..outliers import rules
 from ..outliers.curves import Curves
 from ..outliers.inputs import Placed
-from ..outliers.model import curve_sizes, usual_scale
-from ..outliers.scale import InputFactor, NoiseScale, curve_scores, fit_factor, fit_scale
+from ..outliers.model import curve_sizes, likeliest_scale, usual_scale
+from ..outliers.scale import InputFactor, NoiseScale, curve_scores, fit_factor, fit_scale, reaches
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,21 +51,21 @@ def fit_spread(curves: Curves, predicted: Array) -> Spread:
     """Fit to good curves and their held-out predictions."""
     domain, used, residuals = curves.domain, curves.seen, curves.Y - predicted
     least = 1e-9 * typical_size(curves.Y)  # exact data has a scale too
-    sigma = usual_scale(curves, residuals, predicted, used, least)[0](domain, predicted)
+    scale, usual = usual_scale(curves, residuals, predicted, used, least)
+    sigma = scale(domain, predicted)
     sizes = curve_sizes(curves, residuals / sigma, sigma)
     factor = fit_factor(curves.inputs, sizes, ~np.isnan(sizes))
     residuals = residuals / factor(curves.inputs)[:, None]
-    middle, usual = usual_scale(curves, residuals, predicted, used, least)
-    floor = max(rules.BAND_FLOOR * usual, least)
+    middle, usual = likeliest_scale(curves, residuals, predicted, used, least)
+    # The floor holds only where it was needed, and on each side in proportion to that side.
+    share = middle.floor / usual
 
-    def side(reaches: Array) -> NoiseScale:
-        # A residual of about nothing speaks for both sides: the night is narrow on both.
-        if not (own := reaches > -floor).any():
-            return replace(middle, gains=0 * middle.gains, floor=floor)
-        scale = fit_scale(domain, reaches, predicted, own, floor, rules.SIDE_LEVEL)
+    def side(sizes: Array) -> NoiseScale:
+        overall = reaches(sizes[used], np.zeros(used.sum(), int), 1, np.full(used.sum(), least))[0]
+        scale = fit_scale(domain, sizes, predicted, used, max(share * overall, least), reaches)
         # The heavier tail gets the longer unit, so that about as many curves leave by each edge.
-        peaks = np.where(own, reaches / scale(domain, predicted), 0.0).max(axis=1)
-        stretch = max(float(np.quantile(peaks, rules.SIDE_LEVEL)), 1.0)
-        return replace(scale, gains=stretch * scale.gains, floor=stretch * floor)
+        peaks = np.where(used, sizes / scale(domain, predicted), 0.0).max(axis=1)
+        stretch = max(float(np.quantile(peaks, rules.BALANCE)), 1.0)
+        return replace(scale, gains=stretch * scale.gains, floor=stretch * scale.floor)
 
-    return Spread(replace(middle, floor=floor), side(-residuals), side(residuals), factor)
+    return Spread(middle, side(np.maximum(-residuals, 0)), side(np.maximum(residuals, 0)), factor)

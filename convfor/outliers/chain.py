@@ -84,7 +84,10 @@ def fit_chain(z: Array, scales: Array, exempt: Array, trusted: Array) -> Chain:
         a, b = z[:, 1:][pairs], z[:, :-1][pairs]
         wide, narrow = (np.median(np.abs(values)) ** 2 + 1e-12 for values in (a + b, a - b))
         correlation = float(np.clip((wide - narrow) / (wide + narrow), 0, 0.99))
-    down, up = (fit_mixture(side[side > 0], unit=1.0) for side in (-z[counted], z[counted]))
+    spread = scales[~np.isnan(z)] if len(z) else 1.0
+    down, up = (
+        fit_mixture(side[side > 0], unit=1.0, scales=spread) for side in (-z[counted], z[counted])
+    )
     chain = Chain(correlation, (down, up), (down.share + up.share) / 2, 0.5)
     ratios, seen = chain._ratios(z, scales, exempt), ~np.isnan(z[:, 1:])
     for _ in range(2 if seen.any() else 0):  # Baum and Welch's updates

@@ -46,8 +46,13 @@ class Mixture:
         return special.expit(special.logit(self.share) + self.bad(sizes) - self.good(sizes))
 
 
-def fit_mixture(sizes: Array, counts: tuple[int, ...] = (1,), unit: float = 0.0) -> Mixture:
+def fit_mixture(
+    sizes: Array, counts: tuple[int, ...] = (1,), unit: float = 0.0, scales: Array | float = 1.0
+) -> Mixture:
     """Maximum likelihood on a histogram, with k among ``counts``.
+
+    Faults are at least ``WIDER`` times as wide as the good law, and as ``unit``. The sizes may have
+    been divided by ``scales``, which the faults do not follow.
 
     The share of faults is estimated only if that gains more than log N in likelihood, as the
     Bayesian information criterion asks for two parameters.
@@ -73,8 +78,9 @@ def fit_mixture(sizes: Array, counts: tuple[int, ...] = (1,), unit: float = 0.0)
         return np.maximum(np.where(bins == 0, 1.0, tail(bins - 1)) - above, 1e-300)
 
     good = masses(lambda edges: tails[:, edges - medians[:, None] + _REACH])[:, None]
+    spans = widths[..., None, None] / np.quantile(scales, (np.arange(8) + 0.5) / 8)
     bad = masses(
-        lambda edges: np.arctan(widths[..., None] / np.exp(origin + _STEP * edges)) * 2 / np.pi
+        lambda edges: _cauchy_tail(np.exp(origin + _STEP * edges)[:, None] / spans).mean(-1)
     )
     share = np.full((len(shapes), len(widths), len(medians), 1), 0.1)
     for _ in range(8):  # expectation–maximisation, over a table of the other parameters
@@ -108,3 +114,7 @@ def _log_density(sizes: Array, k: float, nu: float) -> Array:
     constant = np.log(2) + k / 2 * np.log(k / nu) - special.betaln(k / 2, nu / 2)
     tail = (k + nu) * np.log(np.hypot(1, sizes * np.sqrt(k / nu)))
     return constant + special.xlogy(k - 1, sizes) - tail
+
+
+def _cauchy_tail(sizes: Array) -> Array:
+    return 2 / np.pi * np.arctan(1 / sizes)

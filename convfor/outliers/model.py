@@ -38,6 +38,7 @@ class NoiseModel:
     factor: InputFactor
     usual: float  # the usual scale, in the units of Y
     sizes: Mixture  # the law of the curves' own sizes
+    shortfalls: Mixture  # and of how many times smaller than predicted they are
     chain: Chain
 
     def judge(self, curves: Curves, predicted: Array) -> Verdict:
@@ -45,9 +46,17 @@ class NoiseModel:
         sigma = self.scale(curves.domain, predicted) * self.factor(curves.inputs)[:, None]
         z = (curves.Y - predicted) / sigma
         sizes = curve_sizes(curves, z, sigma)
-        bad = self.sizes.chance(np.nan_to_num(sizes)) > 0.5
-        own = np.fmax(sizes, 1)[:, None]
-        tables = z / own, sigma * own / self.usual, curves.tied
+        # A curve in too small a unit has a residual no larger than the prediction itself.
+        shortfalls = _shortfalls(curves, predicted, sigma)
+        rescaled = curve_sizes(curves, (curves.Y * shortfalls[:, None] - predicted) / sigma, sigma)
+        shrunk = (
+            (shortfalls > rules.UNITS)
+            & (2 * np.fmax(rescaled, 1) < sizes)
+            & _bad(self.shortfalls, shortfalls)
+        )
+        bad = _bad(self.sizes, sizes) | shrunk
+        own = self.factor(curves.inputs) * np.fmax(sizes, 1)
+        tables = *_standardised(curves, predicted, self.scale, own, self.usual), curves.tied
         chances = curves.back(self.chain.chances(*map(curves.along, tables)))
         return Verdict(sizes, bad, np.where(curves.seen & ~bad[:, None], chances, 0.0))
 
@@ -58,7 +67,7 @@ def fit_noise(
     """Fit the model. The scale is taken from what is not suspect, and is at least ``least``."""
     residuals, everyone = curves.Y - predicted, curves.seen.any(axis=1)
     used = curves.seen & ~suspects if (curves.seen & ~suspects).any() else curves.seen
-    scale, usual = _fit_scale(curves, residuals, predicted, used, least)
+    scale, usual = likeliest_scale(curves, residuals, predicted, used, least)
     sigma = scale(curves.domain, predicted)
 
     sizes = curve_sizes(curves, residuals / sigma, sigma)
@@ -68,14 +77,40 @@ def fit_noise(
         factor = fit_factor(curves.inputs, sizes, members)
         relative = sizes / factor(curves.inputs)
         law = fit_mixture(relative[known], _INDEPENDENT)
-        bad = law.chance(np.nan_to_num(relative)) > 0.5
+        bad = _bad(law, relative)
         if np.array_equal(members, members := known & ~bad & by_input) or not by_input:
             break
 
-    own = (factor(curves.inputs) * np.fmax(relative, 1))[:, None]
-    tables = residuals / (sigma * own), sigma * own / usual, curves.tied, used
+    own = factor(curves.inputs) * np.fmax(relative, 1)
+    tables = *_standardised(curves, predicted, scale, own, usual), curves.tied, used
     chain = fit_chain(*(curves.along(table)[everyone & ~bad] for table in tables))
-    return NoiseModel(scale, factor, usual, law, chain)
+    shortfalls = fit_mixture(_shortfalls(curves, predicted, sigma)[known], _INDEPENDENT)
+    return NoiseModel(scale, factor, usual, law, shortfalls, chain)
+
+
+def _bad(law: Mixture, sizes: Array) -> Array:
+    return law.chance(np.nan_to_num(sizes)) > 0.5
+
+
+def _shortfalls(curves: Curves, predicted: Array, sigma: Array) -> Array:
+    """The size of each prediction over that of its curve."""
+    free = curves.seen & ~curves.tied
+    expected, found = (
+        curve_scores(np.where(free, np.abs(t), np.nan), sigma) for t in (predicted, curves.Y)
+    )
+    return np.divide(expected, found, out=np.ones(len(found)), where=found > 0)
+
+
+def _standardised(
+    curves: Curves, predicted: Array, scale: NoiseScale, own: Array, usual: float
+) -> tuple[Array, Array]:
+    """Each residual over its σ, and that σ over the usual one. ``own`` is each curve's factor.
+
+    A prediction that is far too low also makes σ too small, so the level halfway counts too.
+    """
+    levels = predicted, (predicted + curves.Y) / 2
+    sigma = np.maximum(*(scale(curves.domain, level) for level in levels)) * own[:, None]
+    return (curves.Y - predicted) / sigma, np.nan_to_num(sigma / usual, nan=1.0)
 
 
 def usual_scale(
@@ -89,7 +124,7 @@ def usual_scale(
     return scale, max(typical, float(scale(curves.domain, predicted)[used].mean()))
 
 
-def _fit_scale(
+def likeliest_scale(
     curves: Curves, residuals: Array, predicted: Array, used: Array, least: float
 ) -> tuple[NoiseScale, float]:
     """The scale, with its likeliest floor, and its usual value.
@@ -103,12 +138,13 @@ def _fit_scale(
 
     def likelihood(floor: float) -> float:
         scales = np.maximum(sigma[free], floor)
-        law = fit_mixture(sizes / scales)
+        law = fit_mixture(sizes / scales, scales=np.maximum(sigma[curves.seen], floor) / usual)
         good = np.log1p(-law.share) + law.good(sizes / scales) - np.log(scales)
         return float(np.logaddexp(good, np.log(law.share / usual) + law.bad(sizes / usual)).sum())
 
-    floors = {max(share * usual, sigma[used].min()) for share in rules.FLOORS}
-    return replace(scale, floor=max(sorted(floors), key=likelihood)), usual
+    higher = [share * usual for share in rules.FLOORS[1:] if share * usual > sigma[used].min()]
+    floor = max([scale.floor, *higher], key=likelihood) if higher else scale.floor
+    return replace(scale, floor=floor), usual
 
 
 def curve_sizes(curves: Curves, z: Array, sigma: Array) -> Array:

@@ -6,8 +6,9 @@ Limits that only bound the cost stand beside the code that they bound.
 
 # The scale of a residual.
 POOLED = 150  # the fewest residuals behind one estimate of it
+SHRINKAGE = 1.5  # differences in it must pass so many times their sampling variance
 FLOORS = (0.05, 0.25, 1.0)  # the least σ, as a share of the usual σ; the likeliest is taken
-NEGLIGIBLE = 0.03  # of the spread of Y: no flag rests on a smaller σ
+NEGLIGIBLE = 0.01  # of the spread of Y: no flag rests on a smaller σ
 NOISIEST = 6.0  # times the usual size: a larger curve says nothing of its input's noise
 LEAST_DOUBT = 0.1  # the share of σ² that grows with the novelty of the input, at least
 
@@ -15,6 +16,7 @@ LEAST_DOUBT = 0.1  # the share of σ² that grows with the novelty of the input,
 HEAVIEST = 2.0  # the fewest degrees of freedom of a good tail
 WIDER = 4.0  # faults scatter at least so many times as widely as good residuals
 SURPRISE = 0.1  # the number of faults expected in a table that shows no sign of any
+UNITS = 5.0  # the least factor that is taken for a wrong unit
 RESTART = 0.1  # the chance that a good residual owes nothing to the one before
 MEMORY = 20.0  # in σ: no good residual carries more than this over to the next
 SWELL = 0.5  # how far a large residual widens the step to the next
@@ -24,11 +26,11 @@ CLUSTERING = 3.0  # good repeats come in runs, so each is taken as so many times
 
 # The procedure.
 DISTANT = 0.1  # of the rows: nearer ones cannot vouch for a suspect value
+VOUCHED = 0.8  # distant rows vouch for a value if they leave less than this of its residual
 TOO_MUCH = 0.35  # the share of bad values beyond which the fit warns
 CLOSER = 1.6  # it also warns if a fit to the better half is so many times closer,
 STRONGER = 1.25  # and follows X so many times as strongly
 
 # Bands.
-BAND_FLOOR = 0.1  # the least unit of a band, as a share of the usual σ
-SIDE_LEVEL = 0.8  # the quantile of each side's residuals that shapes that edge
+BALANCE = 0.8  # the quantile of the curves' peaks at which the two edges are matched
 RECENT = 100  # curves that calibrate the band when the rows are in time order

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from .mixture import MEDIAN_TO_SIGMA
 from .pilot import ridge
 
 _MAX_LEVELS = 12
+_PARTS = 4
 
 
 @dataclass(frozen=True)
@@ -33,33 +35,63 @@ class NoiseScale:
         return np.maximum(domain.tabulate(self.profile) * gain, self.floor)
 
 
+def medians(sizes: Array, groups: Array, count: int, floor: Array) -> Array:
+    """The median size in each group, or NaN. Faults hardly move it."""
+    logs, counts = np.log(np.maximum(sizes, floor)), np.bincount(groups, minlength=count)
+    low, span = logs.min(), 2 * np.ptp(logs) or 1.0
+    ordered = np.sort(groups + (logs - low) / span)
+    middles = ordered[counts.cumsum() - counts // 2 - 1] - np.arange(count)
+    return np.exp(np.where(counts, low + span * middles, np.nan))
+
+
+def reaches(sizes: Array, groups: Array, count: int, floor: Array) -> Array:
+    """The mean size in each group, weighted by the root of the size, or NaN.
+
+    Zeros weigh nothing, so this is the size of the events however rare they are.
+    """
+    least, counts = np.bincount(groups, floor, count), np.bincount(groups, minlength=count)
+    least = least / np.where(counts, counts, np.nan)
+    total, weight = (np.bincount(groups, sizes**p, count) + least**p for p in (1.5, 0.5))
+    return np.maximum(total / weight, least)
+
+
 def fit_scale(
-    domain: Domain, sizes: Array, predicted: Array, used: Array, floor: float, level: float = 0.5
+    domain: Domain,
+    sizes: Array,
+    predicted: Array,
+    used: Array,
+    floor: float,
+    statistic: Callable[[Array, Array, int, Array], Array] = medians,
 ) -> NoiseScale:
-    """A quantile of the ``used`` sizes, by location and by predicted level in turn."""
-    logs, heights = np.log(np.maximum(sizes[used], floor)), predicted[used]
-    # Neighbours along a curve err alike, so few curves allow few groups.
-    count = max(1, min(len(logs) // rules.POOLED, int(used.any(axis=1).sum()) // 3))
+    """A ``statistic`` of the ``used`` sizes, by predicted level and by location in turn."""
+    sizes, heights, rows = sizes[used], predicted[used], np.nonzero(used)[0]
+    count = max(1, len(sizes) // rules.POOLED)
     knots, place = cells(domain, used, count)
-    place = place[used]
     # Rounding keeps the noise of arithmetic from ordering equal predictions.
     keys = np.round((heights - heights.min()) / floor, 3)
     edges = np.quantile(keys, np.linspace(0, 1, min(count, _MAX_LEVELS) + 1)[1:-1], method="lower")
-    bins = np.unique(np.searchsorted(edges, keys), return_inverse=True)[1]
-    gains = np.zeros(bins.max() + 1)
-    for _ in range(3):
-        profile = _quantiles(logs - gains[bins], place, level)
-        gains = _quantiles(logs - profile[place], bins, level)
-    curve = TypicalCurve(knots, np.exp(profile), domain.period)
-    return NoiseScale(curve, _quantiles(heights, bins, 0.5), np.exp(gains), floor)
+    bins, place = np.unique(np.searchsorted(edges, keys), return_inverse=True)[1], place[used]
 
+    def factors(groups: Array, others: Array) -> Array:
+        """Shrunk towards their mean, as far as separate parts of the curves disagree on them."""
+        count, values, least = groups.max() + 1, sizes / others, floor / others
+        logs = np.log(statistic(values, groups, count, least))
+        parts = np.log(statistic(values, _PARTS * groups + rows % _PARTS, _PARTS * count, least))
+        parts = np.nan_to_num(parts.reshape(count, _PARTS) - logs[:, None])
+        noise = np.var(parts - parts.mean(axis=0), axis=1, ddof=1).mean() / _PARTS
+        trust = max(0.0, 1 - rules.SHRINKAGE * noise / (np.var(logs) or np.inf))
+        return np.exp(logs.mean() + trust * (logs - logs.mean()))
 
-def _quantiles(values: Array, groups: Array, level: float) -> Array:
-    """The quantile of each group; none may be empty."""
-    counts, low, span = np.bincount(groups), values.min(), 2 * np.ptp(values) or 1.0
-    ordered = np.sort(groups + (values - low) / span)
-    chosen = ordered[counts.cumsum() - counts + (level * counts).astype(int)]
-    return low + span * (chosen - np.arange(len(counts)))
+    profile = np.ones(len(knots))
+    for _ in range(2):
+        gains = factors(bins, profile[place])
+        profile = factors(place, gains[bins])
+    levels = np.bincount(bins, heights) / np.bincount(bins)
+    if len(levels) > 1:  # noise that grows towards the highest level goes on growing up to it
+        rise = max(gains[-1] - gains[-2], 0) / (levels[-1] - levels[-2])
+        gains = np.r_[gains, gains[-1] + rise * (heights.max() - levels[-1])]
+        levels = np.r_[levels, max(heights.max(), levels[-1])]
+    return NoiseScale(TypicalCurve(knots, profile, domain.period), levels, gains, floor)
 
 
 def curve_scores(sizes: Array, sigma: Array) -> Array:

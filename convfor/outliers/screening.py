@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -89,22 +90,18 @@ class _Pilot:
         return float(mask[self.curves.seen].mean())
 
     def gross(self) -> Array:
-        """What is far from the typical curve, unless distant rows show that X accounts for it."""
-        curves, deviations = self.curves, self.curves.Y - self.typical
+        """What is far from the typical curve. X plays no part, so no fault can hide behind it."""
+        curves = self.curves
         model = fit_noise(curves, self.typical, ~curves.seen, self.least, by_input=False)
-        mask = model.judge(curves, self.typical).mask
-        if not mask.any():
-            return mask
-        tamed = np.nan_to_num(curves.gather(deviations.clip(*np.nanquantile(deviations, _TAMED))))
-        distant = curves.scatter(from_distant_rows(curves.inputs.features, tamed))
-        return mask & ~(np.abs(deviations - distant) < np.abs(deviations) / 2)
+        return model.judge(curves, self.typical).mask
 
     def settle(self, mask: Array, predicted: Array) -> _State:
         """Refit and flag until the flags stay as they are."""
         for count in range(_MAX_ROUNDS):
+            suspects = self._unvouched(mask, predicted, singly=not count)
             # The first regression only sets the weights of the second.
-            fitted, predicted = self._refit(mask, self._refit(mask, predicted)[1])
-            state = self._judge(fitted, predicted, mask)
+            fitted, predicted = self._refit(suspects, self._refit(suspects, predicted)[1])
+            state = self._judge(fitted, predicted, suspects)
             changed, mask = self.share(state.mask != mask), state.mask
             if count and changed < _SETTLED:
                 break
@@ -120,8 +117,11 @@ class _Pilot:
         if not (free := seen & ~self.curves.tied).any():
             return state, False
 
+        # Counts can be met exactly by chance, so an error below their step means nothing.
+        least = self.least + np.median(np.diff(np.unique(Y[seen]), prepend=Y[seen].min()))
+
         def error(predicted: Array) -> float:
-            return float(np.quantile(np.abs(Y - predicted)[free], 0.25)) + self.least
+            return float(np.quantile(np.abs(Y - predicted)[free], 0.25)) + least
 
         rival = state
         for _ in range(_MAX_ROUNDS):  # the steps of least trimmed squares, made longer
@@ -140,6 +140,26 @@ class _Pilot:
         before, after = ((each.predicted - typical)[seen] for each in (state, rival))
         closer = rules.CLOSER * error(rival.predicted) < error(state.predicted)
         return state, bool(closer and before @ after > rules.STRONGER * before @ before)
+
+    def _unvouched(self, mask: Array, predicted: Array, singly: bool) -> Array:
+        """The flags, less those that distant rows predict better when nothing is left out.
+
+        A peak that moves with X looks like a fault, and a fit that leaves it out never learns it.
+        Some faults are met by chance, so most flags must be, unless they are released ``singly``.
+        """
+        if not mask[self.curves.seen].any():
+            return mask
+        ours, theirs = (np.abs(self.curves.Y - each) for each in (predicted, self._distant))
+        vouched, flagged = theirs < rules.VOUCHED * ours, mask & self.curves.seen
+        if vouched[flagged].mean() <= 0.5:
+            vouched = singly & (theirs < rules.VOUCHED / 2 * ours)
+        return mask & ~vouched
+
+    @cached_property
+    def _distant(self) -> Array:
+        curves, deviations = self.curves, self.curves.Y - self.typical
+        tamed = np.nan_to_num(curves.gather(deviations.clip(*np.nanquantile(deviations, _TAMED))))
+        return self.typical + curves.scatter(from_distant_rows(curves.inputs.features, tamed))
 
     def _judge(self, fitted: Ridge, predicted: Array, suspects: Array) -> _State:
         model = fit_noise(self.curves, predicted, suspects, self.least)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..bands.bands import Bands
 from ..numerics import Array
+from ..outliers import rules
 from ..outliers.flags import WILD
 from ..outliers.mixture import MEDIAN_TO_SIGMA
 from ..outliers.repeats import SENTINEL
@@ -68,7 +69,7 @@ def _reason(kinds: Array, y: Array, expected: Array, whole: bool) -> str:
         return "spike"
     # This only chooses the words: the flag stands either way.
     ratio = y @ expected / (expected @ expected or 1.0)
-    multiple = len(y) > 2 and ratio > 0 and not 1 / 3 < ratio < 3
+    multiple = len(y) > 2 and ratio > 0 and not 1 / rules.UNITS < ratio < rules.UNITS
     if multiple and np.linalg.norm(y / ratio - expected) < np.linalg.norm(expected) / 2:
         return f"about {float(f'{ratio:.1g}'):g} times the expected curve: wrong units?"
     side = "above" if (y > expected).all() else "below" if (y < expected).all() else "from"
