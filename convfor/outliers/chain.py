@@ -45,11 +45,10 @@ class Chain:
             sizes = np.abs(values) / scale
             return np.where(values < 0, down.good(sizes), up.good(sizes)) - np.log(scale)
 
-        carried = self.correlation * z[:, :-1].clip(-rules.MEMORY, rules.MEMORY)
-        scale = np.sqrt(1 - self.correlation**2) * np.hypot(1, rules.SWELL * carried)
-        fresh = good(z, 1.0)
-        onward = np.c_[fresh[:, :1], good(z[:, 1:] - carried, scale)]
-        going_on = np.logaddexp(np.log(rules.RESTART) + fresh, np.log1p(-rules.RESTART) + onward)
+        rho, before = self.correlation, z[:, :-1].clip(-rules.MEMORY, rules.MEMORY)
+        fresh, swell = good(z, 1.0), np.hypot(1, rules.SWELL * before)
+        smooth = good(z[:, 1:] - rho * before, np.sqrt(1 - rho**2) * swell)
+        going_on = np.c_[fresh[:, :1], np.logaddexp(smooth, good(z[:, 1:], swell)) - np.log(2)]
         sizes, both = np.abs(z) * scales, (down.share + up.share) / 2
         bad = [side.bad(sizes) + np.log(side.share / both) for side in self.sides]
         faulty = np.where(exempt, -np.inf, np.where(z < 0, *bad) + np.log(scales))

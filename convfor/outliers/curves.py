@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 
 from ..domain import Domain
 from ..numerics import Array, evenly
+from . import rules
 from .inputs import Placed
 
 _ENOUGH_ENTRIES = 100_000
@@ -81,6 +82,19 @@ class Curves:
         """The entries that exactly equal a neighbour along the curve."""
         steps = np.diff(self.along(self.Y), axis=1, prepend=np.nan, append=np.nan) == 0
         return self.back(steps[:, 1:] | steps[:, :-1])
+
+    @cached_property
+    def intermittent(self) -> bool:
+        """Whether most changes come where ties are usual too, as in rain but not in daylight."""
+        free = self.seen & ~self.tied
+        usual = rules.CLUSTERING * self.rates(self.tied)[self.place[free]] > 1
+        return bool(2 * usual.sum() > free.sum())
+
+    def rates(self, events: Array) -> Array:
+        """The share of the entries in each column of `place` that are ``events``."""
+        place = self.place[self.seen]
+        counts = np.bincount(place, minlength=self.width)
+        return np.bincount(place, events[self.seen], self.width) / np.maximum(counts, 1)
 
     def gather(self, table: Array) -> Array:
         """The mean of each curve's entries in each column of `place`; NaN where it has none."""

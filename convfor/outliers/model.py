@@ -47,14 +47,9 @@ class NoiseModel:
         z = (curves.Y - predicted) / sigma
         sizes = curve_sizes(curves, z, sigma)
         # A curve in too small a unit has a residual no larger than the prediction itself.
-        shortfalls = _shortfalls(curves, predicted, sigma)
-        rescaled = curve_sizes(curves, (curves.Y * shortfalls[:, None] - predicted) / sigma, sigma)
-        shrunk = (
-            (shortfalls > rules.UNITS)
-            & (2 * np.fmax(rescaled, 1) < sizes)
-            & _bad(self.shortfalls, shortfalls)
-        )
-        bad = _bad(self.sizes, sizes) | shrunk
+        shortfalls = _shortfalls(curves, predicted)
+        faint = (shortfalls > rules.UNITS) & (self.shortfalls.chance(shortfalls) > 0.5)
+        bad = _bad(self.sizes, sizes) | faint & (sizes > rules.WIDER / 2)
         own = self.factor(curves.inputs) * np.fmax(sizes, 1)
         tables = *_standardised(curves, predicted, self.scale, own, self.usual), curves.tied
         chances = curves.back(self.chain.chances(*map(curves.along, tables)))
@@ -67,6 +62,9 @@ def fit_noise(
     """Fit the model. The scale is taken from what is not suspect, and is at least ``least``."""
     residuals, everyone = curves.Y - predicted, curves.seen.any(axis=1)
     used = curves.seen & ~suspects if (curves.seen & ~suspects).any() else curves.seen
+    if curves.intermittent:  # the events are the noise, however many entries rest between them
+        events = np.abs(residuals[curves.seen & ~curves.tied])
+        least = max(least, MEDIAN_TO_SIGMA * float(np.quantile(events, 0.75)))
     scale, usual = likeliest_scale(curves, residuals, predicted, used, least)
     sigma = scale(curves.domain, predicted)
 
@@ -76,7 +74,7 @@ def fit_noise(
     for _ in range(2):  # the second time without the curves that the first found bad
         factor = fit_factor(curves.inputs, sizes, members)
         relative = sizes / factor(curves.inputs)
-        law = fit_mixture(relative[known], _INDEPENDENT)
+        law = fit_mixture(relative[known], _INDEPENDENT, unit=1.0)
         bad = _bad(law, relative)
         if np.array_equal(members, members := known & ~bad & by_input) or not by_input:
             break
@@ -84,20 +82,17 @@ def fit_noise(
     own = factor(curves.inputs) * np.fmax(relative, 1)
     tables = *_standardised(curves, predicted, scale, own, usual), curves.tied, used
     chain = fit_chain(*(curves.along(table)[everyone & ~bad] for table in tables))
-    shortfalls = fit_mixture(_shortfalls(curves, predicted, sigma)[known], _INDEPENDENT)
+    shortfalls = fit_mixture(_shortfalls(curves, predicted)[known], _INDEPENDENT)
     return NoiseModel(scale, factor, usual, law, shortfalls, chain)
 
 
 def _bad(law: Mixture, sizes: Array) -> Array:
-    return law.chance(np.nan_to_num(sizes)) > 0.5
+    return (sizes > rules.WIDER / 2) & (law.chance(np.nan_to_num(sizes)) > 0.5)
 
 
-def _shortfalls(curves: Curves, predicted: Array, sigma: Array) -> Array:
+def _shortfalls(curves: Curves, predicted: Array) -> Array:
     """The size of each prediction over that of its curve."""
-    free = curves.seen & ~curves.tied
-    expected, found = (
-        curve_scores(np.where(free, np.abs(t), np.nan), sigma) for t in (predicted, curves.Y)
-    )
+    expected, found = (np.sum(np.abs(t), axis=1, where=curves.seen) for t in (predicted, curves.Y))
     return np.divide(expected, found, out=np.ones(len(found)), where=found > 0)
 
 

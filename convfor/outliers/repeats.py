@@ -68,21 +68,17 @@ def _runs(curves: Curves) -> Array:
     chances *= rules.CLUSTERING
     found = unlikely(chances)
     # A dropout ends where the night begins.
-    resting = _rates(curves.gather(curves.back(common) * curves.tied * 1.0))[curves.place]
+    resting = curves.rates(curves.back(common) & curves.tied)[curves.place]
     return curves.back(found) & ~(curves.back(common) & (rules.CLUSTERING * resting > 1))
 
 
 def _chances(curves: Curves, events: Array) -> Array:
     """The chance of an event at each entry; both are in the order of the curves."""
     table = curves.gather(curves.back(events) * 1.0)
-    known, rates = ~np.isnan(table), _rates(table)
+    known, rates = ~np.isnan(table), curves.rates(curves.back(events))
     predicted = from_distant_rows(curves.inputs.features, np.where(known, table, rates))
     least = 1 / (len(table) + 1)
     return curves.along(curves.scatter(np.maximum(predicted, np.maximum(rates, least))))
-
-
-def _rates(table: Array) -> Array:
-    return np.nansum(table, axis=0) / np.maximum(np.count_nonzero(~np.isnan(table), axis=0), 1)
 
 
 def _common_values(values: Array) -> Array:
@@ -93,6 +89,5 @@ def _common_values(values: Array) -> Array:
 
 
 def _fills_a_column(curves: Curves, entries: Array) -> bool:
-    shares = curves.gather(entries * 1.0)
-    held, known = np.nansum(shares, axis=0), (~np.isnan(shares)).sum(axis=0)
-    return bool(((held == known) & (known > len(shares) / 2)).any())
+    observed = np.bincount(curves.place[curves.seen], minlength=curves.width)
+    return bool(((curves.rates(entries) == 1) & (observed > len(entries) / 2)).any())

@@ -17,7 +17,6 @@ HEAVIEST = 2.0  # the fewest degrees of freedom of a good tail
 WIDER = 4.0  # faults scatter at least so many times as widely as good residuals
 SURPRISE = 0.1  # the number of faults expected in a table that shows no sign of any
 UNITS = 5.0  # the least factor that is taken for a wrong unit
-RESTART = 0.1  # the chance that a good residual owes nothing to the one before
 MEMORY = 20.0  # in σ: no good residual carries more than this over to the next
 SWELL = 0.5  # how far a large residual widens the step to the next
 

@@ -114,14 +114,12 @@ class _Pilot:
         neither. It shows in that the trimmed fit follows X more strongly, and far more closely.
         """
         Y, seen, typical = self.curves.Y, self.curves.seen, self.typical
-        if not (free := seen & ~self.curves.tied).any():
+        # Where ties are usual, half of the values are met exactly by predicting no event at all.
+        if self.curves.intermittent or not (free := seen & ~self.curves.tied).any():
             return state, False
 
-        # Counts can be met exactly by chance, so an error below their step means nothing.
-        least = self.least + np.median(np.diff(np.unique(Y[seen]), prepend=Y[seen].min()))
-
         def error(predicted: Array) -> float:
-            return float(np.quantile(np.abs(Y - predicted)[free], 0.25)) + least
+            return float(np.quantile(np.abs(Y - predicted)[free], 0.25)) + self.least
 
         rival = state
         for _ in range(_MAX_ROUNDS):  # the steps of least trimmed squares, made longer

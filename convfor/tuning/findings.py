@@ -11,8 +11,8 @@ from ..bands.bands import Bands
 from ..numerics import Array
 from ..outliers import rules
 from ..outliers.flags import WILD
-from ..outliers.mixture import MEDIAN_TO_SIGMA
 from ..outliers.repeats import SENTINEL
+from ..outliers.scale import curve_scores
 from .record import Record, weighted_entries
 
 _TYPES = {"position": int, "points": int, "score": float, "masked": bool}
@@ -32,10 +32,10 @@ def _lines(
     if not len(rows := np.flatnonzero(record.flagged.any(axis=1))):
         return
     sample, predicted, masked = record.sample[rows], record.predicted[rows], record.masked
-    sizes = np.abs(sample.Y - predicted) / bands.sigma(sample.X, sample.domain, predicted)
-    locations = np.broadcast_to(sample.domain.locations, (*sizes.shape, sample.domain.dimension))
-    for row, y, expected, size, points, seen in zip(
-        rows, sample.Y, predicted, sizes, locations, weighted_entries(sample), strict=True
+    sigmas = bands.sigma(sample.X, sample.domain, predicted)
+    locations = np.broadcast_to(sample.domain.locations, (*sigmas.shape, sample.domain.dimension))
+    for row, y, expected, sigma, points, seen in zip(
+        rows, sample.Y, predicted, sigmas, locations, weighted_entries(sample), strict=True
     ):
         kinds, columns = record.flags.kinds[row], np.flatnonzero(seen)
         if points.shape[1] == 1:
@@ -46,7 +46,7 @@ def _lines(
                 labels[j] if labels else points[j, 0] if points.shape[1] == 1 else tuple(points[j])
                 for j in (part[0], part[-1])
             ]
-            score = MEDIAN_TO_SIGMA * np.median(size[part])
+            score = curve_scores((np.abs(y - expected) / sigma)[None, part], sigma[None, part])[0]
             reason = _reason(kinds[part], y[part], expected[part], whole)
             yield record.labels[row], row, *ends, len(part), score, reason, masked[row, part[0]]
 
