@@ -40,6 +40,11 @@ class Mixture:
         """The log density of the faults."""
         return _log_density(sizes / self.width, 1, 1) - np.log(self.width)
 
+    def either(self, sizes: Array) -> Array:
+        """The log density of the mixture."""
+        good, bad = np.log1p(-self.share) + self.good(sizes), np.log(self.share) + self.bad(sizes)
+        return np.logaddexp(good, bad)
+
     def chance(self, sizes: Array) -> Array:
         """The probability that each size is a fault's. A small one is never a sign of that."""
         sizes = np.maximum(sizes, self.scale)

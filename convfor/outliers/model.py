@@ -10,9 +10,11 @@ from ..numerics import Array
 from . import rules
 from .chain import Chain, fit_chain
 from .curves import Curves
+from .inputs import Placed
 from .mixture import Mixture, fit_mixture
 from .scale import MEDIAN_TO_SIGMA, InputFactor, NoiseScale, curve_scores, fit_factor, fit_scale
 
+_NEARLY_ALL = 0.75
 _INDEPENDENT = (1, 2, 4, 10, 30, 100)  # how many independent values a curve may be worth
 
 
@@ -61,7 +63,8 @@ def fit_noise(
 ) -> NoiseModel:
     """Fit the model. The scale is taken from what is not suspect, and is at least ``least``."""
     residuals, everyone = curves.Y - predicted, curves.seen.any(axis=1)
-    used = curves.seen & ~suspects if (curves.seen & ~suspects).any() else curves.seen
+    # Where nearly all are suspect it is the scale that is wrong, and they must be let in to mend it.
+    used = curves.seen & ~(suspects & (curves.rates(suspects) < _NEARLY_ALL)[curves.place])
     if curves.intermittent:  # the events are the noise, however many entries rest between them
         events = np.abs(residuals[curves.seen & ~curves.tied])
         least = max(least, MEDIAN_TO_SIGMA * float(np.quantile(events, 0.75)))
@@ -70,20 +73,39 @@ def fit_noise(
 
     sizes = curve_sizes(curves, residuals / sigma, sigma)
     known = ~np.isnan(sizes)
-    members = known & (sizes < rules.NOISIEST) & by_input
-    for _ in range(2):  # the second time without the curves that the first found bad
-        factor = fit_factor(curves.inputs, sizes, members)
-        relative = sizes / factor(curves.inputs)
-        law = fit_mixture(relative[known], _INDEPENDENT, unit=1.0)
-        bad = _bad(law, relative)
-        if np.array_equal(members, members := known & ~bad & by_input) or not by_input:
-            break
-
+    factor, law = _fit_sizes(curves.inputs[known], sizes[known], by_input)
+    relative = sizes / factor(curves.inputs)
+    bad = _bad(law, relative)
     own = factor(curves.inputs) * np.fmax(relative, 1)
     tables = *_standardised(curves, predicted, scale, own, usual), curves.tied, used
     chain = fit_chain(*(curves.along(table)[everyone & ~bad] for table in tables))
     shortfalls = fit_mixture(_shortfalls(curves, predicted)[known], _INDEPENDENT)
     return NoiseModel(scale, factor, usual, law, shortfalls, chain)
+
+
+def _fit_sizes(inputs: Placed, sizes: Array, by_input: bool) -> tuple[InputFactor, Mixture]:
+    """The factor of each input, and the law of what it leaves of the curves' sizes.
+
+    Large curves are either faults or a noisy group. Both readings are fitted, and the likelier wins.
+    """
+
+    def fitted(members: Array) -> tuple[float, InputFactor, Mixture]:
+        factor = fit_factor(inputs, sizes, members)
+        factors = factor(inputs)
+        law = fit_mixture(sizes / factors, _INDEPENDENT, unit=1.0)
+        return float(np.sum(law.either(sizes / factors) - np.log(factors))), factor, law
+
+    def good(factor: InputFactor, law: Mixture) -> Array:
+        return ~_bad(law, sizes / factor(inputs))
+
+    plain = fitted(np.zeros(len(sizes), dtype=bool))[1:]
+    if not by_input:
+        return plain
+    as_faults = fitted(members := good(*plain))
+    if np.array_equal(members, members := sizes < rules.NOISIEST):
+        return as_faults[1:]
+    as_group = fitted(good(*fitted(members)[1:]))
+    return (as_group if as_group[0] > as_faults[0] + np.log(len(sizes)) else as_faults)[1:]
 
 
 def _bad(law: Mixture, sizes: Array) -> Array:
@@ -137,9 +159,9 @@ def likeliest_scale(
         good = np.log1p(-law.share) + law.good(sizes / scales) - np.log(scales)
         return float(np.logaddexp(good, np.log(law.share / usual) + law.bad(sizes / usual)).sum())
 
-    higher = [share * usual for share in rules.FLOORS[1:] if share * usual > sigma[used].min()]
-    floor = max([scale.floor, *higher], key=likelihood) if higher else scale.floor
-    return replace(scale, floor=floor), usual
+    lowest, *higher = (max(share * usual, least) for share in rules.FLOORS)
+    higher = [floor for floor in higher if floor > max(lowest, sigma[used].min())]
+    return replace(scale, floor=max([lowest, *higher], key=likelihood) if higher else lowest), usual
 
 
 def curve_sizes(curves: Curves, z: Array, sigma: Array) -> Array:

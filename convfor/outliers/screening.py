@@ -15,6 +15,7 @@ from .flags import Flags
 from .model import NoiseModel, fit_noise
 from .pilot import Ridge, from_distant_rows, ridge
 from .repeats import find_repeats
+from .scale import medians
 
 _STRIDES = (1, 1.3, 1.7)
 _TAMED = (0.01, 0.99)  # quantiles at which a least-squares fit clips its data
@@ -118,13 +119,20 @@ class _Pilot:
         if self.curves.intermittent or not (free := seen & ~self.curves.tied).any():
             return state, False
 
+        place, errors = self.curves.place, np.abs(Y - state.predicted)[seen] + self.least
+        usual = medians(errors, place[seen], self.curves.width, np.array(self.least))[place]
+
+        def misses(predicted: Array) -> Array:
+            """Over the usual one at that place, or the nights would be the better half."""
+            return (np.abs(Y - predicted) + self.least) / usual
+
         def error(predicted: Array) -> float:
-            return float(np.quantile(np.abs(Y - predicted)[free], 0.25)) + self.least
+            return float(np.quantile(misses(predicted)[free], 0.25))
 
         rival = state
         for _ in range(_MAX_ROUNDS):  # the steps of least trimmed squares, made longer
             start = min((typical + k * (rival.predicted - typical) for k in _STRIDES), key=error)
-            misfit = np.abs(Y - start) * _row_means(np.abs(Y - start), seen)[:, None]
+            misfit = misses(start) * _row_means(misses(start), seen)[:, None]
             mask = misfit > np.median(misfit[seen])
             fitted, predicted = self._refit(mask, start)
             if error(predicted) >= error(rival.predicted):
@@ -133,8 +141,9 @@ class _Pilot:
         if rival is state:
             return state, False
         rival = self._judge(rival.ridge, rival.predicted, rival.mask)
-        if self.share(state.mask) < rules.TOO_MUCH < self.share(rival.mask):
-            state = self.settle(rival.mask, rival.predicted)
+        if self.share(rival.mask) > 2 * self.share(state.mask) + _SETTLED:
+            other = self.settle(rival.mask, rival.predicted)
+            state = min(state, other, key=lambda each: error(each.predicted))
         before, after = ((each.predicted - typical)[seen] for each in (state, rival))
         closer = rules.CLOSER * error(rival.predicted) < error(state.predicted)
         return state, bool(closer and before @ after > rules.STRONGER * before @ before)
@@ -157,7 +166,9 @@ class _Pilot:
     def _distant(self) -> Array:
         curves, deviations = self.curves, self.curves.Y - self.typical
         tamed = np.nan_to_num(curves.gather(deviations.clip(*np.nanquantile(deviations, _TAMED))))
-        return self.typical + curves.scatter(from_distant_rows(curves.inputs.features, tamed))
+        predicted = from_distant_rows(curves.inputs.features, tamed)
+        # Faults draw the mean towards themselves, which is not yet predicting them.
+        return self.typical + curves.scatter(predicted - np.median(predicted, axis=0))
 
     def _judge(self, fitted: Ridge, predicted: Array, suspects: Array) -> _State:
         model = fit_noise(self.curves, predicted, suspects, self.least)
