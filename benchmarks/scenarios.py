@@ -52,6 +52,8 @@ def awkward(kind, n, rng, m=24):
             X[n // 2 : n], Y[n // 2 : n] = X[: n - n // 2], Y[: n - n // 2]
         case "nights":
             Y = (3 + Y) * np.maximum(1 - 16 * (theta - 0.5) ** 2, 0)
+        case "noisy nights":
+            Y = 1000 * (3 + Y) * np.maximum(1 - 16 * (theta - 0.5) ** 2, 0) - 3 + 0.2 * z[::-1]
         case "skewed noise":
             Y = truth + 0.1 * np.exp(z)
         case "no noise":

@@ -13,7 +13,7 @@ import convfor
 from convfor import FunctionalRegressor, FunctionalRegressorCV, SquaredNorm
 from convfor.datasets import add_local_outliers, make_curves
 from convfor.tables import read_sample
-from convfor.tuning.splits import find_twins, make_splits
+from convfor.tuning.splits import Splitter
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 X, TRUTH = make_curves(900, 24, n_features=6, random_state=0)
@@ -28,7 +28,7 @@ def untuned(**settings):
 
 def held(model, x, Y):
     lower, upper = model.predict_band(x)
-    return ((lower <= Y) & (Y <= upper)).all(axis=1)
+    return ((lower <= Y) & (upper >= Y)).all(axis=1)
 
 
 def test_the_band_of_white_noise_is_about_as_narrow_as_can_be():
@@ -88,7 +88,7 @@ def test_the_recorded_coverage_is_that_of_new_curves(time_ordered):
 @pytest.mark.parametrize("groups", [None, np.arange(60) // 7])
 def test_in_time_order_candidates_are_scored_on_later_rows(groups):
     sample = read_sample(X[:60], NOISY[:60])[0]
-    splits, partition = make_splits(4, sample, groups, find_twins(sample), True, None)
+    splits, partition = Splitter.of(4, sample, groups, True, None)()
     assert len(splits) == 4 and splits[-1][1][-1] == 59
     for train, test in splits:
         assert_array_equal(train, np.arange(test[0]))
@@ -119,6 +119,13 @@ def test_update_flags_the_new_rows_and_refits_to_all(tmp_path):
         model.predict(x), FunctionalRegressor(SquaredNorm(), **FIXED).fit(x, Y).predict(x)
     )
     assert model.outlier_scores_.shape == (70,) and first.outlier_scores_.shape == (60,)
+
+
+def test_update_takes_a_negative_value_after_the_search_chose_a_transform():
+    Y = np.maximum(TRUTH[:62] + 1 + 0.05 * Z[:62], 0) ** 2
+    model = untuned(param_grid={"output_transform": ["sqrt"]}).fit(X[:60], Y[:60])
+    Y[60, Y[60].argmin()] = -1e-3
+    assert model.update(X[60:62], Y[60:], trusted=[True, True]).predict(X).min() >= 0
 
 
 def test_update_with_own_locations_and_weights(rng):

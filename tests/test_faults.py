@@ -62,6 +62,12 @@ def test_each_fault_is_found_and_named_with_time_among_the_inputs(reason, rows):
     assert set(table["position"][table["reason"].str.startswith(reason)]) == set(DAYS[rows])
 
 
+def test_masking_gives_the_fit_that_never_saw_the_faults():
+    Y, bad = GOOD[:50, ::2], DAYS[:50, None] // 5 == 4
+    model, told = (FunctionalRegressorCV().fit(X[:50], np.where(bad, v, Y)) for v in (0, np.nan))
+    assert_allclose(model.predict(X), told.predict(X), rtol=1e-6)
+
+
 def test_a_sentinel_may_fill_most_of_a_column():
     Y = GOOD.copy()
     Y[DAYS % 5 > 0, 11] = 9999
@@ -100,6 +106,9 @@ CLEAN = {
     "counts": lambda rng: rng.poisson(3 * DAYLIGHT, GOOD.shape),
     "yes or no": lambda rng: rng.random(GOOD.shape) < 0.2,
     "standby at night": lambda rng: np.where(DAYLIGHT > 0, 100 + GOOD, 5),
+    "a meter's noise at night": lambda rng: (
+        1e3 * GOOD * DAYLIGHT**3 + rng.normal(-3, 0.1, GOOD.shape)
+    ),
     "saturation": lambda rng: np.minimum(GOOD + 6 * THETA, 12),
     "a coarse scale": lambda rng: np.round(2 * GOOD) / 2,
 }

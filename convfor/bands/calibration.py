@@ -49,8 +49,7 @@ def calibrate(sizes: Array, chances: Array, width: float) -> tuple[Calibration, 
     Cutting the flagged points off would cut off the good points' own tail, so each point counts
     with its probability of being good. Without bad points this is plain conformal calibration.
     """
-    # The odds are halved: good tails are partly taken for bad, and too narrow is the worse error.
-    seen, chances = ~np.isnan(sizes), chances / (2 - chances)
+    seen = ~np.isnan(sizes)
     rows = seen.any(axis=1)
     sizes, good = np.nan_to_num(sizes[rows]), np.where(seen, 1 - chances, 0.0)[rows]
     n = len(sizes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ from ..tables import check_alignment
 from ..tables.frames import row_labels
 from ..tuning.procedure import Assessed, judge_latest, tune
 from ..tuning.record import Record
-from ..tuning.splits import find_twins, make_splits
+from ..tuning.splits import Splitter
 from .assessing import AssessingRegressor, read_trusted
 from .base import curves_given
 from .regressor import FunctionalRegressor, recipe_of, with_fit
@@ -179,24 +180,23 @@ class FunctionalRegressorCV(AssessingRegressor):
         masking, in_order = _read_switches(own)
         sample, tables = self._read(X, curves, sample_weight, locations)
         check_alignment(X=X, groups=groups, trusted=trusted)
-        trusted, twins = read_trusted(trusted, len(sample.Y)), find_twins(sample)
+        trusted = read_trusted(trusted, len(sample.Y))
         shared = {name: value for name, value in own.items() if name not in _SEARCH_ONLY}
         plan = Plan.of(own["loss"], own["param_grid"], shared)
-        splits, partition = make_splits(
-            own["cv"], sample, groups, twins, in_order, own["random_state"]
-        )
+        splitter = Splitter.of(own["cv"], sample, groups, in_order, own["random_state"])
+        splits, partition = splitter()
         if not splits:
             warnings.warn("One curve cannot be cross-validated: nothing is tuned.", stacklevel=2)
 
         with Progress(own["verbose"]) as progress, Parallel(n_jobs=own["n_jobs"]) as parallel:
             tuner = Tuner(plan, sample, splits, partition, parallel, progress)
             record = Record.of(sample, _labels(X, curves), trusted, masking, in_order, tuner.period)
-            winner, trials, assessed = tune(tuner, record, twins)
+            winner, trials, assessed = tune(tuner, splitter, record)
             progress.begin("refitting")
             best = clone(FunctionalRegressor(**plan.fixed))
             best.set_params(**clone(winner.parameters, safe=False))
             best.set_params(**(ranks := tuner.ranks(recipe_of(best))))
-            result = fit(recipe_of(best), _unmasked(assessed.record))
+            result = fit(recipe_of(best), _unmasked(assessed.record, winner.parameters))
         with_fit(best, result, tables)
         searched = {
             "best_params_": winner.parameters | ranks,
@@ -252,7 +252,9 @@ class FunctionalRegressorCV(AssessingRegressor):
         record = record.extended(new, _labels(X, Y), read_trusted(trusted, len(new.Y)), forecast)
         check_data_size(record.sample.X, record.sample.Y, best.max_memory)
         assessed = judge_latest(record, first)
-        with_fit(best, fit(recipe_of(best), _unmasked(assessed.record)), self._tables)
+        with_fit(
+            best, fit(recipe_of(best), _unmasked(assessed.record, self.best_params_)), self._tables
+        )
         return self._adopt(best, assessed, assessed.record.warning_for(slice(first, None)), {})
 
     def _adopt(
@@ -291,5 +293,9 @@ def _labels(X: Any, Y: Any) -> Array | None:
     return None if index is None else np.fromiter(index, dtype=object, count=len(index))
 
 
-def _unmasked(record: Record) -> TrainingSet:
-    return TrainingSet(record.sample.without(record.masked))
+def _unmasked(record: Record, chosen: dict[str, Any]) -> TrainingSet:
+    """What the fit sees. Under a transform that the search chose, a negative value counts as 0."""
+    sample = record.sample.without(record.masked)
+    if chosen.get("output_transform"):
+        sample = replace(sample, Y=np.maximum(sample.Y, 0))
+    return TrainingSet(sample)

@@ -83,16 +83,24 @@ def fit_chain(z: Array, scales: Array, exempt: Array, trusted: Array) -> Chain:
         a, b = z[:, 1:][pairs], z[:, :-1][pairs]
         wide, narrow = (np.median(np.abs(values)) ** 2 + 1e-12 for values in (a + b, a - b))
         correlation = float(np.clip((wide - narrow) / (wide + narrow), 0, 0.99))
-    spread = scales[~np.isnan(z)] if len(z) else 1.0
-    down, up = (
-        fit_mixture(side[side > 0], unit=1.0, scales=spread) for side in (-z[counted], z[counted])
+    down, up = (fit_mixture(side[side > 0]) for side in (-z[counted], z[counted]))
+    chain, seen = (
+        Chain(correlation, (down, up), (down.share + up.share) / 2, 0.5),
+        ~np.isnan(z[:, 1:]),
     )
-    chain = Chain(correlation, (down, up), (down.share + up.share) / 2, 0.5)
-    ratios, seen = chain._ratios(z, scales, exempt), ~np.isnan(z[:, 1:])
     for _ in range(2 if seen.any() else 0):  # Baum and Welch's updates
+        ratios = chain._ratios(z, scales, exempt)
         chances, both = chain._posterior(*ratios)
         bad, stayed = chances[:, :-1][seen].sum(), both[:, :-1][seen].sum()
-        entered = chances[:, 1:][counted[:, 1:]].sum() - stayed
-        enter = max(entered, rules.SURPRISE) / (max(counted[:, 1:].sum() - bad, entered) + 1)
-        chain = replace(chain, enter=min(enter, 2 * chain.enter), stay=(stayed + 1) / (bad + 2))
+        entered = chances[:, 1:][seen].sum() - stayed
+        enter = max(entered, rules.SURPRISE) / (max(seen.sum() - bad, entered) + 1)
+        sides = _widened(down, -z * scales, chances), _widened(up, z * scales, chances)
+        chain = Chain(correlation, sides, min(enter, 2 * chain.enter), (stayed + 1) / (bad + 2))
     return chain
+
+
+def _widened(law: Mixture, sizes: Array, chances: Array) -> Mixture:
+    """The law with its faults as wide as those found, in units of the usual σ."""
+    if not (found := (sizes > 0) & (chances > 0.5)).any():
+        return law
+    return replace(law, width=max(float(np.median(sizes[found])), rules.WIDER))

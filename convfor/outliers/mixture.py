@@ -51,13 +51,8 @@ class Mixture:
         return special.expit(special.logit(self.share) + self.bad(sizes) - self.good(sizes))
 
 
-def fit_mixture(
-    sizes: Array, counts: tuple[int, ...] = (1,), unit: float = 0.0, scales: Array | float = 1.0
-) -> Mixture:
-    """Maximum likelihood on a histogram, with k among ``counts``.
-
-    Faults are at least ``WIDER`` times as wide as the good law, and as ``unit``. The sizes may have
-    been divided by ``scales``, which the faults do not follow.
+def fit_mixture(sizes: Array, counts: tuple[int, ...] = (1,)) -> Mixture:
+    """Maximum likelihood on a histogram, with k among ``counts``. An ordinary size is about 1.
 
     The share of faults is estimated only if that gains more than log N in likelihood, as the
     Bayesian information criterion asks for two parameters.
@@ -66,16 +61,16 @@ def fit_mixture(
     sizes = sizes[sizes > 0]
     if not len(sizes):
         return Mixture(1, rules.HEAVIEST, 1.0, rules.WIDER, least)
-    # The lowest quarter is one bin: its shape says nothing of the tail.
-    origin, upper = np.log(np.quantile(sizes, [0.25, 0.75]))
+    # The small sizes share one bin. Their shape says nothing of the tail, and where σ is at its
+    # floor they are so tiny that all the others would pass for faults beside them.
+    origin, upper = np.log(np.maximum(np.quantile(sizes, [0.25, 0.75]), rules.SMALL))
     places = np.ceil((np.log(sizes) - origin) / _STEP - 1e-6).clip(0, _REACH).astype(int)
     bins, tallies = np.unique(places, return_counts=True)
-    medians = np.unique(
-        np.linspace(-4, min((upper - origin) / _STEP + 1, _REACH - 1), 16).astype(int)
-    )
+    highest = min((upper - origin) / _STEP + 1, _REACH - 1)
+    medians = np.unique(np.linspace(-6, highest, 16).round().astype(int))
     middles = np.exp(origin + _STEP * medians)
     shapes, units, tails = _tails(counts, rules.HEAVIEST)
-    widths = rules.WIDER * _WIDTHS[:, None] * np.maximum(MEDIAN_TO_SIGMA * middles, unit)
+    widths = rules.WIDER * _WIDTHS[:, None] * np.maximum(MEDIAN_TO_SIGMA * middles, 1)
 
     def masses(tail: Callable[[Array], Array]) -> Array:
         """By law, median and bin."""
@@ -83,9 +78,8 @@ def fit_mixture(
         return np.maximum(np.where(bins == 0, 1.0, tail(bins - 1)) - above, 1e-300)
 
     good = masses(lambda edges: tails[:, edges - medians[:, None] + _REACH])[:, None]
-    spans = widths[..., None, None] / np.quantile(scales, (np.arange(8) + 0.5) / 8)
     bad = masses(
-        lambda edges: _cauchy_tail(np.exp(origin + _STEP * edges)[:, None] / spans).mean(-1)
+        lambda edges: np.arctan(widths[..., None] / np.exp(origin + _STEP * edges)) / (np.pi / 2)
     )
     share = np.full((len(shapes), len(widths), len(medians), 1), 0.1)
     for _ in range(8):  # expectation–maximisation, over a table of the other parameters
@@ -119,7 +113,3 @@ def _log_density(sizes: Array, k: float, nu: float) -> Array:
     constant = np.log(2) + k / 2 * np.log(k / nu) - special.betaln(k / 2, nu / 2)
     tail = (k + nu) * np.log(np.hypot(1, sizes * np.sqrt(k / nu)))
     return constant + special.xlogy(k - 1, sizes) - tail
-
-
-def _cauchy_tail(sizes: Array) -> Array:
-    return 2 / np.pi * np.arctan(1 / sizes)

@@ -63,7 +63,7 @@ def fit_noise(
 ) -> NoiseModel:
     """Fit the model. The scale is taken from what is not suspect, and is at least ``least``."""
     residuals, everyone = curves.Y - predicted, curves.seen.any(axis=1)
-    # Where nearly all are suspect it is the scale that is wrong, and they must be let in to mend it.
+    # Where nearly all are suspect the scale is wrong, and they must be let in to mend it.
     used = curves.seen & ~(suspects & (curves.rates(suspects) < _NEARLY_ALL)[curves.place])
     if curves.intermittent:  # the events are the noise, however many entries rest between them
         events = np.abs(residuals[curves.seen & ~curves.tied])
@@ -86,13 +86,13 @@ def fit_noise(
 def _fit_sizes(inputs: Placed, sizes: Array, by_input: bool) -> tuple[InputFactor, Mixture]:
     """The factor of each input, and the law of what it leaves of the curves' sizes.
 
-    Large curves are either faults or a noisy group. Both readings are fitted, and the likelier wins.
+    Large curves are either faults or a noisy group. The likelier of the two readings wins.
     """
 
     def fitted(members: Array) -> tuple[float, InputFactor, Mixture]:
         factor = fit_factor(inputs, sizes, members)
         factors = factor(inputs)
-        law = fit_mixture(sizes / factors, _INDEPENDENT, unit=1.0)
+        law = fit_mixture(sizes / factors, _INDEPENDENT)
         return float(np.sum(law.either(sizes / factors) - np.log(factors))), factor, law
 
     def good(factor: InputFactor, law: Mixture) -> Array:
@@ -105,7 +105,7 @@ def _fit_sizes(inputs: Placed, sizes: Array, by_input: bool) -> tuple[InputFacto
     if np.array_equal(members, members := sizes < rules.NOISIEST):
         return as_faults[1:]
     as_group = fitted(good(*fitted(members)[1:]))
-    return (as_group if as_group[0] > as_faults[0] + np.log(len(sizes)) else as_faults)[1:]
+    return (as_group if as_group[0] > as_faults[0] + 3 * np.log(len(sizes)) else as_faults)[1:]
 
 
 def _bad(law: Mixture, sizes: Array) -> Array:
@@ -155,9 +155,7 @@ def likeliest_scale(
 
     def likelihood(floor: float) -> float:
         scales = np.maximum(sigma[free], floor)
-        law = fit_mixture(sizes / scales, scales=np.maximum(sigma[curves.seen], floor) / usual)
-        good = np.log1p(-law.share) + law.good(sizes / scales) - np.log(scales)
-        return float(np.logaddexp(good, np.log(law.share / usual) + law.bad(sizes / usual)).sum())
+        return float(np.sum(fit_mixture(sizes / scales).either(sizes / scales) - np.log(scales)))
 
     lowest, *higher = (max(share * usual, least) for share in rules.FLOORS)
     higher = [floor for floor in higher if floor > max(lowest, sigma[used].min())]

@@ -14,6 +14,7 @@ LEAST_DOUBT = 0.1  # the share of σ² that grows with the novelty of the input,
 
 # The law of good residuals, and that of faults.
 HEAVIEST = 2.0  # the fewest degrees of freedom of a good tail
+SMALL = 0.5  # in σ: smaller residuals say nothing of either law
 WIDER = 4.0  # faults scatter at least so many times as widely as good residuals
 SURPRISE = 0.1  # the number of faults expected in a table that shows no sign of any
 UNITS = 5.0  # the least factor that is taken for a wrong unit
@@ -26,6 +27,7 @@ CLUSTERING = 3.0  # good repeats come in runs, so each is taken as so many times
 # The procedure.
 DISTANT = 0.1  # of the rows: nearer ones cannot vouch for a suspect value
 VOUCHED = 0.8  # distant rows vouch for a value if they leave less than this of its residual
+REVEALED = 0.9  # the search is repeated if later flags cut its error to less than this share
 TOO_MUCH = 0.35  # the share of bad values beyond which the fit warns
 CLOSER = 1.6  # it also warns if a fit to the better half is so many times closer,
 STRONGER = 1.25  # and follows X so many times as strongly

@@ -49,8 +49,8 @@ def reaches(sizes: Array, groups: Array, count: int, floor: Array) -> Array:
 
     Zeros weigh nothing, so this is the size of the events however rare they are.
     """
-    least, counts = np.bincount(groups, floor, count), np.bincount(groups, minlength=count)
-    least = least / np.where(counts, counts, np.nan)
+    counts = np.bincount(groups, minlength=count)
+    least = np.bincount(groups, floor, count) / np.where(counts, counts, np.nan)
     total, weight = (np.bincount(groups, sizes**p, count) + least**p for p in (1.5, 0.5))
     return np.maximum(total / weight, least)
 
@@ -63,7 +63,7 @@ def fit_scale(
     floor: float,
     statistic: Callable[[Array, Array, int, Array], Array] = medians,
 ) -> NoiseScale:
-    """A ``statistic`` of the ``used`` sizes, by predicted level and by location in turn."""
+    """A ``statistic`` of the ``used`` sizes, by location and by predicted level in turn."""
     sizes, heights, rows = sizes[used], predicted[used], np.nonzero(used)[0]
     count = max(1, len(sizes) // rules.POOLED)
     knots, place = cells(domain, used, count)
@@ -82,10 +82,10 @@ def fit_scale(
         trust = max(0.0, 1 - rules.SHRINKAGE * noise / (np.var(logs) or np.inf))
         return np.exp(logs.mean() + trust * (logs - logs.mean()))
 
-    profile = np.ones(len(knots))
+    gains = np.ones(bins.max() + 1)
     for _ in range(2):
-        gains = factors(bins, profile[place])
         profile = factors(place, gains[bins])
+        gains = factors(bins, profile[place])
     levels = np.bincount(bins, heights) / np.bincount(bins)
     if len(levels) > 1:  # noise that grows towards the highest level goes on growing up to it
         rise = max(gains[-1] - gains[-2], 0) / (levels[-1] - levels[-2])

@@ -65,9 +65,10 @@ class Screen:
         return Flags.of(state.model, self.curves, predicted, self.repeats), predicted, doubtful
 
     def error(self, predicted: Array, mask: Array) -> float:
-        """The sum of the absolute errors on what is not masked."""
+        """The root mean square error on what is not masked. In rain, that of the events."""
         part = self.curves[self.rows]
-        return float(np.abs(part.Y - predicted[self.rows])[part.seen & ~mask[self.rows]].sum())
+        errors = (part.Y - predicted[self.rows])[part.seen & ~(mask[self.rows] | part.tied)]
+        return float(np.linalg.norm(errors) / np.sqrt(max(len(errors), 1)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..bands.bands import Bands
 from ..numerics import Array
+from ..outliers import rules
 from ..outliers.curves import Curves
 from ..outliers.flags import Flags
 from ..outliers.inputs import InputSpace
@@ -15,7 +16,7 @@ from ..outliers.screening import Screen
 from ..search.results import Trial
 from ..search.tuner import Tuner
 from .record import Record
-from .splits import find_twins
+from .splits import Splitter, find_twins
 
 
 @dataclass(frozen=True)
@@ -33,23 +34,33 @@ class Assessed:
         return cls(record, bands, record.scores(bands, curves))
 
 
-def tune(tuner: Tuner, record: Record, twins: Array) -> tuple[Trial, list[Trial], Assessed]:
+def tune(tuner: Tuner, splitter: Splitter, record: Record) -> tuple[Trial, list[Trial], Assessed]:
     """The best trial, all trials, and ``record`` with its predictions and flags filled in."""
     space, curves = record.read()
-    screen, scale = None, None
-    if record.mask_outliers and tuner.partition:
-        tuner.progress.begin("finding outliers")
-        screen = Screen.of(curves, twins)
-        flags, pilot, doubtful = screen.first_flags(twins, record.trusted)
-        record = replace(record, flags=flags, doubtful=doubtful)
-        if record.mask_outliers != "report":
-            scale = _root_mean_square((curves.Y - pilot)[curves.seen & ~flags.mask]) or screen.least
+    if not (record.mask_outliers and tuner.partition):
+        best, trials, predicted = tuner.search(record.masked, None)
+        return best, trials, Assessed.of(replace(record, predicted=predicted), space, curves)
 
-    best, trials, predicted = tuner.search(record.masked, scale)
-    record = replace(record, predicted=predicted)
-    # The user's model may not aim at the middle of the data, so the better predictions decide.
-    if screen and screen.error(predicted, flags.mask) < screen.error(pilot, flags.mask):
-        record = replace(record, flags=screen.flag(predicted, flags.mask))
+    tuner.progress.begin("finding outliers")
+    screen = Screen.of(curves, splitter.twins)
+    flags, pilot, doubtful = screen.first_flags(splitter.twins, record.trusted)
+    record = replace(record, flags=flags, doubtful=doubtful)
+    for _ in range(2):
+        before, masked = record.flagged, record.masked
+        scale = screen.error(pilot, before) or screen.least
+        splits, partition = splitter(~(curves.seen & ~masked).any(axis=1))
+        best, trials, predicted = replace(
+            tuner, sample=record.sample.without(masked), splits=splits, partition=partition
+        ).search(masked, None if record.mask_outliers == "report" else scale)
+        record, error = replace(record, predicted=predicted), screen.error(predicted, before)
+        # The user's model may not aim at the middle of the data, so the better predictions decide.
+        if error < scale:
+            record = replace(record, flags=screen.flag(predicted, before))
+        # If it reveals faults that weighed heavily in its own search, that is run once more.
+        if screen.error(predicted, record.masked | masked) >= rules.REVEALED * screen.error(
+            predicted, masked
+        ):
+            break
     return best, trials, Assessed.of(record, space, curves)
 
 
@@ -62,7 +73,3 @@ def judge_latest(record: Record, first: int) -> Assessed:
         latest = Flags(flags.curves[first:], flags.kinds[first:], flags.chances[first:])
         record = replace(record, flags=record.flags.replaced(slice(first, None), latest))
     return Assessed.of(record, space, curves)
-
-
-def _root_mean_square(values: Array) -> float:
-    return float(np.sqrt(np.sum(values**2) / max(len(values), 1)))

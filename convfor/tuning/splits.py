@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -37,47 +38,75 @@ def find_twins(sample: Sample) -> Array:
     return np.where(np.isin(twins, twins[rows[differs]]), np.arange(len(twins)), twins)
 
 
-def make_splits(
-    cv: Any, sample: Sample, groups: Any, twins: Array, time_ordered: bool, random_state: Any
-) -> tuple[list[Split], list[Split]]:
-    """The splits that score candidates, and splits that hold out each curve exactly once.
+@dataclass(frozen=True, eq=False)
+class Splitter:
+    """Splits a sample as the user asked. No curve is ever predicted from a copy of itself."""
 
-    A number means shuffled folds, or forward ones in time order. No curve is ever predicted
-    from a copy of itself.
-    """
-    usable = _usable(sample)
-    if groups is not None and len(groups) != len(sample.Y):
-        raise ValueError(
-            f"groups has {len(groups)} entries but X has {len(sample.Y)} rows. "
-            "Pass one group for each curve."
-        )
-    counted = cv is None or isinstance(cv, (int, np.integer))
-    count = check_cv(cv).get_n_splits() if counted else _FOLDS
-    families = _families(twins, groups)
-    if groups is not None and len(np.unique(np.asarray(groups)[usable])) < 2:
-        raise ValueError("groups holds a single group, so nothing can be held out.")
-    if len(np.unique(families[usable])) < 2:
-        families = twins if groups is None else _families(np.arange(len(twins)), groups)
-    if len(np.unique(families[usable])) < 2:
-        return [], []
+    usable: Array  # the rows that carry weight
+    twins: Array
+    groups: Array | None
+    given: list[Split] | None  # the user's own splits
+    count: int
+    time_ordered: bool
+    random_state: Any
 
-    if time_ordered:
-        splits, partition = _forward(usable, families, count)
-    elif groups is None:
-        seed = check_random_state(0 if random_state is None else copy.deepcopy(random_state))
-        kept = np.unique(twins[usable])
-        folds = KFold(min(count, len(kept)), shuffle=True, random_state=seed).split(kept)
-        held = [np.isin(twins[usable], kept[test]) for _, test in folds]
-        splits = partition = [(usable[~test], usable[test]) for test in held]
-    else:
-        folds = GroupKFold(min(count, len(np.unique(families[usable]))))
-        parts = folds.split(usable, groups=families[usable])
-        splits = partition = [(usable[train], usable[test]) for train, test in parts]
-    if counted:
-        return splits, partition
-    splits = _given(cv, sample, groups, twins)
-    held_out = np.sort(np.concatenate([test for _, test in splits]))
-    return splits, splits if np.array_equal(held_out, usable) and not time_ordered else partition
+    @classmethod
+    def of(
+        cls, cv: Any, sample: Sample, groups: Any, time_ordered: bool, random_state: Any
+    ) -> Splitter:
+        """A number as ``cv`` means shuffled folds, group folds, or forward ones in time order."""
+        usable, twins = _usable(sample), find_twins(sample)
+        if groups is not None and len(groups) != len(sample.Y):
+            raise ValueError(
+                f"groups has {len(groups)} entries but X has {len(sample.Y)} rows. "
+                "Pass one group for each curve."
+            )
+        codes = None if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
+        if codes is not None and len(np.unique(codes[usable])) < 2:
+            raise ValueError("groups holds a single group, so nothing can be held out.")
+        counted = cv is None or isinstance(cv, (int, np.integer))
+        given = None if counted else _given(cv, sample, groups, twins)
+        count = check_cv(cv).get_n_splits() if counted else _FOLDS
+        return cls(usable, twins, codes, given, count, time_ordered, random_state)
+
+    def __call__(self, masked: Array | None = None) -> tuple[list[Split], list[Split]]:
+        """The splits that score candidates, and splits that hold out each curve exactly once.
+
+        The ``masked`` rows change no other row's fold, just as if they had not been given.
+        """
+        kept = self.usable if masked is None else self.usable[~masked[self.usable]]
+        splits, partition = self._folds(kept)
+        if not splits:
+            splits, partition = self._folds(kept := self.usable)
+        if len(kept) < len(self.usable):
+            train, test = partition[-1]
+            partition = [
+                *partition[:-1],
+                (train, np.union1d(test, np.setdiff1d(self.usable, kept))),
+            ]
+        if self.given is None:
+            return splits, partition
+        held_out = np.sort(np.concatenate([test for _, test in self.given]))
+        complete = np.array_equal(held_out, self.usable) and not self.time_ordered
+        return self.given, self.given if complete else partition
+
+    def _folds(self, rows: Array) -> tuple[list[Split], list[Split]]:
+        families = _families(self.twins, self.groups)
+        if self.groups is not None and len(np.unique(families[rows])) < 2:
+            families = self.groups  # copies tie all groups together
+        if (count := min(self.count, len(distinct := np.unique(families[rows])))) < 2:
+            return [], []
+        if self.time_ordered:
+            return _forward(rows, families, count)
+        if self.groups is None:
+            seed = check_random_state(copy.deepcopy(self.random_state) or 0)
+            parts = KFold(count, shuffle=True, random_state=seed).split(distinct)
+            held = [np.isin(families[rows], distinct[test]) for _, test in parts]
+            splits = [(rows[~test], rows[test]) for test in held]
+        else:
+            parts = GroupKFold(count).split(rows, groups=families[rows])
+            splits = [(rows[train], rows[test]) for train, test in parts]
+        return splits, splits
 
 
 def _forward(usable: Array, families: Array, count: int) -> tuple[list[Split], list[Split]]:
@@ -112,11 +141,10 @@ def _given(cv: Any, sample: Sample, groups: Any, twins: Array) -> list[Split]:
     return splits
 
 
-def _families(twins: Array, groups: Any) -> Array:
+def _families(twins: Array, codes: Array | None) -> Array:
     """Numbers for the sets of rows that copies or groups tie together."""
-    if groups is None:
+    if codes is None:
         return twins
-    codes = np.unique(np.asarray(groups), return_inverse=True)[1]
     links = coo_array((np.ones(len(codes)), (codes, codes[twins])), shape=(codes.max() + 1,) * 2)
     return connected_components(links, directed=False)[1][codes]
 
