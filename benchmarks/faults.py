@@ -1,4 +1,4 @@
-"""What `FunctionalRegressorCV()` makes of faults and of awkward good data, and what its bands hold."""
+"""What `FunctionalRegressorCV()` makes of faults and of awkward data, and what its bands hold."""
 
 import time
 import warnings
@@ -29,7 +29,7 @@ def flagged(model):
 def held(model, X, Y):
     """Whether the 90 % band holds each curve."""
     lower, upper = model.predict_band(X)
-    return ~((Y < lower) | (Y > upper)).any(axis=1)
+    return ~((lower > Y) | (upper < Y)).any(axis=1)
 
 
 def percent(share):
@@ -37,7 +37,7 @@ def percent(share):
 
 
 def planted(name, X, Y, placement, seed):
-    """For each fault, the error over that of a fit without the faulty entries, and the share found."""
+    """For each fault, the error over that of a fit without its entries, and the share found."""
     splits = held_out_splits(name, len(X))
     (train, test), Y = splits[seed % len(splits)], Y.to_numpy()
     bad = place(Y[train].shape, placement, np.random.default_rng(seed)) & ~np.isnan(Y[train])

@@ -35,7 +35,7 @@ def spoil(Y, bad, fault):
 
 
 def awkward(kind, n, rng, m=24):
-    """n pairs without faults, then 400 more to test on."""
+    """Pairs without faults: n to train on, and 400 to test on."""
     X, truth = make_curves(n + 400, m, n_features=20, random_state=rng)
     theta, z = np.linspace(0, 1, m), rng.normal(size=truth.shape)
     Y, x = truth + 0.1 * z, rng.random((len(X), 2))
@@ -56,6 +56,12 @@ def awkward(kind, n, rng, m=24):
             Y = 1000 * (3 + Y) * np.maximum(1 - 16 * (theta - 0.5) ** 2, 0) - 3 + 0.2 * z[::-1]
         case "skewed noise":
             Y = truth + 0.1 * np.exp(z)
+        case "heavy tails":
+            Y = truth + 0.1 * rng.standard_t(2.5, z.shape)
+        case "rare events":  # counts by day, which thin out towards the night
+            Y = 1.0 * rng.poisson(60 * np.sin(np.pi * theta) ** 6, z.shape)
+        case "a narrow peak":
+            X, Y = x, np.exp(-((theta - x[:, :1]) ** 2) / 0.003) + 0.01 * z
         case "no noise":
             Y = truth
         case "counts":

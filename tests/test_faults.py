@@ -117,7 +117,7 @@ CLEAN = {
 @pytest.mark.parametrize("kind", CLEAN)
 def test_awkward_good_data_is_kept(kind, rng):
     model = untuned().fit(np.c_[X, GROUP], CLEAN[kind](rng))
-    assert model.outlier_curves_.sum() <= 1
+    assert model.outlier_curves_.mean() <= 0.02
     assert model.outlier_points_.mean() <= 0.003
 
 

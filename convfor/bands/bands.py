@@ -68,7 +68,8 @@ class Conformity:
         part, predicted = curves[rows], predicted[rows]
         good = part.without(flags.mask[rows])
         judged = part.without(flags.mask[rows] & (flags.kinds[rows] != WILD))
-        sizes, folds = np.full(part.Y.shape, np.nan), np.arange(len(rows)) % _PARTS
+        count = 2 * _PARTS if len(rows) < 200 else _PARTS  # few curves can spare few
+        sizes, folds = np.full(part.Y.shape, np.nan), np.arange(len(rows)) % count
         for own in folds == np.unique(folds)[:, None]:
             others = good.thinned(np.flatnonzero(own if own.all() else ~own))
             spread = fit_spread(good[others], predicted[others])

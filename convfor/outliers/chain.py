@@ -94,13 +94,16 @@ def fit_chain(z: Array, scales: Array, exempt: Array, trusted: Array) -> Chain:
         bad, stayed = chances[:, :-1][seen].sum(), both[:, :-1][seen].sum()
         entered = chances[:, 1:][seen].sum() - stayed
         enter = max(entered, rules.SURPRISE) / (max(seen.sum() - bad, entered) + 1)
-        sides = _widened(down, -z * scales, chances), _widened(up, z * scales, chances)
+        tables = scales[counted], chances[counted]
+        sides = _refitted(down, -z[counted], *tables), _refitted(up, z[counted], *tables)
         chain = Chain(correlation, sides, min(enter, 2 * chain.enter), (stayed + 1) / (bad + 2))
     return chain
 
 
-def _widened(law: Mixture, sizes: Array, chances: Array) -> Mixture:
-    """The law with its faults as wide as those found, in units of the usual σ."""
-    if not (found := (sizes > 0) & (chances > 0.5)).any():
+def _refitted(law: Mixture, z: Array, scales: Array, chances: Array) -> Mixture:
+    """One side's law, now that each point's chance of being bad is known."""
+    if not (found := (z > 0) & (chances > 0.5)).any():
         return law
-    return replace(law, width=max(float(np.median(sizes[found])), rules.WIDER))
+    good = fit_mixture(z[z > 0], weights=1 - chances[z > 0])
+    width = max(float(np.median((z * scales)[found])), rules.WIDER)
+    return replace(good, width=width, share=law.share)

@@ -32,6 +32,11 @@ class Mixture:
     width: float  # of the faults
     share: float
 
+    @property
+    def log_variance(self) -> float:
+        """The variance of the logarithm of a good size."""
+        return float(special.polygamma(1, [self.count / 2, self.freedom / 2]).sum() / 4)
+
     def good(self, sizes: Array) -> Array:
         """The log density of the good law."""
         return _log_density(sizes / self.scale, self.count, self.freedom) - np.log(self.scale)
@@ -51,21 +56,24 @@ class Mixture:
         return special.expit(special.logit(self.share) + self.bad(sizes) - self.good(sizes))
 
 
-def fit_mixture(sizes: Array, counts: tuple[int, ...] = (1,)) -> Mixture:
+def fit_mixture(
+    sizes: Array, counts: tuple[int, ...] = (1,), weights: Array | None = None
+) -> Mixture:
     """Maximum likelihood on a histogram, with k among ``counts``. An ordinary size is about 1.
 
     The share of faults is estimated only if that gains more than log N in likelihood, as the
     Bayesian information criterion asks for two parameters.
     """
     least = rules.SURPRISE / (len(sizes) + 1)
-    sizes = sizes[sizes > 0]
+    sizes, weights = sizes[sizes > 0], None if weights is None else weights[sizes > 0]
     if not len(sizes):
         return Mixture(1, rules.HEAVIEST, 1.0, rules.WIDER, least)
     # The small sizes share one bin. Their shape says nothing of the tail, and where σ is at its
     # floor they are so tiny that all the others would pass for faults beside them.
     origin, upper = np.log(np.maximum(np.quantile(sizes, [0.25, 0.75]), rules.SMALL))
     places = np.ceil((np.log(sizes) - origin) / _STEP - 1e-6).clip(0, _REACH).astype(int)
-    bins, tallies = np.unique(places, return_counts=True)
+    bins, place = np.unique(places, return_inverse=True)
+    tallies = np.bincount(place, weights)
     highest = min((upper - origin) / _STEP + 1, _REACH - 1)
     medians = np.unique(np.linspace(-6, highest, 16).round().astype(int))
     middles = np.exp(origin + _STEP * medians)
@@ -84,7 +92,7 @@ def fit_mixture(sizes: Array, counts: tuple[int, ...] = (1,)) -> Mixture:
     share = np.full((len(shapes), len(widths), len(medians), 1), 0.1)
     for _ in range(8):  # expectation–maximisation, over a table of the other parameters
         faulty = share * bad
-        share = (faulty / (faulty + (1 - share) * good) @ tallies)[..., None] / len(sizes)
+        share = (faulty / (faulty + (1 - share) * good) @ tallies)[..., None] / (tallies.sum() + 1)
     shares = np.stack([np.full_like(share, least), share.clip(least, 1 - least)])
     likelihood = np.log(shares * bad + (1 - shares) * good) @ tallies
     likelihood[1] -= np.log(len(sizes) + 1)

@@ -14,7 +14,7 @@ from .inputs import Placed
 from .mixture import Mixture, fit_mixture
 from .scale import MEDIAN_TO_SIGMA, InputFactor, NoiseScale, curve_scores, fit_factor, fit_scale
 
-_NEARLY_ALL = 0.75
+_LOG_MEDIAN_VARIANCE = 1.36  # of the median size of m normal values, times m
 _INDEPENDENT = (1, 2, 4, 10, 30, 100)  # how many independent values a curve may be worth
 
 
@@ -52,7 +52,7 @@ class NoiseModel:
         shortfalls = _shortfalls(curves, predicted)
         faint = (shortfalls > rules.UNITS) & (self.shortfalls.chance(shortfalls) > 0.5)
         bad = _bad(self.sizes, sizes) | faint & (sizes > rules.WIDER / 2)
-        own = self.factor(curves.inputs) * np.fmax(sizes, 1)
+        own = self.factor(curves.inputs) * _own(curves, sizes, self.sizes)
         tables = *_standardised(curves, predicted, self.scale, own, self.usual), curves.tied
         chances = curves.back(self.chain.chances(*map(curves.along, tables)))
         return Verdict(sizes, bad, np.where(curves.seen & ~bad[:, None], chances, 0.0))
@@ -64,7 +64,7 @@ def fit_noise(
     """Fit the model. The scale is taken from what is not suspect, and is at least ``least``."""
     residuals, everyone = curves.Y - predicted, curves.seen.any(axis=1)
     # Where nearly all are suspect the scale is wrong, and they must be let in to mend it.
-    used = curves.seen & ~(suspects & (curves.rates(suspects) < _NEARLY_ALL)[curves.place])
+    used = curves.seen & ~(suspects & (curves.rates(suspects) < rules.NEARLY_ALL)[curves.place])
     if curves.intermittent:  # the events are the noise, however many entries rest between them
         events = np.abs(residuals[curves.seen & ~curves.tied])
         least = max(least, MEDIAN_TO_SIGMA * float(np.quantile(events, 0.75)))
@@ -76,7 +76,7 @@ def fit_noise(
     factor, law = _fit_sizes(curves.inputs[known], sizes[known], by_input)
     relative = sizes / factor(curves.inputs)
     bad = _bad(law, relative)
-    own = factor(curves.inputs) * np.fmax(relative, 1)
+    own = factor(curves.inputs) * _own(curves, relative, law)
     tables = *_standardised(curves, predicted, scale, own, usual), curves.tied, used
     chain = fit_chain(*(curves.along(table)[everyone & ~bad] for table in tables))
     shortfalls = fit_mixture(_shortfalls(curves, predicted)[known], _INDEPENDENT)
@@ -105,7 +105,13 @@ def _fit_sizes(inputs: Placed, sizes: Array, by_input: bool) -> tuple[InputFacto
     if np.array_equal(members, members := sizes < rules.NOISIEST):
         return as_faults[1:]
     as_group = fitted(good(*fitted(members)[1:]))
-    return (as_group if as_group[0] > as_faults[0] + 3 * np.log(len(sizes)) else as_faults)[1:]
+    return (as_group if as_group[0] > as_faults[0] + rules.GROUP_EVIDENCE * np.log(len(sizes)) else as_faults)[1:]
+
+
+def _own(curves: Curves, sizes: Array, law: Mixture) -> Array:
+    """How much noisier than usual each curve really is: its size, less what chance accounts for."""
+    chance = _LOG_MEDIAN_VARIANCE / np.maximum(np.sum(curves.seen & ~curves.tied, axis=1), 1)
+    return np.fmax(sizes, 1) ** np.maximum(1 - chance / law.log_variance, 0)
 
 
 def _bad(law: Mixture, sizes: Array) -> Array:

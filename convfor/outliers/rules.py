@@ -1,6 +1,6 @@
 """Every constant that decides a flag, a band or the warning.
 
-``benchmarks/faults.py`` changes each in turn, and docs/noise.md shows what then goes wrong.
+``benchmarks/ablation.py`` changes each in turn, and docs/noise.md shows what then goes wrong.
 Limits that only bound the cost stand beside the code that they bound.
 """
 
@@ -10,6 +10,8 @@ SHRINKAGE = 1.5  # differences in it must pass so many times their sampling vari
 FLOORS = (0.05, 0.25, 1.0)  # the least σ, as a share of the usual σ; the likeliest is taken
 NEGLIGIBLE = 0.01  # of the spread of Y: no flag rests on a smaller σ
 NOISIEST = 6.0  # times the usual size: a larger curve says nothing of its input's noise
+GROUP_EVIDENCE = 3.0  # times log n: the likelihood by which a noisy group must beat faults
+NEARLY_ALL = 0.75  # a location with a larger share of suspects has the wrong scale instead
 LEAST_DOUBT = 0.1  # the share of σ² that grows with the novelty of the input, at least
 
 # The law of good residuals, and that of faults.
