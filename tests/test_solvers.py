@@ -21,6 +21,7 @@ from convfor import (
     Pinball,
     SquaredNorm,
     cross_check,
+    from_cvxpy,
     inf,
     solvers,
 )
@@ -29,6 +30,7 @@ from convfor.datasets import add_local_outliers, make_curves
 SMALL = {"lam": 1e-2, "gamma": 0.3, "output_gamma": 10}
 DTI = {"gamma": 1.25, "output_gamma": 100}
 ITERATIVE = ["lbfgs", "fista", "cvxpy"]
+CONIC_ONLY = from_cvxpy(lambda r, mu: mu @ r**2)
 FAMILIES = [family(0.2, p) for family in (Huber, EpsilonInsensitive) for p in (1, 1.5, 2, 3, inf)]
 
 
@@ -63,10 +65,10 @@ def test_solvers_match_the_primal(loss, weighted, data, gappy, rng):
         (Norm(1), "lbfgs"),
         (Pinball(0.9), "lbfgs"),
         (Norm(1) | Ball(inf, 0.1), "lbfgs"),
-        (Huber(0.2) + Huber(0.1, 2), "cvxpy"),
-        (Huber(0.2) + 0.1 * Norm(1), "cvxpy"),
-        (Huber(0.2) | Ball(3, 0.1), "cvxpy"),
-        (Norm(1) | 0.9 * Norm(2), "cvxpy"),
+        (Huber(0.2) + Huber(0.1, 2), "lbfgs"),
+        (Huber(0.2) + 0.1 * Norm(1), "lbfgs"),
+        (Huber(0.2) | Ball(3, 0.1), "lbfgs"),
+        (Norm(1) | 0.9 * Norm(2), "lbfgs"),
     ],
     ids=repr,
 )
@@ -201,11 +203,11 @@ def test_another_conic_solver(data):
     ("loss", "settings", "message"),
     [
         (Huber(1), {"solver": "cvxpy", "max_cvxpy_size": 50}, "max_cvxpy_size=50.*Raise.*lbfgs"),
-        (Huber(1) + Norm(3), {"max_cvxpy_size": 50}, "max_cvxpy_size=50.*lbfgs"),
+        (CONIC_ONLY, {"max_cvxpy_size": 50}, "max_cvxpy_size=50.*lbfgs"),
         (Huber(1), {"solver": "cvxpy", "cvxpy_solver": "nope"}, "not installed.*SCS"),
         (Huber(1), {"solver": "ridge"}, "needs the square loss.*'lbfgs'"),
         (Norm(1), {"solver": "fista"}, "Use solver='lbfgs'"),
-        (Huber(1) + Norm(3), {"solver": "lbfgs"}, "Use solver='cvxpy'"),
+        (CONIC_ONLY, {"solver": "lbfgs"}, "Use solver='cvxpy'"),
         (Huber(1), {"solver": "newton"}, "Unknown solver"),
         (Ball(2), {}, "not finite everywhere"),
         (Huber(1).conjugate(), {}, "not finite everywhere"),

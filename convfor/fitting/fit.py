@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from ..problem import Settings, Solution, Stop
+from .audit import resumed, unseen_gap, with_unseen
 from .cache import Cache
 from .posing import Posed, pose
 from .predictor import Predictor
@@ -56,4 +57,12 @@ def fit(
     posed = pose(recipe, data, cache, orthogonal=start is not None)
     settings = Settings(recipe.tol, recipe.max_iter, recipe.cvxpy_solver, recipe.record_history)
     first = start.coefficients(posed) if start else None
-    return Fit(posed, posed.solver.run(posed.problem, settings, first))
+    solution = posed.solver.run(posed.problem, settings, first)
+    unseen = unseen_gap(posed, solution)
+    if (
+        unseen <= recipe.tol / 2
+        and solution.relative_gap <= recipe.tol < solution.relative_gap + unseen
+    ):
+        closer = replace(settings, tol=recipe.tol - unseen)
+        solution = resumed(solution, posed.solver.run(posed.problem, closer, solution.coef))
+    return Fit(posed, with_unseen(solution, unseen, recipe.tol))

@@ -42,13 +42,15 @@ def largest_rank(doubles: float, rows: int, other_rank: int = 0) -> int:
     return max(1, int((root - linear) / (2 * _COPIES_OF_SQUARE)))
 
 
-def factor_within(gram: Gram, recipe: Recipe, parameter: str, accuracy: float, room: int) -> Factor:
+def factor_within(
+    gram: Gram, recipe: Recipe, parameter: str, accuracy: float, room: int, smallest: float = 0.0
+) -> Factor:
     """Factor a kernel to the rank that ``parameter`` names, or else to ``accuracy``; or refuse."""
     rank, offset = getattr(recipe, parameter), 0.5
     if rank and recipe.random_state is not None:
         offset = check_random_state(recipe.random_state).uniform()
     try:
-        return gram.factor(accuracy, room, rank, offset)
+        return gram.factor(accuracy, room, rank, offset, smallest)
     except RankTooLarge:
         raise _refusal(parameter, len(gram.points), room, recipe.max_memory) from None
 

@@ -70,6 +70,19 @@ class OutputSide:
     def _by_location(self, table: Array) -> Array:
         return table if isinstance(self._order, slice) else table[np.argsort(self._order)]
 
+    def missed(self, factor: Factor, B: Array, inputs: Array, enough: float) -> float:
+        """A bound on ⟨B, K_X B E⟩, where K_X has the features ``inputs``; see `Gram.missed`."""
+        data, observed = self.data, self.data.weights.observed
+        if data.domain.shared:
+            by_point: Any = (inputs.T @ B[:, self._order]).T
+            own = replace(factor, features=factor.features[self._order])
+            return self.gram.missed(own, by_point.__getitem__, enough)
+        assert observed is not None
+        places = data.place[observed], np.nonzero(observed)[0]
+        by_point = sparse.csr_array((B[observed], places), (len(data.points), len(B)))
+        inputs = np.ascontiguousarray(inputs)
+        return self.gram.missed(factor, lambda rows: by_point[rows] @ inputs, enough)
+
     def features(self, factor: Factor) -> OutputFeatures:
         """A factor's features at the training entries."""
         data = self.data

@@ -11,9 +11,10 @@ from ..constraints import check_domain
 from ..functions import ConvexFunction
 from ..functions.calculus import as_envelope
 from ..kernels import Factor, Gram
+from ..kernels.factor import WholeFactor
 from ..losses import loss_on
 from ..numerics import Array, typical_size
-from ..problem import Design, ExtendedDesign, Problem
+from ..problem import Design, ExtendedDesign, Problem, TriangularDesign
 from .cache import Cache
 from .concurrent import ConcurrentFeatures
 from .intercept import TypicalCurve, deviations, find_intercept, typical_level
@@ -37,6 +38,7 @@ class Posed:
     data: TrainingSet
     problem: Problem
     solver: solvers.Solver
+    gram: Gram  # of the inputs
     inputs: Factor
     outputs: Factor
     side: OutputSide
@@ -53,9 +55,9 @@ class Posed:
 
     def predictor(self, C: Array) -> Predictor:
         """The function that the coefficients C describe."""
-        matrix = self.inputs.map.matrix @ self.padded(C)
-        matrix, outputs = self.side.for_prediction(self.outputs, matrix)
-        inputs, recipe = replace(self.inputs.map, matrix=matrix), self.recipe
+        inputs = self.inputs.expansion(self.padded(C))
+        matrix, outputs = self.side.for_prediction(self.outputs, inputs.matrix)
+        inputs, recipe = replace(inputs, matrix=matrix), self.recipe
         terms = self.concurrent.functions(self.problem.design.split(C)[1])
         return Predictor(
             inputs, outputs, self.intercept, recipe.output_transform, recipe.constraints, terms
@@ -78,9 +80,8 @@ def pose(
         _check_cvxpy_size(recipe, data, solvers.applicable(loss, envelope, data.complete)[0])
     ridge = recipe.lam * envelope.delta if envelope and not cache else 0.0
     allowed = 0.0 if solver.is_reference else _TRUNCATION * recipe.tol * ridge
-    unrotated = (
-        0.0 if orthogonal or solver.needs_orthogonal or recipe.concurrent else _UNROTATED * ridge
-    )
+    orthogonal = orthogonal or solver.needs_orthogonal or loss.located or bool(recipe.concurrent)
+    unrotated = 0.0 if orthogonal else _UNROTATED * ridge
     store, concurrent = cache or Cache(), ConcurrentFeatures.of(recipe, data)
 
     def input_gram() -> Gram:
@@ -107,8 +108,9 @@ def pose(
     def input_factor() -> Factor:
         rank = len(outputs.spectrum)
         room = largest_rank(spare_memory(recipe, data) - side.rows * rank, len(data.X), rank)
-        factor = factor_within(gram, recipe, "n_components", allowed / output_top, room)
-        return factor.rotated(data.weights.curves, unrotated / max(outputs.spectrum.max(), 1e-300))
+        accuracy, small = allowed / output_top, unrotated / max(outputs.spectrum.max(), 1e-300)
+        factor = factor_within(gram, recipe, "n_components", accuracy, room, small)
+        return factor.rotated(data.weights.curves, small)
 
     inputs = store.get(
         ("inputs", k_x, recipe.n_components), input_factor, lambda factor: factor.features.size
@@ -133,6 +135,8 @@ def pose(
     design = Design(*factors)
     if concurrent.maps:
         design = ExtendedDesign(*factors, concurrent(data.X, data.domain))
+    elif isinstance(inputs, WholeFactor):
+        design = TriangularDesign(*factors, inputs.axes, inputs.variances)
     problem = Problem(
         Y,
         data.weights,
@@ -148,7 +152,7 @@ def pose(
         problem = problem.leading(recipe.tol)
     largest = input_top * output_top + sum(factor for factor, _ in recipe.concurrent)
     return Posed(
-        recipe, data, problem, solver, inputs, outputs, side, intercept, largest, concurrent
+        recipe, data, problem, solver, gram, inputs, outputs, side, intercept, largest, concurrent
     )
 
 

@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..numerics import Array, row_blocks
-from .kinds import Kernel
+from .base import Kernel
+from .lapack import solve_upper
+
+ROUNDING = 1e-14  # a pivot below this share of the largest kernel value may be rounding error
 
 
 @dataclass(frozen=True)
 class FeatureMap:
-    """φ(x) = k(x, anchors) · matrix."""
+    """φ(x) = k(x, anchors) · matrix. Without anchors, it is the kernel's own features · matrix."""
 
     kernel: Kernel
     anchors: Array
@@ -25,9 +28,11 @@ class FeatureMap:
 
     def __call__(self, points: Array) -> Array:
         """One row of features for each point."""
-        result = np.empty((len(points), self.rank))
-        for rows in row_blocks(len(points), len(self.anchors) + points.shape[1], 262_144):
-            values = self.kernel(self.kernel.prepare(points[rows]), self.anchors)
+        kernel, result = self.kernel, np.empty((len(points), self.rank))
+        for rows in row_blocks(len(points), self.matrix.shape[0] + points.shape[1], 262_144):
+            own = kernel.prepare(points[rows])
+            values = kernel(own, self.anchors) if len(self.anchors) else kernel.features(own)
+            assert values is not None
             np.matmul(values, self.matrix, out=result[rows])
         return result
 
@@ -44,6 +49,12 @@ class Factor:
     map: FeatureMap
     residual: float  # the weighted mean of E's diagonal; 0 where E is rounding error
     orthogonal: bool = False  # Φᵀ diag(weights) Φ is diagonal
+    unseen: Array | None = None  # E's diagonal where `residual` takes it for rounding error
+    entry_error: float = 0.0  # the rounding of ΦΦᵀ itself, as a share of K's diagonal
+
+    def expansion(self, C: Array) -> FeatureMap:
+        """The map x ↦ φ(x)·C."""
+        return replace(self.map, matrix=self.map.matrix @ C)
 
     @property
     def error(self) -> float:
@@ -67,6 +78,23 @@ class Factor:
         self.map.matrix[:, :k] = self.map.matrix[:, :k] @ vectors
         self.spectrum[:k] = np.maximum(values[::-1], 0)
         return replace(self, orthogonal=k == len(self.spectrum))
+
+
+@dataclass(frozen=True, kw_only=True)
+class WholeFactor(Factor):
+    """A square, lower triangular factor, with its leading principal axes in place of a rotation.
+
+    Its inverse is never formed, so ``map`` has no columns, and only `expansion` reaches new points.
+    """
+
+    axes: Array  # orthonormal columns
+    variances: Array  # the weighted mean square of the features along each
+
+    def rotated(self, weights: Array, above: float = 0.0) -> Factor:
+        return self
+
+    def expansion(self, C: Array) -> FeatureMap:
+        return replace(self.map, matrix=solve_upper(self.features.T, C))
 
 
 def _square(matrix: Array) -> Array:

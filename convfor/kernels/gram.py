@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics import Array, evenly
+from ..numerics import Array, evenly, row_blocks
 from .algebra import Shifted
 from .base import Kernel
 from .cholesky import pivoted_cholesky
-from .factor import Factor, FeatureMap
+from .explicit import explicit_factor
+from .factor import ROUNDING, Factor, FeatureMap
 from .lapack import invert_upper
+from .whole import whole_factor
 
-# Kernel values carry rounding errors of about this share of the largest one.
-_ROUNDING = 1e-14
+_ENTRY_ERROR = 1e-15  # of an entry of ΦΦᵀ, as a share of the diagonal there
+_GROUPS = (128, 2048)  # how many points `missed` takes together, as it tries harder
+_MOST_EXPLICIT = 500  # more explicit features than this are used only on yet more points
 # A matrix that was stored in single precision has negative eigenvalues down to about this share.
 _NEGATIVE = 1e-6
 _MAX_DENSE = 1500  # the most points at which a user's kernel is checked in full
@@ -40,22 +45,37 @@ class Gram:
         self.largest = float(self.diagonal.max())
 
     def factor(
-        self, accuracy: float, room: int, rank: int | None = None, phase: float = 0.5
+        self,
+        accuracy: float,
+        room: int,
+        rank: int | None = None,
+        phase: float = 0.5,
+        smallest: float = 0.0,
     ) -> Factor:
         """Factor K until what is left has a diagonal below ``accuracy``, or to a given ``rank``.
 
         Raises `RankTooLarge` if that takes more than ``room`` columns: at once, if a trial on a
-        sample of the points shows it.
+        sample of the points shows it. A solver that needs no eigenvalues below ``smallest`` may
+        get a `WholeFactor`.
         """
         n, kernel = len(self.points), self.kernel
         if min(rank or 0, n) > room:
             raise RankTooLarge
-        floor = _ROUNDING * self.largest
+        own = kernel.features(self.points[:1])
+        if own is not None and own.shape[1] <= min(rank or room, max(n, _MOST_EXPLICIT)):
+            features = kernel.features(self.points)
+            assert features is not None
+            return explicit_factor(kernel, features, self.weights)
+        floor = ROUNDING * self.largest
         if not kernel.positive:
             if rank is None and n <= min(room, _MAX_DENSE):
-                return self.eigenbasis(n)[0]
+                factor = self.eigenbasis(n)[0]
+                left = self.diagonal - np.einsum("ij,ij->i", factor.features, factor.features)
+                return replace(factor, unseen=left.clip(0, floor), entry_error=_ENTRY_ERROR)
             sample = evenly(np.arange(n), 500)
             floor = max(floor, -self._eigenpairs(sample, np.ones(len(sample))).values[-1])
+        elif rank is None and n <= room and (whole := whole_factor(self, accuracy, smallest)):
+            return whole
         threshold = floor if rank else max(floor, min(accuracy, self.largest / 2))
         if rank is None and n > room:
             self._try_sample(threshold, min(room, 1000))
@@ -75,14 +95,47 @@ class Gram:
             raise RankTooLarge
         if not len(pivots):
             return self._null_factor()
+        seen = residual.max() > floor
         return Factor(
             features,
             np.einsum("ij,ij,i->j", features, features, self.weights),
             FeatureMap(
                 kernel, kernel.anchors(self.points, pivots), invert_upper(features[pivots].T)
             ),
-            float(self.weights @ np.maximum(residual, 0)) if residual.max() > floor else 0.0,
+            float(self.weights @ np.maximum(residual, 0)) if seen else 0.0,
+            unseen=None if len(pivots) == rank else residual.clip(0, 0 if seen else floor),
+            entry_error=_ENTRY_ERROR,
         )
+
+    def mean_unseen(self, factor: Factor) -> float:
+        """The weighted mean of the diagonal of all that a factor's `residual` does not count."""
+        assert factor.unseen is not None
+        return float(self.weights @ (factor.unseen + factor.entry_error * self.diagonal))
+
+    def missed(self, factor: Factor, scores: Callable[[slice], Array], enough: float) -> float:
+        """A bound on ⟨S, ES⟩ for a factor's `unseen` E, where ``scores`` gives rows of S.
+
+        However the points are grouped, √⟨S, ES⟩ ≤ Σ_g √⟨S_g, E_gg S_g⟩. Single points need only
+        E's diagonal. Larger groups cost more and are sharper, and are tried until the bound is
+        below ``enough``.
+        """
+        n, unseen = len(self.points), factor.unseen
+        assert unseen is not None
+        parts = map(scores, row_blocks(n, 1, 4096))
+        sizes = np.concatenate([np.einsum("ij,ij->i", S, S) for S in parts])
+        rounding = factor.entry_error * float(self.diagonal @ sizes)  # its signs are mixed
+        bound = float(np.sqrt(unseen * sizes).sum()) ** 2
+        for group in _GROUPS:
+            if bound + rounding <= enough or bound <= rounding or not rounding:
+                break
+            roots = 0.0
+            for rows in row_blocks(n, 1, group):
+                S, features = scores(rows), factor.features[rows]
+                E = self.kernel.gram(self.points, np.arange(rows.start, rows.stop))
+                E -= features @ features.T
+                roots += np.sqrt(abs(np.vdot(S, E @ S)))
+            bound = min(bound, float(roots) ** 2)
+        return bound + rounding
 
     def eigenbasis(self, rank: int) -> tuple[Factor, Array]:
         """The factor made of the leading eigenfunctions, and their values at the points."""
@@ -104,7 +157,7 @@ class Gram:
         own = values
         if isinstance(self.kernel, Shifted):  # the shift could hide a negative eigenvalue
             own = np.linalg.eigvalsh(root[:, None] * (gram - 1) * root)
-        if own[0] < -_NEGATIVE * own[-1] - _ROUNDING * abs(values[-1]):
+        if own[0] < -_NEGATIVE * own[-1] - ROUNDING * abs(values[-1]):
             raise self._indefinite(f"its eigenvalues run from {own[0]:.3g} to {own[-1]:.3g}")
         return _Eigenpairs(values[::-1].copy(), vectors[:, ::-1], gram)
 

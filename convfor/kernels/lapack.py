@@ -1,4 +1,4 @@
-"""The two LAPACK routines that NumPy lacks.
+"""The LAPACK and BLAS routines that NumPy lacks.
 
 The wheels of NumPy and SciPy each bring a pool of threads, which keep spinning after a call. Used
 in turn, they made a fit on two cores slower than on one. So these calls stay on one thread.
@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dpstrf, dtrtri
+from scipy.linalg.blas import dtrmm
+from scipy.linalg.lapack import dpotrf, dpstrf, dtrtri, dtrtrs
 from threadpoolctl import ThreadpoolController
 
 from ..numerics import Array
@@ -30,6 +31,26 @@ def dense_pivoted_cholesky(matrix: Array, stop: float) -> tuple[Array, Array]:
 def invert_upper(matrix: Array) -> Array:
     """The inverse of an upper triangular matrix."""
     return _call(dtrtri, matrix)[0]
+
+
+def cholesky_in_place(lower: Array) -> bool:
+    """Turn the lower triangle of a matrix into its Cholesky factor; say whether that exists."""
+    return bool(_call(dpotrf, lower.T, overwrite_a=True)[1] == 0)
+
+
+def solve_upper(upper: Array, right: Array) -> Array:
+    """upper⁻¹ · right."""
+    return _call(dtrtrs, upper, b=right)[0]
+
+
+def upper_times(upper: Array, right: Array) -> Array:
+    """Upper · right, in half the time of a full product. It overwrites ``right``."""
+    return _call(partial(dtrmm, 1.0), upper, b=right.T, side=1, trans_a=1, overwrite_b=True).T
+
+
+def times_upper(left: Array, upper: Array) -> Array:
+    """Left · upper, likewise. It overwrites ``left``."""
+    return _call(partial(dtrmm, 1.0), upper, b=left.T, trans_a=1, overwrite_b=True).T
 
 
 def _call(routine: Callable[..., Any], matrix: Array, **options: Any) -> Any:

@@ -1,7 +1,7 @@
 """The optimisation problem that every solver receives, and the certificate of a solution."""
 
 from .certificate import Sums, Sweep, block_sums, certify, conjugate_at, smooth_solution, sweep
-from .design import Design, ExtendedDesign
+from .design import Design, ExtendedDesign, TriangularDesign
 from .features import GridFeatures, IdentityFeatures, OutputFeatures, RaggedFeatures
 from .hessian import Hessian, Operator
 from .problem import Block, Problem
@@ -25,6 +25,7 @@ __all__ = [
     "Stop",
     "Sums",
     "Sweep",
+    "TriangularDesign",
     "Weights",
     "block_sums",
     "certify",

@@ -76,7 +76,7 @@ def block_sums(
             outliers += float(np.vdot(B, R)) - energy
         elif not own.outer.indicator:
             outliers += float(weights.curves @ own.outer_cost(R, Z, weights.mu))
-        pull += design.adjoint(B)
+        design.add_adjoint(B, pull)
         if dual is not None:
             np.multiply(Z, 1 / own.delta, out=dual[rows])
     return Sums(inliers, outliers, pull)

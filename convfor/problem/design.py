@@ -8,10 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..numerics import Array
+from ..numerics import Array, row_blocks
 from .features import IdentityFeatures, OutputFeatures
-from .hessian import BorderedHessian, Hessian
+from .hessian import BorderedHessian, Hessian, LowRankHessian
 from .weights import Weights
+
+_PANEL = 128
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,10 @@ class Design:
     def adjoint(self, B: Array) -> Array:
         """ΦᵀB, as a new array."""
         return self.inputs.T @ self.outputs.contract(B)
+
+    def add_adjoint(self, B: Array, total: Array) -> None:
+        """Add ΦᵀB to ``total``. A block of rows may reach only some of the coefficients."""
+        total += self.adjoint(B)
 
     def adjoint_conic(self, B: Any, gain: float) -> tuple[Any, list[Any]]:
         """gain·ΦᵀB for a CVXPY expression, and the constraints that define it."""
@@ -94,6 +100,48 @@ class Design:
         matrix, (r, s) = np.zeros(self.ranks), np.minimum(self.ranks, source.ranks)
         matrix[:r, :s] = given[:r, :s]
         return self.join(matrix, others)
+
+
+@dataclass(frozen=True)
+class TriangularDesign(Design):
+    """Φ_X is lower triangular and not rotated. Some of its principal axes are known instead."""
+
+    axes: Array
+    variances: Array
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, inputs=self.inputs[rows, : rows.stop], outputs=self.outputs[rows])
+
+    @cached_property
+    def _panels(self) -> list[tuple[slice, Array]]:
+        """Groups of rows, each without the columns in which it is zero."""
+        n, width = self.inputs.shape
+        cuts = row_blocks(n, 1, _PANEL)
+        return [(rows, self.inputs[rows, : width - n + rows.stop]) for rows in cuts]
+
+    def apply(self, C: Array) -> Array:
+        scores = [panel @ C[: panel.shape[1]] for _, panel in self._panels]
+        return self.outputs.expand(np.concatenate(scores))
+
+    def adjoint(self, B: Array) -> Array:
+        self.add_adjoint(B, total := np.zeros(self.shape))
+        return total
+
+    def add_adjoint(self, B: Array, total: Array) -> None:
+        scores, width = self.outputs.contract(B), self.inputs.shape[1]
+        start = width - len(scores)  # the columns before this one are full
+        total[:start] += self.inputs[:, :start].T @ scores
+        for rows, _ in self._panels:
+            columns = slice(start + rows.start, start + rows.stop)
+            total[columns] += self.inputs[rows.start :, columns].T @ scores[rows.start :]
+
+    def hessian(self, weights: Weights) -> Hessian:
+        t, (n, k) = self.output_spectrum, self.axes.shape
+        level = max(float(self.input_spectrum.sum() - self.variances.sum()), 0) / max(n - k, 1)
+        return LowRankHessian.of(self.spectrum, self.axes, self.variances, level, t)
+
+    def leading(self, input_rank: int, output_rank: int, dtype: type) -> Self:
+        return super().leading(self.ranks[0], output_rank, dtype)
 
 
 @dataclass(frozen=True)

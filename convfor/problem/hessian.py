@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
 
 from ..numerics import Array
 
 Operator = Callable[[Array], Array]
+_SINGLE_RANGE = 1e4
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,52 @@ class BorderedHessian(Hessian):
             return np.concatenate([(head - scaled @ tail) / roots, tail])
 
         return solve
+
+
+@dataclass(frozen=True)
+class LowRankHessian(Hessian):
+    """M = M_X ⊗ diag(t), where M_X is known along some axes, and has one level in all others."""
+
+    axes: tuple[Array, ...]  # in groups, each in the precision that it needs
+    along: tuple[Array, ...]  # the diagonal of M on each group: its variances ⊗ t
+    across: Array  # the level times t
+
+    @classmethod
+    def of(cls, diagonal: Array, axes: Array, variances: Array, level: float, t: Array) -> Self:
+        """The inverse cancels along an axis, so those far above the level keep double precision."""
+        k = int(np.count_nonzero(variances > _SINGLE_RANGE * level))
+        groups = np.ascontiguousarray(axes[:, :k]), axes[:, k:].astype(np.float32)
+        return cls(diagonal, groups, tuple(np.split(np.outer(variances, t), [k])), level * t)
+
+    def energy(self, C: Array) -> float:
+        C = C.reshape(self.diagonal.shape)
+        energy = np.vdot(C, self.across * C)
+        for axes, along in zip(self.axes, self.along, strict=True):
+            inside = _coordinates(axes, C)
+            energy += np.vdot(inside, (along - self.across) * inside)
+        return float(energy)
+
+    def inverse(self, lam: float, stiffness: float = 1.0) -> Operator:
+        outside = 1 / (lam + stiffness * self.across)
+        shares = [1 / (outside * (lam + stiffness * along)) - 1 for along in self.along]
+
+        def solve(V: Array) -> Array:
+            G = V.reshape(self.diagonal.shape).copy()
+            # The largest axes come last, and so also take out what the others' rounding added.
+            for axes, share in zip(self.axes[::-1], shares[::-1], strict=True):
+                G += _combination(axes, share * _coordinates(axes, G))
+            G *= outside
+            return G.reshape(V.shape)
+
+        return solve
+
+
+def _coordinates(axes: Array, C: Array) -> Array:
+    return axes.T @ C.astype(axes.dtype, copy=False)
+
+
+def _combination(axes: Array, coordinates: Array) -> Array:
+    return axes @ coordinates.astype(axes.dtype, copy=False)
 
 
 def _divided(divisor: Array, V: Array) -> Array:

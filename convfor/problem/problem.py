@@ -74,7 +74,7 @@ class Problem:
         """Φᵀ (Ω∘A)."""
         total = np.zeros(self.shape)
         for rows, _, weights, design in self.blocks:
-            total += design.adjoint(weights.weigh(A[rows]))
+            design.add_adjoint(weights.weigh(A[rows]), total)
         return total
 
     def leading(self, tol: float, dtype: type = float) -> Problem:

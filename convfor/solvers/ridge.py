@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -36,8 +36,9 @@ def starting_point(problem: Problem, delta: float) -> Array:
     return problem.hessian.inverse(problem.lam * delta)(target)
 
 
-def clipped_pullback(blocks: Iterable[Block], size: float) -> Array:
+def clipped_pullback(blocks: Sequence[Block], size: float) -> Array:
     """Φᵀ (Ω∘Y) over some blocks, without what is gross beside the typical ``size`` of Y."""
-    limit = _GROSS * size
-    parts = (design.adjoint(w.weigh(Y.clip(-limit, limit))) for _, Y, w, design in blocks)
-    return sum(parts, np.zeros(()))
+    limit, total = _GROSS * size, np.zeros(blocks[0].design.shape)
+    for _, Y, weights, design in blocks:
+        design.add_adjoint(weights.weigh(Y.clip(-limit, limit)), total)
+    return total
