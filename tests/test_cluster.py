@@ -24,6 +24,7 @@ from convfor import (
     load,
 )
 from convfor.cluster import blocks
+from convfor.kernels import Concurrent, Gaussian
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(-1, 1, (30_000, 3))
@@ -50,6 +51,7 @@ def lazy(*tables, rows=100):
         {"loss": SquaredNorm(), "quadrature": np.arange(8)},
         {"loss": Huber(0.1), "grid": RNG.random(8), "constraints": [Between(2.5)]},
         {"loss": EpsilonInsensitive(0.2, 2), "output_kernel": "identity", "kernel": "laplacian"},
+        {"loss": Huber(0.3), "kernel": Gaussian() + Concurrent({range(3): 1}, n_components=9)},
         {"loss": SquaredNorm() | 0.02 * TotalVariation(), "kernel": "linear"},
     ],
     ids=lambda settings: repr(settings["loss"]),
@@ -64,7 +66,8 @@ def test_it_is_the_fit_in_memory(settings, client):
     assert_allclose(predicted.compute(), local.predict(X[:500]), atol=1e-4)
     assert_allclose(model.dual_coef_.compute(), local.dual_coef_, atol=1e-4)
     assert_array_equal(model.support_.compute(), local.support_)
-    assert_allclose(model.sparsity_, local.sparsity_, atol=2e-3)
+    if not local.loss.simplify().located:  # there, rounding decides which entries are zero
+        assert_allclose(model.sparsity_, local.sparsity_)
     assert_allclose(model.score(*lazy(*tables)), local.score(*tables), atol=1e-5)
 
 

@@ -20,6 +20,7 @@ from convfor import (
     load,
     plot,
 )
+from convfor.kernels import Concurrent, Gaussian
 
 SMALL = {"lam": 1e-2, "gamma": 0.3, "output_gamma": 10, "fit_intercept": False}
 GRID = np.array([0.5, 0.1, 0.9, 0.0, 0.3, 1.0, 0.75])
@@ -39,6 +40,7 @@ def holes(gappy):
         {"loss": Huber(0.2)},
         {"loss": Norm(1), "output_kernel": "identity"},
         {"loss": SquaredNorm() | 0.02 * TotalVariation(), "grid": GRID},
+        {"kernel": Gaussian() + Concurrent({range(3): 1}, n_components=9), "grid": GRID},
         {"n_components": 5, "output_kernel": np.eye(7) + 1, "quadrature": np.arange(7)},
     ],
     ids=lambda settings: "-".join(settings),
@@ -136,6 +138,15 @@ def test_the_arrays_are_whole_and_the_certificate_is_p_and_d(holes, rng):
         problem.certify(A.T)
 
 
+def test_a_concurrent_term_is_among_the_arrays(holes):
+    kernel = Gaussian() + Concurrent({range(3): 1}, n_components=9)
+    p = FunctionalRegressor(kernel=kernel).problem(*holes)
+    extra = p.concurrent.reshape(-1, 9)
+    K = np.kron(p.input_gram, p.output_gram) + extra @ extra.T
+    A = np.linalg.solve(np.eye(84) + K * p.weights.ravel() / p.lam, p.Y.ravel())
+    assert p.certify(A.reshape(12, 7)).gap < 1e-10
+
+
 def test_users_solvers_are_judged(holes):
     def vandal(problem):
         problem.Y *= 2
@@ -173,9 +184,9 @@ class Misdeclared(Quartic):
 @pytest.mark.parametrize("atom", [Quartic, Misdeclared])
 def test_a_loss_that_only_cvxpy_takes_is_checked_against_the_primal(atom, gappy):
     report = cross_check(FunctionalRegressor(atom(), tol=1e-6, **SMALL), *gappy)
-    assert [row.solver for row in report.results] == ["cvxpy", "primal"]
+    assert [line.split()[0] for line in str(report).splitlines()[1:]] == ["cvxpy", "primal"]
     assert_allclose(
-        report.results[1].objective,
+        report.primal.objective,
         oracle.primal(Quartic(), *gappy, lam=1e-2, gamma=0.3, output_gamma=10)[1],
         rtol=1e-6,
     )

@@ -1,6 +1,6 @@
 """One fit across the workers of a Dask cluster. Dask is imported only when it is used."""
 
 from .arrays import is_lazy, predict, score
-from .fit import fit, refusal
+from .rounds import fit, refusal
 
 __all__ = ["fit", "is_lazy", "predict", "refusal", "score"]

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..domain import Domain
 from ..fitting import Posed
+from ..fitting.concurrent import ConcurrentFeatures
 from ..functions import Envelope
 from ..kernels import FeatureMap
 from ..numerics import Array, evenly, row_blocks
-from ..problem import Block, Design, Sums, Weights, block_sums
+from ..problem import Block, Design, ExtendedDesign, Sums, Weights, block_sums
 from ..tables import as_inputs, as_outputs
 from ..transforms import Transform
 
@@ -50,6 +52,7 @@ class Prepared(NamedTuple):
 
     rows: Array  # those that carry weight
     Y: Array
+    X: Array  # only for concurrent terms, whose features would be too large to keep
     features: Array
     weights: tuple[Any, ...]  # the fields of `Weights`, which sum to 1 within the block
 
@@ -63,7 +66,8 @@ class Shared:
     envelope: Envelope
     transform: Transform
     columns: Array  # of Y, as the problem orders them
-    measure: Array  # of those
+    domain: Domain  # of those
+    concurrent: ConcurrentFeatures
     intercept: Array
 
     @classmethod
@@ -73,33 +77,43 @@ class Shared:
         assert problem.envelope is not None
         return cls(
             posed.inputs.map,
-            replace(problem.design, inputs=problem.design.inputs[:0].copy()),
+            problem.design[:0],
             problem.envelope,
             posed.recipe.output_transform,
             data.columns,
-            data.domain.measure,
+            data.domain,
+            posed.concurrent,
             posed.intercept(data.points),
         )
+
+    def design_of(self, block: Prepared, rows: slice) -> Design:
+        """The linear map of some rows of a block."""
+        design = replace(self.design, inputs=block.features[rows])
+        if isinstance(design, ExtendedDesign):
+            return replace(design, extra=self.concurrent(block.X[rows], self.domain))
+        return design
 
 
 def prepare(shared: Shared, X: Any, Y: Any, weights: Any) -> Prepared:
     """The features, targets and weights of a block that has some weight."""
     Y = shared.transform(as_outputs(Y).reshape(len(Y), -1))[:, shared.columns]
-    observed = _observed(Y, weights, shared.measure)
+    observed = _observed(Y, weights, shared.domain.measure)
     rows = np.flatnonzero(observed.any(axis=1))
     observed = observed[rows]
-    omega = Weights.of(weights[rows], shared.measure, None if observed.all() else observed)
+    omega = Weights.of(weights[rows], shared.domain.measure, None if observed.all() else observed)
     targets = np.where(observed, Y[rows] - shared.intercept, 0.0)
-    return Prepared(rows, targets, shared.inputs(as_inputs(X)[rows]), tuple(vars(omega).values()))
+    X = as_inputs(X)[rows]
+    kept = X if shared.concurrent.maps else np.empty((len(X), 0))
+    return Prepared(rows, targets, kept, shared.inputs(X), tuple(vars(omega).values()))
 
 
 def sums(
     shared: Shared, block: Prepared, C: Array, share: float, dual: Array | None = None
 ) -> Sums:
     """What a block that has this ``share`` of the weight adds to a sweep at C."""
-    weights, design = Weights(*block.weights), replace(shared.design, inputs=block.features)
+    weights = Weights(*block.weights)
     parts = (
-        Block(rows, block.Y[rows], weights[rows], design[rows])
+        Block(rows, block.Y[rows], weights[rows], shared.design_of(block, rows))
         for rows in row_blocks(*block.Y.shape)
     )
     return block_sums(parts, shared.envelope, C, dual).scaled(share)
@@ -109,7 +123,7 @@ def dual(shared: Shared, C: Array, X: Any, Y: Any, weights: Any) -> Array:
     """The dual variables of a block at C, in the columns of Y."""
     Y = Y.reshape(len(Y), -1)
     table = np.zeros(Y.shape)
-    if _observed(Y[:, shared.columns], weights, shared.measure).any():
+    if _observed(Y[:, shared.columns], weights, shared.domain.measure).any():
         block = prepare(shared, X, Y, weights)
         sums(shared, block, C, 1.0, own := np.empty(block.Y.shape))
         table[block.rows[:, None], shared.columns] = own

@@ -132,7 +132,7 @@ class ExplainingMixin:
         """
         check_is_fitted(self)
         grid = self._tables.default_grid
-        if not self._predictor.inputs.kernel.linear or grid is None:
+        if not self._predictor.inputs.kernel.linear or self._predictor.concurrent or grid is None:
             raise AttributeError(
                 "coef_ needs a linear kernel and a grid. For any model, use effect(X, variable)."
             )

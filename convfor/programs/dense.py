@@ -45,6 +45,9 @@ class DenseProblem:
     input_gram : ndarray of shape (n, n)
         It includes the 1 that the intercept adds.
     output_gram : ndarray of shape (m, m)
+    concurrent : ndarray of shape (n, m, q)
+        The features Ψ of a kernel's ``Concurrent`` terms; q is 0 without one. They add
+        Ψ(Ψᵀ B)/λ to the fitted values, and take ‖Ψᵀ B‖²/2λ from the objective.
     Y : ndarray of shape (n, m)
         Less the intercept, and zero at gaps.
     weights : ndarray of shape (n, m)
@@ -81,6 +84,7 @@ class DenseProblem:
         self._posed, wide = posed, widened(posed, data.sample.X, grid)
         inputs, outputs = wide.inputs.map(data.sample.X), output_features(wide, grid.points)
         self.input_gram, self.output_gram = inputs @ inputs.T, outputs @ outputs.T
+        self.concurrent = posed.concurrent(data.sample.X, grid)
         self.Y = data.scatter(posed.problem.Y).copy()
         self.weights = data.scatter(posed.problem.weights.table())
         self.lam, self.loss = posed.problem.lam, posed.recipe.loss

@@ -11,6 +11,7 @@ from ..fitting import Posed, Recipe, TrainingSet, pose
 from ..functions import SquaredNorm
 from ..kernels import Kernel, Precomputed, TrainingPoints
 from ..numerics import Array
+from ..problem import ExtendedDesign
 from ..solvers import REFERENCE
 
 
@@ -64,7 +65,15 @@ def widened(posed: Posed, X: Array, grid: Grid | None) -> Posed:
     if not recipe.output_kernel.grid_only:
         same = replace(same, output_kernel=_AlreadyBound(posed.side.kernel))
     wide = pose(same, TrainingSet(everywhere))
-    return replace(wide, recipe=recipe, data=data, intercept=posed.intercept)
+    if isinstance(own := posed.problem.design, ExtendedDesign):  # its features hold anywhere
+        plain = wide.problem.design
+        factors = plain.inputs, plain.outputs, plain.input_spectrum, plain.output_spectrum
+        wide = replace(
+            wide, problem=replace(wide.problem, design=ExtendedDesign(*factors, own.extra))
+        )
+    return replace(
+        wide, recipe=recipe, data=data, intercept=posed.intercept, concurrent=posed.concurrent
+    )
 
 
 def output_features(posed: Posed, points: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from ..domain import Grid
+from ..domain import Domain, Grid
 from ..fitting import Fit, Posed
 from ..functions.conic import solve
 from ..numerics import Array
@@ -45,9 +45,13 @@ class PrimalProgram(Generic[_Model]):
         # The solver sees numbers of order one: Y in units of its size, P in units of its own.
         size, unit = problem.size, problem.loss.slope(problem.size)
         self._scale = problem.Y.size / (size * unit)
-        self._coef = cp.Variable(wide.problem.shape, name="C")
+        self._inputs, design = inputs, wide.problem.design
+        self._coef = cp.Variable(design.ranks, name="C")
+        self._extra = (
+            None if design.separable else cp.Variable(design.split(np.zeros(design.shape))[1].size)
+        )
         # Two stages keep the program sparse.
-        self._scores = cp.Variable((len(inputs), wide.problem.shape[1]))
+        self._scores = cp.Variable((len(inputs), design.ranks[1]))
         self._residuals = cp.Variable(problem.Y.shape)
 
         data, (n, m) = posed.data, problem.Y.shape
@@ -57,6 +61,7 @@ class PrimalProgram(Generic[_Model]):
             data.at_points(partial(output_features, wide))[place],
         )
         values = cp.reshape(cp.sum(terms, axis=1), (n, m), order="C")
+        values += self._concurrent(data.X, data.domain)
         self._link = problem.Y / size - values == self._residuals
         loss = problem.loss.rescaled(1 / (size * unit), 1 / size)
         form = loss.form(self._residuals, np.broadcast_to(problem.weights.mu, (n, m)))
@@ -67,7 +72,7 @@ class PrimalProgram(Generic[_Model]):
         ]
         self._objective = (n * m * problem.weights.curves) @ form.value + (
             self._scale * problem.lam * size**2 / 2
-        ) * cp.sum_squares(self._coef)
+        ) * sum(cp.sum_squares(each) for each in (self._coef, self._extra) if each is not None)
 
     @property
     def fitted(self) -> Any:
@@ -89,7 +94,18 @@ class PrimalProgram(Generic[_Model]):
             )
         points, size = self._grid.points, self._exact.problem.size
         values = self._scores[rows] @ (size * output_features(self._posed, points).T)
+        values += size * self._concurrent(self._inputs[rows], self._grid)
         return values + np.tile(self._posed.intercept(points), (values.shape[0], 1))
+
+    def _concurrent(self, X: Array, domain: Domain) -> Any:
+        """What the kernel's concurrent terms add to some curves."""
+        import cvxpy as cp
+
+        if self._extra is None:
+            return 0
+        features = np.nan_to_num(self._posed.concurrent(X, domain))
+        values = features.reshape(-1, features.shape[2]) @ self._extra
+        return cp.reshape(values, features.shape[:2], order="C")
 
     def solve(self, constraints: Iterable[Any] = (), penalty: Any = 0) -> _Model:
         """Minimise the objective plus a penalty, under constraints. The program stays as it is.
@@ -140,8 +156,10 @@ class PrimalProgram(Generic[_Model]):
         size, omega = problem.size, problem.weights.table()
         pulls = self._link.dual_value / (self._scale * size)
         dual = np.divide(pulls, omega, out=np.zeros(omega.shape), where=omega > 0)
+        extra = np.empty(0) if self._extra is None else self._extra.value
+        coef = self._posed.problem.design.join(self._coef.value, extra)
         value = float(program.value) / self._scale
-        solution = Solution(size * self._coef.value, dual, value, np.nan, np.nan, n_iter)
+        solution = Solution(size * coef, dual, value, np.nan, np.nan, n_iter)
         return Fit(self._posed, solution)
 
 

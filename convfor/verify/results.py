@@ -47,26 +47,33 @@ class CrossCheck:
     ----------
     results : tuple of SolverResult
         CVXPY's comes first.
+    primal : SolverResult or None
+        The primal program's, if no other built-in solver takes the loss.
     """
 
     results: tuple[SolverResult, ...]
+    primal: SolverResult | None = None
+
+    @property
+    def _rows(self) -> tuple[SolverResult, ...]:
+        return (*self.results, self.primal) if self.primal else self.results
 
     @property
     def max_difference(self) -> float:
         """The largest difference of any solver's fitted values from CVXPY's."""
-        return float(np.max([result.difference for result in self.results]))
+        return float(np.max([result.difference for result in self._rows]))
 
     @property
     def ok(self) -> bool:
         """Whether all solvers converged, and differ by no more than their gaps allow."""
-        return all(result.converged and result.agrees for result in self.results)
+        return all(result.converged and result.agrees for result in self._rows)
 
     def __repr__(self) -> str:
-        width = max(7, *(len(row.solver) + 1 for row in self.results))
+        width = max(7, *(len(row.solver) + 1 for row in self._rows))
         lines = [
             "solver".ljust(width) + "        objective      gap  difference  iterations   seconds"
         ]
-        for row in self.results:
+        for row in self._rows:
             verdict = "DISAGREES" if not row.agrees else "ok" if row.converged else "NOT CONVERGED"
             verdict = "INFEASIBLE" if row.gap == np.inf else verdict
             lines.append(

@@ -104,12 +104,12 @@ def cross_check(
     able = applicable(posed.problem.loss, posed.problem.envelope, data.complete)
     others = [solver.name for solver in able if not solver.is_reference]
     runs = [reference, *map(built_in, others)]
-    if not others:
-        runs.append(
-            _primal(PrimalProgram(posed, None, tables.default_grid, lambda f: f), reference)
-        )
     runs += [_users(str(name), solve, posed, recipe.tol) for name, solve in own.items()]
-    return CrossCheck(tuple(_compared(run, reference) for run in runs))
+    primal = None
+    if not others:
+        program = PrimalProgram(posed, None, tables.default_grid, lambda result: result)
+        primal = _compared(_primal(program, reference), reference)
+    return CrossCheck(tuple(_compared(run, reference) for run in runs), primal)
 
 
 def _timed(call: Callable[[], Any]) -> tuple[Any, float]:

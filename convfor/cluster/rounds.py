@@ -75,7 +75,7 @@ def fit(
     )
     shares = [mass / sum(masses) for mass in masses if mass]
     top = max(dask.compute(*map(dask.delayed(blocks.largest_kernel), held)))
-    posed = replace(posed, largest=top * posed.side.largest)
+    posed = replace(posed, largest=top * posed.side.largest + sum(c for c, _ in recipe.concurrent))
     neglected = 0.0 if recipe.n_output_components else posed.outputs.residual * top
 
     def evaluate(C: Array) -> Sweep:
@@ -105,7 +105,8 @@ def fit(
 def _survey(rows: list[Any], sizes: tuple[int, ...], recipe: Recipe, measure: Array) -> Any:
     import dask
 
-    wanted = max(_SAMPLE, _SAMPLE_FOR_EACH_FEATURE * (recipe.n_components or 0)) / sum(sizes)
+    least = _SAMPLE // 10 if recipe.concurrent else _SAMPLE  # those have features for each entry
+    wanted = max(least, _SAMPLE_FOR_EACH_FEATURE * (recipe.n_components or 0)) / sum(sizes)
     starts = np.cumsum([0, *sizes[:-1]]).tolist()
     return dask.compute(
         *(
@@ -148,7 +149,6 @@ def _check_recipe(recipe: Recipe) -> None:
         f"takes solver='auto' or {_SOLVER.name!r} only": recipe.solver
         not in ("auto", _SOLVER.name),
         "cannot take kernel='precomputed'": recipe.kernel == Precomputed(),
-        "cannot take a Concurrent term in its kernel": bool(recipe.concurrent),
         "takes n_output_components in place of n_basis": bool(recipe.n_basis),
     }
     for obstacle, present in obstacles.items():
