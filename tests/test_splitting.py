@@ -4,6 +4,7 @@ import numpy as np
 import oracle
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from convfor import (
@@ -20,6 +21,7 @@ from convfor import (
 )
 from convfor.datasets import add_shifted_stretches, make_curves
 from convfor.functions.tracking import BallTracker
+from convfor.kernels import Concurrent, Gaussian
 
 TV = TotalVariation()
 BERHU, CVAR = 0.2 * Norm(1) + (SquaredNorm() | Ball(inf, 0.2)), Norm(inf) | 3 * Norm(1)
@@ -76,6 +78,14 @@ def test_own_locations_give_the_fit_on_their_union(loss, rng):
     common = model.set_params(grid=grid, tol=1e-6).fit(X, Y).objective_
     model.set_params(grid=None).fit(X, np.take_along_axis(Y, order, 1), locations=grid[order])
     assert_allclose(model.objective_, common, rtol=3e-6)
+
+
+def test_a_forgiven_drift_does_not_slow_a_concurrent_term():
+    X, Y = make_curves(25, 20, n_features=20, noise=0.1, random_state=0)
+    Y[::3, 4:8] = np.nan
+    model = FunctionalRegressor(LOSSES[3], kernel=Gaussian() + Concurrent({range(20): 1}))
+    assert model.fit(X, Y).n_iter_ < 150
+    assert_allclose(model.objective_, clone(model).set_params(solver="cvxpy").fit(X, Y).objective_)
 
 
 def test_weights_follow_their_columns(gappy, rng):

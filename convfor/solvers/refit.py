@@ -2,30 +2,57 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..functions.measure import orthonormal
 from ..numerics import Array
 from ..problem import Problem
-from ..problem.hessian import Hessian, Operator
+from ..problem.design import Design, ExtendedDesign
+from ..problem.hessian import BorderedHessian, Hessian, Operator
 
 _MAX_STEPS = 100
 
 
 @dataclass(frozen=True)
-class _Rotated(Hessian):
-    """A Hessian that is diagonal once the output features are rotated."""
+class _Rotated:
+    """A stand-in for the Hessian that is given for rotated output features."""
 
+    design: Design
+    hessian: Hessian
     rotation: Array
 
-    def energy(self, C: Array) -> float:
-        return super().energy(C @ self.rotation)
+    @classmethod
+    def of(cls, problem: Problem, basis: list[Array]) -> _Rotated:
+        """The Hessian of the fitted values less their part in an orthonormal basis of each row."""
+        design, weights = problem.design, problem.weights
+        gram = np.diag(design.output_spectrum)
+        for q in basis:
+            B = design.outputs.contract(weights.mu * q)
+            gram -= B.T @ (weights.curves[:, None] * B)
+        values, rotation = np.linalg.eigh(gram)
+        values = values.clip(1e-14 * design.output_spectrum.max())
+        rest = replace(design, output_spectrum=values)
+        if not isinstance(rest, ExtendedDesign):
+            return cls(design, Hessian(rest.spectrum), rotation)
+        extra = rest.extra * (weights.mu > 0)[..., None]
+        for q in basis:
+            extra = extra - q[:, :, None] * ((weights.mu * q)[:, None] @ extra)
+        hessian = replace(rest, extra=extra).hessian(weights)
+        assert isinstance(hessian, BorderedHessian)
+        border = rotation.T @ hessian.border.reshape(*design.ranks, -1)
+        return cls(design, replace(hessian, border=border.reshape(hessian.border.shape)), rotation)
 
-    def inverse(self, lam: float, stiffness: float = 1.0) -> Operator:
-        inverse = super().inverse(lam, stiffness)
-        return lambda V: inverse(V @ self.rotation) @ self.rotation.T
+    def inverse(self, lam: float) -> Operator:
+        """The map (λ + Hessian)⁻¹."""
+        inverse, design = self.hessian.inverse(lam), self.design
+
+        def rotated(V: Array, rotation: Array) -> Array:
+            matrix, others = design.split(V)
+            return design.join(matrix @ rotation, others)
+
+        return lambda V: rotated(inverse(rotated(V, self.rotation)), self.rotation.T)
 
 
 class Refit:
@@ -40,23 +67,14 @@ class Refit:
     """
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.hessian, self.steps = problem, problem.hessian, 1
-        mu, design = np.broadcast_to(problem.weights.mu, problem.Y.shape), problem.design
+        self.problem, self.steps = problem, 1
+        mu = np.broadcast_to(problem.weights.mu, problem.Y.shape)
         basis = orthonormal(problem.loss.forgiven(mu), mu)
         self.forgives = bool(basis)
+        self.hessian = _Rotated.of(problem, basis) if basis else problem.hessian
         if basis:
             self.basis = np.stack(basis, axis=1)
             self.weighted = np.stack([mu * q for q in basis], axis=2)
-        if basis and design.separable:
-            gram = np.diag(design.output_spectrum)
-            for q in basis:
-                B = design.outputs.contract(mu * q)
-                gram -= B.T @ (problem.weights.curves[:, None] * B)
-            top = design.output_spectrum.max()
-            values, rotation = np.linalg.eigh(gram)
-            self.hessian = _Rotated(
-                np.outer(design.input_spectrum, values.clip(1e-14 * top)), rotation
-            )
 
     def stiffen(self, stiffness: float) -> None:
         """Set the stiffness."""

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..functions import feasible
+from ..functions import InfConv, Trend, feasible
+from ..functions.conic import Split
 from ..numerics import Array
 from ..problem import Problem, Progress, Settings, Solution, certify, smooth_solution
 from .anderson import Anderson
@@ -45,7 +46,11 @@ class Splitting:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.refit, shape = problem, Refit(problem), problem.Y.shape
-        self.network = Network(problem.loss, np.broadcast_to(problem.weights.mu, shape))
+        # The refit takes out a trend that the loss is convolved with, which then needs no port.
+        terms = problem.loss.terms if isinstance(problem.loss, InfConv) else [problem.loss]
+        self.trendless = [term.conjugate() for term in terms if isinstance(term, Trend)]
+        rest = InfConv.of(term for term in terms if not isinstance(term, Trend))
+        self.network = Network(rest, np.broadcast_to(problem.weights.mu, shape))
         self.delta = problem.delta
         ports, self.count = self.network.ports, self.network.active
         self.first = np.array([p.curvature or 1 / (self.delta * p.gain**2) for p in ports])
@@ -125,7 +130,10 @@ class Splitting:
             return smooth_solution(problem, C.copy())
         state = self.state()
         split, losses = root.split(state.pulls, dual=True), self.losses(C, state)
-        A, conjugates = feasible(root.conjugate, split.argument, problem.weights.mu, split)
+        conjugate = root.conjugate
+        for term in self.trendless:
+            conjugate, split = conjugate + term, Split(split.argument, [split, split])
+        A, conjugates = feasible(conjugate, split.argument, problem.weights.mu, split)
         solution = certify(problem, C.copy(), A, conjugates, losses)
         zero = _NEGLIGIBLE * problem.size**2 / self.delta
         if solution.objective <= zero and self.losses(0 * C, state).max() <= zero:
