@@ -54,9 +54,9 @@ class Slopes(ConvexFunction):
 @pytest.mark.parametrize(
     ("loss", "solvers"),
     [
-        (Cubic(), ["cvxpy", "primal"]),
-        (Exponential(), ["cvxpy", "primal"]),
-        (2 * Cubic() | 0.3 * Norm(1), ["cvxpy", "primal"]),
+        (Cubic(), ["cvxpy"]),
+        (Exponential(), ["cvxpy"]),
+        (2 * Cubic() | 0.3 * Norm(1), ["cvxpy"]),
         (Slopes(0.1, 0.4), ["cvxpy", "lbfgs"]),
         (SquaredNorm() | 0.5 * Slopes(0.1, 0.4), ["cvxpy", "lbfgs", "fista"]),
     ],
@@ -71,6 +71,7 @@ def test_an_atom_works_everywhere(loss, solvers, gappy):
     )
     assert report.ok
     assert [row.solver for row in report.results] == solvers
+    assert (report.primal is not None) == (solvers == ["cvxpy"])
     objective = oracle.primal(loss, *gappy, **settings)[1]
     assert_allclose([row.objective for row in report.results], objective, rtol=1e-6)
 

@@ -98,6 +98,6 @@ def public_objects():
         yield pytest.param(getattr(convfor.kernels, name), id=name)
 
 
-@pytest.mark.parametrize("value", public_objects())
+@pytest.mark.parametrize("value", list(public_objects()))
 def test_every_public_name_has_an_example(value):
     assert ">>> " in value.__doc__

@@ -36,10 +36,13 @@ def unseen_gap(posed: Posed, solution: Solution) -> float:
             bound = min(bound, posed.gram.missed(inputs, scores.__getitem__, enough))
         total += bound
     if outputs.unseen is not None:
-        bound = energy * posed.side.gram.mean_unseen(outputs) * posed.gram.largest
-        if bound > enough:
-            bound = min(bound, posed.side.missed(outputs, B, inputs.features, enough))
-        total += bound
+        # For the many small input features, the bound from their spectrum is good enough.
+        bounds = energy * posed.side.gram.mean_unseen(outputs) * inputs.spectrum
+        large = int(np.count_nonzero(bounds[::-1].cumsum() > enough / 2))
+        total += float(bounds[large:].sum())
+        if large:
+            sharper = posed.side.missed(outputs, B, inputs.features[:, :large], enough / 2)
+            total += min(float(bounds[:large].sum()), sharper)
     return max(total / unit - _RESOLUTION, 0.0)
 
 

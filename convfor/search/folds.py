@@ -21,7 +21,8 @@ Split = tuple[Array, Array]  # the rows to train on, and those held out
 # Fitted values then err by a few hundredths of the residuals at most, and a score by far less.
 _TOL = 1e-3
 _MAX_CURVES = 3000
-_ENOUGH_CURVES = 400  # to hold out; more would not change which candidate wins
+_ENOUGH_CURVES = 250  # to hold out; more would not change which candidate wins
+_MOST_HELD_OUT = 2000  # in one fold
 _COPIES = 12  # of a fold's curves: the data, its targets and weights, and the duals of its starts
 _MOST_CACHED = 20_000_000
 
@@ -98,7 +99,7 @@ class Folds:
         progress: Progress,
     ) -> Folds:
         """As many of the last splits as it takes to hold out enough curves."""
-        splits = [(a, scattered(b, 5 * _ENOUGH_CURVES)) for a, b in _in_use(sample, splits)]
+        splits = [(a, scattered(b, _MOST_HELD_OUT)) for a, b in _in_use(sample, splits)]
         splits = [(train, test) for train, test in splits if sample[test].mass.any()]
         held = np.cumsum([len(test) for _, test in reversed(splits)])
         # The last splits are those of a time series that have the most, and the newest, data.

@@ -33,6 +33,12 @@ class Learned:
         return self.family.kernel(self.logarithms)
 
     @property
+    def overview(self) -> Overview:
+        """The curves that it was learned from, after the transform."""
+        overview = self.family.overview
+        return replace(overview, Y=transformed(overview.Y, self.transform))
+
+    @property
     def relevance(self) -> Array:
         """Each variable's share of what the kernel varies by."""
         *weights, (a, b) = Parameters.of(self.logarithms)

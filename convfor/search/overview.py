@@ -43,6 +43,12 @@ class Overview:
             measure / measure.sum(),
         )
 
+    def on_fewer_points(self, most: int) -> Overview:
+        """The overview at an even spread of its points."""
+        kept = evenly(np.arange(len(self.points)), most)
+        measure = self.measure[kept] / self.measure[kept].sum()
+        return Overview(self.inputs, self.Y[:, kept], self.points[kept], measure)
+
     def centred(self, Y: Array) -> Array:
         """Curves less their mean, each multiplied by the root of its weight."""
         weights = self.inputs.weights

@@ -13,6 +13,7 @@ from .results import Trial
 from .space import Point, Space
 
 _GAIN = 2e-3  # a move must lower the error by this share; less is noise
+_ROUND_GAIN = 0.02  # a round of all moves that gains less is the last
 
 
 class Search:
@@ -24,11 +25,11 @@ class Search:
         self.trials: list[Trial] = []
         self.known = [Known()] * len(folds.each)  # of the best candidate
 
-    def run(self, spaces: list[Space]) -> Trial:
-        """Search each space, from the best point so far."""
+    def run(self, spaces: list[Space], origin: dict[str, int]) -> Trial:
+        """Search each space, from ``origin`` or the best point so far."""
         best = None
         for space in spaces:
-            found = self._descend(space, best.ticks if best else {})
+            found = self._descend(space, best.ticks if best else origin)
             if best is None or found.error < best.error:
                 best, known = found, self.known
         assert best is not None
@@ -58,11 +59,14 @@ class Search:
                 best = self.challenge(best, *map(space.candidate, new))
             return new.get(tuple(best.ticks.values()))
 
-        # Moves that keep the input kernel are cheap, so they go first.
-        while move := advance(space.moves(cheap=True)) or advance(space.moves(cheap=False)):
-            while advance([move]):  # keep going while it pays
-                pass
-        return best
+        while True:
+            before = best.error
+            for moves in space.moves():
+                if move := advance(moves):
+                    while advance([move]):  # keep going while it pays
+                        pass
+            if not best.error < before * (1 - _ROUND_GAIN):
+                return best
 
     def _score(self, candidates: tuple[Trial, ...]) -> tuple[list[Trial], list[list[Known]]]:
         """The candidates with their errors, and what is known of each in every fold."""

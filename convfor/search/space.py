@@ -15,7 +15,7 @@ from ..losses import Huber
 from .results import Trial
 
 TICKS = 4  # lattice points to a decade
-_STEP = 2  # ticks in one move
+STEP = 2  # ticks in one move
 Point = tuple[int, ...]
 
 
@@ -57,7 +57,7 @@ class Space:
     def moved(self, point: Point, move: Point) -> Point:
         """The point after a move, within the limits."""
         steps = zip(self.axes.values(), point, move, strict=True)
-        return tuple(axis.clip(k + d * (1 if axis.options else _STEP)) for axis, k, d in steps)
+        return tuple(axis.clip(k + d * (1 if axis.options else STEP)) for axis, k, d in steps)
 
     def candidate(self, point: Point) -> Trial:
         """The candidate at a point of the lattice, yet to be scored."""
@@ -68,19 +68,21 @@ class Space:
         recipe = self.recipe.updated(**values)
         return Trial(recipe, self.chosen | values, ticks, np.empty(0), np.nan)
 
-    def moves(self, cheap: bool) -> list[Point]:
-        """Steps along each axis, and along the valley in which a wider kernel needs a smaller λ.
+    def moves(self) -> list[list[Point]]:
+        """Steps both ways along each axis in turn. A new ``gamma`` costs most, so it comes last.
 
-        The ``cheap`` ones leave the input kernel as it is.
+        With it go steps along the valley in which a wider kernel needs a smaller λ.
         """
-        steps = [{name: 1} for name in self.axes]
-        if {"gamma", "lam"} <= self.axes.keys():
-            steps.append({"gamma": 1, "lam": 1})
+        groups = [[{name}] for name in self.axes if name != "gamma"]
+        if "gamma" in self.axes:
+            groups.append([{"gamma"}, {"gamma", "lam"}])
         return [
-            tuple(sign * step.get(name, 0) for name in self.axes)
-            for step in steps
-            for sign in (-1, 1)
-            if ("gamma" not in step) == cheap
+            [
+                tuple(sign * (name in step) for name in self.axes)
+                for step in group
+                for sign in (-1, 1)
+            ]
+            for group in groups
         ]
 
 
@@ -93,7 +95,7 @@ def make_space(
     known: dict[str, Axis],
 ) -> Space:
     """Lay axes for the ``free`` parameters beside those ``known``. ``spread`` is Y's size."""
-    axes = dict(known)
+    axes = {}
     if "gamma" in free - known.keys() and recipe.kernel.has_width:
         unit = _usual_gamma(recipe.kernel, data.inputs)
         axes["gamma"] = Axis(unit, -TICKS // 2, -4 * TICKS, 3 * TICKS)
@@ -111,7 +113,7 @@ def make_space(
     if "fit_intercept" in free:
         # A pointwise median follows sharp common features, but it is as rough as the noise.
         axes["fit_intercept"] = Axis(1, 0, 0, 1, options=(True, "constant"))
-    return Space(recipe, chosen, axes)
+    return Space(recipe, chosen, axes | known)
 
 
 def threshold_axis(spread: float, scale: float | None) -> Axis:

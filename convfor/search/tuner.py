@@ -28,6 +28,7 @@ from .plan import Plan
 from .progress import Progress
 from .results import Trial
 from .space import Axis, Space, make_space, threshold_axis
+from .survey import FOLDS, Survey
 
 _SEARCH_RANK = 400  # the kernels' largest rank while searching
 _MAX_EXACT = 3000  # beyond so many curves or locations, the final fit takes a low rank too
@@ -100,9 +101,10 @@ class Tuner:
         spaces = [self._space(*case, learned, len(names) > 1, scale) for case in cases]
         folds = Folds.for_scoring(sample, self.splits, self.spare, self.parallel, self.progress)
         search = Search(folds, score)
-        best = search.run(spaces)
-        if learned and best.parameters.get("kernel") == learned.kernel[0]:
-            best = self._with_concurrent(best, learned, search)
+        survey = self._survey(learned, spaces[0]) if learned else None
+        best = search.run(spaces, survey.origin(spaces[0], len(self.data.X)) if survey else {})
+        if learned and survey and best.parameters.get("kernel") == learned.kernel[0]:
+            best = self._with_concurrent(best, learned, survey, search)
         self.progress.begin("predicting held-out curves")
         return best, search.trials, folds.out_of_fold(best.recipe, self.partition, search.known)
 
@@ -168,7 +170,18 @@ class Tuner:
         before, after = map(typical_size, tables)
         return after / before
 
-    def _with_concurrent(self, best: Trial, learned: Learned, search: Search) -> Trial:
+    def _survey(self, learned: Learned, space: Space) -> Survey | None:
+        """The closed form of a space's first candidate, if it has one."""
+        recipe = space.candidate(space.start({})).recipe
+        if len(learned.overview.Y) < 2 * FOLDS or recipe.output_kernel.grid_only:
+            return None
+        if space.chosen.get("kernel") != learned.kernel[0]:
+            return None
+        return Survey.of(learned.overview, recipe.k_x)
+
+    def _with_concurrent(
+        self, best: Trial, learned: Learned, survey: Survey, search: Search
+    ) -> Trial:
         """The best trial, or the same with a concurrent term if that scores better."""
         recipe, rank = best.recipe, Concurrent.n_components
         if (
@@ -181,7 +194,7 @@ class Tuner:
         ):
             return best
         self.progress.begin("trying a concurrent term")
-        if not (proposal := propose_concurrent(learned, recipe)):
+        if not (proposal := propose_concurrent(learned, survey, recipe)):
             return best
         changes: dict[str, Any] = {"kernel": recipe.kernel + proposal.term}
         if "lam" in best.ticks:
