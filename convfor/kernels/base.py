@@ -109,14 +109,15 @@ class Kernel(ABC):
 
         return OnVariables(self, variables)
 
-    def weighted(self, weights: Mapping[Hashable, float | tuple[float, float]]) -> Kernel:
+    def weighted(self, weights: Mapping[Hashable, float | tuple[float, ...]]) -> Kernel:
         """The kernel of these variables, each centred and scaled to a total variance of its weight.
 
         The units of the variables then do not matter. In a plain array, a number names a column
         and ``range(0, 24)`` several columns that are scaled as one.
 
         A curve may have two weights. The first is for its outline, the part made of its six
-        slowest cosines. The second is for the rest, its detail.
+        slowest cosines. The second is for the rest, its detail. With three, the curve's mean level
+        has the first to itself.
 
         Examples
         --------

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..domain import Domain
-from ..numerics import Array, check_count, check_number, row_blocks
+from ..numerics import Array, check_count, check_number, evenly, row_blocks
 from ..variables import Variable
 from .base import Kernel, Parts, TrainingPoints
 from .factor import FeatureMap
@@ -18,11 +18,12 @@ from .weighted import in_order, read_weights, unit_factor
 from .widths import scattered
 
 _POOL = 5  # the anchors are picked among so many times their number of entries
+_PROBES = 48  # the most locations over which a term is centred
 
 
 @dataclass(frozen=True, repr=False)
 class Concurrent(Kernel):
-    """A term g(θ, x(θ), x(θ − lag), mean of x) that all locations θ share.
+    """A term g(θ, x(θ), x(θ − lag)) that all locations θ share.
 
     Add it to an input kernel. It is not multiplied by the output kernel: g has the Matérn kernel
     with ν = 2.5, through ``n_components`` features. Scalars and categories enter g as they are.
@@ -39,7 +40,10 @@ class Concurrent(Kernel):
         The weight of θ itself.
     lag : float, default=0.08
         How far back g looks, as a share of the length of Y's domain.
-    n_components : int, default=128
+    n_components : int, default=96
+    centred : bool, default=False
+        Subtract the term's mean along each curve, and so leave the curve's level to the other
+        terms. An error that a whole curve shares then cannot pass for evidence at each point.
 
     Examples
     --------
@@ -55,7 +59,8 @@ class Concurrent(Kernel):
     weights: Any  # pairs, once they are checked
     location: float = 0.1
     lag: float = 0.08
-    n_components: int = 128
+    n_components: int = 96
+    centred: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "weights", read_weights(self.weights))
@@ -88,8 +93,8 @@ class Concurrent(Kernel):
             variable = inputs.variable(name)
             columns, places = _along(variable, low, span)
             scale = np.sqrt(weight) * unit_factor(inputs, columns)
-            if places is not None:  # its three readings then have about the variance of a scalar
-                scale *= np.sqrt(len(columns) / 3)
+            if places is not None:  # its two readings then have about the variance of a scalar
+                scale *= np.sqrt(len(columns) / 2)
             readings.append(Reading(columns, places, float(scale)))
         context = Context(tuple(readings), low, span, np.sqrt(12 * self.location), self.lag)
 
@@ -101,12 +106,16 @@ class Concurrent(Kernel):
         kernel = Matern(2.5, 0.5).bind(replace(inputs, values=pool, weights=even))
         gram = Gram(kernel, pool, even, "kernel")
         features = gram.factor(0, len(pool), self.n_components).map
-        return ConcurrentMap(context, replace(features, matrix=np.sqrt(factor) * features.matrix))
+        features = replace(features, matrix=np.sqrt(factor) * features.matrix)
+        locations = np.unique(domain.locations[~np.isnan(domain.locations)])
+        return ConcurrentMap(
+            context, features, evenly(locations, _PROBES) if self.centred else None
+        )
 
     def __repr__(self) -> str:
         options = "".join(
             f", {name}={getattr(self, name)!r}"
-            for name in ("location", "lag", "n_components")
+            for name in ("location", "lag", "n_components", "centred")
             if getattr(self, name) != getattr(Concurrent, name)
         )
         return f"Concurrent({dict(self.weights)!r}{options})"
@@ -141,7 +150,6 @@ class Context:
                 parts += list(values.T[..., None])
             else:
                 parts += [_at(values, reading.places, at) for at in (place, place - self.lag)]
-                parts.append(values.mean(axis=1, keepdims=True))
         return np.stack(np.broadcast_arrays(*parts), axis=2)
 
 
@@ -151,20 +159,28 @@ class ConcurrentMap:
 
     context: Context
     features: FeatureMap
+    probes: Array | None  # the locations over which each curve's mean is taken out
 
     def __call__(self, X: Array, domain: Domain) -> Array:
         """An n × m × q array, which is finite at padding too."""
         result = np.empty((len(X), domain.width, self.features.rank))
         for rows in row_blocks(len(X), domain.width * len(self.features.anchors), 262_144):
             theta = np.nan_to_num(domain[rows].locations[..., 0]).reshape(-1, domain.width)
-            z = self.context(X[rows], theta)
-            result[rows] = self.features(z.reshape(-1, z.shape[2])).reshape(*z.shape[:2], -1)
+            result[rows] = values = self._at(X[rows], theta)
+            if self.probes is not None:
+                if not np.array_equal(theta, self.probes[None]):
+                    values = self._at(X[rows], self.probes[None])
+                result[rows] -= values.mean(axis=1, keepdims=True)
         return result
+
+    def _at(self, X: Array, theta: Array) -> Array:
+        z = self.context(X, theta)
+        return self.features(z.reshape(-1, z.shape[2])).reshape(*z.shape[:2], -1)
 
     def combined(self, coefficients: Array) -> ConcurrentMap:
         """The map whose one feature is Ψ·coefficients."""
         matrix = self.features.matrix @ coefficients[:, None]
-        return ConcurrentMap(self.context, replace(self.features, matrix=matrix))
+        return replace(self, features=replace(self.features, matrix=matrix))
 
 
 def _along(variable: Variable, origin: float, span: float) -> tuple[Array, Array | None]:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg.blas import dtrmm
-from scipy.linalg.lapack import dpotrf, dpstrf, dtrtri, dtrtrs
+from scipy.linalg.lapack import dpotrf, dpotri, dpstrf, dtrtri, dtrtrs
 from threadpoolctl import ThreadpoolController
 
 from ..numerics import Array
@@ -36,6 +36,17 @@ def invert_upper(matrix: Array) -> Array:
 def cholesky_in_place(lower: Array) -> bool:
     """Turn the lower triangle of a matrix into its Cholesky factor; say whether that exists."""
     return bool(_call(dpotrf, lower.T, overwrite_a=True)[1] == 0)
+
+
+def inverse_and_log_determinant(matrix: Array, ridge: float) -> tuple[Array, float]:
+    """Those of a positive semidefinite matrix with ``ridge`` added to its diagonal."""
+    work = matrix.copy().T
+    work.flat[:: len(work) + 1] += ridge + 1e-15 * np.trace(work)  # rounding must not undo it
+    upper = _call(dpotrf, work, overwrite_a=True)[0]
+    log_determinant = 2 * float(np.log(upper.diagonal()).sum())
+    half = _call(dpotri, upper, overwrite_c=True)[0].T
+    half.flat[:: len(half) + 1] /= 2
+    return half + half.T, log_determinant
 
 
 def solve_upper(upper: Array, right: Array) -> Array:

@@ -14,11 +14,12 @@ from ..variables import Variable
 from .algebra import Wrapper
 from .base import Kernel, TrainingPoints
 
-OUTLINE = 6  # the slowest cosines of a curve form its outline, and the others its detail
+# Where a curve's cosines are cut, slowest first, for two weights and for three.
+BANDS = {2: (6,), 3: (1, 6)}
 
 
-def read_weights(weights: Any, pairs: bool = False) -> tuple[tuple[Hashable, Any], ...]:
-    """A user's mapping from variables to weights, or to ``pairs`` of them, checked and frozen."""
+def read_weights(weights: Any, banded: bool = False) -> tuple[tuple[Hashable, Any], ...]:
+    """A user's mapping from variables to weights, checked and frozen."""
     if not isinstance(weights, (Mapping, tuple)) or not weights:
         raise TypeError(
             f"weights must map at least one variable to a number, as in {{'temperature': 1}}, "
@@ -30,8 +31,8 @@ def read_weights(weights: Any, pairs: bool = False) -> tuple[tuple[Hashable, Any
         return float(weight)
 
     return tuple(
-        (name, (read(name, w[0]), read(name, w[1])))
-        if pairs and isinstance(w, (tuple, list)) and len(w) == 2
+        (name, tuple(read(name, each) for each in w))
+        if banded and isinstance(w, (tuple, list)) and len(w) in BANDS
         else (name, read(name, w))
         for name, w in dict(weights).items()
     )
@@ -72,7 +73,7 @@ class Weighted(Wrapper):
     curves: Any = field(default=(), compare=False)  # the (start, stop) of those read as cosines
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "weights", read_weights(self.weights, pairs=True))
+        object.__setattr__(self, "weights", read_weights(self.weights, banded=True))
 
     def bind(self, points: TrainingPoints) -> Kernel:
         names = [name for name, _ in self.weights]
@@ -82,7 +83,7 @@ class Weighted(Wrapper):
             start, stop = variable.columns[0], variable.columns[-1] + 1
             if isinstance(weight, tuple):
                 curves.append((start, stop))
-                weight = np.where(np.arange(stop - start) < OUTLINE, *weight)
+                weight = np.take(weight, np.digitize(range(stop - start), BANDS[len(weight)]))
             factors[start:stop] = np.sqrt(weight) * unit_factor(points, columns[start:stop])
         centre = points.mean[columns]
         bound = Weighted(self.kernel, self.weights, columns, centre, factors, tuple(curves))

@@ -105,7 +105,11 @@ def _fit_sizes(inputs: Placed, sizes: Array, by_input: bool) -> tuple[InputFacto
     if np.array_equal(members, members := sizes < rules.NOISIEST):
         return as_faults[1:]
     as_group = fitted(good(*fitted(members)[1:]))
-    return (as_group if as_group[0] > as_faults[0] + rules.GROUP_EVIDENCE * np.log(len(sizes)) else as_faults)[1:]
+    return (
+        as_group
+        if as_group[0] > as_faults[0] + rules.GROUP_EVIDENCE * np.log(len(sizes))
+        else as_faults
+    )[1:]
 
 
 def _own(curves: Curves, sizes: Array, law: Mixture) -> Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,19 +17,11 @@ from .survey import ClosedFold, Survey, best_ridge
 _MOST_POINTS = 48
 _WIDTHS = (0.1, 0.7)  # the sums of the variables' weights
 _FACTORS = 10 ** np.arange(-2.5, 3.1, 0.5)
-_STIFFER = (1.0, 5.0)  # with the new term, the rest may need a larger penalty
 _SEEN = 0.1  # the term leaves out variables with less than this share of the largest weight
 _GAIN = 0.02  # what lowers the error by less is not worth its cost
 
 
-class Proposal(NamedTuple):
-    """A term to add to the kernel, and the factor on λ that goes with it."""
-
-    term: Kernel
-    stiffer: float
-
-
-def propose_concurrent(learned: Learned, survey: Survey, recipe: Recipe) -> Proposal | None:
+def propose_concurrent(learned: Learned, survey: Survey, recipe: Recipe) -> Kernel | None:
     """The concurrent term that helps a recipe most, if any does."""
     shares = np.sqrt(learned.relevance)
     pairs = zip(learned.family.variables, shares, strict=True)
@@ -46,34 +37,28 @@ def propose_concurrent(learned: Learned, survey: Survey, recipe: Recipe) -> Prop
     best, least = None, (1 - _GAIN) * alone
     for width in _WIDTHS:
         weights = {v.name: rounded(width * share / shares.sum()) for v, share in seen.items()}
-        term = Concurrent(weights, rounded(width / 4))
+        term = Concurrent(weights, rounded(width / 4), centred=True)
         features = term.feature_map(overview.inputs, grid)(overview.inputs.values, grid)
         features -= features.mean(axis=0)  # the intercept takes that part
         features *= np.sqrt(np.outer(overview.inputs.weights, overview.measure))[..., None]
         turned = outputs.vectors.T.astype(np.float32) @ features.astype(np.float32)
         errors = sum(_errors(fold, turned, ridge) for fold in folds)
-        stiffer, factor = np.unravel_index(np.argmin(errors), np.shape(errors))
         if np.min(errors) < least:
-            least = np.min(errors)
-            best = Proposal(rounded(_FACTORS[factor]) * term, _STIFFER[stiffer])
+            best, least = rounded(_FACTORS[np.argmin(errors)]) * term, np.min(errors)
     return best
 
 
 def _errors(fold: ClosedFold, features: Array, ridge: float) -> Array:
-    """The held-out squared error with more features: a row a stiffening, a column a factor."""
+    """The held-out squared error with more features, for each factor on their kernel."""
     train, test, inputs, _ = fold.rows
     n, m, q = len(train), *features.shape[1:]
     left = inputs.vectors.T.astype(np.float32)
     rotated = (left @ features[train].reshape(n, -1)).reshape(n * m, q).astype(float)
-    errors = np.empty((len(_STIFFER), len(_FACTORS)))
-    for row, stiffer in enumerate(_STIFFER):
-        roots = np.sqrt(fold.variances(stiffer * ridge)).reshape(-1, 1)
-        white = rotated / roots
-        values, vectors = np.linalg.eigh(white.T @ white)
-        pull = vectors.T @ (white.T @ (fold.scores.reshape(-1, 1) / roots))
-        solutions = vectors @ (pull / (np.maximum(values, 0)[:, None] + 1 / _FACTORS))
-        inside = (solutions.T @ rotated.T).reshape(-1, n, m)
-        outside = (solutions.T @ features[test].reshape(-1, q).T).reshape(len(_FACTORS), -1, m)
-        missed = fold.missed(fold.scores - inside, stiffer * ridge) - outside
-        errors[row] = np.sum(missed**2, axis=(1, 2))
-    return errors
+    roots = np.sqrt(fold.variances(ridge)).reshape(-1, 1)
+    white = rotated / roots
+    values, vectors = np.linalg.eigh(white.T @ white)
+    pull = vectors.T @ (white.T @ (fold.scores.reshape(-1, 1) / roots))
+    solutions = vectors @ (pull / (np.maximum(values, 0)[:, None] + 1 / _FACTORS))
+    inside = (solutions.T @ rotated.T).reshape(-1, n, m)
+    outside = (solutions.T @ features[test].reshape(-1, q).T).reshape(len(_FACTORS), -1, m)
+    return np.sum((fold.missed(fold.scores - inside, ridge) - outside) ** 2, axis=(1, 2))

@@ -2,13 +2,14 @@
 
 The kernel is  a·exp(−D/2) + b·exp(−√D') + Σ_v u_v⟨x_v, x_v'⟩,  where D = Σ_v w_v‖x_v − x_v'‖² and
 D' is the same with weights of its own. Each score is a Gaussian process with that kernel plus 1,
-and has its own amplitude and noise.
+and has its own amplitude. The first score has one ratio of noise to amplitude, and the rest another.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,15 +17,17 @@ from scipy.fft import dct
 from scipy.optimize import minimize
 
 from ..kernels import Gaussian, Kernel, Linear, Matern, Sum
+from ..kernels.lapack import inverse_and_log_determinant
 from ..kernels.matern import squared_distances
-from ..kernels.weighted import OUTLINE, in_order, unit_factor
+from ..kernels.weighted import BANDS, in_order, unit_factor
 from ..numerics import Array
 from ..variables import Variable
 from .overview import Overview
 
 _SCORES = 8
-_NOISES = np.logspace(-6, 3, 73)  # the ratios of noise to amplitude that a score may have
-_PRIOR_WIDTH = 2.0  # of the normal prior on each logarithm
+_NOISES = 1e-6, 1e3  # the limits on a ratio of noise to amplitude
+_PRIOR_WIDTH = 1.5  # of each logarithm's own normal deviation, and of one that its variable shares
+_FEW_CURVES = 100  # fewer cannot tell the weight of a curve's level from that of its outline
 _NEGLIGIBLE = 2e-3  # a weight below this share of its term's largest is left out
 
 
@@ -35,12 +38,21 @@ class Parameters(NamedTuple):
     rough: Array
     linear: Array  # u
     amplitudes: Array  # a and b
+    noises: Array
 
     @classmethod
     def of(cls, logarithms: Array) -> Parameters:
         """From the vector that the optimiser moves."""
         values = np.exp(logarithms)
-        return cls(*np.split(values[:-2], 3), values[-2:])  # type: ignore[call-arg]
+        return cls(*np.split(values[:-4], 3), values[-4:-2], values[-2:])  # type: ignore[call-arg]
+
+
+class Estimate(NamedTuple):
+    """The logarithms of `Parameters`, and how sure they are."""
+
+    logarithms: Array
+    cost: float  # the negative log posterior
+    axes: Array  # a root of its inverse Hessian, along which a later estimate needs few steps
 
 
 @dataclass(frozen=True)
@@ -51,17 +63,18 @@ class Family:
     variables: tuple[Variable, ...]
     Z: Array  # their columns, centred and scaled; for a long curve, its cosine coefficients
     part: Array  # for each column, the part that it belongs to
-    owner: Array  # for each part its variable: a long curve has an outline and a detail
+    owner: Array  # for each part its variable: a long curve has a level, outline and detail
 
     @classmethod
-    def of(cls, overview: Overview, variables: tuple[Variable, ...]) -> Family:
-        """The family on the inputs of an overview."""
+    def of(cls, overview: Overview, variables: tuple[Variable, ...], count: int) -> Family:
+        """The family on the inputs of an overview, to be learned from ``count`` curves."""
+        cuts = BANDS[2 if count < _FEW_CURVES else 3]
         inputs, parts, owner = overview.inputs, [], []
         centred = inputs.values - inputs.mean
         for k, variable in enumerate(variables):
             own = [centred[:, in_order(variable)] * unit_factor(inputs, variable.columns)]
-            if not variable.levels and len(variable.columns) >= 2 * OUTLINE:
-                own = np.split(dct(own[0], norm="ortho"), [OUTLINE], axis=1)
+            if not variable.levels and len(variable.columns) >= 2 * cuts[-1]:
+                own = np.split(dct(own[0], norm="ortho"), cuts, axis=1)
             parts += own
             owner += [k] * len(own)
         part = np.repeat(np.arange(len(parts)), [own.shape[1] for own in parts])
@@ -71,7 +84,14 @@ class Family:
     def prior(self) -> Array:
         """The logarithms that the prior centres on: all variables matter alike, and mildly."""
         weights = np.repeat([0.3, 0.3, 0.1], len(self.owner)) / len(self.variables)
-        return np.log(np.r_[weights, 1, 1])
+        return np.log(np.r_[weights, 1, 1, 0.1, 0.1])
+
+    @cached_property
+    def precision(self) -> Array:
+        """That of the prior. A variable's weights move together, and the noises are free."""
+        owner = np.r_[np.tile(self.owner, 3), -1, -2]
+        covariance = _PRIOR_WIDTH**2 * (np.eye(len(owner)) + (owner[:, None] == owner))
+        return np.pad(np.linalg.inv(covariance), (0, 2))
 
     def by_variable(self, weights: Array) -> Array:
         """The variance of each variable, when its parts have these weights."""
@@ -83,44 +103,64 @@ class Family:
         return self._terms(Parameters.of(logarithms))[0]
 
     def learn(
-        self, Y: Array, start: Array | None, steps: int, count: Callable[[], object]
-    ) -> tuple[Array, float]:
-        """The most probable logarithms for some curves, and their negative log posterior."""
+        self, Y: Array, earlier: Estimate | None, steps: int, count: Callable[[], object]
+    ) -> Estimate:
+        """The most probable logarithms for some curves, starting from an ``earlier`` estimate."""
         centred = self.overview.centred(Y) * np.sqrt(self.overview.measure)
         scores, sizes, _ = np.linalg.svd(centred, full_matrices=False)
         kept = np.flatnonzero(sizes[:_SCORES] > 1e-6 * sizes[0])
+        identity = np.eye(len(self.prior))
         if not len(kept):
-            return self.prior, 0.0
+            return Estimate(self.prior, 0.0, identity)
+        low, high = self.prior - 12, self.prior + 12
+        low[-2:], high[-2:] = np.log(_NOISES)
 
         def objective(logarithms: Array) -> tuple[float, Array]:
             count()
-            return self.objective(logarithms, scores[:, kept], sizes[kept] / sizes[0])
+            inside = logarithms.clip(low, high)
+            cost, gradient = self.objective(inside, scores[:, kept], sizes[kept] / sizes[0])
+            return cost, gradient * (inside == logarithms)
 
-        if start is None:  # from a wide kernel, no slope leads to a quick oscillation
+        if earlier is None:  # from a wide kernel, no slope leads to a quick oscillation
             smooth = np.arange(len(self.prior)) < len(self.owner)
             starts = (self.prior + smooth * np.log(factor) for factor in (1, 30, 1000))
-            start = min(starts, key=lambda each: objective(each)[0])
-        bounds = np.c_[self.prior - 12, self.prior + 12]
+            earlier = Estimate(min(starts, key=lambda each: objective(each)[0]), 0.0, identity)
+        start, _, axes = earlier
+
+        def turned(step: Array) -> tuple[float, Array]:
+            cost, gradient = objective(start + axes @ step)
+            return cost, gradient @ axes
+
         options = {"maxfun": steps, "maxiter": steps, "ftol": 1e-5}
-        found = minimize(objective, start, jac=True, bounds=bounds, options=options)
-        return found.x, float(found.fun)
+        found = minimize(turned, 0 * start, jac=True, method="L-BFGS-B", options=options)
+        values, vectors = np.linalg.eigh(found.hess_inv.todense())
+        logarithms = (start + axes @ found.x).clip(low, high)
+        return Estimate(logarithms, float(found.fun), axes @ vectors * np.sqrt(np.abs(values)))
 
     def objective(self, logarithms: Array, scores: Array, shares: Array) -> tuple[float, Array]:
         """The negative log posterior and its gradient. Score k counts ``shares[k]`` times."""
         parameters, n = Parameters.of(logarithms), len(scores)
         gram, smooth, rough, distances = self._terms(parameters)
-        values, vectors = self.overview.diagonalise(gram)
-        rotated, variances = vectors.T @ scores, values[:, None] + _NOISES
-        # The best amplitude has a closed form, and the best noise is picked from a list.
-        fits = (rotated**2).T @ (1 / variances)
-        costs = (n * np.log(fits) + np.log(variances).sum(axis=0)) / 2
-        best = np.arange(len(shares)), costs.argmin(axis=1)
-        inverses = 1 / variances[:, best[1]]
-
-        vectors *= np.sqrt(self.overview.inputs.weights)[:, None]
-        duals = vectors @ (rotated * inverses) * np.sqrt(n * shares / fits[best])
-        vectors *= np.sqrt(inverses @ shares)
-        slope = (vectors @ vectors.T - duals @ duals.T) / 2  # the derivative in the Gram matrix
+        roots = np.sqrt(self.overview.inputs.weights)[:, None]
+        gram *= roots
+        gram *= roots.T
+        cost, slope, by_noise = (
+            0.0,
+            np.zeros((n, n)),
+            [],
+        )  # slope: the derivative in the Gram matrix
+        for own, noise in zip((slice(1), slice(1, None)), parameters.noises, strict=True):
+            inverse, log_determinant = inverse_and_log_determinant(gram, noise)
+            duals = inverse @ scores[:, own]
+            fits = np.sum(duals * scores[:, own], axis=0)  # n times each score's best amplitude
+            cost += shares[own] @ (n * np.log(fits) + log_determinant) / 2
+            duals *= np.sqrt(n / 2 * shares[own] / fits)
+            inverse *= shares[own].sum() / 2
+            inverse -= duals @ duals.T
+            by_noise.append(noise * np.trace(inverse))
+            slope += inverse
+        slope *= roots
+        slope *= roots.T
         smooth *= slope
         rough *= slope
         by_distance = np.divide(rough, distances, out=np.zeros((n, n)), where=distances > 0)
@@ -130,13 +170,14 @@ class Family:
             np.bincount(self.part, (slope @ self.Z * self.Z).sum(axis=0)) * parameters.linear,
             smooth.sum(),
             rough.sum(),
+            by_noise,
         ]
-        offset = (logarithms - self.prior) / _PRIOR_WIDTH
-        return shares @ costs[best] + offset @ offset / 2, gradient + offset / _PRIOR_WIDTH
+        pull = self.precision @ (offset := logarithms - self.prior)
+        return cost + offset @ pull / 2, gradient + pull
 
     def kernel(self, logarithms: Array) -> tuple[Kernel, float]:
         """The kernel as a value, with a diagonal of about 1; and the ``gamma`` that it needs."""
-        *weights, amplitudes = Parameters.of(logarithms)
+        *weights, amplitudes, _ = Parameters.of(logarithms)
         totals = [self.by_variable(own).sum() or 1.0 for own in weights]
         factors = np.r_[amplitudes, totals[2]] / (amplitudes.sum() + totals[2])
         terms = [Gaussian(1), Matern(0.5, rounded(totals[1] / totals[0])), Linear()]
@@ -144,9 +185,8 @@ class Family:
         if len(self.owner) == 1:  # there is nothing to weigh, so gamma is in X's own units
             unit = unit_factor(self.overview.inputs, self.variables[0].columns) ** 2 or 1.0
             factors[2], gamma = rounded(factors[2]) * unit, rounded(gamma) * unit
-            return rounded(factors[0]) * terms[0] + rounded(factors[1]) * terms[1] + factors[
-                2
-            ] * terms[2], gamma
+            factors[:2] = list(map(rounded, factors[:2]))
+            return Sum.of(*(float(f) * term for f, term in zip(factors, terms, strict=True))), gamma
         weighted = (
             rounded(factor) * term.weighted(self._named(own / total))
             for factor, term, own, total in zip(factors, terms, weights, totals, strict=True)

@@ -15,7 +15,8 @@ from .grouping import groupings
 from .overview import Overview
 from .progress import Progress
 
-_STEPS = 25
+_FIRST_CURVES = 300  # these settle the variables and the transform, and more refine the weights
+_STEPS = 20, 4  # on the first curves, and on all
 _TRANSFORM_GAIN = 0.01  # a transform biases the mean, so it must lower the error by this share
 
 
@@ -34,14 +35,14 @@ class Learned:
 
     @property
     def overview(self) -> Overview:
-        """The curves that it was learned from, after the transform."""
+        """The first curves that it was learned from, after the transform."""
         overview = self.family.overview
         return replace(overview, Y=transformed(overview.Y, self.transform))
 
     @property
     def relevance(self) -> Array:
         """Each variable's share of what the kernel varies by."""
-        *weights, (a, b) = Parameters.of(self.logarithms)
+        *weights, (a, b), _ = Parameters.of(self.logarithms)
         smooth, rough, linear = map(self.family.by_variable, weights)
         shares = a * smooth / (1 + smooth.sum()) + b * rough / (1 + rough.sum()) + linear
         return shares / (shares.sum() or 1.0)
@@ -55,22 +56,27 @@ def learn(
     progress: Progress,
 ) -> Learned:
     """Learn a kernel and choose among transforms. Unless ``clean``, Y may hold outliers."""
-    overview = Overview.of(sample, most_curves)
+    overview, whole = (
+        Overview.of(sample, min(most_curves, n)) for n in (_FIRST_CURVES, most_curves)
+    )
     readings = [sample.variables] if sample.grouped else groupings(overview.inputs)
     if not clean:
-        first = Family.of(overview, readings[-1])
-        overview = overview.tamed(first.gram(first.prior))
+        overview, whole = (_tamed(each, readings[-1]) for each in (overview, whole))
     Y, found = transformed(overview.Y, transforms[0]), []
     for variables in readings:
-        family = Family.of(overview, variables)
-        found.append((*family.learn(Y, None, _STEPS, progress.advance), family))
-    logarithms, _, family = min(found, key=lambda each: each[1])
-    learned = Learned(family, logarithms, transforms[0])
-    if len(transforms) > 1 and (name := _best_transform(learned, transforms)) != transforms[0]:
-        Y = transformed(overview.Y, name)
-        logarithms = family.learn(Y, logarithms, _STEPS // 3, progress.advance)[0]
-        return replace(learned, logarithms=logarithms, transform=name)
-    return learned
+        family = Family.of(overview, variables, len(whole.Y))
+        found.append((family.learn(Y, None, _STEPS[0], progress.advance), family))
+    estimate, family = min(found, key=lambda each: each[0].cost)
+    name = _best_transform(overview, family.gram(estimate.logarithms), transforms)
+    if name != transforms[0] or len(whole.Y) > len(overview.Y):
+        larger, Y = Family.of(whole, family.variables, len(whole.Y)), transformed(whole.Y, name)
+        estimate = larger.learn(Y, estimate, _STEPS[1], progress.advance)
+    return Learned(family, estimate.logarithms, name)
+
+
+def _tamed(overview: Overview, variables: tuple[Variable, ...]) -> Overview:
+    family = Family.of(overview, variables, len(overview.Y))
+    return overview.tamed(family.gram(family.prior))
 
 
 def transformed(Y: Array, name: str | None) -> Array:
@@ -78,10 +84,11 @@ def transformed(Y: Array, name: str | None) -> Array:
     return TRANSFORMS[name](np.maximum(Y, 0)) if name else Y
 
 
-def _best_transform(learned: Learned, names: list[str | None]) -> str | None:
+def _best_transform(overview: Overview, gram: Array, names: list[str | None]) -> str | None:
     """The one of least leave-one-out error in Y's own units."""
-    overview = learned.family.overview
-    eigenpairs = overview.diagonalise(learned.family.gram(learned.logarithms))
+    if len(names) == 1:
+        return names[0]
+    eigenpairs = overview.diagonalise(gram)
 
     def error(name: str | None) -> float:
         predicted = overview.left_out(eigenpairs, transformed(overview.Y, name))

@@ -33,9 +33,8 @@ from .survey import FOLDS, Survey
 _SEARCH_RANK = 400  # the kernels' largest rank while searching
 _MAX_EXACT = 3000  # beyond so many curves or locations, the final fit takes a low rank too
 _FINAL_RANK = 1000
-_LEARNING_CURVES = 300, 600  # a quarter of the curves, within these limits
+_LEARNING_CURVES = 600
 _LEARNING_COPIES = 16  # of their Gram matrix, that learning holds at once
-_LEEWAY = 1  # ticks by which a learned gamma may move; with more, the search follows noise
 _MOST_CONCURRENT = 5e7  # entries of Ψ; beyond it the term would take most of the time
 
 
@@ -93,8 +92,7 @@ class Tuner:
         names, learned = self._transforms(cases), None
         if self.splits and (len(names) > 1 or any("kernel" in free for _, free in cases)):
             self.progress.begin("learning the kernel")
-            most = np.clip(len(self.data.X) // 4, *_LEARNING_CURVES)
-            most = min(most, max(50, np.sqrt(max(self.spare, 0) / _LEARNING_COPIES)))
+            most = min(_LEARNING_CURVES, max(50, np.sqrt(max(self.spare, 0) / _LEARNING_COPIES)))
             learned = learn(sample, int(most), names, scale is not None, self.progress)
 
         self.progress.begin("tuning")
@@ -151,7 +149,8 @@ class Tuner:
             chosen = chosen | {"output_transform": learned.transform}
         if learned and "kernel" in free:
             kernel, gamma = learned.kernel
-            chosen, axes["gamma"] = chosen | {"kernel": kernel}, Axis(gamma, 0, -_LEEWAY, _LEEWAY)
+            # The width stays as it was learned: a search over it would follow the folds' noise.
+            chosen, axes["gamma"] = chosen | {"kernel": kernel}, Axis(gamma, 0, 0, 0)
         recipe = self.template.updated(**chosen)
         recipe = recipe.updated(**self.ranks(recipe, _SEARCH_RANK, _SEARCH_RANK))
         stretch = self._stretch(recipe)
@@ -194,13 +193,13 @@ class Tuner:
         ):
             return best
         self.progress.begin("trying a concurrent term")
-        if not (proposal := propose_concurrent(learned, survey, recipe)):
+        if not (term := propose_concurrent(learned, survey, recipe)):
             return best
-        changes: dict[str, Any] = {"kernel": recipe.kernel + proposal.term}
-        if "lam" in best.ticks:
-            changes["lam"] = recipe.lam * proposal.stiffer
-        variant = replace(best, recipe=recipe.updated(**changes))
-        return search.challenge(best, replace(variant, parameters=best.parameters | changes))
+        change: dict[str, Any] = {"kernel": recipe.kernel + term}
+        variant = replace(
+            best, recipe=recipe.updated(**change), parameters=best.parameters | change
+        )
+        return search.challenge(best, variant)
 
 
 def _quantile_score(recipes: list[Recipe]) -> ConvexFunction | None:

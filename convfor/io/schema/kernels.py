@@ -19,8 +19,8 @@ ENTRIES = [
     Entry("kernel.Sum", kernels.Sum, "terms ends"),
     Entry("kernel.Product", kernels.Product, "terms ends"),
     Entry("kernel.Weighted", kernels.Weighted, "kernel weights columns centre factors curves"),
-    Entry("kernel.Concurrent", kernels.Concurrent, "weights location lag n_components"),
-    Entry("concurrent.Map", ConcurrentMap, "context features"),
+    Entry("kernel.Concurrent", kernels.Concurrent, "weights location lag n_components centred"),
+    Entry("concurrent.Map", ConcurrentMap, "context features probes"),
     Entry("concurrent.Context", Context, "readings origin span factor lag"),
     Entry("concurrent.Reading", Reading, "columns places factor"),
 ]
