@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import sklearn
+from joblib import Parallel, delayed
 from sklearn.model_selection import KFold
 from threadpoolctl import threadpool_info
 
@@ -59,7 +60,7 @@ def real_tables(folder, names=TABLES):
 
 def held_out_splits(name, n):
     """The rows to train on and to test on: every fourth week of daily sets, else four folds."""
-    if name not in DAILY:
+    if name not in (*DAILY, "solar"):
         return list(KFold(4, shuffle=True, random_state=0).split(np.arange(n)))
     week = np.arange(n) // 7 % 4
     held_out = range(4) if n < 500 else [1]
@@ -76,6 +77,11 @@ def one_hot(X):
     return pd.get_dummies(X.set_axis(range(X.shape[1]), axis=1)).to_numpy(dtype=float)
 
 
+def each(function, cases):
+    """The function's value for each tuple of arguments, on all cores."""
+    return Parallel(n_jobs=-1)(delayed(function)(*case) for case in cases)
+
+
 def race(*calls, rounds=5):
     """The best time of each call. They take turns, so that all see the same machine."""
     times = np.empty((rounds, len(calls)))
@@ -84,6 +90,14 @@ def race(*calls, rounds=5):
         calls[index[1]]()
         times[index] = time.perf_counter() - started
     return times.min(axis=0)
+
+
+def geometric(ratios):
+    return f"{np.exp(np.mean(np.log(ratios))):.3f}"
+
+
+def percent(share):
+    return "" if np.isnan(share) else f"{100 * share:.1f} %"
 
 
 def duration(seconds):

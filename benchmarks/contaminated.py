@@ -1,18 +1,17 @@
-"""`FunctionalRegressorCV()` with default arguments against tuned peers, over ten seeds."""
+"""`FunctionalRegressorCV()` on contaminated curves against tuned peers, over ten seeds."""
 
 import warnings
 
 import numpy as np
-from common import options, publish, real_data, row
-from joblib import Parallel, delayed
+from common import each, options, percent, publish, real_data, row
 from scipy.spatial.distance import pdist
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import KFold
 from sklearn.svm import SVR
 
-from convfor import FillGaps, FunctionalRegressorCV
-from convfor.datasets import add_global_outliers, add_local_outliers, load_solar, make_curves
+from convfor import FillGaps, FunctionalRegressorCV, SquaredNorm
+from convfor.datasets import add_global_outliers, add_local_outliers, make_curves
 from convfor.metrics import nmse
 
 SEEDS = range(10)
@@ -106,20 +105,21 @@ def trial(source, points, curves, seed):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         model = FunctionalRegressorCV().fit(X, dirty)
+    huber, square = (
+        FunctionalRegressorCV(loss, mask_outliers=False).fit(X, dirty)
+        for loss in (None, SquaredNorm())
+    )
     lower, upper = model.predict_band(X_test)
     return (
         nmse(truth, kernel_ridge(X, Y, X_test)),
-        nmse(truth, model.predict(X_test)),
+        *(nmse(truth, own.predict(X_test)) for own in (model, huber, square)),
         nmse(truth, kernel_ridge(X, dirty, X_test)),
         nmse(truth, svr(X, dirty, X_test)),
+        nmse(truth, np.broadcast_to(np.nanmedian(dirty, axis=0), truth.shape)),
         model.outlier_curves_[bad].mean() if curves else np.nan,
         model.outlier_curves_[~bad].mean(),
         1 - ((Y_test < lower) | (Y_test > upper)).any(axis=1).mean(),
     )
-
-
-def percent(share):
-    return "" if np.isnan(share) else f"{100 * share:.1f} %"
 
 
 def contaminated(data):
@@ -132,27 +132,16 @@ def contaminated(data):
     ]
     for name, source, contaminations in studies:
         for label, shares in contaminations.items() if source else ():
-            results = Parallel(n_jobs=-1)(delayed(trial)(source, *shares, seed) for seed in SEEDS)
+            results = each(trial, [(source, *shares, seed) for seed in SEEDS])
             yardstick, *means = np.mean(results, axis=0)
-            ratios = (f"{error / yardstick:.2f}" for error in means[:3])
-            yield row(name, label, *ratios, *map(percent, means[3:]))
-
-
-def solar():
-    X, Y = (table.to_numpy() for table in load_solar())
-    test = np.arange(len(X)) // 7 % 5 == 4
-    train = ~test & ~np.isnan(Y).all(axis=1)
-    model = FunctionalRegressorCV(n_jobs=-1).fit(X[train], Y[train])
-    peers = (peer(X[train], Y[train], X[test]) for peer in (kernel_ridge, svr))
-    errors = (f"{np.nanmean(np.abs(Y[test] - p)):.0f} W" for p in (model.predict(X[test]), *peers))
-    lower, upper = model.predict_band(X[test])
-    held = ~((Y[test] < lower) | (Y[test] > upper)).any(axis=1)[~np.isnan(Y[test]).all(axis=1)]
-    return row("solar", "its own", *errors, "", "", percent(held.mean()))
+            ratios = (f"{error / yardstick:.2f}" for error in means[:-3])
+            yield row(name, label, *ratios, *map(percent, means[-3:]))
 
 
 if __name__ == "__main__":
     given = options(__doc__)
-    rows = [*contaminated(real_data(given.data)), solar()]
+    rows = list(contaminated(real_data(given.data)))
     if given.write:
-        header = ["Data", "Contamination", "convfor", "KernelRidge", "SVR"]
-        publish("tuning.md", [*header, "Bad curves found", "Good curves flagged", "Coverage"], rows)
+        models = ["convfor", "Unmasked Huber", "Square loss", "KernelRidge", "SVR", "Median curve"]
+        flags = ["Bad curves found", "Good curves flagged", "Coverage"]
+        publish("accuracy.md", ["Data", "Contamination", *models, *flags], rows, "contaminated")

@@ -4,8 +4,18 @@ import time
 import warnings
 
 import numpy as np
-from common import DAILY, held_out_splits, last_quarter, options, publish, real_tables, row
-from joblib import Parallel, delayed
+from common import (
+    DAILY,
+    each,
+    geometric,
+    held_out_splits,
+    last_quarter,
+    options,
+    percent,
+    publish,
+    real_tables,
+    row,
+)
 from scenarios import PLACEMENTS, awkward, place, spiked, spoil
 
 from convfor import FunctionalRegressorCV
@@ -19,6 +29,7 @@ def fitted(X, Y, **settings):
     """A model, and whether it warned."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.filterwarnings("ignore", "The column labels of Y are unevenly")  # viscosity's are
         return FunctionalRegressorCV(**settings).fit(X, Y), bool(caught)
 
 
@@ -30,10 +41,6 @@ def held(model, X, Y):
     """Whether the 90 % band holds each curve."""
     lower, upper = model.predict_band(X)
     return ~((lower > Y) | (upper < Y)).any(axis=1)
-
-
-def percent(share):
-    return f"{100 * share:.1f} %"
 
 
 def planted(name, X, Y, placement, seed):
@@ -87,14 +94,6 @@ def noisy_group(seed):
 def nights(seed):
     X, Y, X_new, Y_new = awkward("nights", 100, rng := np.random.default_rng(seed), m=48)
     return held(fitted(X, spiked(Y, rng))[0], X_new, Y_new).mean()
-
-
-def each(function, cases):
-    return Parallel(n_jobs=-1)(delayed(function)(*case) for case in cases)
-
-
-def geometric(ratios):
-    return f"{np.exp(np.mean(np.log(ratios))):.3f}"
 
 
 def real_rows(tables, results):
