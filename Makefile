@@ -24,10 +24,10 @@ figures: $(READY)
 	$(BIN)/python examples/solar.py
 	cp output/solar.png output/flags.png docs/figures
 
-# DATA is the folder of the DTI and lip tables; rows that need them are left out without it.
+# DATA is the folder of the real data sets; rows that need them are left out without it.
 bench: $(READY)
-	$(BIN)/python benchmarks/speed.py --write $(if $(DATA),--data $(DATA))
-	$(BIN)/python benchmarks/accuracy.py --write $(if $(DATA),--data $(DATA))
+	for name in accuracy contaminated faults ablation speed losses workers; do \
+		$(BIN)/python benchmarks/$$name.py --write $(if $(DATA),--data $(DATA)) || exit; done
 
 # The tests, on the lowest version of each dependency that pyproject.toml allows.
 test-lowest: $(READY)

@@ -7,11 +7,21 @@ import tracemalloc
 from functools import partial
 
 import numpy as np
-from common import duration, options, publish, race, real_data, row
+from common import (
+    duration,
+    options,
+    publish,
+    race,
+    real_data,
+    real_tables,
+    row,
+)
+from peers import filled, standardised
 from sklearn.base import clone
 from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
@@ -52,8 +62,6 @@ def times(model, baseline, X, Y, rounds):
 def speed_up(name, model, solver, X, Y, rounds=5):
     baseline = clone(model).set_params(solver=solver)
     own, other = times(model, baseline, X, Y, rounds)
-    if rounds == 1:  # the baseline takes long enough to average the noise out; the model does not
-        own = race(partial(model.fit, X, Y))[0]
     return other / own, (
         name,
         duration(own),
@@ -63,7 +71,10 @@ def speed_up(name, model, solver, X, Y, rounds=5):
 
 
 def cost(name, model, baseline, label, X, Y, rounds=5):
-    own, other = times(model, baseline, X, Y, rounds)
+    return compared(name, label, *times(model, baseline, X, Y, rounds))
+
+
+def compared(name, label, own, other):
     return row(name, duration(own), f"{label} {duration(other)}", f"{own / other:.2f}× the time")
 
 
@@ -83,11 +94,12 @@ def against_fista(data):
         model = FunctionalRegressor(Huber(0.1), gamma=0.005, output_gamma=300, lam=1e-4)
         cases.append((f"Lip 32 × 641, {model.loss!r}", model, *data["lip"], 10))
     cases.append(
-        (f"Synthetic 1,000 × 200, {SYNTHETIC.loss!r}", SYNTHETIC, *curves(1000, 200, 0)[:2], 1)
+        (f"Synthetic 1,000 × 200, {SYNTHETIC.loss!r}", SYNTHETIC, *curves(1000, 200, 0)[:2], 3)
     )
     ratios = []
     for name, model, X, Y, rounds in cases:
-        ratio, cells = speed_up(name, model, "fista", X, Y, rounds)
+        plain = clone(model).set_params(fit_intercept=False)  # the paper's model has none
+        ratio, cells = speed_up(name, plain, "fista", X, Y, rounds)
         ratios.append(ratio)
         yield row(*cells)
     yield row(
@@ -113,7 +125,7 @@ def against_cvxpy(data):
     for loss in (Norm(1), Pinball(0.9), Norm(1) | Ball(inf, 0.04)):
         model = FunctionalRegressor(loss, tol=1e-6, **DTI)
         yield row(
-            *speed_up(f"DTI 70 × 55, {loss!r}, gap 1e-6", model, "cvxpy", X[:70], Y[:70], 1)[1]
+            *speed_up(f"DTI 70 × 55, {loss!r}, gap 1e-6", model, "cvxpy", X[:70], Y[:70], 2)[1]
         )
 
 
@@ -131,16 +143,31 @@ def search():
     )
 
 
+def on_real_tables(tables):
+    for name, (X, Y) in tables.items():
+        Z, complete = standardised(X, X)[0], filled(Y)
+        grid = {"gamma": np.logspace(-3, 0, 7) * 10 / Z.shape[1], "alpha": np.logspace(-5, 2, 8)}
+        peer = GridSearchCV(KernelRidge(kernel="rbf"), grid, cv=5)
+        fits = partial(FunctionalRegressorCV().fit, X, Y), partial(peer.fit, Z, complete)
+        label = f"`{name}`, `FunctionalRegressorCV()`"
+        yield compared(label, "GridSearchCV(KernelRidge)", *race(*fits, rounds=3))
+        if name == "adelaide":
+            model = FunctionalRegressor(Huber(0.15), lam=1e-6, gamma=0.003, output_gamma=500)
+            ridge = KernelRidge(alpha=len(Z) * 1e-6, kernel="rbf", gamma=0.003)
+            scaled = (complete - complete.mean(axis=0)) / complete.std()
+            yield cost("`adelaide`, standardised, Huber(0.15)", model, ridge, "KernelRidge", Z, scaled)
+
+
 def against_ridge():
     X, Y = curves(2000, 200)[:2]
-    for kernel, gamma, note in (
-        ("rbf", 0.002, ""),
-        ("laplacian", 0.002, ", Laplacian (full rank)"),
+    noisy = X + np.random.default_rng(2).normal(0, 0.05, X.shape)
+    for kernel, inputs, note in (
+        ("rbf", noisy, "noise 0.05 on X"),
+        ("laplacian", noisy, "the same with a Laplacian kernel"),
+        ("rbf", X, "X of rank 4"),
     ):
-        ridge = KernelRidge(alpha=2000 * 1e-7, kernel=kernel, gamma=gamma)
-        yield cost(
-            f"2,000 × 200{note}", large(kernel=kernel, gamma=gamma), ridge, "KernelRidge", X, Y
-        )
+        ridge = KernelRidge(alpha=2000 * LARGE.lam, kernel=kernel, gamma=LARGE.gamma)
+        yield cost(f"2,000 × 200, {note}", large(kernel=kernel), ridge, "KernelRidge", inputs, Y)
 
     X, Y, X_test, Y_test = curves(100_000, 100)
     model = large(n_components=300)
@@ -224,10 +251,11 @@ if __name__ == "__main__":
     data = real_data(given.data)
     with threadpool_limits(1):
         parts = (
+            on_real_tables(real_tables(given.data, ("bike", "adelaide"))),
+            against_ridge(),
             against_fista(data),
             against_cvxpy(data),
             search(),
-            against_ridge(),
             scaling(),
             ragged(),
         )

@@ -15,7 +15,7 @@ from ..outliers.inputs import InputSpace, Placed
 from .calibration import Calibration, calibrate
 from .spread import Spread, fit_spread
 
-_PARTS = 5
+_PARTS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +68,7 @@ class Conformity:
         part, predicted = curves[rows], predicted[rows]
         good = part.without(flags.mask[rows])
         judged = part.without(flags.mask[rows] & (flags.kinds[rows] != WILD))
-        count = 2 * _PARTS if len(rows) < 200 else _PARTS  # few curves can spare few
+        count = _PARTS if len(rows) < 200 else 3  # few curves can spare few
         sizes, folds = np.full(part.Y.shape, np.nan), np.arange(len(rows)) % count
         for own in folds == np.unique(folds)[:, None]:
             others = good.thinned(np.flatnonzero(own if own.all() else ~own))
@@ -87,8 +87,8 @@ class Conformity:
     def coverage(self, level: float, pointwise: bool) -> float:
         """The share inside the band when it is calibrated on other curves, or on earlier ones."""
         positions, inside = np.arange(len(self.sizes)), []
-        blocks = np.array_split(positions, 2 * _PARTS)
-        for block in filter(len, blocks[_PARTS:] if self.time_ordered else blocks):
+        blocks = np.array_split(positions, _PARTS)
+        for block in filter(len, blocks[_PARTS // 2 :] if self.time_ordered else blocks):
             others = positions < block[0] if self.time_ordered else ~np.isin(positions, block)
             calibration = self.calibrations(others)[bool(pointwise)]
             if not calibration.reaches(level):

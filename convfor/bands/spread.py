@@ -11,7 +11,7 @@ from ..numerics import Array, typical_size
 from ..outliers import rules
 from ..outliers.curves import Curves
 from ..outliers.inputs import Placed
-from ..outliers.model import curve_sizes, likeliest_scale, usual_scale
+from ..outliers.model import likeliest_scale, usual_scale
 from ..outliers.scale import InputFactor, NoiseScale, curve_scores, fit_factor, fit_scale, reaches
 
 
@@ -52,9 +52,9 @@ def fit_spread(curves: Curves, predicted: Array) -> Spread:
     domain, used, residuals = curves.domain, curves.seen, curves.Y - predicted
     least = 1e-9 * typical_size(curves.Y)  # exact data has a scale too
     scale, usual = usual_scale(curves, residuals, predicted, used, least)
-    sigma = scale(domain, predicted)
-    sizes = curve_sizes(curves, residuals / sigma, sigma)
-    factor = fit_factor(curves.inputs, sizes, ~np.isnan(sizes))
+    # A band must hold each curve's largest residual, so the factor is fitted to those.
+    peaks = np.where(used, np.abs(residuals) / scale(domain, predicted), 0.0).max(axis=1)
+    factor = fit_factor(curves.inputs, np.maximum(peaks, 1e-3), used.any(axis=1))
     residuals = residuals / factor(curves.inputs)[:, None]
     middle, usual = likeliest_scale(curves, residuals, predicted, used, least)
     # The floor holds only where it was needed, and on each side in proportion to that side.

@@ -50,9 +50,10 @@ def reaches(sizes: Array, groups: Array, count: int, floor: Array) -> Array:
     Zeros weigh nothing, so this is the size of the events however rare they are.
     """
     counts = np.bincount(groups, minlength=count)
+    roots = np.sqrt(sizes)
     least = np.bincount(groups, floor, count) / np.where(counts, counts, np.nan)
-    total, weight = (np.bincount(groups, sizes**p, count) + least**p for p in (1.5, 0.5))
-    return np.maximum(total / weight, least)
+    total = np.bincount(groups, roots * sizes, count) + least**1.5
+    return np.maximum(total / (np.bincount(groups, roots, count) + least**0.5), least)
 
 
 def fit_scale(
