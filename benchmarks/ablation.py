@@ -1,6 +1,5 @@
 """Each constant of the noise model in turn is switched off or moved, to show what it is for."""
 
-from functools import partial
 from unittest.mock import patch
 
 import numpy as np

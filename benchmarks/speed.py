@@ -155,7 +155,9 @@ def on_real_tables(tables):
             model = FunctionalRegressor(Huber(0.15), lam=1e-6, gamma=0.003, output_gamma=500)
             ridge = KernelRidge(alpha=len(Z) * 1e-6, kernel="rbf", gamma=0.003)
             scaled = (complete - complete.mean(axis=0)) / complete.std()
-            yield cost("`adelaide`, standardised, Huber(0.15)", model, ridge, "KernelRidge", Z, scaled)
+            yield cost(
+                "`adelaide`, standardised, Huber(0.15)", model, ridge, "KernelRidge", Z, scaled
+            )
 
 
 def against_ridge():

@@ -23,7 +23,7 @@ _GAIN = 0.02  # what lowers the error by less is not worth its cost
 
 def propose_concurrent(learned: Learned, survey: Survey, recipe: Recipe) -> Kernel | None:
     """The concurrent term that helps a recipe most, if any does."""
-    shares = np.sqrt(learned.relevance)
+    shares = np.sqrt(learned.family.relevance(learned.logarithms))
     pairs = zip(learned.family.variables, shares, strict=True)
     seen = {variable: share for variable, share in pairs if share > _SEEN * shares.max()}
     overview = survey.overview.on_fewer_points(_MOST_POINTS)

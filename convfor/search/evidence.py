@@ -28,6 +28,7 @@ _SCORES = 8
 _NOISES = 1e-6, 1e3  # the limits on a ratio of noise to amplitude
 _PRIOR_WIDTH = 1.5  # of each logarithm's own normal deviation, and of one that its variable shares
 _FEW_CURVES = 100  # fewer cannot tell the weight of a curve's level from that of its outline
+_LEAST_START = 0.1  # of an even share: a variable that starts lower would be slow to come back
 _NEGLIGIBLE = 2e-3  # a weight below this share of its term's largest is left out
 
 
@@ -51,7 +52,7 @@ class Estimate(NamedTuple):
     """The logarithms of `Parameters`, and how sure they are."""
 
     logarithms: Array
-    cost: float  # the negative log posterior
+    cost: float  # the negative log posterior; infinite for a mere start
     axes: Array  # a root of its inverse Hessian, along which a later estimate needs few steps
 
 
@@ -87,11 +88,35 @@ class Family:
         return np.log(np.r_[weights, 1, 1, 0.1, 0.1])
 
     @cached_property
+    def covariance(self) -> Array:
+        """That of the prior, in which a variable's weights move together."""
+        owner = np.r_[np.tile(self.owner, 3), -1, -2, -3, -4]
+        return _PRIOR_WIDTH**2 * (np.eye(len(owner)) + (owner[:, None] == owner))
+
+    @cached_property
     def precision(self) -> Array:
-        """That of the prior. A variable's weights move together, and the noises are free."""
-        owner = np.r_[np.tile(self.owner, 3), -1, -2]
-        covariance = _PRIOR_WIDTH**2 * (np.eye(len(owner)) + (owner[:, None] == owner))
-        return np.pad(np.linalg.inv(covariance), (0, 2))
+        """That of the prior, which leaves the noises free."""
+        return np.pad(np.linalg.inv(self.covariance[:-2, :-2]), (0, 2))
+
+    def start(self, earlier: Array | None = None) -> Estimate:
+        """The prior; or the prior with each variable as relevant as it was in ``earlier``.
+
+        While irrelevant variables still blur the distances, a term can fade that would be useful
+        without them. Starting again brings it back.
+        """
+        logarithms = self.prior
+        if earlier is not None:
+            shares = np.maximum(self.relevance(earlier) * len(self.variables), _LEAST_START)
+            logarithms[:-4] += np.tile(np.log(shares)[self.owner], 3)
+            logarithms[-2:] = earlier[-2:]
+        return Estimate(logarithms, np.inf, np.linalg.cholesky(self.covariance) / 2)
+
+    def relevance(self, logarithms: Array) -> Array:
+        """Each variable's share of what the kernel varies by."""
+        *weights, (a, b), _ = Parameters.of(logarithms)
+        smooth, rough, linear = map(self.by_variable, weights)
+        shares = a * smooth / (1 + smooth.sum()) + b * rough / (1 + rough.sum()) + linear
+        return shares / (shares.sum() or 1.0)
 
     def by_variable(self, weights: Array) -> Array:
         """The variance of each variable, when its parts have these weights."""
@@ -103,15 +128,14 @@ class Family:
         return self._terms(Parameters.of(logarithms))[0]
 
     def learn(
-        self, Y: Array, earlier: Estimate | None, steps: int, count: Callable[[], object]
+        self, Y: Array, earlier: Estimate, steps: int, count: Callable[[], object]
     ) -> Estimate:
         """The most probable logarithms for some curves, starting from an ``earlier`` estimate."""
         centred = self.overview.centred(Y) * np.sqrt(self.overview.measure)
         scores, sizes, _ = np.linalg.svd(centred, full_matrices=False)
         kept = np.flatnonzero(sizes[:_SCORES] > 1e-6 * sizes[0])
-        identity = np.eye(len(self.prior))
         if not len(kept):
-            return Estimate(self.prior, 0.0, identity)
+            return earlier._replace(cost=0.0)
         low, high = self.prior - 12, self.prior + 12
         low[-2:], high[-2:] = np.log(_NOISES)
 
@@ -121,11 +145,11 @@ class Family:
             cost, gradient = self.objective(inside, scores[:, kept], sizes[kept] / sizes[0])
             return cost, gradient * (inside == logarithms)
 
-        if earlier is None:  # from a wide kernel, no slope leads to a quick oscillation
-            smooth = np.arange(len(self.prior)) < len(self.owner)
-            starts = (self.prior + smooth * np.log(factor) for factor in (1, 30, 1000))
-            earlier = Estimate(min(starts, key=lambda each: objective(each)[0]), 0.0, identity)
-        start, _, axes = earlier
+        start, cost, axes = earlier
+        if cost == np.inf:  # from a wide kernel, no slope leads to a quick oscillation
+            smooth = np.arange(len(start)) < len(self.owner)
+            starts = (start + smooth * np.log(factor) for factor in (1, 30, 1000))
+            start = min(starts, key=lambda each: objective(each)[0])
 
         def turned(step: Array) -> tuple[float, Array]:
             cost, gradient = objective(start + axes @ step)
@@ -144,11 +168,8 @@ class Family:
         roots = np.sqrt(self.overview.inputs.weights)[:, None]
         gram *= roots
         gram *= roots.T
-        cost, slope, by_noise = (
-            0.0,
-            np.zeros((n, n)),
-            [],
-        )  # slope: the derivative in the Gram matrix
+        slope = np.zeros((n, n))  # the derivative in the Gram matrix
+        cost, by_noise = 0.0, []
         for own, noise in zip((slice(1), slice(1, None)), parameters.noises, strict=True):
             inverse, log_determinant = inverse_and_log_determinant(gram, noise)
             duals = inverse @ scores[:, own]

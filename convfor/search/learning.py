@@ -10,13 +10,13 @@ from ..kernels import Kernel
 from ..numerics import Array
 from ..tables.sample import Sample
 from ..transforms import TRANSFORMS
-from .evidence import Family, Parameters
+from .evidence import Family
 from .grouping import groupings
 from .overview import Overview
 from .progress import Progress
 
 _FIRST_CURVES = 300  # these settle the variables and the transform, and more refine the weights
-_STEPS = 20, 4  # on the first curves, and on all
+_STEPS = 8, 16, 4  # to find the relevant variables, to weigh them, and then on all curves
 _TRANSFORM_GAIN = 0.01  # a transform biases the mean, so it must lower the error by this share
 
 
@@ -39,14 +39,6 @@ class Learned:
         overview = self.family.overview
         return replace(overview, Y=transformed(overview.Y, self.transform))
 
-    @property
-    def relevance(self) -> Array:
-        """Each variable's share of what the kernel varies by."""
-        *weights, (a, b), _ = Parameters.of(self.logarithms)
-        smooth, rough, linear = map(self.family.by_variable, weights)
-        shares = a * smooth / (1 + smooth.sum()) + b * rough / (1 + rough.sum()) + linear
-        return shares / (shares.sum() or 1.0)
-
 
 def learn(
     sample: Sample,
@@ -65,12 +57,15 @@ def learn(
     Y, found = transformed(overview.Y, transforms[0]), []
     for variables in readings:
         family = Family.of(overview, variables, len(whole.Y))
-        found.append((family.learn(Y, None, _STEPS[0], progress.advance), family))
+        estimate = family.learn(Y, family.start(), _STEPS[0], progress.advance)
+        if len(variables) > 1:
+            estimate = family.start(estimate.logarithms)
+        found.append((family.learn(Y, estimate, _STEPS[1], progress.advance), family))
     estimate, family = min(found, key=lambda each: each[0].cost)
     name = _best_transform(overview, family.gram(estimate.logarithms), transforms)
     if name != transforms[0] or len(whole.Y) > len(overview.Y):
         larger, Y = Family.of(whole, family.variables, len(whole.Y)), transformed(whole.Y, name)
-        estimate = larger.learn(Y, estimate, _STEPS[1], progress.advance)
+        estimate = larger.learn(Y, estimate, _STEPS[2], progress.advance)
     return Learned(family, estimate.logarithms, name)
 
 
