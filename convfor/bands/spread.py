@@ -54,7 +54,7 @@ def fit_spread(curves: Curves, predicted: Array) -> Spread:
     scale, usual = usual_scale(curves, residuals, predicted, used, least)
     # A band must hold each curve's largest residual, so the factor is fitted to those.
     peaks = np.where(used, np.abs(residuals) / scale(domain, predicted), 0.0).max(axis=1)
-    factor = fit_factor(curves.inputs, np.maximum(peaks, 1e-3), used.any(axis=1))
+    factor = fit_factor(curves.inputs, np.maximum(peaks, 1e-3), used.sum(axis=1) > 0)
     residuals = residuals / factor(curves.inputs)[:, None]
     middle, usual = likeliest_scale(curves, residuals, predicted, used, least)
     # The floor holds only where it was needed, and on each side in proportion to that side.

@@ -2,7 +2,7 @@
 
 The kernel is  a·exp(−D/2) + b·exp(−√D') + Σ_v u_v⟨x_v, x_v'⟩,  where D = Σ_v w_v‖x_v − x_v'‖² and
 D' is the same with weights of its own. Each score is a Gaussian process with that kernel plus 1,
-and has its own amplitude. The first score has one ratio of noise to amplitude, and the rest another.
+and has its own amplitude. The first has one ratio of noise to amplitude, and the rest another.
 """
 
 from __future__ import annotations

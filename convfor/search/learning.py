@@ -10,6 +10,7 @@ from ..kernels import Kernel
 from ..numerics import Array
 from ..tables.sample import Sample
 from ..transforms import TRANSFORMS
+from ..variables import Variable
 from .evidence import Family
 from .grouping import groupings
 from .overview import Overview
