@@ -123,6 +123,23 @@ def test_every_kind_of_format_1_model_predicts_as_it_did(kind, tmp_path):
         assert_allclose(predicted, expected["predicted"], rtol=1e-9, atol=1e-12)
 
 
+@pytest.mark.parametrize("name", ["regressor", "search"])
+def test_format_2_keeps_opening(name):
+    """These files and their predictions are never written again."""
+    expected = json.loads((FILES / "format2.json").read_text())
+    model, own = load(FILES / f"format2_{name}.convfor"), expected[name]
+    X = pd.DataFrame(expected["X"], columns=pd.MultiIndex.from_tuples(expected["columns"]))
+    assert_allclose(model.predict(X, grid=expected["grid"]), own["predicted"], rtol=1e-9)
+    assert repr(getattr(model, "best_estimator_", model).kernel) == own["kernel"]
+    if name == "search":
+        assert_allclose(model.predict_band(X), own["band"], rtol=1e-9)
+        assert_allclose(model.novelty(X), own["novelty"], rtol=1e-6)
+        assert model.outliers()["reason"].tolist() == own["reasons"]
+        assert not model.update(X, model.predict(X)).outlier_curves_[-len(X) :].any()
+    else:
+        assert repr(model.loss) == own["loss"]
+
+
 def test_the_schema_names_every_parameter():
     stored = {entry.name: set(entry.fields.split()) for entry in SCHEMA}
     assert len(stored) == len(SCHEMA)

@@ -65,19 +65,18 @@ class Conformity:
         cls, curves: Curves, predicted: Array, flags: Flags, rows: Array, time_ordered: bool
     ) -> Conformity:
         """Of the given rows, which hold good curves."""
-        part, predicted = curves[rows], predicted[rows]
-        good = part.without(flags.mask[rows])
-        judged = part.without(flags.mask[rows] & (flags.kinds[rows] != WILD))
-        count = _PARTS if len(rows) < 200 else 3  # few curves can spare few
-        sizes, folds = np.full(part.Y.shape, np.nan), np.arange(len(rows)) % count
+        mask, count = flags.mask, _PARTS if len(rows) < 200 else 3  # few curves can spare few
+        sizes, folds = np.empty((len(rows), mask.shape[1])), np.arange(len(rows)) % count
         for own in folds == np.unique(folds)[:, None]:
-            others = good.thinned(np.flatnonzero(own if own.all() else ~own))
-            spread = fit_spread(good[others], predicted[others])
-            sizes[own] = spread.sizes(judged[own], predicted[own])
+            others = curves.thinned(rows if own.all() else rows[~own])
+            spread = fit_spread(curves[others].without(mask[others]), predicted[others])
+            held = rows[own]
+            judged = curves[held].without(mask[held] & (flags.kinds[held] != WILD))
+            sizes[own] = spread.sizes(judged, predicted[held])
         # A new curve has the whole grid, or else as many points as these.
-        seen = part.seen
-        width = seen.any(axis=0).sum() if part.domain.shared else seen.sum() / max(len(rows), 1)
-        return cls(sizes, flags.chances[rows].astype(float), float(width), time_ordered)
+        seen = curves.seen[rows]
+        width = seen.any(axis=0).sum() if curves.domain.shared else seen.sum() / max(len(rows), 1)
+        return cls(sizes, flags.chances[rows], float(width), time_ordered)
 
     def calibrations(self, rows: Array | slice = slice(None)) -> tuple[Calibration, Calibration]:
         """From some of the curves; if they are in time order, from the latest of those."""

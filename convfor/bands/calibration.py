@@ -7,9 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..numerics import Array, check_number
+from ..numerics import Array, check_number, evenly, row_blocks
 
 _MAX_STEPS = 5000
+_ENOUGH_POINTS = 100_000
+_NO_MASS = 1e-6
 
 
 @dataclass(frozen=True)
@@ -49,20 +51,32 @@ def calibrate(sizes: Array, chances: Array, width: float) -> tuple[Calibration, 
     Cutting the flagged points off would cut off the good points' own tail, so each point counts
     with its probability of being good. Without bad points this is plain conformal calibration.
     """
-    seen = ~np.isnan(sizes)
-    rows = seen.any(axis=1)
-    sizes, good = np.nan_to_num(sizes[rows]), np.where(seen, 1 - chances, 0.0)[rows]
-    n = len(sizes)
-    order = np.argsort(-sizes, axis=1)
-    sizes, good = np.take_along_axis(sizes, order, 1), np.take_along_axis(good, order, 1)
-    # A point is its curve's largest good one if it is good and all larger ones are bad.
-    all_bad = np.cumprod(np.c_[np.ones(n), 1 - good[:, :-1]], axis=1)
-    share = min(1.0, good.sum() / max(n * width, 1))
-    return _tally(sizes, good * all_bad, n, share), _tally(sizes, good, n, 1.0)
+    rows, m = np.flatnonzero((~np.isnan(sizes)).any(axis=1)), sizes.shape[1]
+    if not len(rows):
+        return (Calibration(np.zeros(0), np.zeros(0), 0),) * 2
+    peaks, total = [], 0.0
+    for block in row_blocks(len(rows), m, _ENOUGH_POINTS):
+        values, good = _largest_first(sizes[rows[block]], chances[rows[block]])
+        # A point is its curve's largest good one if it is good and all larger ones are bad.
+        masses = good * np.cumprod(np.c_[np.ones(len(good)), 1 - good[:, :-1]], axis=1)
+        peaks.append(np.stack([values[masses > _NO_MASS], masses[masses > _NO_MASS]]))
+        total += good.sum()
+    some = evenly(rows, max(_ENOUGH_POINTS // m, 100))
+    return (
+        _tally(np.hstack(peaks), len(rows), min(1.0, total / max(len(rows) * width, 1))),
+        _tally(_largest_first(sizes[some], chances[some]), len(rows), 1.0),
+    )
 
 
-def _tally(sizes: Array, masses: Array, n: int, exponent: float) -> Calibration:
-    kept = masses > 1e-6
+def _largest_first(sizes: Array, chances: Array) -> Array:
+    """Each curve's sizes in falling order, and the chance that each of them is good."""
+    pairs = np.where(np.isnan(sizes), 0.0, [sizes, 1 - chances.astype(float)])
+    return np.take_along_axis(pairs, np.argsort(-pairs[:1], axis=2), 2)
+
+
+def _tally(pairs: Array, n: int, exponent: float) -> Calibration:
+    sizes, masses = pairs
+    kept = masses > _NO_MASS
     if not kept.any():
         return Calibration(np.zeros(0), np.zeros(0), 0)
     order = np.argsort(sizes[kept])

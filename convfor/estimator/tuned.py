@@ -191,6 +191,8 @@ class FunctionalRegressorCV(AssessingRegressor):
         with Progress(own["verbose"]) as progress, Parallel(n_jobs=own["n_jobs"]) as parallel:
             tuner = Tuner(plan, sample, splits, partition, parallel, progress)
             record = Record.of(sample, _labels(X, curves), trusted, masking, in_order, tuner.period)
+            check_data_size(sample.X, sample.Y, own["max_memory"], record.upkeep)
+            tuner = replace(tuner, reserved=record.upkeep)
             winner, trials, assessed = tune(tuner, splitter, record)
             progress.begin("refitting")
             best = clone(FunctionalRegressor(**plan.fixed))
@@ -250,7 +252,7 @@ class FunctionalRegressorCV(AssessingRegressor):
         new, first = self._tables.sample(X, Y, sample_weight, locations), len(record.labels)
         forecast = self._predictor(new.X, new.domain)
         record = record.extended(new, _labels(X, Y), read_trusted(trusted, len(new.Y)), forecast)
-        check_data_size(record.sample.X, record.sample.Y, best.max_memory)
+        check_data_size(record.sample.X, record.sample.Y, best.max_memory, record.upkeep)
         assessed = judge_latest(record, first)
         with_fit(
             best, fit(recipe_of(best), _unmasked(assessed.record, self.best_params_)), self._tables

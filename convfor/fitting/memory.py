@@ -22,11 +22,11 @@ def spare_doubles(x_entries: int, y_entries: int, max_memory: float) -> float:
     return max_memory / _DOUBLE - 2 * x_entries - _COPIES_OF_Y * y_entries
 
 
-def check_data_size(X: Any, Y: Any, max_memory: float) -> None:
-    """Refuse data whose working copies alone pass the limit."""
+def check_data_size(X: Any, Y: Any, max_memory: float, besides: float = 0.0) -> None:
+    """Refuse data whose working copies, and so many numbers ``besides``, pass the limit."""
     check_number(max_memory, "max_memory", ends="(]")
     x_entries, y_entries = (math.prod(getattr(data, "shape", ())) for data in (X, Y))
-    spare = spare_doubles(x_entries, y_entries, max_memory)
+    spare = spare_doubles(x_entries, y_entries, max_memory) - besides
     if spare <= 0:
         raise ValueError(
             f"This data needs about {(max_memory - _DOUBLE * spare) / 1e9:.3g} GB of working "

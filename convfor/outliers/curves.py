@@ -13,7 +13,7 @@ from ..numerics import Array, evenly
 from . import rules
 from .inputs import Placed
 
-_ENOUGH_ENTRIES = 100_000
+ENOUGH_ENTRIES = 100_000
 _ENOUGH_CURVES = (100, 2000)
 
 
@@ -50,7 +50,7 @@ class Curves:
     @property
     def enough(self) -> int:
         """So many curves that more would not sharpen the noise model."""
-        return int(np.clip(_ENOUGH_ENTRIES // self.Y.shape[1], *_ENOUGH_CURVES))
+        return int(np.clip(ENOUGH_ENTRIES // self.Y.shape[1], *_ENOUGH_CURVES))
 
     def thinned(self, rows: Array) -> Array:
         """`enough` of those rows that hold anything, evenly spread."""

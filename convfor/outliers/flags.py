@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from ..numerics import Array, row_blocks
-from .curves import Curves
+from .curves import ENOUGH_ENTRIES, Curves
 from .model import NoiseModel
 
 WILD = 3  # the kind of a point that is far from its prediction
@@ -30,7 +30,7 @@ class Flags:
     def of(cls, model: NoiseModel, curves: Curves, predicted: Array, repeats: Array) -> Flags:
         """The model's verdict on curves whose ``repeats`` have been taken out."""
         flags = cls.none(repeats.shape)
-        for rows in row_blocks(*repeats.shape):
+        for rows in row_blocks(*repeats.shape, ENOUGH_ENTRIES):
             part, repeated = curves[rows], repeats[rows] > 0
             verdict = model.judge(part, predicted[rows])
             dead = repeated.any(axis=1) & ~(part.seen & ~part.tied).any(axis=1)

@@ -11,7 +11,7 @@ from ..numerics import Array, evenly, fingerprints, row_blocks
 from ..variables import Variable
 
 _MAX_REFERENCES = 500
-_MAX_ANCHORS = 120
+MAX_ANCHORS = 120
 _NEIGHBOURS = 5
 _SAME = 1e-5  # inputs nearer than this are equal but for rounding
 
@@ -50,7 +50,7 @@ class InputSpace:
         scales /= np.sqrt(X.var(axis=0) @ scales**2) or 1.0
         distinct = np.sort(np.unique(fingerprints(X), return_index=True)[1])
         references = (X[evenly(distinct, _MAX_REFERENCES)] - centre) * scales
-        anchors = evenly(references, _MAX_ANCHORS)
+        anchors = evenly(references, MAX_ANCHORS)
         values, vectors = np.linalg.eigh(_kernel(anchors, anchors))
         kept = values > 1e-9 * values[-1]
         spacing = float(np.median(_remoteness(references, references))) or 1.0

@@ -51,6 +51,7 @@ class Tuner:
     partition: list[Split]
     parallel: Callable[..., Any]
     progress: Progress
+    reserved: int = 0  # numbers that the caller holds, and that count against max_memory
 
     @cached_property
     def template(self) -> Recipe:
@@ -77,7 +78,7 @@ class Tuner:
     @cached_property
     def spare(self) -> float:
         """How many numbers fit in ``max_memory`` beside the working copies of the data."""
-        return spare_memory(self.template, self.data)
+        return spare_memory(self.template, self.data) - self.reserved
 
     def search(self, mask: Array, scale: float | None) -> tuple[Trial, list[Trial], Array]:
         """The best trial on what is not masked, all trials, and the best one's predictions.

@@ -12,9 +12,9 @@ from ..bands.spread import fit_spread
 from ..domain import OwnLocations
 from ..numerics import Array, evenly, row_blocks
 from ..outliers import rules
-from ..outliers.curves import Curves
+from ..outliers.curves import ENOUGH_ENTRIES, Curves
 from ..outliers.flags import WILD, Flags
-from ..outliers.inputs import InputSpace
+from ..outliers.inputs import MAX_ANCHORS, InputSpace
 from ..outliers.repeats import RUN, SENTINEL
 from ..tables import Sample
 from .splits import find_twins
@@ -99,6 +99,13 @@ class Record:
             f"{seen.any(axis=1).sum()} curves ({found}), and more may be hidden. {_ADVICE}"
         )
 
+    @property
+    def upkeep(self) -> int:
+        """How many numbers the flags and bands take, beside the working copies of a fit."""
+        (n, m), width = self.sample.Y.shape, self.sample.X.shape[1]
+        # Three tables more, the inputs' features, and the noise model's work on some of the curves.
+        return n * (3 * m + width + min(n, MAX_ANCHORS)) + 36 * min(n * m, ENOUGH_ENTRIES)
+
     def coverage(self, level: float = 0.9, pointwise: bool = False) -> float:
         """The share of the good curves, or points, that a band calibrated without them holds."""
         return self.conformity(self.read()[1]).coverage(level, pointwise)
@@ -117,9 +124,9 @@ class Record:
 
     def bands(self, space: InputSpace, curves: Curves) -> Bands:
         """Fit the bands. The arguments are those that `read` gives."""
-        good = curves.without(self.faults.mask)
-        rows = good.thinned(self._good_rows(curves))
-        spread = fit_spread(good[rows], self.predicted[rows]) if len(rows) else None
+        rows = curves.thinned(self._good_rows(curves))
+        good = curves[rows].without(self.faults.mask[rows])
+        spread = fit_spread(good, self.predicted[rows]) if len(rows) else None
         return Bands(space, spread, self.conformity(curves).calibrations())
 
     def conformity(self, curves: Curves) -> Conformity:
