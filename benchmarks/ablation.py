@@ -25,24 +25,31 @@ def good_masked(kind, rng, n=100):
     return flagged(untuned(*awkward(kind, n, rng)[:2])[0]).mean()
 
 
-def wrongly_judged(kind, fault, rng):
+def wrongly_judged(kind, fault, rng, n=100):
     """The entries that are masked though good or kept though bad, over the number of bad ones."""
-    X, Y = awkward(kind, 100, rng)[:2]
+    X, Y = awkward(kind, n, rng)[:2]
     match fault:
         case "spikes":
             spoiled = spiked(Y, rng, 0.3)
             spoiled = np.where(np.abs(spoiled - Y) > 0.2 * np.abs(Y).max(), spoiled, Y)
         case "one spike":
             spoiled = Y.copy()
-            spoiled[50, 12] += 0.8
+            spoiled[n // 2, 12] += 0.8
         case "swaps":
-            spoiled = add_global_outliers(Y, 0.3, random_state=rng)[0]
+            spoiled, bad = add_global_outliers(Y, 0.3, random_state=rng)
+            return np.sum(flagged(untuned(X, spoiled)[0]) != bad[:, None]) / Y[bad].size
         case "stretches":
             spoiled = np.where(place(Y.shape, "stretches", rng), Y + 100, Y)
         case "dropouts":
             spoiled = spoil(Y, place(Y.shape, "stretches", rng), "zeroed")
         case "a run":  # with time among the inputs
-            X, spoiled = np.c_[X, np.arange(100) / 30], Y + 8 * place(Y.shape, "run", rng)
+            X, spoiled = np.c_[X, np.linspace(0, 3, n)], Y + 8 * place(Y.shape, "run", rng)
+        case "gross stretches":
+            spoiled = np.where(place(Y.shape, "stretches", rng), rng.normal(1e4, 100, Y.shape), Y)
+        case "a faint run":
+            X, spoiled = np.c_[X, np.linspace(0, 3, n)], Y + place(Y.shape, "run", rng)
+        case "many shifts":
+            spoiled = Y + (rng.random((n, 1)) < 0.3) * rng.normal(0, 0.6, Y.shape)
         case "small units":
             Y = (Y + 9) * rng.lognormal(0, 0.3, (100, 1))
             spoiled = np.where(place(Y.shape, "curves", rng), Y / 10, Y)

@@ -76,6 +76,35 @@ def test_a_sentinel_may_fill_most_of_a_column():
     assert np.abs(model.predict(X) - 8 - TRUTH)[:, 11].mean() < 0.2
 
 
+@pytest.mark.parametrize("digits", [0, 9])
+@pytest.mark.parametrize("length", [2, 3])
+@pytest.mark.parametrize("value", [65535, -999, 0, 13])
+def test_a_run_too_short_to_count_as_stuck_is_still_far_off(value, length, digits):
+    Y = np.round(10 * GOOD, digits)
+    Y[50, 10 : 10 + length] = value
+    assert_array_equal(flagged(untuned().fit(X, Y)), value == Y)
+
+
+@pytest.mark.parametrize("empty", [[0], [11], list(range(1, 24))])
+def test_columns_without_any_value_are_gaps(empty):
+    Y = GOOD[:40].copy()
+    Y[:, empty] = np.nan
+    model = FunctionalRegressorCV().fit(X[:40], Y)
+    assert np.delete(np.abs(model.predict(X) - 8 - TRUTH), empty, axis=1).mean() < 0.1
+
+
+def test_rows_that_contradict_the_settings_warn():
+    days = pd.date_range("2024-01-01", periods=120)
+    x, Y = pd.DataFrame(np.c_[X, DAYS >= 110], days), pd.DataFrame(GOOD, days)
+    with pytest.warns(UserWarning, match="oldest row first, but 2024-04-28"):
+        untuned(time_ordered=True).fit(x[::-1], Y[::-1])
+    model = untuned(time_ordered=True).fit(x[:100], Y[:100])
+    with pytest.warns(UserWarning, match="give update only new ones"):
+        model.update(x[95:105], Y[95:105])
+    with pytest.warns(UserWarning, match="variable 6 was constant"):
+        model.update(x[105:], Y[105:])
+
+
 def test_a_dropout_by_day_is_told_from_the_night():
     Y = GOOD * DAYLIGHT
     Y[::12, 11:] = 0

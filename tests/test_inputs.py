@@ -107,6 +107,8 @@ def test_large_tables_of_ids_and_too_many_levels_are_refused():
 
 
 def test_other_shapes_get_advice(data):
+    with pytest.raises(ValueError, match=r"X.to_frame\(\)"):
+        FunctionalRegressor().fit(pd.Series(list("ab" * 6)), data[1])
     with pytest.raises(ValueError, match=r"reshape\(len\(X\), -1\).*variables="):
         FunctionalRegressor().fit(np.ones((12, 2, 5)), data[1])
     with pytest.raises(ValueError, match="'load' of Y holds a whole curve"):

@@ -191,3 +191,9 @@ def test_a_loss_that_only_cvxpy_takes_is_checked_against_the_primal(atom, gappy)
         rtol=1e-6,
     )
     assert report.ok == (atom is Quartic)
+
+
+def test_an_edit_of_another_program_is_refused(data):
+    first, second = (FunctionalRegressor().primal(*data) for _ in range(2))
+    with pytest.raises(ValueError, match="curves of another program"):
+        first.solve([second.fitted >= 0])

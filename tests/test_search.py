@@ -18,6 +18,7 @@ from convfor import (
     SquaredNorm,
     cross_check,
     kernels,
+    load,
 )
 from convfor.metrics import nmse
 from convfor.search import folds
@@ -81,6 +82,15 @@ def test_the_learned_model_can_be_rebuilt_from_its_repr_and_cross_checked(learne
     masked = np.where(model.outlier_points_ | model.outlier_curves_[:, None], np.nan, Y)
     assert_allclose(rebuilt.fit(X[:100], masked).predict(X), model.predict(X), atol=1e-6)
     assert cross_check(rebuilt.set_params(loss=Huber(0.3), lam=1e-3), X[:12], Y[:12]).ok
+
+
+def test_curves_that_were_found_in_a_bare_array_are_saved(learned, tmp_path):
+    X = pd.get_dummies(learned[1].set_axis(range(14), axis=1)).to_numpy(float)
+    model = FunctionalRegressorCV().fit(X[:100], learned[2])
+    assert "range(0, 12)" in repr(model.best_params_["kernel"])
+    model.save(tmp_path / "model")
+    assert (loaded := load(tmp_path / "model")).best_params_ == model.best_params_
+    assert_allclose(loaded.predict(X), model.predict(X))
 
 
 def test_the_gradient_of_the_evidence_is_its_slope(rng):

@@ -81,6 +81,8 @@ class CurveRegressor(ExplainingMixin, MultiOutputMixin, RegressorMixin, BaseEsti
     ) -> float:
         """R² = 1 − Σ (y − ŷ)² / Σ (y − ȳ)², pooled over the observed entries of Y.
 
+        ȳ is the mean of all those entries, so predicting the typical curve already scores above 0.
+
         Parameters
         ----------
         X, Y, sample_weight, locations, y

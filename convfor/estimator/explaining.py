@@ -109,7 +109,11 @@ class ExplainingMixin:
         tables = self._tables
         known = {each.name: each for each in tables.variables}
         if variable not in known:
-            raise ValueError(f"X has no variable {variable!r}. Pass one of {list(known)[:20]}.")
+            names = list(known) if len(known) <= 20 else [*[*known][:10], "…", *[*known][-10:]]
+            raise ValueError(
+                f"X has no variable {variable!r}. Pass one of {names}. To take several columns "
+                "as one curve, name it with variables= in the model."
+            )
         inputs = tables.inputs(X)
         domain = tables.domain(len(inputs), grid)
         curves, values = inspection.effect(self._predictor, inputs, domain, known[variable])

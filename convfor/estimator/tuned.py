@@ -17,11 +17,11 @@ from ..search.plan import Plan
 from ..search.progress import Progress
 from ..search.results import as_cv_results
 from ..search.tuner import Tuner
-from ..tables import check_alignment
+from ..tables import Sample, check_alignment
 from ..tables.frames import row_labels
 from ..tuning.procedure import Assessed, judge_latest, tune
 from ..tuning.record import Record
-from ..tuning.splits import Splitter
+from ..tuning.splits import Splitter, check_time_order
 from .assessing import AssessingRegressor, read_trusted
 from .base import curves_given
 from .regressor import FunctionalRegressor, recipe_of, with_fit
@@ -183,6 +183,8 @@ class FunctionalRegressorCV(AssessingRegressor):
         trusted = read_trusted(trusted, len(sample.Y))
         shared = {name: value for name, value in own.items() if name not in _SEARCH_ONLY}
         plan = Plan.of(own["loss"], own["param_grid"], shared)
+        if in_order:
+            check_time_order(_labels(X, curves))
         splitter = Splitter.of(own["cv"], sample, groups, in_order, own["random_state"])
         splits, partition = splitter()
         if not splits:
@@ -252,6 +254,9 @@ class FunctionalRegressorCV(AssessingRegressor):
         new, first = self._tables.sample(X, Y, sample_weight, locations), len(record.labels)
         forecast = self._predictor(new.X, new.domain)
         record = record.extended(new, _labels(X, Y), read_trusted(trusted, len(new.Y)), forecast)
+        if record.time_ordered:
+            check_time_order(record.labels[first - 1 :])
+        _warn_of_new_variation(record.sample, first)
         check_data_size(record.sample.X, record.sample.Y, best.max_memory, record.upkeep)
         assessed = judge_latest(record, first)
         with_fit(
@@ -293,6 +298,18 @@ def _labels(X: Any, Y: Any) -> Array | None:
     """The labels of the rows, if either table has any."""
     index = row_labels(Y) if row_labels(X) is None else row_labels(X)
     return None if index is None else np.fromiter(index, dtype=object, count=len(index))
+
+
+def _warn_of_new_variation(sample: Sample, first: int) -> None:
+    """The search could give no weight to a variable that was constant before row ``first``."""
+    before, now = (np.ptp(X, axis=0) for X in (sample.X[:first], sample.X))
+    for variable in sample.variables:
+        if now[list(variable.columns)].any() and not before[list(variable.columns)].any():
+            warnings.warn(
+                f"The variable {variable.name!r} was constant until now, so the model may ignore "
+                "it. Call fit on all the data to learn what it does.",
+                stacklevel=3,
+            )
 
 
 def _unmasked(record: Record, chosen: dict[str, Any]) -> TrainingSet:

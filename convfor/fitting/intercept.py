@@ -137,7 +137,7 @@ def _neighbourhoods(
     # Four knots to a neighbourhood's width resolve all that pooling leaves.
     knots = evenly(sparse, min(_MAX_KNOTS, 2 + int(4 * counts[sparse].sum() / wanted)))
     tree = KDTree(points, boxsize=period)
-    reach = min(len(points), int(wanted / counts.min()) + 1)
+    reach = min(len(points), int(np.searchsorted(np.sort(counts).cumsum(), wanted)) + 1)
     distances, nearest = tree.query(points[knots], k=list(range(1, reach + 1)))
     last = np.minimum((counts[nearest].cumsum(axis=1) < wanted).sum(axis=1), reach - 1)
     radii = distances[np.arange(len(knots)), last] * (1 + 1e-7)  # keeps ties together

@@ -29,7 +29,9 @@ class Encoder:
             return value
         if entry := next((entry for entry in self.schema if entry.holds(value)), None):
             return self._record(entry, value, place)
-        if isinstance(value, (list, tuple, range)):
+        if isinstance(value, range):
+            return {"range": [value.start, value.stop, value.step]}
+        if isinstance(value, (list, tuple)):
             kind = "tuple" if isinstance(value, tuple) else "list"
             return {kind: [self(item, place) for item in value]}
         if isinstance(value, Mapping):
@@ -48,7 +50,7 @@ class Encoder:
         raise TypeError(
             f"Cannot save {place} = {value!r}: a saved model holds no Python code, such as a "
             "callable or a class of your own. Use built-in losses and named or "
-            "sklearn.gaussian_process kernels, or pickle the model."
+            "sklearn.gaussian_process kernels, or pickle the model (cloudpickle takes lambdas)."
         )
 
     def _each(self, items: Mapping[str, Any], place: str) -> dict[str, Any]:
@@ -86,6 +88,8 @@ class Decoder:
                 return list(map(self, items))
             case {"tuple": items}:
                 return tuple(map(self, items))
+            case {"range": [int(start), int(stop), int(step)]}:
+                return range(start, stop, step)
             case {"dict": items}:
                 return self._each(items)
             case {"pairs": items}:

@@ -84,6 +84,14 @@ class Curves:
         return self.back(steps[:, 1:] | steps[:, :-1])
 
     @cached_property
+    def resting(self) -> Array:
+        """The ties at a value that another curve also rests at there, as at night or in a calm."""
+        keys, resting = self.Y[self.tied] + 1j * self.place[self.tied], self.tied.copy()
+        _, index, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        resting[self.tied] = counts[index] > 1
+        return resting
+
+    @cached_property
     def intermittent(self) -> bool:
         """Whether most changes come where ties are usual too, as in rain but not in daylight."""
         free = self.seen & ~self.tied

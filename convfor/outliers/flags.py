@@ -30,7 +30,7 @@ class Flags:
     def of(cls, model: NoiseModel, curves: Curves, predicted: Array, repeats: Array) -> Flags:
         """The model's verdict on curves whose ``repeats`` have been taken out."""
         flags = cls.none(repeats.shape)
-        for rows in row_blocks(*repeats.shape, ENOUGH_ENTRIES):
+        for rows in row_blocks(len(repeats), repeats.shape[1], ENOUGH_ENTRIES):
             part, repeated = curves[rows], repeats[rows] > 0
             verdict = model.judge(part, predicted[rows])
             dead = repeated.any(axis=1) & ~(part.seen & ~part.tied).any(axis=1)

@@ -53,7 +53,7 @@ class NoiseModel:
         faint = (shortfalls > rules.UNITS) & (self.shortfalls.chance(shortfalls) > 0.5)
         bad = _bad(self.sizes, sizes) | faint & (sizes > rules.WIDER / 2)
         own = self.factor(curves.inputs) * _own(curves, sizes, self.sizes)
-        tables = *_standardised(curves, predicted, self.scale, own, self.usual), curves.tied
+        tables = *_standardised(curves, predicted, self.scale, own, self.usual), curves.resting
         chances = curves.back(self.chain.chances(*map(curves.along, tables)))
         return Verdict(sizes, bad, np.where(curves.seen & ~bad[:, None], chances, 0.0))
 
@@ -63,8 +63,7 @@ def fit_noise(
 ) -> NoiseModel:
     """Fit the model. The scale is taken from what is not suspect, and is at least ``least``."""
     residuals, everyone = curves.Y - predicted, curves.seen.any(axis=1)
-    # Where nearly all are suspect the scale is wrong, and they must be let in to mend it.
-    used = curves.seen & ~(suspects & (curves.rates(suspects) < rules.NEARLY_ALL)[curves.place])
+    used = curves.seen & ~suspects
     if curves.intermittent:  # the events are the noise, however many entries rest between them
         events = np.abs(residuals[curves.seen & ~curves.tied])
         least = max(least, MEDIAN_TO_SIGMA * float(np.quantile(events, 0.75)))
@@ -77,7 +76,7 @@ def fit_noise(
     relative = sizes / factor(curves.inputs)
     bad = _bad(law, relative)
     own = factor(curves.inputs) * _own(curves, relative, law)
-    tables = *_standardised(curves, predicted, scale, own, usual), curves.tied, used
+    tables = *_standardised(curves, predicted, scale, own, usual), curves.resting, used
     chain = fit_chain(*(curves.along(table)[everyone & ~bad] for table in tables))
     shortfalls = fit_mixture(_shortfalls(curves, predicted)[known], _INDEPENDENT)
     return NoiseModel(scale, factor, usual, law, shortfalls, chain)
@@ -105,11 +104,7 @@ def _fit_sizes(inputs: Placed, sizes: Array, by_input: bool) -> tuple[InputFacto
     if np.array_equal(members, members := sizes < rules.NOISIEST):
         return as_faults[1:]
     as_group = fitted(good(*fitted(members)[1:]))
-    return (
-        as_group
-        if as_group[0] > as_faults[0] + rules.GROUP_EVIDENCE * np.log(len(sizes))
-        else as_faults
-    )[1:]
+    return max(as_faults, as_group, key=lambda reading: reading[0])[1:]
 
 
 def _own(curves: Curves, sizes: Array, law: Mixture) -> Array:

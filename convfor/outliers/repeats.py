@@ -40,8 +40,9 @@ def _sentinels(curves: Curves) -> Array:
     lower, upper = np.quantile(values, [0.25, 0.75])
     # The gap on the side of the other values: those beyond may be faults too.
     alone = np.where(values < lower, gaps[1:], gaps[:-1]) > upper - lower
-    # Among counts, the few largest values are far apart and recur by chance.
-    candidates = values[alone & (counts > 2 * np.median(counts)) & (values != 0)]
+    # Among counts, the few largest values are far apart and recur by chance, but not in a row.
+    recurring = (counts > 2 * np.median(counts)) | np.isin(values, curves.Y[curves.tied])
+    candidates = values[alone & recurring & (values != 0)]
     sentinels = [v for v in candidates if not _fills_a_column(curves, v == curves.Y)]
     return np.isin(curves.Y, sentinels)
 

@@ -10,8 +10,6 @@ SHRINKAGE = 1.5  # differences in it must pass so many times their sampling vari
 FLOORS = (0.05, 0.25, 1.0)  # the least σ, as a share of the usual σ; the likeliest is taken
 NEGLIGIBLE = 0.01  # of the spread of Y: no flag rests on a smaller σ
 NOISIEST = 6.0  # times the usual size: a larger curve says nothing of its input's noise
-GROUP_EVIDENCE = 3.0  # times log n: the likelihood by which a noisy group must beat faults
-NEARLY_ALL = 0.75  # a location with a larger share of suspects has the wrong scale instead
 LEAST_DOUBT = 0.1  # the share of σ² that grows with the novelty of the input, at least
 
 # The law of good residuals, and that of faults.
@@ -29,7 +27,6 @@ CLUSTERING = 3.0  # good repeats come in runs, so each is taken as so many times
 # The procedure.
 DISTANT = 0.1  # of the rows: nearer ones cannot vouch for a suspect value
 VOUCHED = 0.8  # distant rows vouch for a value if they leave less than this of its residual
-REVEALED = 0.9  # the search is repeated if later flags cut its error to less than this share
 TOO_MUCH = 0.35  # the share of bad values beyond which the fit warns
 CLOSER = 1.6  # it also warns if a fit to the better half is so many times closer,
 STRONGER = 1.25  # and follows X so many times as strongly

@@ -53,7 +53,11 @@ def conjugate(function: ConvexFunction, *, limit: float | None = None, ax: Any =
 
 
 def _profile(function: ConvexFunction, limit: float, name: str, ax: Any) -> Any:
-    ax, sizes, top = axes_for(ax), np.linspace(-limit, limit, 241), 0.0
+    ax, sizes, top = (
+        axes_for(ax),
+        np.linspace(-limit, limit, 241 if function.has_value else 41),
+        0.0,
+    )
     for shape, label, style in (
         (np.ones(9), "whole curve", "-"),
         (3 * np.eye(9)[0], "narrow spike", "--"),

@@ -16,6 +16,7 @@ from ..problem import Solution
 from .expansion import output_features, widened
 
 _Model = TypeVar("_Model")
+_SCORES = "primal scores"
 
 
 class PrimalProgram(Generic[_Model]):
@@ -51,7 +52,7 @@ class PrimalProgram(Generic[_Model]):
             None if design.separable else cp.Variable(design.split(np.zeros(design.shape))[1].size)
         )
         # Two stages keep the program sparse.
-        self._scores = cp.Variable((len(inputs), design.ranks[1]))
+        self._scores = cp.Variable((len(inputs), design.ranks[1]), name=_SCORES)
         self._residuals = cp.Variable(problem.Y.shape)
 
         data, (n, m) = posed.data, problem.Y.shape
@@ -146,6 +147,11 @@ class PrimalProgram(Generic[_Model]):
             raise ValueError(f"penalty has shape {penalty.shape}. Add it up, as with cp.sum.")
         objective = cp.Minimize(self._objective + self._scale * cp.sum(penalty))
         program = cp.Problem(objective, self._constraints + added)
+        if any(v.name() == _SCORES and v is not self._scores for v in program.variables()):
+            raise ValueError(
+                "An edit uses the curves of another program, and would have no effect on this one. "
+                "Call model.primal once, and use that program's fitted and predicted."
+            )
         if not program.is_dcp():
             culprit = next((c for c in added if not c.is_dcp()), None)
             what = "The penalty" if culprit is None else f"Constraint {added.index(culprit)}"

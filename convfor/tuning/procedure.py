@@ -8,7 +8,6 @@ import numpy as np
 
 from ..bands.bands import Bands
 from ..numerics import Array
-from ..outliers import rules
 from ..outliers.curves import Curves
 from ..outliers.flags import Flags
 from ..outliers.inputs import InputSpace
@@ -45,22 +44,16 @@ def tune(tuner: Tuner, splitter: Splitter, record: Record) -> tuple[Trial, list[
     screen = Screen.of(curves, splitter.twins)
     flags, pilot, doubtful = screen.first_flags(splitter.twins, record.trusted)
     record = replace(record, flags=flags, doubtful=doubtful)
-    for _ in range(2):
-        before, masked = record.flagged, record.masked
-        scale = screen.error(pilot, before) or screen.least
-        splits, partition = splitter(~(curves.seen & ~masked).any(axis=1))
-        best, trials, predicted = replace(
-            tuner, sample=record.sample.without(masked), splits=splits, partition=partition
-        ).search(masked, None if record.mask_outliers == "report" else scale)
-        record, error = replace(record, predicted=predicted), screen.error(predicted, before)
-        # The user's model may not aim at the middle of the data, so the better predictions decide.
-        if error < scale:
-            record = replace(record, flags=screen.flag(predicted, before))
-        # If it reveals faults that weighed heavily in its own search, that is run once more.
-        if screen.error(predicted, record.masked | masked) >= rules.REVEALED * screen.error(
-            predicted, masked
-        ):
-            break
+    suspects, masked = record.flagged, record.masked
+    scale = screen.error(pilot, suspects) or screen.least
+    splits, partition = splitter(~(curves.seen & ~masked).any(axis=1))
+    tuner = replace(tuner, sample=record.sample.without(masked), splits=splits, partition=partition)
+    clean = record.mask_outliers != "report"
+    best, trials, predicted = tuner.search(masked, scale if clean else None)
+    record = replace(record, predicted=predicted)
+    # The user's model may not aim at the middle of the data, so the better predictions decide.
+    if screen.error(predicted, suspects) < scale:
+        record = replace(record, flags=screen.flag(predicted, suspects))
     return best, trials, Assessed.of(record, space, curves)
 
 

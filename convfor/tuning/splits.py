@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import datetime
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from sklearn.utils import check_random_state
 from ..numerics import Array, fingerprints
 from ..search.folds import Split
 from ..tables import Sample
+from ..tables.notice import warn
 
 _FOLDS = 5
 
@@ -36,6 +38,17 @@ def find_twins(sample: Sample) -> Array:
     if not sample.domain.shared:
         differs |= _differ(ours.domain.locations, theirs.domain.locations)
     return np.where(np.isin(twins, twins[rows[differs]]), np.arange(len(twins)), twins)
+
+
+def check_time_order(labels: Array | None) -> None:
+    """Warn if the rows are labelled with dates, and those go back."""
+    if labels is None or len({(type(each), getattr(each, "tzinfo", 0)) for each in labels}) > 1:
+        return
+    if isinstance(labels[0], datetime.date) and (back := labels[1:] < labels[:-1]).any():
+        warn(
+            f"time_ordered=True needs the oldest row first, but {labels[1:][back][0]} comes after "
+            f"{labels[:-1][back][0]}. Sort the rows by date, and give update only new ones."
+        )
 
 
 @dataclass(frozen=True, eq=False)
