@@ -1,10 +1,11 @@
 """Each constant of the noise model in turn is switched off or moved, to show what it is for."""
 
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
-from common import options, publish, row
-from faults import each, fitted, flagged, held, percent
+from common import each, options, percent, publish, real_tables, row
+from faults import fitted, flagged, held
 from scenarios import awkward, place, spiked, spoil
 
 from convfor import SquaredNorm
@@ -38,18 +39,9 @@ def wrongly_judged(kind, fault, rng, n=100):
         case "swaps":
             spoiled, bad = add_global_outliers(Y, 0.3, random_state=rng)
             return np.sum(flagged(untuned(X, spoiled)[0]) != bad[:, None]) / Y[bad].size
-        case "stretches":
-            spoiled = np.where(place(Y.shape, "stretches", rng), Y + 100, Y)
-        case "dropouts":
-            spoiled = spoil(Y, place(Y.shape, "stretches", rng), "zeroed")
-        case "a run":  # with time among the inputs
-            X, spoiled = np.c_[X, np.linspace(0, 3, n)], Y + 8 * place(Y.shape, "run", rng)
-        case "gross stretches":
-            spoiled = np.where(place(Y.shape, "stretches", rng), rng.normal(1e4, 100, Y.shape), Y)
-        case "a faint run":
-            X, spoiled = np.c_[X, np.linspace(0, 3, n)], Y + place(Y.shape, "run", rng)
-        case "many shifts":
-            spoiled = Y + (rng.random((n, 1)) < 0.3) * rng.normal(0, 0.6, Y.shape)
+        case "a run of dropouts":  # with time among the inputs
+            bad = place(Y.shape, "run", rng) & (np.arange(Y.shape[1]) > 10)
+            X, spoiled = np.c_[X, np.linspace(0, 30, n)], np.where(bad, 0, Y)
         case "small units":
             Y = (Y + 9) * rng.lognormal(0, 0.3, (100, 1))
             spoiled = np.where(place(Y.shape, "curves", rng), Y / 10, Y)
@@ -67,13 +59,6 @@ def band_width(kind, rng, n=100):
     return np.ptp(untuned(X, Y)[0].predict_band(X_new), axis=0).mean() / np.ptp(Y_new)
 
 
-def far_inputs_held(rng):
-    X, Y, X_new, _ = awkward("white noise", 100, rng)
-    model = untuned(X, Y)[0]
-    far, near = (np.ptp(model.predict_band(x), axis=0).mean() for x in (10 * X_new, X_new))
-    return far / near
-
-
 def held_after_a_change(rng):
     """The noise doubles for the last 100 of 400 curves."""
     X, Y, X_new, Y_new = awkward("no noise", 400, rng)
@@ -81,7 +66,57 @@ def held_after_a_change(rng):
     return held(untuned(X, Y, time_ordered=True)[0], X_new, rng.normal(Y_new, 0.2)).mean()
 
 
-CASES = []
+def misjudged_in(table, placement, fault, rng):
+    X, Y = table[0], table[1].to_numpy()
+    bad = place(Y.shape, placement, rng)
+    model = fitted(X, spoil(Y, bad, fault), loss=SquaredNorm(), kernel="rbf")[0]
+    return np.sum(flagged(model) != bad) / bad.sum()
+
+
+def cases(tables):
+    """Each constant, another value for it, and a measure in words and as a function."""
+
+    def masked(kind, n=100):
+        return f"good values masked: {kind}", partial(good_masked, kind, n=n)
+
+    def misjudged(fault, kind, n=100):
+        return f"misjudged: {fault} in {kind}", partial(wrongly_judged, kind, fault, n=n)
+
+    def real(name, placement, fault):
+        words = f"misjudged: {fault} {placement} in `{name}`"
+        return words, partial(misjudged_in, tables[name], placement, fault)
+
+    def warned(kind, share, n=100):
+        return f"runs that warn: {kind}, with {100 * share:.0f} % spikes", partial(
+            warns, kind, share, n=n
+        )
+
+    def width(kind):
+        return f"the band's width over Y's range: {kind}", partial(band_width, kind)
+
+    return [
+        ("POOLED", 10**6, *width("nights")),
+        ("SHRINKAGE", 0, *misjudged("spikes", "smooth noise", 60)),
+        ("FLOORS", (0.05,), *masked("saturation", 60)),
+        ("FLOORS", (1.0,), *width("nights")),
+        ("NEGLIGIBLE", 1, *misjudged("spikes", "white noise")),
+        ("NOISIEST", 1000, *misjudged("swaps", "skewed noise", 60)),
+        ("LEAST_DOUBT", 0, *masked("a noisy group", 30)),
+        ("HEAVIEST", 30, *masked("skewed noise")),
+        ("SMALL", 1e-9, *misjudged("spikes", "noisy nights")),
+        ("WIDER", 1, *misjudged("swaps", "skewed noise", 60)),
+        ("SURPRISE", 1e-9, *misjudged("one spike", "white noise")),
+        ("UNITS", 10**9, *misjudged("small units", "white noise")),
+        ("SWELL", 0, *real("viscosity", "stretches", "sentinel")),
+        ("CLUSTERING", 1, *masked("rain")),
+        ("DISTANT", 0, *misjudged("a run of dropouts", "nights")),
+        ("VOUCHED", 0, *masked("a moving peak")),
+        ("TOO_MUCH", 1, *warned("white noise", 0.45)),
+        ("CLOSER", 10**9, *warned("white noise", 0.6)),
+        ("STRONGER", 0, *warned("shifts", 0, 35)),
+        ("BALANCE", 0, *width("rain")),
+        ("RECENT", 10**6, "coverage after the noise doubles", held_after_a_change),
+    ]
 
 
 def measured(measure, changes):
@@ -91,6 +126,9 @@ def measured(measure, changes):
 
 if __name__ == "__main__":
     given = options(__doc__)
+    if not (tables := real_tables(given.data)):
+        raise SystemExit
+    CASES = cases(tables)
     missing = {name for name in vars(rules) if name.isupper()} - {case[0] for case in CASES}
     assert not missing, f"no case shows what {missing} is for"
     runs = [(measure, c) for name, value, _, measure in CASES for c in ({}, {name: value})]

@@ -66,9 +66,6 @@ def awkward(kind, n, rng, m=24):
             Y = truth
         case "saturation":
             Y = np.minimum(Y + 6 * theta, 4)
-        case "one yes or no":
-            X = 1.0 * (x[:, :1] < 0.5)
-            Y = 1.0 * (x[:, 1:] < 0.1 + 0.8 * X)
         case "counts":
             X, Y = x, 1.0 * rng.poisson(0.5 * x[:, :1] * (1 + np.sin(6 * theta)))
         case "rain":  # in spells

@@ -82,7 +82,8 @@ def test_a_sentinel_may_fill_most_of_a_column():
 def test_a_run_too_short_to_count_as_stuck_is_still_far_off(value, length, digits):
     Y = np.round(10 * GOOD, digits)
     Y[50, 10 : 10 + length] = value
-    assert_array_equal(flagged(untuned().fit(X, Y)), value == Y)
+    Y[70, 3:5] = 5000, 5001
+    assert_array_equal(flagged(untuned().fit(X, Y)), (value == Y) | (Y >= 5000))
 
 
 @pytest.mark.parametrize("empty", [[0], [11], list(range(1, 24))])
@@ -148,6 +149,13 @@ def test_awkward_good_data_is_kept(kind, rng):
     model = untuned().fit(np.c_[X, GROUP], CLEAN[kind](rng))
     assert model.outlier_curves_.mean() <= 0.02
     assert model.outlier_points_.mean() <= 0.003
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_single_yes_or_no_is_never_a_fault(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.integers(2, size=(60, 1))
+    assert not flagged(untuned(gamma=1.0).fit(x, rng.random((60, 1)) < 0.1 + 0.8 * x)).any()
 
 
 def test_a_narrow_moving_peak_is_kept(rng):

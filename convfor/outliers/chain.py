@@ -45,7 +45,7 @@ class Chain:
             sizes = np.abs(values) / scale
             return np.where(values < 0, down.good(sizes), up.good(sizes)) - np.log(scale)
 
-        rho, before = self.correlation, z[:, :-1].clip(-rules.MEMORY, rules.MEMORY)
+        rho, before = self.correlation, z[:, :-1]
         fresh, swell = good(z, 1.0), np.hypot(1, rules.SWELL * before)
         smooth = good(z[:, 1:] - rho * before, np.sqrt(1 - rho**2) * swell)
         going_on = np.c_[fresh[:, :1], np.logaddexp(smooth, good(z[:, 1:], swell)) - np.log(2)]

@@ -42,6 +42,7 @@ class NoiseModel:
     sizes: Mixture  # the law of the curves' own sizes
     shortfalls: Mixture  # and of how many times smaller than predicted they are
     chain: Chain
+    least: float  # no smaller residual is a fault
 
     def judge(self, curves: Curves, predicted: Array) -> Verdict:
         """Compare curves with predictions that were made without them."""
@@ -55,7 +56,8 @@ class NoiseModel:
         own = self.factor(curves.inputs) * _own(curves, sizes, self.sizes)
         tables = *_standardised(curves, predicted, self.scale, own, self.usual), curves.resting
         chances = curves.back(self.chain.chances(*map(curves.along, tables)))
-        return Verdict(sizes, bad, np.where(curves.seen & ~bad[:, None], chances, 0.0))
+        judged = (np.abs(curves.Y - predicted) > self.least) & ~bad[:, None]
+        return Verdict(sizes, bad, np.where(judged, chances, 0.0))
 
 
 def fit_noise(
@@ -79,7 +81,7 @@ def fit_noise(
     tables = *_standardised(curves, predicted, scale, own, usual), curves.resting, used
     chain = fit_chain(*(curves.along(table)[everyone & ~bad] for table in tables))
     shortfalls = fit_mixture(_shortfalls(curves, predicted)[known], _INDEPENDENT)
-    return NoiseModel(scale, factor, usual, law, shortfalls, chain)
+    return NoiseModel(scale, factor, usual, law, shortfalls, chain, least)
 
 
 def _fit_sizes(inputs: Placed, sizes: Array, by_input: bool) -> tuple[InputFactor, Mixture]:

@@ -65,7 +65,7 @@ def from_distant_rows(features: Array, Y: Array) -> Array:
     A run of faulty rows cannot then vouch for itself, even with time among the inputs.
     """
     n, penalties = len(Y), _PENALTIES[2::3]
-    blocks = np.arange(n) // max(round(rules.DISTANT * n), 1) if rules.DISTANT else np.arange(n)
+    blocks = np.arange(n) // max(round(rules.DISTANT * n), 1)
     predicted = np.zeros((len(penalties), *Y.shape))
     for block in range(blocks[-1] + 1):
         far, own = np.abs(blocks - block) > 1, blocks == block

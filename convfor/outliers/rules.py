@@ -18,7 +18,6 @@ SMALL = 0.5  # in σ: smaller residuals say nothing of either law
 WIDER = 4.0  # faults scatter at least so many times as widely as good residuals
 SURPRISE = 0.1  # the number of faults expected in a table that shows no sign of any
 UNITS = 5.0  # the least factor that is taken for a wrong unit
-MEMORY = 20.0  # in σ: no good residual carries more than this over to the next
 SWELL = 0.5  # how far a large residual widens the step to the next
 
 # Repeated values.

@@ -46,7 +46,9 @@ class Screen:
         typical = np.broadcast_to(curves.domain.tabulate(median), curves.Y.shape)
         deviations = part.Y - typical[rows]
         spread = typical_size(deviations[np.abs(deviations) > 1e-12 * np.abs(part.Y)])
-        return cls(curves, repeats, rows, typical, rules.NEGLIGIBLE * spread)
+        steps = np.diff(np.unique(part.Y[part.seen]))  # counts and rounded readings are no finer
+        least = max(rules.NEGLIGIBLE * spread, steps.min() if len(steps) else 0.0)
+        return cls(curves, repeats, rows, typical, least)
 
     def flag(self, predicted: Array, suspects: Array) -> Flags:
         """Judge every curve by held-out predictions. σ is taken from all but the ``suspects``."""
