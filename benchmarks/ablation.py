@@ -43,7 +43,7 @@ def wrongly_judged(kind, fault, rng, n=100):
             bad = place(Y.shape, "run", rng) & (np.arange(Y.shape[1]) > 10)
             X, spoiled = np.c_[X, np.linspace(0, 30, n)], np.where(bad, 0, Y)
         case "small units":
-            Y = (Y + 9) * rng.lognormal(0, 0.3, (100, 1))
+            Y = (Y + 9) * rng.lognormal(0, 0.3, (n, 1))
             spoiled = np.where(place(Y.shape, "curves", rng), Y / 10, Y)
     return np.sum(flagged(untuned(X, spoiled)[0]) != (spoiled != Y)) / np.sum(spoiled != Y)
 

@@ -40,7 +40,7 @@ class NoiseModel:
     factor: InputFactor
     usual: float  # the usual scale, in the units of Y
     sizes: Mixture  # the law of the curves' own sizes
-    shortfalls: Mixture  # and of how many times smaller than predicted they are
+    step: float  # the usual change of a residual from one point to the next
     chain: Chain
     least: float  # no smaller residual is a fault
 
@@ -49,10 +49,10 @@ class NoiseModel:
         sigma = self.scale(curves.domain, predicted) * self.factor(curves.inputs)[:, None]
         z = (curves.Y - predicted) / sigma
         sizes = curve_sizes(curves, z, sigma)
-        # A curve in too small a unit has a residual no larger than the prediction itself.
-        shortfalls = _shortfalls(curves, predicted)
-        faint = (shortfalls > rules.UNITS) & (self.shortfalls.chance(shortfalls) > 0.5)
-        bad = _bad(self.sizes, sizes) | faint & (sizes > rules.WIDER / 2)
+        # A wrong unit can leave modest residuals, but it also scales every step along the curve.
+        found, expected = _steps(curves, curves.Y), np.hypot(_steps(curves, predicted), self.step)
+        rescaled = (found > rules.UNITS * expected) | (found > 0) & (rules.UNITS * found < expected)
+        bad = _bad(self.sizes, sizes) | rescaled & (sizes > rules.WIDER / 2)
         own = self.factor(curves.inputs) * _own(curves, sizes, self.sizes)
         tables = *_standardised(curves, predicted, self.scale, own, self.usual), curves.resting
         chances = curves.back(self.chain.chances(*map(curves.along, tables)))
@@ -80,8 +80,8 @@ def fit_noise(
     own = factor(curves.inputs) * _own(curves, relative, law)
     tables = *_standardised(curves, predicted, scale, own, usual), curves.resting, used
     chain = fit_chain(*(curves.along(table)[everyone & ~bad] for table in tables))
-    shortfalls = fit_mixture(_shortfalls(curves, predicted)[known], _INDEPENDENT)
-    return NoiseModel(scale, factor, usual, law, shortfalls, chain, least)
+    step = float(np.median(_steps(curves, residuals)[everyone]))
+    return NoiseModel(scale, factor, usual, law, step, chain, least)
 
 
 def _fit_sizes(inputs: Placed, sizes: Array, by_input: bool) -> tuple[InputFactor, Mixture]:
@@ -119,10 +119,10 @@ def _bad(law: Mixture, sizes: Array) -> Array:
     return (sizes > rules.WIDER / 2) & (law.chance(np.nan_to_num(sizes)) > 0.5)
 
 
-def _shortfalls(curves: Curves, predicted: Array) -> Array:
-    """The size of each prediction over that of its curve."""
-    expected, found = (np.sum(np.abs(t), axis=1, where=curves.seen) for t in (predicted, curves.Y))
-    return np.divide(expected, found, out=np.ones(len(found)), where=found > 0)
+def _steps(curves: Curves, table: Array) -> Array:
+    """The mean change between the neighbouring observed points of each curve."""
+    steps = np.abs(np.diff(curves.along(np.where(curves.seen, table, np.nan)), axis=1))
+    return np.nansum(steps, axis=1) / np.maximum(curves.seen.sum(axis=1) - 1, 1)
 
 
 def _standardised(
