@@ -53,6 +53,11 @@ def warns(kind, share, rng, n=100):
     return untuned(X, spiked(Y, rng, share))[1]
 
 
+def warns_of_camps(rng):
+    X, Y = awkward("white noise", 100, rng)[:2]
+    return untuned(X, Y + 3 * (rng.permutation(100) < 50)[:, None])[1]
+
+
 def band_width(kind, rng, n=100):
     """Over the range of the test curves."""
     X, Y, X_new, Y_new = awkward(kind, n, rng)
@@ -112,6 +117,7 @@ def cases(tables):
         ("DISTANT", 0, *misjudged("a run of dropouts", "nights")),
         ("VOUCHED", 0, *masked("a moving peak")),
         ("TOO_MUCH", 1, *warned("white noise", 0.45)),
+        ("APART", 10**9, "runs that warn: half of the curves shifted alike", warns_of_camps),
         ("CLOSER", 10**9, *warned("white noise", 0.6)),
         ("STRONGER", 0, *warned("shifts", 0, 35)),
         ("BALANCE", 0, *width("rain")),

@@ -27,7 +27,8 @@ CLUSTERING = 3.0  # good repeats come in runs, so each is taken as so many times
 DISTANT = 0.1  # of the rows: nearer ones cannot vouch for a suspect value
 VOUCHED = 0.8  # distant rows vouch for a value if they leave less than this of its residual
 TOO_MUCH = 0.35  # the share of bad values beyond which the fit warns
-CLOSER = 1.6  # it also warns if a fit to the better half is so many times closer,
+APART = 5.0  # it also warns if the curves form two camps, so many times their spread apart,
+CLOSER = 1.6  # or if a fit to the better half is so many times closer,
 STRONGER = 1.25  # and follows X so many times as strongly
 
 # Bands.

@@ -10,6 +10,7 @@ import numpy as np
 from ..fitting.intercept import pooled_curve
 from ..numerics import Array, typical_size
 from . import rules
+from .camps import in_two_camps
 from .curves import Curves
 from .flags import Flags
 from .model import NoiseModel, fit_noise
@@ -61,6 +62,7 @@ class Screen:
         rows = self.rows
         pilot = _Pilot(self.curves[rows], self.typical[rows], trusted[rows], self.least)
         state, doubtful = pilot.second_opinion(pilot.settle(pilot.gross(), pilot.typical))
+        doubtful = doubtful if (camps := pilot.camps(state)) is None else camps
         gathered = state.ridge(self.curves.inputs.features)
         gathered[rows] = state.ridge.held_out
         predicted = self.typical + self.curves.scatter(gathered[twins])
@@ -150,6 +152,16 @@ class _Pilot:
         before, after = ((each.predicted - typical)[seen] for each in (state, rival))
         closer = rules.CLOSER * error(rival.predicted) < error(state.predicted)
         return state, bool(closer and before @ after > rules.STRONGER * before @ before)
+
+    def camps(self, state: _State) -> bool | None:
+        """Whether the curves that a state keeps fall into two camps."""
+        curves, kept = self.curves, self.curves.seen & ~state.mask
+        if (rows := kept.any(axis=1)).sum() < 2:
+            return None
+        # A plain fit, since the pilot's weights favour whatever lies between the camps.
+        Y = curves.gather(np.where(kept, curves.Y - self.typical, np.nan))[rows]
+        fitted = ridge(curves.inputs.features[rows], Y, np.ones(len(Y)))
+        return in_two_camps(np.nan_to_num(Y - fitted.held_out), self.least)
 
     def _unvouched(self, mask: Array, predicted: Array, singly: bool) -> Array:
         """The flags, less those that distant rows predict better when nothing is left out.
