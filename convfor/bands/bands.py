@@ -79,9 +79,9 @@ class Conformity:
         return cls(sizes, flags.chances[rows], float(width), time_ordered)
 
     def calibrations(self, rows: Array | slice = slice(None)) -> tuple[Calibration, Calibration]:
-        """From some of the curves; if they are in time order, from the latest of those."""
-        latest = slice(-rules.RECENT if self.time_ordered else None, None)
-        return calibrate(self.sizes[rows][latest], self.chances[rows][latest], self.width)
+        """From some of the curves; if they are in time order, mostly from the latest of those."""
+        memory = rules.RECENT if self.time_ordered else np.inf
+        return calibrate(self.sizes[rows], self.chances[rows], self.width, memory)
 
     def coverage(self, level: float, pointwise: bool) -> float:
         """The share inside the band when it is calibrated on other curves, or on earlier ones."""

@@ -6,15 +6,20 @@ import numpy as np
 
 from ..numerics import Array
 from . import rules
+from .pilot import ridge
 
 
-def in_two_camps(residuals: Array, least: float) -> bool | None:
+def in_two_camps(features: Array, Y: Array, least: float) -> bool | None:
     """Judged along the residuals' leading direction; None if they vary in many others too.
 
     Each camp must hold more than the share `TOO_MUCH`. No spread counts as less than ``least``.
     """
-    n, m = residuals.shape
-    scores, sizes, _ = np.linalg.svd(residuals - residuals.mean(axis=0), full_matrices=False)
+    (n, m), offsets = Y.shape, np.zeros(Y.shape)
+    for _ in range(2):  # the second fit is sharper, as it need not explain the camps
+        # Equal weights, since robust ones favour whatever lies between the camps.
+        residuals = np.nan_to_num(Y - ridge(features, Y - offsets, np.ones(n)).held_out)
+        scores, sizes, axes = np.linalg.svd(residuals - residuals.mean(axis=0), full_matrices=False)
+        offsets = np.outer(np.sign(scores[:, 0]), np.abs(scores[:, 0]).mean() * sizes[0] * axes[0])
     counts = np.arange(1, n)[np.abs(np.arange(1, n) / n - 0.5) < 0.5 - rules.TOO_MUCH]
     if not (sizes[0] and len(counts)):
         return False

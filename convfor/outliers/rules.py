@@ -33,4 +33,4 @@ STRONGER = 1.25  # and follows X so many times as strongly
 
 # Bands.
 BALANCE = 0.8  # the quantile of the curves' peaks at which the two edges are matched
-RECENT = 100  # curves that calibrate the band when the rows are in time order
+RECENT = 50  # in time order, a curve's weight in the calibration falls by e over so many rows

@@ -61,8 +61,8 @@ class Screen:
         """The flags, the pilot's held-out predictions, and whether bad data may have misled it."""
         rows = self.rows
         pilot = _Pilot(self.curves[rows], self.typical[rows], trusted[rows], self.least)
-        state, doubtful = pilot.second_opinion(pilot.settle(pilot.gross(), pilot.typical))
-        doubtful = doubtful if (camps := pilot.camps(state)) is None else camps
+        state, doubtful = pilot.second_opinion(pilot.settle(gross := pilot.gross(), pilot.typical))
+        doubtful = doubtful if (camps := pilot.camps(gross & state.mask)) is None else camps
         gathered = state.ridge(self.curves.inputs.features)
         gathered[rows] = state.ridge.held_out
         predicted = self.typical + self.curves.scatter(gathered[twins])
@@ -153,15 +153,13 @@ class _Pilot:
         closer = rules.CLOSER * error(rival.predicted) < error(state.predicted)
         return state, bool(closer and before @ after > rules.STRONGER * before @ before)
 
-    def camps(self, state: _State) -> bool | None:
-        """Whether the curves that a state keeps fall into two camps."""
-        curves, kept = self.curves, self.curves.seen & ~state.mask
+    def camps(self, mask: Array) -> bool | None:
+        """Whether the curves fall into two camps, once the entries at ``mask`` are left out."""
+        curves, kept = self.curves, self.curves.seen & ~mask
         if (rows := kept.any(axis=1)).sum() < 2:
             return None
-        # A plain fit, since the pilot's weights favour whatever lies between the camps.
         Y = curves.gather(np.where(kept, curves.Y - self.typical, np.nan))[rows]
-        fitted = ridge(curves.inputs.features[rows], Y, np.ones(len(Y)))
-        return in_two_camps(np.nan_to_num(Y - fitted.held_out), self.least)
+        return in_two_camps(curves.inputs.features[rows], Y, self.least)
 
     def _unvouched(self, mask: Array, predicted: Array, singly: bool) -> Array:
         """The flags, less those that distant rows predict better when nothing is left out.
