@@ -76,11 +76,6 @@ class TrainingSet:
         return function(self.points)
 
     @property
-    def has_weight(self) -> Array:
-        """Which entries of the sample's Y carry weight."""
-        return self.scatter(self.weights.table() > 0)
-
-    @property
     def inputs(self) -> TrainingPoints:
         """What the input kernel is bound to."""
         sample, weights = self.sample, self.weights.curves

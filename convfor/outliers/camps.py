@@ -14,7 +14,7 @@ def in_two_camps(features: Array, Y: Array, least: float) -> bool | None:
 
     Each camp must hold more than the share `TOO_MUCH`. No spread counts as less than ``least``.
     """
-    (n, m), offsets = Y.shape, np.zeros(Y.shape)
+    (n, m), offsets = Y.shape, np.zeros_like(Y)
     for _ in range(2):  # the second fit is sharper, as it need not explain the camps
         # Equal weights, since robust ones favour whatever lies between the camps.
         residuals = np.nan_to_num(Y - ridge(features, Y - offsets, np.ones(n)).held_out)

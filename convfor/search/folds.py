@@ -20,6 +20,7 @@ Split = tuple[Array, Array]  # the rows to train on, and those held out
 
 # Fitted values then err by a few hundredths of the residuals at most, and a score by far less.
 _TOL = 1e-3
+_SMALL = 1000  # values; a smaller fit is quick anyway, and is solved more closely
 _MAX_CURVES = 3000
 _ENOUGH_CURVES = 250  # to hold out; more would not change which candidate wins
 _MOST_HELD_OUT = 2000  # in one fold
@@ -55,7 +56,8 @@ class Fold:
         """Predictions for the held-out curves, and the fit to the others."""
         # nλ is the strength of the prior, which must stay the same.
         lam = recipe.lam * self.thinning
-        quick = replace(recipe, lam=lam, tol=max(_TOL, recipe.tol), max_iter=None)
+        tol = max(_TOL * min(self.data.Y.size / _SMALL, 1), recipe.tol)
+        quick = replace(recipe, lam=lam, tol=tol, max_iter=None)
         result = fit(quick, self.data, self.cache, start)
         return result.predictor(self.held_out.X, self.held_out.domain), result
 

@@ -26,13 +26,16 @@ class Overview:
     Y: Array
     points: Array
     measure: Array  # of the points; it sums to 1
+    count: float  # of the distinct curves that these stand for
 
     @classmethod
     def of(cls, sample: Sample, most: int) -> Overview:
         """The overview of at most so many curves."""
         rows = scattered(np.flatnonzero(sample.mass > 0), most)
         keys = fingerprints(sample.X[rows]) + 1j * fingerprints(np.nan_to_num(sample.Y[rows]))
-        data = TrainingSet(sample[rows[np.sort(np.unique(keys, return_index=True)[1])]])
+        _, first, twins = np.unique(keys, return_index=True, return_inverse=True)
+        summed, order = np.bincount(twins, sample.sample_weight[rows]), np.argsort(first)
+        data = TrainingSet(replace(sample[rows[first[order]]], sample_weight=summed[order]))
         most_points = _MOST_POINTS if data.domain.shared else min(data.Y.shape[1], _MOST_POINTS)
         kept = evenly(np.arange(len(data.points)), most_points)
         weights, measure = data.weights.curves, data.point_weights[kept]
@@ -41,20 +44,20 @@ class Overview:
             data.Y[:, kept] if data.complete else _completed(data, data.points[kept]),
             data.points[kept],
             measure / measure.sum(),
+            len(first) * np.count_nonzero(sample.mass) / len(rows),
         )
 
     def on_fewer_points(self, most: int) -> Overview:
         """The overview at an even spread of its points."""
         kept = evenly(np.arange(len(self.points)), most)
         measure = self.measure[kept] / self.measure[kept].sum()
-        return Overview(self.inputs, self.Y[:, kept], self.points[kept], measure)
+        return replace(self, Y=self.Y[:, kept], points=self.points[kept], measure=measure)
 
     def centred(self, Y: Array) -> Array:
         """Curves less their mean, each multiplied by the root of its weight."""
         weights = self.inputs.weights
-        return (Y - Y[0] - np.average(Y - Y[0], axis=0, weights=weights)) * np.sqrt(weights)[
-            :, None
-        ]
+        deviations = Y - Y[0] - np.average(Y - Y[0], axis=0, weights=weights)
+        return deviations * np.sqrt(weights)[:, None]
 
     def diagonalise(self, gram: Array) -> tuple[Array, Array]:
         """The eigenpairs of a Gram matrix under the curves' weights."""

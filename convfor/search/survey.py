@@ -72,9 +72,11 @@ class Survey:
     @classmethod
     def of(cls, overview: Overview, kernel: Kernel) -> Survey:
         """Diagonalise the kernel in each fold."""
-        gram, rows, folds = _gram(kernel, overview.inputs), np.arange(len(overview.Y)), []
+        gram, folds = _gram(kernel, overview.inputs), []
+        # Dealt out by level, the folds are alike, and do not depend on the order of the rows.
+        rows = np.lexsort([overview.inputs.values[:, 0], overview.Y @ overview.measure])
         for k in range(FOLDS):
-            train, test = rows[rows % FOLDS != k], rows[k::FOLDS]
+            train, test = np.delete(rows, np.s_[k::FOLDS]), rows[k::FOLDS]
             inputs = Eigenpairs.of(gram[np.ix_(train, train)])
             folds.append(InputFold(train, test, inputs, gram[np.ix_(test, train)] @ inputs.vectors))
         return cls(overview, tuple(folds))
@@ -99,8 +101,8 @@ class Survey:
             scores = fold.inputs.vectors.T @ turned[fold.train]
             yield ClosedFold(fold, outputs, scores, turned[fold.test])
 
-    def origin(self, space: Space, count: int) -> dict[str, int]:
-        """The best ticks of the output width, the intercept and λ, for ``count`` curves."""
+    def origin(self, space: Space) -> dict[str, int]:
+        """The best ticks of the output width, the intercept and λ."""
         first = dict(zip(space.axes, space.start({}), strict=True))
 
         def along(name: str) -> list[dict[str, int]]:
@@ -117,7 +119,7 @@ class Survey:
             outputs = self.outputs(recipe(width).k_theta)
             for intercept in along("fit_intercept"):
                 ridge, error = best_ridge(list(self.closed(recipe(intercept), outputs)))
-                lam = {"lam": round(TICKS * np.log10(ridge / count))}
+                lam = {"lam": round(TICKS * np.log10(ridge / self.overview.count))}
                 found.append((error, width | intercept | lam))
         return min(found, key=lambda each: each[0])[1]
 

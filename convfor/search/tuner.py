@@ -101,7 +101,7 @@ class Tuner:
         folds = Folds.for_scoring(sample, self.splits, self.spare, self.parallel, self.progress)
         search = Search(folds, score)
         survey = self._survey(learned, spaces[0]) if learned else None
-        best = search.run(spaces, survey.origin(spaces[0], len(self.data.X)) if survey else {})
+        best = search.run(spaces, survey.origin(spaces[0]) if survey else {})
         if learned and survey and best.parameters.get("kernel") == learned.kernel[0]:
             best = self._with_concurrent(best, learned, survey, search)
         self.progress.begin("predicting held-out curves")
