@@ -64,6 +64,11 @@ def band_width(kind, rng, n=100):
     return np.ptp(untuned(X, Y)[0].predict_band(X_new), axis=0).mean() / np.ptp(Y_new)
 
 
+def held_after_spikes(rng):
+    X, Y, X_new, Y_new = awkward("white noise", 100, rng, m=100)
+    return held(untuned(X, spiked(Y, rng))[0], X_new, Y_new).mean()
+
+
 def held_after_a_change(rng):
     """The noise doubles for the last 100 of 400 curves."""
     X, Y, X_new, Y_new = awkward("no noise", 400, rng)
@@ -121,6 +126,7 @@ def cases(tables):
         ("CLOSER", 10**9, *warned("white noise", 0.6)),
         ("STRONGER", 0, *warned("shifts", 0, 35)),
         ("BALANCE", 0, *width("rain")),
+        ("STRICTER", 0, "coverage after 10 % spikes", held_after_spikes),
         ("RECENT", 10**6, "coverage after the noise doubles", held_after_a_change),
     ]
 

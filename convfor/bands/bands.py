@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ..outliers import rules
 from ..outliers.curves import Curves
 from ..outliers.flags import WILD, Flags
 from ..outliers.inputs import InputSpace, Placed
+from ..outliers.mixture import MEDIAN_TO_SIGMA, fit_mixture
 from .calibration import Calibration, calibrate
 from .spread import Spread, fit_spread
 
@@ -76,7 +77,8 @@ class Conformity:
         # A new curve has the whole grid, or else as many points as these.
         seen = curves.seen[rows]
         width = seen.any(axis=0).sum() if curves.domain.shared else seen.sum() / max(len(rows), 1)
-        return cls(sizes, flags.chances[rows], float(width), time_ordered)
+        chances = _sharpened(flags.chances[rows], np.where(curves.tied[rows], np.nan, sizes))
+        return cls(sizes, chances, float(width), time_ordered)
 
     def calibrations(self, rows: Array | slice = slice(None)) -> tuple[Calibration, Calibration]:
         """From some of the curves; if they are in time order, mostly from the latest of those."""
@@ -96,3 +98,20 @@ class Conformity:
             missed = sizes > calibration.multiplier(level)
             inside.append(~missed[~np.isnan(sizes)] if pointwise else ~missed.any(axis=1))
         return float(np.concatenate(inside).mean()) if inside else np.nan
+
+
+def _sharpened(chances: Array, sizes: Array) -> Array:
+    """Each point's chance of being bad, raised towards what its size alone says.
+
+    Flags give a point the benefit of the doubt. The faults that they spare would widen the band,
+    and size alone would cut off good tails. No larger share of faults is assumed than was flagged.
+    """
+    judged = sizes > 0
+    if not (chances[judged] > 0.5).any():
+        return chances
+    z = sizes[judged] / (MEDIAN_TO_SIGMA * np.median(sizes[judged]))
+    law = fit_mixture(z)
+    chances = chances.copy()
+    own = replace(law, share=min(law.share, chances[judged].mean())).chance(z)
+    chances[judged] += rules.STRICTER * np.maximum(own - chances[judged], 0)
+    return chances

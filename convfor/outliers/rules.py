@@ -33,4 +33,5 @@ STRONGER = 1.25  # and follows X so many times as strongly
 
 # Bands.
 BALANCE = 0.8  # the quantile of the curves' peaks at which the two edges are matched
+STRICTER = 0.7  # how far a point's size alone, rather than its flag, says whether it calibrates
 RECENT = 50  # in time order, a curve's weight in the calibration falls by e over so many rows
