@@ -80,16 +80,21 @@ class Tuner:
         """How many numbers fit in ``max_memory`` beside the working copies of the data."""
         return spare_memory(self.template, self.data) - self.reserved
 
-    def search(self, mask: Array, scale: float | None) -> tuple[Trial, list[Trial], Array]:
+    def search(
+        self, mask: Array, scale: float | None, wild: float = 0.0
+    ) -> tuple[Trial, list[Trial], Array]:
         """The best trial on what is not masked, all trials, and the best one's predictions.
 
         ``scale`` is the size of a residual once outliers are masked, and None if they are still
-        in. Each curve is predicted by a fit without it, and is NaN if no split holds it out.
+        in. ``wild`` is the share of values masked as far off. Each curve is predicted by a fit
+        without it, and is NaN if no split holds it out.
         """
         sample, cases = self.sample.without(mask), self.plan.cases()
         recipes = [self.template.updated(**chosen) for chosen, _ in cases]
-        # With the outliers gone, a score near the square aims at the mean.
-        score = _quantile_score(recipes) or (Huber(10 * scale).simplify() if scale else Norm(1))
+        # With the outliers gone, a score near the square aims at the mean. But where many
+        # points were far off, many more are off by too little to be masked.
+        masked = scale and Huber(scale / max(0.1, 5 * wild)).simplify()
+        score = _quantile_score(recipes) or masked or Norm(1)
         names, learned = self._transforms(cases), None
         if self.splits and (len(names) > 1 or any("kernel" in free for _, free in cases)):
             self.progress.begin("learning the kernel")

@@ -9,7 +9,7 @@ import numpy as np
 from ..bands.bands import Bands
 from ..numerics import Array
 from ..outliers.curves import Curves
-from ..outliers.flags import Flags
+from ..outliers.flags import WILD, Flags
 from ..outliers.inputs import InputSpace
 from ..outliers.screening import Screen
 from ..search.results import Trial
@@ -49,7 +49,8 @@ def tune(tuner: Tuner, splitter: Splitter, record: Record) -> tuple[Trial, list[
     splits, partition = splitter(~(curves.seen & ~masked).any(axis=1))
     tuner = replace(tuner, sample=record.sample.without(masked), splits=splits, partition=partition)
     clean = record.mask_outliers != "report"
-    best, trials, predicted = tuner.search(masked, scale if clean else None)
+    wild = float((record.faults.kinds == WILD)[curves.seen].mean())
+    best, trials, predicted = tuner.search(masked, scale if clean else None, wild)
     record = replace(record, predicted=predicted)
     # The user's model may not aim at the middle of the data, so the better predictions decide.
     if screen.error(predicted, suspects) < scale:
