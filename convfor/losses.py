@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf
 from typing import Any
 
@@ -45,6 +46,11 @@ class Loss(ConvexFunction):
         """
 
     def simplify(self) -> ConvexFunction:
+        # A user's own class need not be frozen.
+        return self._simplified if self.built_in else self.expression().simplify()
+
+    @cached_property
+    def _simplified(self) -> ConvexFunction:
         return self.expression().simplify()
 
     def conjugate(self) -> ConvexFunction:
@@ -153,7 +159,10 @@ def loss_on(
     has the shape (n, m, d), with each row in order and NaN at its gaps. A user's atoms are tried on
     a few curves: they must be convex, non-negative and zero at 0.
     """
-    function, sites = usable_loss(loss), Sites.of(grid, columns, gaps)
+    function = usable_loss(loss)
+    if not function.located and all(atom.built_in for atom in function.atoms()):
+        return function
+    sites = Sites.of(grid, columns, gaps)
     width = sites.width or sites.points.shape[1]
     for atom in function.atoms():
         if not atom.built_in and (reason := fault(atom, probe_width(atom, width))):

@@ -335,7 +335,7 @@ class FunctionalRegressor(CurveRegressor):
 
 def recipe_of(model: FunctionalRegressor) -> Recipe:
     """The fit that an estimator's parameters describe."""
-    return Recipe().updated(**{name: vars(model)[name] for name in _PARAMETERS})
+    return _DEFAULTS.updated(**{name: vars(model)[name] for name in _PARAMETERS})
 
 
 def with_fit(model: FunctionalRegressor, result: Fit, tables: TableSchema) -> Any:
@@ -379,4 +379,5 @@ def _width(kernel: Kernel, gamma: float | None) -> float | None:
     return getattr(kernel, "gamma", gamma or 1.0) if kernel.has_width else None
 
 
+_DEFAULTS = Recipe()
 _PARAMETERS = tuple(FunctionalRegressor().get_params(deep=False))

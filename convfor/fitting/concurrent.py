@@ -45,6 +45,8 @@ class ConcurrentFeatures:
 
     def functions(self, coefficients: Array) -> tuple[ConcurrentMap, ...]:
         """The fitted terms, as a predictor holds them."""
+        if not self.maps:
+            return ()
         ends = np.cumsum([each.features.rank for each in self.maps], dtype=int)
         return tuple(map(ConcurrentMap.combined, self.maps, np.split(coefficients, ends)))
 

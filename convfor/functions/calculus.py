@@ -70,9 +70,14 @@ class InfConv(Operation):
         return self._closed_form(R, mu) if self._closed_form else evaluate(self, R, mu)
 
     @cached_property
+    def envelope(self) -> Envelope | None:
+        """What `as_envelope` gives. It is kept, because every fit asks for it."""
+        return _envelope(self.terms)
+
+    @cached_property
     def _closed_form(self) -> Callable[[Array, Array], Array] | None:
-        if envelope := as_envelope(self):
-            return envelope.value
+        if self.envelope:
+            return self.envelope.value
         if pair := self._dead_zone:
             zone, f = pair
             return lambda R, mu: f.value(R - zone.proximal(R, 1.0, mu), mu)
@@ -165,7 +170,10 @@ class InfConv(Operation):
 
 def as_envelope(function: ConvexFunction) -> Envelope | None:
     """A simplified function as a square convolved with the rest, if its gradient is known."""
-    terms = function.terms if isinstance(function, InfConv) else (function,)
+    return function.envelope if isinstance(function, InfConv) else _envelope((function,))
+
+
+def _envelope(terms: tuple[ConvexFunction, ...]) -> Envelope | None:
     squares = [term for term in terms if term.curvature]
     if not squares:
         return None

@@ -36,7 +36,9 @@ def whole_factor(gram: Gram, accuracy: float, smallest: float) -> Factor | None:
     Eigenvalues below ``smallest`` need not be known. If it is zero, the factor is orthogonal.
     """
     n = len(gram.points)
-    if n < _TRIAL or not _looks_full(gram, max(accuracy, ROUNDING * gram.largest)):
+    if n < _TRIAL or gram.name != "kernel":  # on locations, the trial would seldom pay for itself
+        return None
+    if not _looks_full(gram, max(accuracy, ROUNDING * gram.largest)):
         return None
     if smallest and n >= _BREAK_EVEN / 2:
         sample = _sample_features(gram, max(_TRIAL, n // 8), smallest)

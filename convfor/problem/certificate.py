@@ -64,7 +64,7 @@ def block_sums(
     blocks: Iterable[Block], envelope: Envelope, C: Array, dual: Array | None = None
 ) -> Sums:
     """One pass over some blocks, in their precision, writing A to ``dual`` if that is given."""
-    inliers, outliers, pull = 0.0, 0.0, np.zeros(C.shape)
+    inliers, outliers, pull = 0.0, 0.0, None
     for rows, Y, weights, design in blocks:
         C, own = np.asarray(C, Y.dtype), envelope.rows(rows)
         R = design.apply(C)
@@ -76,10 +76,13 @@ def block_sums(
             outliers += float(np.vdot(B, R)) - energy
         elif not own.outer.indicator:
             outliers += float(weights.curves @ own.outer_cost(R, Z, weights.mu))
-        design.add_adjoint(B, pull)
+        if pull is None:
+            pull = design.adjoint(B).astype(float, copy=False)
+        else:
+            design.add_adjoint(B, pull)
         if dual is not None:
             np.multiply(Z, 1 / own.delta, out=dual[rows])
-    return Sums(inliers, outliers, pull)
+    return Sums(inliers, outliers, np.zeros(C.shape) if pull is None else pull)
 
 
 def sweep(problem: Problem, C: Array, dual: Array | None = None) -> Sweep:

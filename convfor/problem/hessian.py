@@ -25,7 +25,8 @@ class Hessian:
 
     def energy(self, C: Array) -> float:
         """⟨C, MC⟩."""
-        return float(np.vdot(C, self.diagonal.reshape(C.shape) * C))
+        flat = C.ravel()
+        return flat.dot(self.diagonal.ravel() * flat)
 
     def inverse(self, lam: float, stiffness: float = 1.0) -> Operator:
         """The map (λ + stiffness·M)⁻¹."""

@@ -33,10 +33,10 @@ class Solver:
 def _quasi_newton(problem: Problem, settings: Settings, start: Array | None) -> Solution:
     """L-BFGS on a smooth loss or on smoothed versions of a simple one, and else the splitting."""
     loss = problem.loss
-    plain = loss.has_prox and loss.has_value and (loss.separable or loss.radial)
+    plain = problem.envelope or (loss.separable or loss.radial) and loss.has_prox and loss.has_value
     # The splitting also wins on a smooth loss that reads locations: it starts each proximal map
     # from the last, and is not held back by the directions that the loss forgives.
-    if (loss.located or not (problem.envelope or plain)) and has_network(loss):
+    if (loss.located or not plain) and has_network(loss):
         return splitting.solve(problem, settings, start)
     return (lbfgs if problem.envelope else lagrangian).solve(problem, settings, start)
 
