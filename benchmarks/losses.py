@@ -90,7 +90,10 @@ def main():
     X, Y = (table[:70] for table in data["DTI"])
     warnings.simplefilter("error", ConvergenceWarning)
     race(NAMED["Berhu"], X[:10], Y[:10])  # imports are not timed
-    rows = [line(f"{name}: `{loss!r}`", *race(loss, X, Y)) for name, loss in NAMED.items()]
+    rows = [
+        line(f"{name}: `{loss!r}`", *np.min([race(loss, X, Y) for _ in range(3)], axis=0))
+        for name, loss in NAMED.items()
+    ]
     results = []
     for loss in random_losses(20):
         results.append(race(loss, X, Y))

@@ -75,7 +75,7 @@ def tight(results):
     model = FunctionalRegressor(**MODEL)
     with threadpool_limits(1), two_workers("1GB") as cluster, Client(cluster) as client:
         seconds = timed(model, *curves(3_000_000))
-        moved = client.run(lambda dask_worker: dask_worker.transfer_incoming_bytes_total)
+        moved = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
     with open("/proc/self/status") as status:
         peak = next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
     results.put((seconds, model.duality_gap_, peak, rounds, sum(moved.values())))

@@ -40,14 +40,15 @@ class BallTracker:
 
     def _on_diamond(self, a: Array) -> tuple[Array, Array]:
         """Solve ∫ max(a − ν, 0) dμ = 1, which is convex and piecewise linear in ν."""
-        nu, last = self.multipliers, None
+        nu, ones = self.multipliers, np.ones(a.shape[1])
+        above, failed = a > nu[:, None], np.zeros(len(a), dtype=bool)
         for _ in range(_MAX_STEPS):
-            above = self.mu * (a > nu[:, None])
-            mass = above.sum(axis=1)
-            failed = mass != last
-            if not failed.any():
+            weights, last = self.mu * above, above
+            nu = np.fmax((integral(weights, a) - 1) / (weights @ ones), 0.0)
+            if np.array_equal(above := a > nu[:, None], last):
                 break
-            nu, last = np.fmax((integral(above, a) - 1) / mass, 0.0), mass
+        else:
+            failed = (above != last).any(axis=1)
         self.multipliers = nu
         # Where ν dwarfs the radius, a − ν has lost its digits.
         return np.maximum(a - nu[:, None], 0.0), failed | (nu > 1e4)

@@ -30,7 +30,7 @@ _DAMPING, _BOLDEST = 0.6, 30.0  # one change is by a factor of _BOLDEST ** _DAMP
 # Beside its first value. A slack port lets a gross outlier through; a rigid one magnifies rounding.
 _SLACKEST, _STIFFEST = 1e-12, 1e3
 _NEGLIGIBLE = 1e-11  # a loss this small beside that of a typical residual counts as zero
-_SLOPPINESS = 0.003  # the share of the present gap that an unfinished refit may add
+_SLOPPINESS = 0.03  # the share of the present gap that an unfinished refit may add
 
 
 class State(NamedTuple):
@@ -170,6 +170,7 @@ class _Checks:
     due: int = _PERIOD
     promising: float = 0.0  # a move this short may mean that the gap meets tol
     rate: float = np.inf  # the gap for each unit of a round's move
+    enough: float = 0.0  # the gap that meets tol
     gained: int = 0  # when the gap last fell by a good part
 
     def add(self, solution: Solution, n_iter: int, length: float, tol: float) -> Solution:
@@ -179,6 +180,7 @@ class _Checks:
         if self.best is None or solution.gap < self.best.gap or solution.relative_gap <= tol:
             self.best = solution
         self.due, self.rate = n_iter + max(_PERIOD, n_iter // 2), solution.gap / (length or 1.0)
+        self.enough = tol * solution.gap / max(solution.relative_gap, tol)
         self.promising = length * min((tol / max(solution.relative_gap, tol)) ** 0.6, 0.8)
         return self.best
 
@@ -192,7 +194,8 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
     before: State | None = None
     while True:
         steps = min(_STEPS, budget - n_iter)
-        image = splitting.advance(point, steps, _SLOPPINESS * checks.rate * length)
+        allowance = max(_SLOPPINESS * checks.rate * length, checks.enough / 10)
+        image = splitting.advance(point, steps, allowance)
         move, C = splitting.weighted(image - point), splitting.parts(image)[1]
         n_iter, length = n_iter + steps, float(np.sqrt(move @ move))
         if length <= checks.promising or n_iter >= min(checks.due, budget):
