@@ -124,7 +124,7 @@ def cases(tables):
         ("TOO_MUCH", 1, *warned("white noise", 0.45)),
         ("APART", 10**9, "runs that warn: half of the curves shifted alike", warns_of_camps),
         ("CLOSER", 10**9, *warned("white noise", 0.6)),
-        ("STRONGER", 0, *warned("shifts", 0, 35)),
+        ("STRONGER", 0, *warned("a moving peak", 0.2, 60)),
         ("BALANCE", 0, *width("rain")),
         ("STRICTER", 0, "coverage after 10 % spikes", held_after_spikes),
         ("RECENT", 10**6, "coverage after the noise doubles", held_after_a_change),

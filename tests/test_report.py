@@ -52,6 +52,7 @@ def test_it_tells_the_truth_and_keeps_labels_as_text(rng, tmp_path):
     assert list(map(float, errors)) == [pytest.approx(0.1, 0.2), pytest.approx(typical, 0.03)]
 
 
+@pytest.mark.filterwarnings("ignore:Too much of the data")  # four curves can hardly be judged
 @pytest.mark.parametrize("kind", ["locations", "surface", "precomputed", "vector", "tiny"])
 def test_every_kind_of_model_has_one(kind, rng, tmp_path):
     (X, Y), settings, locations = curves(rng, 4 if kind == "tiny" else 30), {}, None
