@@ -2,6 +2,8 @@
 
 import multiprocessing
 import time
+from contextlib import contextmanager
+from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
@@ -46,23 +48,9 @@ def timed(model, X, Y):
     return time.perf_counter() - started
 
 
-def against_memory():
-    """Both sides start with their data in memory."""
-    X, Y = curves(1_000_000)
-    whole, local, model = da.compute(X, Y), *(FunctionalRegressor(**MODEL) for _ in range(2))
-    with two_workers("4GB") as cluster, Client(cluster) as client:
-        held = client.persist([X, Y])
-        wait(held)
-        times = [(timed(model, *held), timed(local, *whole)) for _ in range(2)]
-    own, other = np.min(times, axis=0)
-    yield row(
-        "1,000,000 × 48 on two workers",
-        f"{duration(own)}, {own / other:.2f}× the {duration(other)} in memory on one thread",
-    )
-
-
-def tight(results):
-    """Runs in a process of its own, so that the peak is this client's."""
+@contextmanager
+def rounds_taken():
+    """A list that gets the seconds, the blocks and the bytes of the sum of each round."""
     rounds, total = [], client_side._total
 
     def counted(parts):
@@ -71,10 +59,45 @@ def tight(results):
         rounds.append((time.perf_counter() - started, len(parts), sums.pull.nbytes))
         return sums
 
-    client_side._total = counted
+    with patch.object(client_side, "_total", counted):
+        yield rounds
+
+
+def against_memory():
+    """Both sides start with their data in memory."""
+    X, Y = curves(1_000_000)
+    whole, local, model = da.compute(X, Y), *(FunctionalRegressor(**MODEL) for _ in range(2))
+    with two_workers("4GB") as cluster, Client(cluster) as client:
+        held = client.persist([X, Y])
+        wait(held)
+        with rounds_taken() as full:
+            times = [(timed(model, *held), timed(local, *whole)) for _ in range(2)]
+        with rounds_taken() as empty:  # blocks so small that only their handling takes time
+            model.fit(*(da.from_array(each[:10_000], chunks=(20, -1)) for each in whole))
+    own, other = np.min(times, axis=0)
+    yield row(
+        "1,000,000 × 48 on two workers",
+        f"{duration(own)}, {own / other:.2f}× the {duration(other)} in memory on one thread",
+    )
+    seconds, blocks, size = np.median(full, axis=0)
+    work, handling = 2 * seconds / len(X), np.divide(*np.median(empty, axis=0)[:2])
+    yield row("… rounds", f"{len(full) // 2} of {duration(seconds)}, over {blocks:.0f} blocks")
+    yield row("… the coefficients, and each sum", f"{size / 1e3:.0f} kB")
+    yield row("… w, one core's work for a curve in a round", f"{1e6 * work:.1f} µs")
+    yield row("h, the handling of a block in a round, from 500 tiny ones", duration(handling))
+    for n in (10**7, 10**8, 10**9):
+        yield row(
+            f"Projected for {n:,} curves: a round on 100 cores; the most cores that help",
+            f"{duration(n * work / 100 + 100 * handling)}; {np.sqrt(n * work / handling):.0f}",
+        )
+
+
+def tight(results):
+    """Runs in a process of its own, so that the peak is this client's."""
     model = FunctionalRegressor(**MODEL)
     with threadpool_limits(1), two_workers("1GB") as cluster, Client(cluster) as client:
-        seconds = timed(model, *curves(3_000_000))
+        with rounds_taken() as rounds:
+            seconds = timed(model, *curves(3_000_000))
         moved = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
     with open("/proc/self/status") as status:
         peak = next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
@@ -88,17 +111,16 @@ def under_tight_memory():
     process.start()
     process.join()
     seconds, gap, peak, rounds, moved = results.get(timeout=1)
-    each, blocks, size = np.median(rounds, axis=0)
+    each, blocks, _ = np.median(rounds, axis=0)
     yield row("3,000,000 × 48 on two workers of 1 GB each", f"{duration(seconds)}, gap {gap:.1e}")
     yield row("… the client's peak memory", f"{peak / 1e9:.2f} GB")
-    yield row("… rounds", f"{len(rounds)} of {duration(each)}, each over {blocks:.0f} blocks")
-    yield row("… coefficients out, and sums back, in a round", f"{size / 1e3:.0f} kB each")
-    yield row("… all traffic between the workers", f"{moved / 1e6:.0f} MB")
+    yield row("… rounds", f"{len(rounds)} of {duration(each)}, over {blocks:.0f} blocks")
+    yield row("… all traffic between the workers", f"{moved / 1e9:.1f} GB")
 
 
 if __name__ == "__main__":
     given = options(__doc__)
     with threadpool_limits(1):
-        rows = [*against_memory(), *under_tight_memory()]
+        rows = [*under_tight_memory(), *against_memory()]
     if given.write:
         publish("cluster.md", ["Workload", "Result"], rows)
