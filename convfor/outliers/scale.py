@@ -149,7 +149,7 @@ def fit_factor(inputs: Placed, scores: Array, used: Array) -> InputFactor:
     norms = np.maximum(np.linalg.norm(columns, axis=0), 1e-9)
     while len(chosen) < np.log(n):
         chosen.append(int(np.argmax(np.abs(left @ columns) / norms)))
-        fitted = np.linalg.lstsq(columns[:, chosen], logs)[0]
+        fitted = np.linalg.lstsq(columns[:, chosen], logs, rcond=None)[0]
         if not pays(left, after := logs - columns[:, chosen] @ fitted, len(slopes)):
             break
         slopes[chosen], left = fitted, after

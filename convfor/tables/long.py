@@ -132,8 +132,8 @@ def _coordinates(column: Any, curves: Array, seen: Array, origin: Any) -> Array:
     codes, distinct = column[seen].factorize()
     ruler = Ruler.of(labels := cells(distinct), what)
     # Python's datetime objects count from the first midnight, as column labels do.
-    as_labels = origin is None and column.dtype == object and isinstance(labels[0], dt.datetime)
-    if ruler.kind != "date" or as_labels:
+    objects = column.dtype == object and isinstance(column[seen].iloc[0], dt.datetime)
+    if ruler.kind != "date" or (objects and origin is None):
         return ruler.read(labels, what)[codes]
     if origin is None:
         raise ValueError(
