@@ -34,7 +34,8 @@ def best_objective(features, Y):
     stacked = np.vstack([features, np.sqrt(n * LAM) * np.eye(d)])
     stacked /= np.linalg.norm(stacked, axis=0)
     target = np.vstack([Y, np.zeros((d, m))])
-    return ((stacked @ np.linalg.lstsq(stacked, target, rcond=None)[0] - target) ** 2).sum() / (2 * n * m)
+    fitted = stacked @ np.linalg.lstsq(stacked, target, rcond=None)[0]
+    return ((fitted - target) ** 2).sum() / (2 * n * m)
 
 
 def fitted(model, *data, **more):
