@@ -11,6 +11,7 @@ import convfor
 from convfor import (
     Ball,
     Box,
+    FunctionalRegressor,
     Huber,
     Norm,
     Pinball,
@@ -195,3 +196,12 @@ def test_a_deep_expression_is_not_exponential():
     assert f.conjugate().conjugate() == f
     assert len(f.simplify().atoms()) == 61
     assert not f.simplify().has_value
+
+
+@pytest.mark.parametrize("inner", [Norm(3), Pinball(0.3), TV, Norm(1).of_derivative()], ids=repr)
+def test_curves_of_one_point_have_no_slopes_to_pay_for(inner, rng):
+    X, Y = rng.normal(size=(6, 2)), rng.normal(size=(6, 1))
+    settings = {"lam": 0.1, "fit_intercept": False}
+    plain = FunctionalRegressor(SquaredNorm(), **settings).fit(X, Y)
+    model = FunctionalRegressor(SquaredNorm() + inner.of_derivative(), solver="cvxpy", **settings)
+    assert_allclose(model.fit(X, Y).predict(X), plain.predict(X), atol=1e-5)

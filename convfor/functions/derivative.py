@@ -214,8 +214,9 @@ class OfIntegral(_OnIntervals):
         chain, f, nu = self._parts(mu, mu.shape)
         integrals, seen = cp.Variable(mu.shape), np.nonzero(mu)
         part = f.form(integrals, nu)
-        tie = R[seen] == chain.conic_sources(integrals, 1 / chain.spans)[seen]
-        return Form(R, part.value, [*part.constraints, tie], [part])
+        sources = chain.conic_sources(integrals, 1 / chain.spans)
+        ties = [R[seen] == sources[seen]] if mu.any() else []  # no measure: see the base `form`
+        return Form(R, part.value, [*part.constraints, *ties], [part])
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
         chain, f, nu = self._parts(mu, R.shape)

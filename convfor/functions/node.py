@@ -167,7 +167,8 @@ class Node(ABC):  # noqa: B024
 
     def form(self, R: Any, mu: Array) -> Form:
         """`conic`, in a shape from which the solver's `Split` can be read."""
-        result = self._self.conic(R, mu)
+        # The slopes of curves of one point have no measure, and CVXPY < 1.9 has no empty arrays.
+        result = self._self.conic(R, mu) if mu.any() else 0
         value, constraints = result if isinstance(result, tuple) else (result, [])
         if isinstance(value, Real):  # the 0 of an indicator
             value = float(value) + 0 * R[:, 0]

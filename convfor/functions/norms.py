@@ -217,8 +217,6 @@ def _norm_at_most(R: Any, p: float, sizes: Any, mu: Array) -> list[Any]:
     if p == 2:
         return [cp.SOC(sizes, cp.multiply(np.sqrt(mu), R), axis=1)]
     rows, columns = np.nonzero(mu)
-    if not len(rows):  # as for the slopes of curves of one point
-        return [sizes >= 0]
     entries, limits = R[rows, columns], sizes[rows]
     if p > 1e12:
         return [entries <= limits, -entries <= limits, sizes >= 0]
