@@ -10,7 +10,7 @@ from scenarios import awkward, place, spiked, spoil
 
 from convfor import SquaredNorm
 from convfor.datasets import add_global_outliers
-from convfor.outliers import rules
+from convfor.noise import rules
 
 SEEDS = range(6)
 

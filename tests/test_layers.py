@@ -9,21 +9,11 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 # A part may import only from those before it.
 LAYERS = [
-    *("_version", "numerics", "variables", "domain", "kernels", "functions", "losses"),
-    *("constraints", "transforms", "problem", "solvers", "tables", "metrics", "datasets"),
-    *(
-        "fitting",
-        "programs",
-        "cluster",
-        "search",
-        "outliers",
-        "bands",
-        "tuning",
-        "inspection",
-        "io",
-        "plot",
-    ),
-    *("report", "estimator", "verify", "__init__"),
+    *("_version", "numerics", "variables", "holdout", "domain", "kernels", "linalg"),
+    *("functions", "losses", "constraints", "transforms", "problem", "solvers"),
+    *("tables", "metrics", "datasets", "fitting", "programs", "cluster"),
+    *("selection", "noise", "inspection", "inference", "model", "io"),
+    *("plot", "report", "estimator", "verify", "__init__"),
 ]
 MODULES = sorted((ROOT / "convfor").rglob("*.py"))
 
@@ -46,5 +36,5 @@ def test_imports_point_down(path):
     own = path.relative_to(ROOT / "convfor").parts[0].removesuffix(".py")
     allowed = set(LAYERS[: LAYERS.index(own) + 1])
     if own in ("functions", "losses"):
-        allowed -= {"kernels"}
+        allowed -= {"kernels", "linalg"}
     assert set(imported_parts(path)) <= allowed

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ..bands.bands import Bands
 from ..constraints import project
+from ..noise.bands import Bands
+from ..noise.findings import findings_table
+from ..noise.record import Record
 from ..numerics import Array
 from ..report import write_report
-from ..tuning.findings import findings_table
-from ..tuning.record import Record
 from .base import CurveRegressor
 
 

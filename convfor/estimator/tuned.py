@@ -12,16 +12,16 @@ from sklearn.base import clone
 
 from ..fitting import TrainingSet, fit
 from ..fitting.memory import check_data_size
+from ..model.procedure import Assessed, judge_latest, tune
+from ..noise.record import Record
 from ..numerics import Array
-from ..search.plan import Plan
-from ..search.progress import Progress
-from ..search.results import as_cv_results
-from ..search.tuner import Tuner
+from ..selection.plan import Plan
+from ..selection.progress import Progress
+from ..selection.results import as_cv_results
+from ..selection.splits import Splitter, check_time_order
+from ..selection.tuner import Tuner
 from ..tables import Sample, check_alignment
 from ..tables.frames import row_labels
-from ..tuning.procedure import Assessed, judge_latest, tune
-from ..tuning.record import Record
-from ..tuning.splits import Splitter, check_time_order
 from .assessing import AssessingRegressor, read_trusted
 from .base import curves_given
 from .regressor import FunctionalRegressor, recipe_of, with_fit

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from .. import kernels
-from ..bands.bands import Bands
-from ..bands.spread import Spread
 from ..domain import Grid
 from ..fitting.intercept import TypicalCurve
 from ..fitting.predictor import GridOnly, Predictor
+from ..noise.bands import Bands
+from ..noise.spread import Spread
 from ..numerics import Array
 from ..tables import TableSchema
 from .entry import Entry

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..noise.record import Record
 from ..numerics import Array
-from ..tuning.record import Record
 from .common import (
     FLAGGED_CURVE,
     FLAGGED_POINT,

@@ -13,10 +13,10 @@ from .. import plot
 from .._version import __version__
 from ..fitting import TrainingSet
 from ..fitting.intercept import typical_curve
+from ..noise.record import Record
 from ..numerics import Array, evenly
 from ..plot.common import new_axes, plain
 from ..plot.flags import flagged_curve, line_of, worst_curves
-from ..tuning.record import Record
 from .markup import Html, heading, page, paragraph, picture, table, tile, tiles
 
 _LEVELS = (0.5, 0.8, 0.9, 0.95)

@@ -1,12 +1,12 @@
 """`FunctionalRegressorCV`, with its flags and bands."""
 
-from ...bands.bands import Bands
-from ...bands.calibration import Calibration
-from ...bands.spread import Spread
-from ...outliers.flags import Flags
-from ...outliers.inputs import InputSpace
-from ...outliers.scale import InputFactor, NoiseScale
-from ...tuning.record import Record
+from ...noise.bands import Bands
+from ...noise.calibration import Calibration
+from ...noise.faults.flags import Flags
+from ...noise.inputs import InputSpace
+from ...noise.record import Record
+from ...noise.scale import InputFactor, NoiseScale
+from ...noise.spread import Spread
 from ..entry import Entry
 from .estimators import PARAMETERS, STATE
 

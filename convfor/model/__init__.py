@@ -1,0 +1,1 @@
+"""A fitted model, and the procedure that tunes one."""

@@ -1,0 +1,1 @@
+"""What the held-out residual curves say: flags, bands and samples."""

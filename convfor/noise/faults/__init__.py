@@ -1,0 +1,1 @@
+"""The curves and points that stand out from the noise."""

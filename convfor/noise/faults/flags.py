@@ -1,0 +1,61 @@
+"""Which entries are faulty and of what kind."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from ...numerics import Array, row_blocks
+from ..curves import ENOUGH_ENTRIES, Curves
+from .model import NoiseModel
+
+WILD = 3  # the kind of a point that is far from its prediction
+
+
+@dataclass(frozen=True, eq=False)
+class Flags:
+    """The faults of a table of curves."""
+
+    curves: Array  # those that are bad as a whole
+    kinds: Array  # of each entry: RUN, SENTINEL, WILD or 0
+    chances: Array  # that each entry of the other curves is bad
+
+    @classmethod
+    def none(cls, shape: tuple[int, ...]) -> Flags:
+        """No faults."""
+        return cls(np.zeros(shape[0], bool), np.zeros(shape, np.int8), np.zeros(shape, np.float32))
+
+    @classmethod
+    def of(cls, model: NoiseModel, curves: Curves, predicted: Array, repeats: Array) -> Flags:
+        """The model's verdict on curves whose ``repeats`` have been taken out."""
+        flags = cls.none(repeats.shape)
+        for rows in row_blocks(len(repeats), repeats.shape[1], ENOUGH_ENTRIES):
+            part, repeated = curves[rows], repeats[rows] > 0
+            verdict = model.judge(part, predicted[rows])
+            dead = repeated.any(axis=1) & ~(part.seen & ~part.tied).any(axis=1)
+            flags.curves[rows] = verdict.curves | dead
+            flags.kinds[rows] = np.where(verdict.chances > 0.5, WILD, repeats[rows])
+            flags.chances[rows] = np.where(repeated, 1.0, verdict.chances)
+        return flags
+
+    @property
+    def points(self) -> Array:
+        """The bad points of the curves that are not bad as a whole."""
+        return (self.kinds > 0) & ~self.curves[:, None]
+
+    @property
+    def mask(self) -> Array:
+        """All faulty entries."""
+        return (self.kinds > 0) | self.curves[:, None]
+
+    def replaced(self, rows: Array | slice, other: Flags) -> Flags:
+        """These flags, with ``other`` in some rows."""
+        tables = {field.name: getattr(self, field.name).copy() for field in fields(self)}
+        for name, table in tables.items():
+            table[rows] = getattr(other, name)
+        return Flags(**tables)
+
+    def sparing(self, rows: Array) -> Flags:
+        """These flags, but none in some rows."""
+        return self.replaced(rows, Flags.none(self.kinds[rows].shape))

@@ -1,0 +1,123 @@
+"""Tell faults from heavy tails: a mixture of a good law and a far wider one, for any sizes.
+
+A good size is scale·√F(k, ν): the root mean square of k normal values under a variance that
+itself scatters. For one value, k = 1, that is the size of Student's t. A fault's size is Cauchy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy import special
+
+from ...numerics import Array
+from .. import rules
+
+MEDIAN_TO_SIGMA = 1.4826  # for the absolute value of a normal variable
+_WIDTHS = 2.0 ** np.array([0, 1, 2, 3, 5, 8])  # of the faults, over the least
+_STEP = 0.1  # the width of a bin of log sizes
+_REACH = 150  # bins to either side of the good law's median
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """(1 − share)·good + share·bad."""
+
+    count: float  # k
+    freedom: float  # ν
+    scale: float
+    width: float  # of the faults
+    share: float
+
+    @property
+    def log_variance(self) -> float:
+        """The variance of the logarithm of a good size."""
+        return float(special.polygamma(1, [self.count / 2, self.freedom / 2]).sum() / 4)
+
+    def good(self, sizes: Array) -> Array:
+        """The log density of the good law."""
+        return _log_density(sizes / self.scale, self.count, self.freedom) - np.log(self.scale)
+
+    def bad(self, sizes: Array) -> Array:
+        """The log density of the faults."""
+        return _log_density(sizes / self.width, 1, 1) - np.log(self.width)
+
+    def either(self, sizes: Array) -> Array:
+        """The log density of the mixture."""
+        good, bad = np.log1p(-self.share) + self.good(sizes), np.log(self.share) + self.bad(sizes)
+        return np.logaddexp(good, bad)
+
+    def chance(self, sizes: Array) -> Array:
+        """The probability that each size is a fault's. A small one is never a sign of that."""
+        sizes = np.maximum(sizes, self.scale)
+        return special.expit(special.logit(self.share) + self.bad(sizes) - self.good(sizes))
+
+
+def fit_mixture(
+    sizes: Array, counts: tuple[int, ...] = (1,), weights: Array | None = None
+) -> Mixture:
+    """Maximum likelihood on a histogram, with k among ``counts``. An ordinary size is about 1.
+
+    The share of faults is estimated only if that gains more than log N in likelihood, as the
+    Bayesian information criterion asks for two parameters.
+    """
+    least = rules.SURPRISE / (len(sizes) + 1)
+    sizes, weights = sizes[sizes > 0], None if weights is None else weights[sizes > 0]
+    if not len(sizes):
+        return Mixture(1, rules.HEAVIEST, 1.0, rules.WIDER, least)
+    # The small sizes share one bin. Their shape says nothing of the tail, and where σ is at its
+    # floor they are so tiny that all the others would pass for faults beside them.
+    origin, upper = np.log(np.maximum(np.quantile(sizes, [0.25, 0.75]), rules.SMALL))
+    places = np.ceil((np.log(sizes) - origin) / _STEP - 1e-6).clip(0, _REACH).astype(int)
+    bins, place = np.unique(places, return_inverse=True)
+    tallies = np.bincount(place, weights)
+    highest = min((upper - origin) / _STEP + 1, _REACH - 1)
+    medians = np.unique(np.linspace(-6, highest, 16).round().astype(int))
+    middles = np.exp(origin + _STEP * medians)
+    shapes, units, tails = _tails(counts, rules.HEAVIEST)
+    widths = rules.WIDER * _WIDTHS[:, None] * np.maximum(MEDIAN_TO_SIGMA * middles, 1)
+
+    def masses(tail: Callable[[Array], Array]) -> Array:
+        """By law, median and bin."""
+        above = np.where(bins == _REACH, 0.0, tail(bins))
+        return np.maximum(np.where(bins == 0, 1.0, tail(bins - 1)) - above, 1e-300)
+
+    good = masses(lambda edges: tails[:, edges - medians[:, None] + _REACH])[:, None]
+    bad = masses(
+        lambda edges: np.arctan(widths[..., None] / np.exp(origin + _STEP * edges)) / (np.pi / 2)
+    )
+    share = np.full((len(shapes), len(widths), len(medians), 1), 0.1)
+    for _ in range(8):  # expectation–maximisation, over a table of the other parameters
+        faulty = share * bad
+        share = (faulty / (faulty + (1 - share) * good) @ tallies)[..., None] / (tallies.sum() + 1)
+    shares = np.stack([np.full_like(share, least), share.clip(least, 1 - least)])
+    likelihood = np.log(shares * bad + (1 - shares) * good) @ tallies
+    likelihood[1] -= np.log(len(sizes) + 1)
+    best = np.unravel_index(likelihood.argmax(), likelihood.shape)
+    _, shape, width, median = best
+    scale = middles[median] / units[shape]
+    return Mixture(*shapes[shape], scale, widths[width, median], shares[best][0])
+
+
+@cache
+def _tails(
+    counts: tuple[int, ...], heaviest: float
+) -> tuple[list[tuple[int, float]], Array, Array]:
+    """The good laws' shapes, medians and tails.
+
+    A tail is the chance of passing each edge of a bin, with sizes in units of the good median.
+    """
+    shapes = [(k, nu) for k in counts for nu in heaviest * np.array([1, 1.4, 2, 3.5, 7, 35])]
+    k, nu = np.transpose(shapes)[..., None]
+    edges, units = np.exp(_STEP * np.arange(-_REACH, 2 * _REACH)), special.fdtri(k, nu, 0.5)
+    return shapes, np.sqrt(units[:, 0]), special.fdtrc(k, nu, units * edges**2)
+
+
+def _log_density(sizes: Array, k: float, nu: float) -> Array:
+    """Of √F(k, ν)."""
+    constant = np.log(2) + k / 2 * np.log(k / nu) - special.betaln(k / 2, nu / 2)
+    tail = (k + nu) * np.log(np.hypot(1, sizes * np.sqrt(k / nu)))
+    return constant + special.xlogy(k - 1, sizes) - tail

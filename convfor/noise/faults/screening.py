@@ -1,0 +1,205 @@
+"""Find the faults: exact repeats, then gross faults against the typical curve, then the rest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ...fitting.intercept import pooled_curve
+from ...numerics import Array, typical_size
+from .. import rules
+from ..curves import Curves
+from ..scale import medians
+from .camps import in_two_camps
+from .flags import Flags
+from .model import NoiseModel, fit_noise
+from .pilot import Ridge, from_distant_rows, ridge
+from .repeats import find_repeats
+
+_STRIDES = (1, 1.3, 1.7)
+_TAMED = (0.01, 0.99)  # quantiles at which a least-squares fit clips its data
+_MAX_ROUNDS = 8
+_SETTLED = 0.002  # the rounds end once one changes less than this share of the entries
+
+
+@dataclass(frozen=True, eq=False)
+class Screen:
+    """Curves without their repeated faults, ready to be compared with any predictions."""
+
+    curves: Curves
+    repeats: Array  # the kind of each repeated fault, and 0 elsewhere
+    rows: Array  # those that the laws are fitted to
+    typical: Array  # the median curve, at every entry
+    least: float  # the smallest σ that a flag may rest on
+
+    @classmethod
+    def of(cls, curves: Curves, twins: Array) -> Screen:
+        """Take out the repeated faults. ``twins`` gives the row that each is a copy of."""
+        repeats = find_repeats(curves)
+        curves = curves.without(repeats > 0)
+        rows = curves.thinned(np.unique(twins))
+        part = curves[rows]
+        points, place = part.domain.index(part.seen)
+        place = np.broadcast_to(place, part.Y.shape)
+        median = pooled_curve(part.Y, part.seen * 1.0, points, place, 0.5, part.domain.period)
+        typical = np.broadcast_to(curves.domain.tabulate(median), curves.Y.shape)
+        deviations = part.Y - typical[rows]
+        spread = typical_size(deviations[np.abs(deviations) > 1e-12 * np.abs(part.Y)])
+        steps = np.diff(np.unique(part.Y[part.seen]))  # counts and rounded readings are no finer
+        least = max(rules.NEGLIGIBLE * spread, steps.min() if len(steps) else 0.0)
+        return cls(curves, repeats, rows, typical, least)
+
+    def flag(self, predicted: Array, suspects: Array) -> Flags:
+        """Judge every curve by held-out predictions. σ is taken from all but the ``suspects``."""
+        rows = self.rows
+        model = fit_noise(self.curves[rows], predicted[rows], suspects[rows], self.least)
+        return Flags.of(model, self.curves, predicted, self.repeats)
+
+    def first_flags(self, twins: Array, trusted: Array) -> tuple[Flags, Array, bool]:
+        """The flags, the pilot's held-out predictions, and whether bad data may have misled it."""
+        rows = self.rows
+        pilot = _Pilot(self.curves[rows], self.typical[rows], trusted[rows], self.least)
+        state, doubtful = pilot.second_opinion(pilot.settle(gross := pilot.gross(), pilot.typical))
+        doubtful = doubtful if (camps := pilot.camps(gross & state.mask)) is None else camps
+        gathered = state.ridge(self.curves.inputs.features)
+        gathered[rows] = state.ridge.held_out
+        predicted = self.typical + self.curves.scatter(gathered[twins])
+        return Flags.of(state.model, self.curves, predicted, self.repeats), predicted, doubtful
+
+    def error(self, predicted: Array, mask: Array) -> float:
+        """The root mean square error on what is not masked. In rain, that of the events."""
+        part = self.curves[self.rows]
+        errors = (part.Y - predicted[self.rows])[part.seen & ~(mask[self.rows] | part.tied)]
+        return float(np.linalg.norm(errors) / np.sqrt(max(len(errors), 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class _State:
+    ridge: Ridge
+    predicted: Array
+    model: NoiseModel
+    mask: Array
+
+
+@dataclass(frozen=True, eq=False)
+class _Pilot:
+    """Alternates between a regression without the suspects and the model of its residuals."""
+
+    curves: Curves
+    typical: Array
+    trusted: Array
+    least: float
+
+    def share(self, mask: Array) -> float:
+        return float(mask[self.curves.seen].mean())
+
+    def gross(self) -> Array:
+        """What is far from the typical curve. X plays no part, so no fault can hide behind it."""
+        curves = self.curves
+        model = fit_noise(curves, self.typical, ~curves.seen, self.least, by_input=False)
+        return model.judge(curves, self.typical).mask
+
+    def settle(self, mask: Array, predicted: Array) -> _State:
+        """Refit and flag until the flags stay as they are."""
+        for count in range(_MAX_ROUNDS):
+            suspects = self._unvouched(mask, predicted, singly=not count)
+            # The first regression only sets the weights of the second.
+            fitted, predicted = self._refit(suspects, self._refit(suspects, predicted)[1])
+            state = self._judge(fitted, predicted, suspects)
+            changed, mask = self.share(state.mask != mask), state.mask
+            if count and changed < _SETTLED:
+                break
+        return state
+
+    def second_opinion(self, state: _State) -> tuple[_State, bool]:
+        """The better of a state and a fit to the half that fits best, and whether doubt remains.
+
+        With about half of the data bad, a fit to everything lies between good and bad and flags
+        neither. It shows in that the trimmed fit follows X more strongly, and far more closely.
+        """
+        Y, seen, typical = self.curves.Y, self.curves.seen, self.typical
+        # Where ties are usual, half of the values are met exactly by predicting no event at all.
+        if self.curves.intermittent or not (free := seen & ~self.curves.tied).any():
+            return state, False
+
+        place, errors = self.curves.place, np.abs(Y - state.predicted)[seen] + self.least
+        usual = medians(errors, place[seen], self.curves.width, np.array(self.least))[place]
+
+        def misses(predicted: Array) -> Array:
+            """Over the usual one at that place, or the nights would be the better half."""
+            return (np.abs(Y - predicted) + self.least) / usual
+
+        def error(predicted: Array) -> float:
+            return float(np.quantile(misses(predicted)[free], 0.25))
+
+        rival = state
+        for _ in range(_MAX_ROUNDS):  # the steps of least trimmed squares, made longer
+            start = min((typical + k * (rival.predicted - typical) for k in _STRIDES), key=error)
+            misfit = misses(start) * _row_means(misses(start), seen)[:, None]
+            mask = misfit > np.median(misfit[seen])
+            fitted, predicted = self._refit(mask, start)
+            if error(predicted) >= error(rival.predicted):
+                break
+            rival = _State(fitted, predicted, state.model, mask)
+        if rival is state:
+            return state, False
+        rival = self._judge(rival.ridge, rival.predicted, rival.mask)
+        if self.share(rival.mask) > 2 * self.share(state.mask) + _SETTLED:
+            other = self.settle(rival.mask, rival.predicted)
+            state = min(state, other, key=lambda each: error(each.predicted))
+        before, after = ((each.predicted - typical)[seen] for each in (state, rival))
+        closer = rules.CLOSER * error(rival.predicted) < error(state.predicted)
+        return state, bool(closer and before @ after > rules.STRONGER * before @ before)
+
+    def camps(self, mask: Array) -> bool | None:
+        """Whether the curves fall into two camps, once the entries at ``mask`` are left out."""
+        curves, kept = self.curves, self.curves.seen & ~mask
+        if (rows := kept.any(axis=1)).sum() < 2:
+            return None
+        Y = curves.gather(np.where(kept, curves.Y - self.typical, np.nan))[rows]
+        return in_two_camps(curves.inputs.features[rows], Y, self.least)
+
+    def _unvouched(self, mask: Array, predicted: Array, singly: bool) -> Array:
+        """The flags, less those that distant rows predict better when nothing is left out.
+
+        A peak that moves with X looks like a fault, and a fit that leaves it out never learns it.
+        Some faults are met by chance, so most flags must be, unless they are released ``singly``.
+        """
+        if not mask[self.curves.seen].any():
+            return mask
+        ours, theirs = (np.abs(self.curves.Y - each) for each in (predicted, self._distant))
+        vouched, flagged = theirs < rules.VOUCHED * ours, mask & self.curves.seen
+        if vouched[flagged].mean() <= 0.5:
+            vouched = singly & (theirs < rules.VOUCHED / 2 * ours)
+        return mask & ~vouched
+
+    @cached_property
+    def _distant(self) -> Array:
+        curves, deviations = self.curves, self.curves.Y - self.typical
+        tamed = np.nan_to_num(curves.gather(deviations.clip(*np.nanquantile(deviations, _TAMED))))
+        predicted = from_distant_rows(curves.inputs.features, tamed)
+        # Faults draw the mean towards themselves, which is not yet predicting them.
+        return self.typical + curves.scatter(predicted - np.median(predicted, axis=0))
+
+    def _judge(self, fitted: Ridge, predicted: Array, suspects: Array) -> _State:
+        model = fit_noise(self.curves, predicted, suspects, self.least)
+        return _State(fitted, predicted, model, model.judge(self.curves, predicted).mask)
+
+    def _refit(self, mask: Array, predicted: Array) -> tuple[Ridge, Array]:
+        """Weigh each curve by the inverse square of its error, so a bad one hardly counts."""
+        curves = self.curves
+        kept = curves.seen & (~mask | self.trusted[:, None])
+        kept = kept if kept.any() else curves.seen
+        errors = _row_means(np.abs(curves.Y - predicted), kept)
+        small = max(np.quantile(errors[kept.any(axis=1)], 0.25), self.least)
+        weights = _row_means(kept, curves.seen) / np.maximum(errors / small, 1) ** 2
+        deviations = curves.gather(np.where(kept, curves.Y - self.typical, np.nan))
+        guess = np.nan_to_num(curves.gather(predicted - self.typical))
+        fitted = ridge(curves.inputs.features, deviations, weights, guess)
+        return fitted, self.typical + curves.scatter(fitted.held_out)
+
+
+def _row_means(values: Array, used: Array) -> Array:
+    return np.where(used, values, 0.0).sum(axis=1) / np.maximum(used.sum(axis=1), 1)

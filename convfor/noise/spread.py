@@ -1,0 +1,71 @@
+"""How far good residuals reach on each side of a prediction."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..domain import Domain
+from ..numerics import Array, typical_size
+from . import rules
+from .curves import Curves
+from .faults.model import likeliest_scale, usual_scale
+from .inputs import Placed
+from .scale import InputFactor, NoiseScale, curve_scores, fit_factor, fit_scale, reaches
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """The scale of the noise, and that of its lower and its upper tail."""
+
+    middle: NoiseScale
+    below: NoiseScale
+    above: NoiseScale
+    factor: InputFactor | None  # None in a model saved in format 1
+
+    def reach(self, domain: Domain, predicted: Array, inputs: Placed | None) -> tuple[Array, Array]:
+        """The unit in which a band extends downwards, and upwards."""
+        factor = self._factor(inputs)
+        return self.below(domain, predicted) * factor, self.above(domain, predicted) * factor
+
+    def sizes(self, curves: Curves, predicted: Array) -> Array:
+        """Each residual in the unit of its side."""
+        residuals, reach = curves.Y - predicted, self.reach(curves.domain, predicted, curves.inputs)
+        return np.abs(residuals) / np.where(residuals < 0, *reach)
+
+    def sigma(self, domain: Domain, predicted: Array, inputs: Placed | None) -> Array:
+        """The usual size of a residual."""
+        return self.middle(domain, predicted) * self._factor(inputs)
+
+    def scores(self, Y: Array, domain: Domain, predicted: Array, inputs: Placed | None) -> Array:
+        """Each curve's residual over the usual one."""
+        sigma = self.sigma(domain, predicted, inputs)
+        return curve_scores(np.abs(Y - predicted) / sigma, sigma)
+
+    def _factor(self, inputs: Placed | None) -> Array | float:
+        return 1.0 if self.factor is None or inputs is None else self.factor(inputs)[:, None]
+
+
+def fit_spread(curves: Curves, predicted: Array) -> Spread:
+    """Fit to good curves and their held-out predictions."""
+    domain, used, residuals = curves.domain, curves.seen, curves.Y - predicted
+    least = 1e-9 * typical_size(curves.Y)  # exact data has a scale too
+    scale, usual = usual_scale(curves, residuals, predicted, used, least)
+    # A band must hold each curve's largest residual, so the factor is fitted to those.
+    peaks = np.where(used, np.abs(residuals) / scale(domain, predicted), 0.0).max(axis=1)
+    factor = fit_factor(curves.inputs, np.maximum(peaks, 1e-3), used.sum(axis=1) > 0)
+    residuals = residuals / factor(curves.inputs)[:, None]
+    middle, usual = likeliest_scale(curves, residuals, predicted, used, least)
+    # The floor holds only where it was needed, and on each side in proportion to that side.
+    share = middle.floor / usual
+
+    def side(sizes: Array) -> NoiseScale:
+        overall = reaches(sizes[used], np.zeros(used.sum(), int), 1, np.full(used.sum(), least))[0]
+        scale = fit_scale(domain, sizes, predicted, used, max(share * overall, least), reaches)
+        # The heavier tail gets the longer unit, so that about as many curves leave by each edge.
+        peaks = np.where(used, sizes / scale(domain, predicted), 0.0).max(axis=1)
+        stretch = max(float(np.quantile(peaks, rules.BALANCE)), 1.0)
+        return replace(scale, gains=stretch * scale.gains, floor=stretch * scale.floor)
+
+    return Spread(middle, side(np.maximum(-residuals, 0)), side(np.maximum(residuals, 0)), factor)

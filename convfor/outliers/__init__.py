@@ -1,1 +1,0 @@
-"""The size of ordinary residuals, and the curves and points that stand out from it."""

@@ -1,1 +1,0 @@
-"""The self-tuning procedure, which puts the search, the flags and the bands together."""
