@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 from sklearn.utils import check_random_state
 
 from .domain import Domain
 from .fitting import Predictor
+from .functions import ConvexFunction
 from .kernels import Precomputed
+from .model import FittedModel
 from .numerics import Array, evenly
 from .tables.sample import Sample
 from .variables import Variable
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _MOST_VALUES = 7  # a scalar with no more distinct values is shown at each of them
@@ -22,10 +28,12 @@ _BINS = 20  # into which the curves' own locations are gathered
 
 
 def importance(
-    predictor: Predictor, sample: Sample, n_repeats: int, random_state: Any
-) -> tuple[Array, Array]:
-    """The rise in mean squared error by variable and location, and those locations."""
-    _check_variables(predictor)
+    model: FittedModel, sample: Sample, n_repeats: int, random_state: int | np.random.RandomState
+) -> DataFrame:
+    """The rise in mean squared error when a variable is shuffled, by variable and location."""
+    import pandas as pd
+
+    _check_variables(predictor := model.predictor)
     rng, X, seen = check_random_state(random_state), sample.X, ~np.isnan(sample.Y)
     points, place = _gathered(sample.domain, seen)
     counts = np.bincount(place, minlength=len(points))
@@ -41,7 +49,13 @@ def importance(
 
     orders = [rng.permutation(len(X)) for _ in range(n_repeats)]
     errors = [[error(shuffled(each, order)) for order in orders] for each in sample.variables]
-    return np.mean(errors, axis=1) - error(X), points
+    grid, names = model.tables.default_grid, [variable.name for variable in sample.variables]
+    on_grid = grid is not None and np.array_equal(points, grid.points)
+    return pd.DataFrame(
+        np.mean(errors, axis=1) - error(X),
+        pd.Index(names, name="variable", tupleize_cols=False),
+        model.tables.y.columns(None if on_grid else points),
+    )
 
 
 def _check_variables(predictor: Predictor) -> None:
@@ -60,17 +74,18 @@ def _gathered(domain: Domain, seen: Array) -> tuple[Array, Array]:
     return centres, KDTree(centres).query(points)[1][place]
 
 
-def effect(
-    predictor: Predictor, X: Array, domain: Domain, variable: Variable
-) -> tuple[Array, list[Hashable]]:
-    """The mean predicted curve with the variable set to each of its typical values; and those."""
-    _check_variables(predictor)
-    labels, values = _typical_values(variable, X[:, variable.columns])
-    inputs, curves = X.copy(), []
+def effect(model: FittedModel, X: ArrayLike, name: Hashable, grid: ArrayLike | None) -> DataFrame:
+    """The mean predicted curve with a variable set to each of its typical values."""
+    import pandas as pd
+
+    _check_variables(model.predictor)
+    variable, inputs, curves = model.variable(name), model.tables.inputs(X).copy(), []
+    domain = model.tables.domain(len(inputs), grid)
+    labels, values = _typical_values(variable, inputs[:, variable.columns])
     for value in values:
         inputs[:, variable.columns] = value
-        curves.append(predictor(inputs, domain).mean(axis=0))
-    return np.array(curves), labels
+        curves.append(model.predictor(inputs, domain).mean(axis=0))
+    return pd.DataFrame(curves, pd.Index(labels, name=name), model.tables.y.columns(grid))
 
 
 def _typical_values(variable: Variable, observed: Array) -> tuple[list[Hashable], Array]:
@@ -89,7 +104,23 @@ def _typical_values(variable: Variable, observed: Array) -> tuple[list[Hashable]
     return values.mean(axis=1).tolist(), values
 
 
-def coefficients(predictor: Predictor, n_inputs: int, domain: Domain) -> Array:
+def coefficients(model: FittedModel) -> Array:
     """β with h(x)(θ_j) = h(0)(θ_j) + β_j·x, for a model that is linear in x."""
-    steps = predictor.inputs(np.eye(n_inputs)) - predictor.inputs(np.zeros((1, n_inputs)))
-    return predictor.outputs(domain.locations) @ steps.T
+    predictor, grid = model.predictor, model.tables.default_grid
+    if not predictor.inputs.kernel.linear or predictor.concurrent or grid is None:
+        raise AttributeError(
+            "coef_ needs a linear kernel and a grid. For any model, use effect(X, variable)."
+        )
+    width = sum(len(variable.columns) for variable in model.tables.variables)
+    steps = predictor.inputs(np.eye(width)) - predictor.inputs(np.zeros((1, width)))
+    return predictor.outputs(grid.locations) @ steps.T
+
+
+def shares(predictor: Predictor, loss: ConvexFunction, sample: Sample) -> list[Array]:
+    """Each term's share of the residuals under an infimal convolution, with NaN at gaps."""
+    forward, domain = predictor.transform, sample.domain
+    residuals = forward(sample.Y) - forward(predictor(sample.X, domain))
+    seen = ~np.isnan(residuals)
+    weights = seen * domain.measure
+    parts = loss.split(residuals, weights if weights.any() else ~seen, domain.locations)
+    return [np.where(seen, part, np.nan) for part in parts]

@@ -12,7 +12,7 @@ LAYERS = [
     *("_version", "numerics", "variables", "holdout", "domain", "kernels", "linalg"),
     *("functions", "losses", "constraints", "transforms", "problem", "solvers"),
     *("tables", "metrics", "datasets", "fitting", "programs", "cluster"),
-    *("selection", "noise", "inspection", "inference", "model", "io"),
+    *("selection", "noise", "model", "inspection", "inference", "io"),
     *("plot", "report", "estimator", "verify", "__init__"),
 ]
 MODULES = sorted((ROOT / "convfor").rglob("*.py"))

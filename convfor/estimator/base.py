@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Hashable
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from .. import cluster, io
-from ..domain import Domain
-from ..fitting import Predictor
+from .. import cluster, inspection, io
 from ..fitting.memory import check_data_size
 from ..fitting.recipe import with_loss_fields
 from ..kernels import Kernel
 from ..metrics import pooled_r2
-from ..numerics import Array
-from ..tables import Sample, TableSchema, check_alignment, read_sample
-from .explaining import ExplainingMixin
+from ..model import FittedModel, Query, fitted
+from ..numerics import Array, check_count
+from ..tables import Sample, TableSchema, read_sample
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
-class CurveRegressor(ExplainingMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):
-    """A regressor whose ``fit`` leaves a `Predictor`, and what it learned of the user's tables."""
+class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """A regressor whose ``fit`` leaves a `FittedModel`. It reads tables, and puts labels back."""
 
+    _model: FittedModel
+    loss: Any
     kernel: Any
     grid: Any
     quadrature: Any
@@ -37,7 +42,12 @@ class CurveRegressor(ExplainingMixin, MultiOutputMixin, RegressorMixin, BaseEsti
     __metadata_request__score = {"locations": True}
 
     def predict(
-        self, X: Any, grid: Any = None, locations: Any = None, *, as_frame: bool = False
+        self,
+        X: ArrayLike,
+        grid: ArrayLike | None = None,
+        locations: ArrayLike | None = None,
+        *,
+        as_frame: bool = False,
     ) -> Any:
         """Predict a curve for each row of X.
 
@@ -64,20 +74,27 @@ class CurveRegressor(ExplainingMixin, MultiOutputMixin, RegressorMixin, BaseEsti
         >>> model.predict([[0]], grid=[0, 5, 10])
         array([[1., 2., 3.]])
         """
-        if cluster.is_lazy(X):
-            return self._predict_lazily(X, grid, locations, as_frame)
-        inputs, domain = self._read_query(X, grid, locations)
-        curves = self._predictor(inputs, domain)
-        return self._labelled(curves, X, grid, locations, as_frame)
+        model, query = fitted(self), Query(X, grid, locations, as_frame)
+        if not cluster.is_lazy(X):
+            return model.labelled(model.predictor(*model.read(query)), query)
+        if locations is not None or as_frame:
+            raise ValueError(
+                "Predictions for a Dask array are a Dask array on one grid. Leave out locations "
+                "and as_frame, or call .compute() on X."
+            )
+        curves = cluster.predict(
+            model.predictor, model.tables.inputs, X, model.tables.domain(1, grid)
+        )
+        return model.labelled(curves, query)
 
     def score(
         self,
-        X: Any,
-        Y: Any = None,
-        sample_weight: Any = None,
-        locations: Any = None,
+        X: ArrayLike,
+        Y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        locations: ArrayLike | None = None,
         *,
-        y: Any = None,
+        y: ArrayLike | None = None,
     ) -> float:
         """R² = 1 − Σ (y − ŷ)² / Σ (y − ȳ)², pooled over the observed entries of Y.
 
@@ -98,13 +115,138 @@ class CurveRegressor(ExplainingMixin, MultiOutputMixin, RegressorMixin, BaseEsti
         >>> FunctionalRegressor().fit([[0]], [[1, 3]]).score([[0]], [[1, 5]])
         0.5
         """
-        check_is_fitted(self)
-        Y = curves_given(Y, y)
+        model, Y = fitted(self), curves_given(Y, y)
         if cluster.is_lazy(X, Y, sample_weight):
             return cluster.score(partial(self.predict, locations=locations), X, Y, sample_weight)
-        sample = self._tables.sample(X, Y, sample_weight, locations)
-        predicted = self._predictor(sample.X, sample.domain)
+        sample = model.tables.sample(X, Y, sample_weight, locations)
+        predicted = model.predictor(sample.X, sample.domain)
         return pooled_r2(sample.Y, predicted, sample_weight=sample.sample_weight)
+
+    def importance(
+        self,
+        X: ArrayLike,
+        Y: ArrayLike,
+        locations: ArrayLike | None = None,
+        *,
+        n_repeats: int = 5,
+        random_state: int | np.random.RandomState = 0,
+    ) -> DataFrame:
+        """How much each variable matters at each location.
+
+        It is the rise in the mean of (y − ŷ)² when the rows of that whole variable are shuffled.
+        Pass curves that the model has not seen, to learn what matters for new ones.
+
+        Parameters
+        ----------
+        X, Y, locations
+            As in ``fit``.
+        n_repeats : int, default=5
+            The number of shuffles to average.
+        random_state : int or RandomState, default=0
+
+        Returns
+        -------
+        DataFrame
+            One row a variable and one column a location, in the squared units of Y. Curves with
+            their own locations are gathered at up to 20 of them.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from convfor import FunctionalRegressor
+        >>> X = pd.DataFrame({"sun": [0, 1, 0, 1], "wind": [0, 0, 1, 1]})
+        >>> Y = pd.DataFrame({"noon": 5 * X.sun, "night": 2 * X.wind})
+        >>> model = FunctionalRegressor(output_kernel="identity").fit(X, Y)
+        >>> model.importance(X, Y).idxmax().to_dict()
+        {'noon': 'sun', 'night': 'wind'}
+        """
+        check_count(n_repeats or 0, "n_repeats")
+        sample = fitted(self).tables.sample(X, Y, None, locations)
+        return inspection.importance(self._model, sample, n_repeats, random_state)
+
+    def effect(self, X: ArrayLike, variable: Hashable, grid: ArrayLike | None = None) -> DataFrame:
+        """The mean predicted curve as one variable is set to each of its typical values.
+
+        The mean is over the rows of X, whose other variables stay as they are. A category takes
+        each level. A number takes each value if it has up to seven, and otherwise five quantiles
+        from 10 % to 90 %. An input curve takes the mean curve of each fifth of X by level.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n, n_features)
+        variable : label
+            Its name; in a plain array, the number of its column.
+        grid : array-like, optional
+            As in ``predict``.
+
+        Returns
+        -------
+        DataFrame
+            One row a value (of an input curve, its mean level) and one column a location.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from convfor import FunctionalRegressor
+        >>> X = pd.DataFrame({"day": ["work", "rest", "work", "rest"]})
+        >>> Y = pd.DataFrame({"am": [8, 2, 8, 2], "pm": [4, 6, 4, 6]})
+        >>> FunctionalRegressor(output_kernel="identity").fit(X, Y).effect(X, "day").round(1)
+               am   pm
+        day
+        rest  2.0  6.0
+        work  8.0  4.0
+        """
+        return inspection.effect(fitted(self), X, variable, grid)
+
+    @property
+    def coef_(self) -> Array:
+        """The coefficient surface β of a linear kernel: ŷ(θ_j) = ŷ₀(θ_j) + Σ_k β_jk·x_k.
+
+        It has a row for each location of ``grid_``, and a column for each column of X, or for
+        each level of a category. With an ``output_transform`` it is on the transformed scale.
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressor
+        >>> model = FunctionalRegressor(kernel="linear", lam=1e-9)
+        >>> model.fit([[0], [1], [2]], [[1, 0], [3, -1], [5, -2]]).coef_.round(3)
+        array([[ 2.],
+               [-1.]])
+        """
+        return inspection.coefficients(fitted(self))
+
+    def decompose(
+        self, X: ArrayLike, Y: ArrayLike, locations: ArrayLike | None = None
+    ) -> tuple[Array, ...]:
+        """Each term's share of the residuals, in the cheapest split under the loss f □ g □ ….
+
+        Under ``SquaredNorm() | 0.1 * Norm(1)``, for example, the shares are noise and spikes.
+
+        Parameters
+        ----------
+        X, Y, locations
+            As in ``fit``.
+
+        Returns
+        -------
+        tuple of ndarray, each of Y's shape
+            One for each term, in the order written, with NaN at gaps. They sum to
+            ``Y - predict(X)``, or with an ``output_transform`` to the residuals on its scale.
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressor, Huber
+        >>> model = FunctionalRegressor(Huber(1)).fit([[0]], [[0, 0, 0]])
+        >>> noise, spikes = model.decompose([[0]], [[0.5, 9, -0.25]])
+        >>> noise, spikes
+        (array([[ 0.5 ,  1.  , -0.25]]), array([[0., 8., 0.]]))
+        """
+        tables = fitted(self).tables
+        shares = self._shares(tables.sample(X, Y, None, locations))
+        return tuple(tables.as_given(share, Y, locations).reshape(np.shape(Y)) for share in shares)
+
+    def _shares(self, sample: Sample) -> list[Array]:
+        return inspection.shares(self._model.predictor, self.loss, sample)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, which `convfor.load` reads.
@@ -143,7 +285,11 @@ class CurveRegressor(ExplainingMixin, MultiOutputMixin, RegressorMixin, BaseEsti
         return super().set_params(**with_loss_fields(self.loss, params))
 
     def _read(
-        self, X: Any, Y: Any, sample_weight: Any, locations: Any
+        self,
+        X: ArrayLike,
+        Y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        locations: ArrayLike | None,
     ) -> tuple[Sample, TableSchema]:
         """Check the arguments of ``fit`` against each other and against the parameters."""
         if cluster.is_lazy(X, Y, sample_weight, locations):
@@ -164,42 +310,16 @@ class CurveRegressor(ExplainingMixin, MultiOutputMixin, RegressorMixin, BaseEsti
             as_numbers=not (isinstance(self.kernel, Kernel) or _is_named(self.kernel, "auto")),
         )
 
-    def _predict_lazily(self, X: Any, grid: Any, locations: Any, as_frame: bool) -> Any:
-        check_is_fitted(self)
-        if locations is not None or as_frame:
-            raise ValueError(
-                "Predictions for a Dask array are a Dask array on one grid. Leave out locations "
-                "and as_frame, or call .compute() on X."
-            )
-        tables = self._tables
-        curves = cluster.predict(self._predictor, tables.inputs, X, tables.domain(1, grid))
-        return self._labelled(curves, X, grid, None, False)
-
-    def _read_query(self, X: Any, grid: Any, locations: Any) -> tuple[Array, Domain]:
-        """New inputs, and where to predict their curves."""
-        check_is_fitted(self)
-        check_alignment(X=X, locations=locations)
-        inputs = self._tables.inputs(X)
-        return inputs, self._tables.domain(len(inputs), grid, locations)
-
-    def _labelled(self, curves: Array, X: Any, grid: Any, locations: Any, as_frame: bool) -> Any:
-        """Curves in the shape, and with the labels, that the user's call implies."""
-        if as_frame:
-            return self._tables.frame(curves, X, grid, locations)
-        vector = (
-            self._tables.flat and grid is None if locations is None else np.ndim(locations) == 1
-        )
-        return curves[:, 0] if vector else curves
-
-    def _keep(self, tables: TableSchema, predictor: Predictor, attributes: dict[str, Any]) -> Self:
+    def _keep(self, model: FittedModel, attributes: dict[str, Any]) -> Self:
         """Take on the result of a fit. Nothing changes before this, so a failure loses nothing."""
+        tables = model.tables
         grid = None if tables.default_grid is None else tables.default_grid.points.copy()
         self.__dict__.pop("feature_names_in_", None)
         if tables.feature_names is not None:
             self.feature_names_in_ = np.array(tables.feature_names, dtype=object)
         self.n_features_in_ = tables.n_features
         self.grid_ = grid[:, 0] if grid is not None and grid.shape[1] == 1 else grid
-        self.__dict__.update(attributes, _tables=tables, _predictor=predictor)
+        self.__dict__.update(attributes, _model=model)
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -208,7 +328,7 @@ class CurveRegressor(ExplainingMixin, MultiOutputMixin, RegressorMixin, BaseEsti
         return tags
 
 
-def curves_given(Y: Any, y: Any) -> Any:
+def curves_given(Y: ArrayLike | None, y: ArrayLike | None) -> Any:
     """The curves, under their own name or under scikit-learn's."""
     if Y is not None and y is not None:
         raise TypeError("Pass the curves once, as Y or as y.")

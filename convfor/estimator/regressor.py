@@ -14,6 +14,7 @@ from .. import cluster
 from ..fitting import Fit, Recipe, Start, TrainingSet, fit, pose
 from ..functions import ConvexFunction, SquaredNorm
 from ..kernels import Kernel, Shifted
+from ..model import FittedModel
 from ..numerics import Array
 from ..programs import DenseProblem, PrimalProgram
 from ..programs.expansion import pose_exactly
@@ -322,7 +323,7 @@ class FunctionalRegressor(CurveRegressor):
         """The previous fit, if it is wanted and can be carried over to this data."""
         if not (self.warm_start and isinstance(getattr(self, "dual_coef_", None), np.ndarray)):
             return None
-        old = self._predictor
+        old = self._model.predictor
         if self.dual_coef_.shape != data.sample.Y.shape or old.dimension != data.domain.dimension:
             return None
         try:
@@ -370,7 +371,7 @@ def with_fit(model: FunctionalRegressor, result: Fit, tables: TableSchema) -> An
         "approximation_error_": posed.inputs.error,
         "output_approximation_error_": posed.outputs.error,
     }
-    return model._keep(tables, result.predictor, attributes)
+    return model._keep(FittedModel(tables, result.predictor), attributes)
 
 
 def _width(kernel: Kernel, gamma: float | None) -> float | None:

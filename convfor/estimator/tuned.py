@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from joblib import Parallel
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 
+from .. import inspection
+from ..constraints import project
 from ..fitting import TrainingSet, fit
 from ..fitting.memory import check_data_size
+from ..model import Query, TunedModel, tuned
 from ..model.procedure import Assessed, judge_latest, tune
 from ..noise.record import Record
 from ..numerics import Array
+from ..report import write_report
 from ..selection.plan import Plan
 from ..selection.progress import Progress
 from ..selection.results import as_cv_results
@@ -22,14 +28,16 @@ from ..selection.splits import Splitter, check_time_order
 from ..selection.tuner import Tuner
 from ..tables import Sample, check_alignment
 from ..tables.frames import row_labels
-from .assessing import AssessingRegressor, read_trusted
-from .base import curves_given
+from .base import CurveRegressor, curves_given
 from .regressor import FunctionalRegressor, recipe_of, with_fit
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _SEARCH_ONLY = ("loss", "param_grid", "cv", "mask_outliers", "time_ordered", "n_jobs", "verbose")
 
 
-class FunctionalRegressorCV(AssessingRegressor):
+class FunctionalRegressorCV(CurveRegressor):
     """A `FunctionalRegressor` that tunes itself, masks outliers and gives prediction bands.
 
     Bad curves, stretches and points are found first, by a model of the noise, and are masked.
@@ -119,7 +127,7 @@ class FunctionalRegressorCV(AssessingRegressor):
         gamma: float | None = None,
         output_kernel: Any = "rbf",
         output_gamma: float | None = None,
-        grid: Any = None,
+        grid: ArrayLike | None = None,
         quadrature: Any = "uniform",
         variables: Any = None,
         fit_intercept: bool | str | None = None,
@@ -142,14 +150,14 @@ class FunctionalRegressorCV(AssessingRegressor):
 
     def fit(
         self,
-        X: Any,
-        Y: Any = None,
-        sample_weight: Any = None,
-        locations: Any = None,
-        groups: Any = None,
+        X: ArrayLike,
+        Y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        locations: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
         *,
-        trusted: Any = None,
-        y: Any = None,
+        trusted: ArrayLike | None = None,
+        y: ArrayLike | None = None,
     ) -> Self:
         """Flag, mask, tune and refit. If this fails, an earlier fit stays as it was.
 
@@ -212,12 +220,12 @@ class FunctionalRegressorCV(AssessingRegressor):
 
     def update(
         self,
-        X: Any,
-        Y: Any,
-        sample_weight: Any = None,
-        locations: Any = None,
+        X: ArrayLike,
+        Y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        locations: ArrayLike | None = None,
         *,
-        trusted: Any = None,
+        trusted: ArrayLike | None = None,
     ) -> Self:
         """Add newer curves without tuning again. If this fails, the model stays as it was.
 
@@ -244,15 +252,16 @@ class FunctionalRegressorCV(AssessingRegressor):
         >>> model.update(X[40:], Y[40:]).outlier_curves_[40:]
         array([False,  True, False])
         """
-        record, best = self._training(), clone(self.best_estimator_)
+        model, best = tuned(self), clone(self.best_estimator_)
+        record = model.record
         if best.__sklearn_tags__().input_tags.pairwise:
             raise ValueError(
                 "With kernel='precomputed', update lacks the kernel among the new inputs. Call "
                 "fit on the Gram matrix of all inputs, with best_params_ fixed to save the search."
             )
         check_alignment(X=X, trusted=trusted)
-        new, first = self._tables.sample(X, Y, sample_weight, locations), len(record.labels)
-        forecast = self._predictor(new.X, new.domain)
+        new, first = model.tables.sample(X, Y, sample_weight, locations), len(record.labels)
+        forecast = model.predictor(new.X, new.domain)
         record = record.extended(new, _labels(X, Y), read_trusted(trusted, len(new.Y)), forecast)
         if record.time_ordered:
             check_time_order(record.labels[first - 1 :])
@@ -260,12 +269,172 @@ class FunctionalRegressorCV(AssessingRegressor):
         check_data_size(record.sample.X, record.sample.Y, best.max_memory, record.upkeep)
         assessed = judge_latest(record, first)
         with_fit(
-            best, fit(recipe_of(best), _unmasked(assessed.record, self.best_params_)), self._tables
+            best, fit(recipe_of(best), _unmasked(assessed.record, self.best_params_)), model.tables
         )
         return self._adopt(best, assessed, assessed.record.warning_for(slice(first, None)), {})
 
+    def predict_band(
+        self,
+        X: ArrayLike,
+        coverage: float = 0.9,
+        pointwise: bool = False,
+        *,
+        grid: ArrayLike | None = None,
+        locations: ArrayLike | None = None,
+        as_frame: bool = False,
+    ) -> tuple[Any, Any]:
+        """A band [ŷ − q·σ₋, ŷ + q·σ₊] that holds a whole new curve with probability ``coverage``.
+
+        σ₋ and σ₊ are the sizes of residuals below and above the prediction. They depend on the
+        location, the predicted level and the input. q is calibrated on out-of-fold residuals.
+
+        Parameters
+        ----------
+        X, grid, locations, as_frame
+            As in `predict`.
+        coverage : float, default=0.9
+        pointwise : bool, default=False
+            Hold that share of the points, instead of that share of whole curves.
+
+        Returns
+        -------
+        lower, upper : ndarray of the shape that `predict` returns
+
+        Raises
+        ------
+        ValueError
+            If there were too few training curves for this coverage.
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressorCV
+        >>> from convfor.datasets import make_curves
+        >>> X, Y = make_curves(240, 10, n_features=5, noise=0.1, random_state=0)
+        >>> lower, upper = FunctionalRegressorCV().fit(X[:40], Y[:40]).predict_band(X[40:])
+        >>> bool(((lower <= Y[40:]) & (Y[40:] <= upper)).all(axis=1).mean() > 0.8)
+        True
+        """
+        model, query = tuned(self), Query(X, grid, locations, as_frame)
+        inputs, domain = model.read(query)
+        predicted = model.predictor(inputs, domain)
+        lower, upper = (
+            model.labelled(project(edge, model.predictor.constraints, domain), query)
+            for edge in model.bands.edges(inputs, domain, predicted, coverage, pointwise)
+        )
+        return lower, upper
+
+    def outlier_score(
+        self, X: ArrayLike, Y: ArrayLike, locations: ArrayLike | None = None
+    ) -> Array:
+        """Score new pairs as ``outlier_scores_`` does: the median of |y − ŷ| / σ, scaled to 1.
+
+        Parameters
+        ----------
+        X, Y, locations
+            As in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressorCV
+        >>> from convfor.datasets import make_curves
+        >>> X, Y = make_curves(42, 10, n_features=5, noise=0.1, random_state=0)
+        >>> model = FunctionalRegressorCV().fit(X[:40], Y[:40])
+        >>> model.outlier_score(X[40:], Y[40:] + [[0], [3]]) > 4
+        array([False,  True])
+        """
+        model = tuned(self)
+        sample = model.tables.sample(X, Y, None, locations)
+        predicted = model.predictor(sample.X, sample.domain)
+        return model.bands.scores(sample.X, sample.Y, sample.domain, predicted)
+
+    def novelty(self, X: ArrayLike) -> Array:
+        """How far each input is from the training inputs: about 1 for an ordinary one.
+
+        It is the mean distance to the five nearest training inputs, over the median of that
+        distance among the training inputs themselves. Each variable is standardised first.
+
+        Parameters
+        ----------
+        X
+            As in `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressorCV
+        >>> from convfor.datasets import make_curves
+        >>> X, Y = make_curves(41, 10, n_features=5, noise=0.1, random_state=0)
+        >>> FunctionalRegressorCV().fit(X[:40], Y[:40]).novelty([X[40], X[40] + 9]) > 3
+        array([False,  True])
+        """
+        return tuned(self).novelty(X)
+
+    def outliers(self) -> DataFrame:
+        """The flagged training curves and stretches, one to a line. It needs pandas.
+
+        Returns
+        -------
+        DataFrame
+            ``row`` is the curve's label and ``position`` its number. ``from`` and ``to`` are the
+            first and the last flagged location, and ``points`` counts the values between them.
+            ``score`` is their residual over the usual one, ``reason`` says in words what was
+            seen, and ``masked`` whether the fit left them out.
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressorCV
+        >>> from convfor.datasets import make_curves
+        >>> X, Y = make_curves(40, 10, n_features=5, noise=0.1, random_state=0)
+        >>> Y[7, 2:8] = 0
+        >>> model = FunctionalRegressorCV(grid=range(10)).fit(X, Y)
+        >>> model.outliers()[["row", "from", "to", "reason", "masked"]]
+           row  from   to           reason  masked
+        0    7   2.0  7.0  dropout to zero    True
+        """
+        return tuned(self).findings()
+
+    def report(
+        self, path: str | os.PathLike[str], title: str = "Report on a model of curves"
+    ) -> None:
+        """Write one self-contained HTML page about the model. It needs matplotlib and pandas.
+
+        The page shows the out-of-fold error beside the typical curve's, what matters where, the
+        flagged curves with their pictures, the bands' coverage, and the chosen model with its
+        certificate. It loads nothing from elsewhere, and runs no script.
+
+        Parameters
+        ----------
+        path : str or path-like
+        title : str, optional
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from convfor import FunctionalRegressorCV
+        >>> from convfor.datasets import make_curves
+        >>> X, Y = make_curves(30, 10, n_features=3, noise=0.1, random_state=0)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     FunctionalRegressorCV().fit(X, Y).report(f"{folder}/report.html")
+        """
+        write_report(tuned(self), self, path, title)
+
+    def _shares(self, sample: Sample) -> list[Array]:
+        sample = _within(sample, self.best_params_)
+        return inspection.shares(self._model.predictor, self.best_estimator_.loss, sample)
+
     def _adopt(
-        self, best: Any, assessed: Assessed, warning: str | None, searched: dict[str, Any]
+        self,
+        best: FunctionalRegressor,
+        assessed: Assessed,
+        warning: str | None,
+        searched: dict[str, Any],
     ) -> Self:
         """Take on a result. The warning comes first, as the user may have made it an error."""
         if warning:
@@ -278,10 +447,11 @@ class FunctionalRegressorCV(AssessingRegressor):
             "outlier_curves_": faults.curves,
             "outlier_points_": faults.points,
             "outlier_scores_": assessed.scores,
-            "_bands": assessed.bands,
-            "_record": assessed.record,
         }
-        return self._keep(best._tables, best._predictor, attributes | searched)
+        model = TunedModel(
+            best._model.tables, best._model.predictor, assessed.bands, assessed.record
+        )
+        return self._keep(model, attributes | searched)
 
 
 def _read_switches(own: dict[str, Any]) -> tuple[bool | str, bool]:
@@ -294,7 +464,7 @@ def _read_switches(own: dict[str, Any]) -> tuple[bool | str, bool]:
     return masking if isinstance(masking, str) else bool(masking), bool(in_order)
 
 
-def _labels(X: Any, Y: Any) -> Array | None:
+def _labels(X: ArrayLike, Y: ArrayLike) -> Array | None:
     """The labels of the rows, if either table has any."""
     index = row_labels(Y) if row_labels(X) is None else row_labels(X)
     return None if index is None else np.fromiter(index, dtype=object, count=len(index))
@@ -313,8 +483,29 @@ def _warn_of_new_variation(sample: Sample, first: int) -> None:
 
 
 def _unmasked(record: Record, chosen: dict[str, Any]) -> TrainingSet:
-    """What the fit sees. Under a transform that the search chose, a negative value counts as 0."""
-    sample = record.sample.without(record.masked)
-    if chosen.get("output_transform"):
-        sample = replace(sample, Y=np.maximum(sample.Y, 0))
-    return TrainingSet(sample)
+    """What the fit sees."""
+    return TrainingSet(_within(record.sample.without(record.masked), chosen))
+
+
+def _within(sample: Sample, chosen: dict[str, Any]) -> Sample:
+    """Under a transform that the search chose, a negative value counts as 0."""
+    return replace(sample, Y=np.maximum(sample.Y, 0)) if chosen.get("output_transform") else sample
+
+
+def read_trusted(trusted: Any, n: int) -> Array:
+    """Check the argument ``trusted``."""
+    if trusted is None:
+        return np.zeros(n, dtype=bool)
+    given = np.asarray(trusted)
+    if given.shape != (n,) or not all(value in (0, 1) for value in set(map(_plain, given))):
+        raise ValueError(
+            f"trusted must hold True or False for each of the {n} curves, but it has shape "
+            f"{given.shape} and begins {given.ravel()[:3].tolist()}. To trust rows by number, pass "
+            "numpy.isin(range(len(X)), numbers)."
+        )
+    return given.astype(bool)
+
+
+def _plain(value: Any) -> Any:
+    """None for a missing value of pandas, which refuses to be compared."""
+    return value if isinstance(value, (int, float, np.bool_, np.number)) else None

@@ -16,9 +16,10 @@ from ..numerics import Array
 from ..tables import TableSchema
 from .entry import Entry
 from .schema import SCHEMA as CURRENT
+from .schema.estimators import EstimatorEntry
 
 
-class _Estimator(Entry):
+class _Estimator(EstimatorEntry):
     """An estimator, whose predictor also held what is now the schema of its tables."""
 
     def build(self, fields: dict[str, Any], state: dict[str, Any]) -> Any:

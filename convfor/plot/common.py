@@ -8,26 +8,26 @@ from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
+from ..model import FittedModel
 from ..numerics import Array
 
 FLAGGED_CURVE, FLAGGED_POINT = "tab:orange", "tab:red"
 _MOST_TICKS = 8
 
 
-def last_step(model: Any, X: Any) -> tuple[Any, Any]:
+def last_step(model: Any, X: Any = None) -> tuple[Any, Any]:
     """The estimator, which may end a pipeline, and X as it receives it."""
     if not isinstance(model, Pipeline):
         return model, X
-    return model[-1], model[:-1].transform(X) if len(model) > 1 else X
+    return model[-1], model[:-1].transform(X) if len(model) > 1 and X is not None else X
 
 
-def entry_locations(model: Any, locations: Any, n: int) -> Array:
+def entry_locations(model: FittedModel, locations: Any, n: int) -> Array:
     """The location of each entry, on a line."""
-    if locations is None and model.grid_ is None:
+    if locations is None and model.tables.default_grid is None:
         raise ValueError("The model has no common grid. Pass locations.")
-    domain = model._tables.domain(n, None, locations)
+    domain = model.tables.domain(n, None, locations)
     if domain.dimension > 1:
         raise ValueError("Only curves on a line can be drawn. Reshape a surface, and use imshow.")
     return np.broadcast_to(domain.locations[..., 0], (n, domain.width))
@@ -55,15 +55,6 @@ def mark_ticks(axis: Any, labels: Any, most: int = _MOST_TICKS) -> None:
     """Label the positions 0, 1, … of an axis, evenly thinned."""
     ticks = range(0, len(labels), -(-len(labels) // most))
     axis.set_ticks(ticks, [as_text(labels[k]) for k in ticks])
-
-
-def tuned_model(model: Any) -> Any:
-    """The fitted `FunctionalRegressorCV`, which may end a pipeline."""
-    model = model[-1] if isinstance(model, Pipeline) else model
-    check_is_fitted(model)
-    if not hasattr(model, "outlier_curves_"):
-        raise TypeError(f"This plot needs a FunctionalRegressorCV, got {type(model).__name__}.")
-    return model
 
 
 def axes_for(ax: Any) -> Any:

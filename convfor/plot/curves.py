@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..model import FittedModel, fitted
 from ..numerics import Array
 from .common import axes_for, entry_locations, labelled, last_step
 
@@ -49,8 +50,8 @@ def predictions(
     model, X = last_step(model, X)
     n = len(X)
     predicted = model.predict(X, locations=locations).reshape(n, -1)
-    places = entry_locations(model, locations, n)
-    observed = None if Y is None else _observed(model, X, Y, locations)
+    places = entry_locations(fitted(model), locations, n)
+    observed = None if Y is None else _observed(fitted(model), X, Y, locations)
     band = None
     if coverage is not None and hasattr(model, "predict_band"):
         band = np.reshape(
@@ -97,7 +98,10 @@ def decomposition(
     >>> fit, noise, spikes = plot.decomposition(FunctionalRegressor(Huber(0.1)).fit(X, Y), X, Y)
     """
     model, X = last_step(model, X)
-    places, observed = entry_locations(model, locations, len(X)), _observed(model, X, Y, locations)
+    places, observed = (
+        entry_locations(fitted(model), locations, len(X)),
+        _observed(fitted(model), X, Y, locations),
+    )
     order = np.argsort(places[row])
     theta, predicted = places[row, order], model.predict(X, locations=locations)
     shares = model.decompose(X, observed, locations)
@@ -121,9 +125,9 @@ def decomposition(
     return panels
 
 
-def _observed(model: Any, X: Any, Y: Any, locations: Any) -> Array:
+def _observed(model: FittedModel, X: Any, Y: Any, locations: Any) -> Array:
     """Y with its columns as the model predicts them."""
-    sample = model._tables.sample(X, Y, None, locations)
-    if locations is None and sample.domain is not model._tables.default_grid:
+    sample = model.tables.sample(X, Y, None, locations)
+    if locations is None and sample.domain is not model.tables.default_grid:
         raise ValueError("Y's columns are not on the model's grid. Pass their locations.")
     return sample.Y

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..model import tuned
 from ..noise.record import Record
 from ..numerics import Array
 from .common import (
@@ -16,7 +17,7 @@ from .common import (
     axes_for,
     entry_locations,
     labelled,
-    tuned_model,
+    last_step,
 )
 
 _ACROSS = 4  # panels in a row
@@ -54,17 +55,17 @@ def outliers(
     >>> plot.outliers(FunctionalRegressorCV().fit(X, Y)).texts[0].get_text()
     '3'
     """
-    model = tuned_model(model)
-    curves, points = model.outlier_curves_, model.outlier_points_
-    record = model._record if Y is not None else model._training()
+    estimator = last_step(model)[0]
+    own, curves, points = tuned(estimator), estimator.outlier_curves_, estimator.outlier_points_
+    record = own.kept if Y is not None else own.record
     if record is None:
-        places = entry_locations(model, locations, len(curves))
-        values = model._tables.y.read(Y, len(curves), locations)[0]
+        places = entry_locations(own, locations, len(curves))
+        values = own.tables.y.read(Y, len(curves), locations)[0]
         return _overview(axes_for(ax), places, values, curves, points, None)
 
     if record.sample.domain.dimension > 1:
         raise ValueError("Only curves on a line can be drawn. Reshape a surface, and use imshow.")
-    worst = worst_curves(record, model.outliers())[: panels if ax is None else 0]
+    worst = worst_curves(record, own.findings())[: panels if ax is None else 0]
     ax = axes_for(ax)
     if worst:
         figure, rows = ax.figure, -(-len(worst) // _ACROSS)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..model import fitted
 from .common import as_text, axes_for, last_step, mark_ticks
 
 _MOST_ROWS = 20
@@ -116,7 +117,7 @@ def coefficients(model: Any, variable: Hashable = None, *, ax: Any = None) -> An
     >>> from convfor.datasets import make_curves
     >>> ax = plot.coefficients(FunctionalRegressor(kernel="linear").fit(*make_curves(20, 10)))
     """
-    surface, tables = model.coef_, model._tables
+    surface, tables = model.coef_, fitted(model).tables
     shown = [each for each in tables.variables if variable is None or each.name == variable]
     if not shown:
         names = [each.name for each in tables.variables]

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .common import FLAGGED_POINT, as_text, axes_for, labelled, tuned_model
+from ..model import tuned
+from .common import FLAGGED_POINT, as_text, axes_for, labelled, last_step
 
 
 def search(model: Any, x: str = "gamma", y: str = "lam", *, ax: Any = None) -> Any:
@@ -30,7 +31,7 @@ def search(model: Any, x: str = "gamma", y: str = "lam", *, ax: Any = None) -> A
     >>> X, Y = make_curves(20, 10, noise=0.1, random_state=0)
     >>> ax = plot.search(FunctionalRegressorCV().fit(X, Y))
     """
-    model = tuned_model(model)
+    tuned(model := last_step(model)[0])
     results = model.cv_results_
     numeric = {
         key.removeprefix("param_"): values

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from .. import plot
 from .._version import __version__
 from ..fitting import TrainingSet
 from ..fitting.intercept import typical_curve
+from ..inspection import importance
+from ..model import TunedModel
 from ..noise.record import Record
 from ..numerics import Array, evenly
 from ..plot.common import new_axes, plain
@@ -24,19 +26,29 @@ _MOST_PICTURES, _MOST_LINES = 24, 1000
 _MOST_SHUFFLED = 500  # curves behind the heat map
 
 
-def write_report(model: Any, path: str | os.PathLike[str], title: str) -> None:
+class Searched(Protocol):
+    """The attributes in which an estimator says what it chose."""
+
+    best_estimator_: Any
+    best_params_: dict[str, Any]
+    cv_results_: dict[str, Any]
+
+
+def write_report(
+    model: TunedModel, search: Searched, path: str | os.PathLike[str], title: str
+) -> None:
     """Write the page of a fitted `FunctionalRegressorCV`."""
-    record, target = model._training(), Path(path)
+    record, target = model.record, Path(path)
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")
-    flags, errors = model.outliers(), _squared_errors(record)
+    flags, errors = model.findings(), _squared_errors(record)
     parts = [
         *_summary(record, errors, flags),
         *_accuracy(record, errors),
-        *_importance(model, record),
+        *_importance(model, search),
         *_flags(record, flags),
         *_bands(record),
-        *_chosen(model),
+        *_chosen(search),
     ]
     target.write_text(page(title, parts), encoding="utf-8")
 
@@ -96,13 +108,13 @@ def _accuracy(record: Record, errors: Array) -> Iterator[Html]:
     yield picture(ax, "The error of the model and of the typical curve, along the curve")
 
 
-def _importance(model: Any, record: Record) -> Iterator[Html]:
+def _importance(model: TunedModel, search: Searched) -> Iterator[Html]:
     yield heading("What matters where")
-    if model.__sklearn_tags__().input_tags.pairwise:
+    if search.best_estimator_.__sklearn_tags__().input_tags.pairwise:
         yield paragraph("The kernel was precomputed, so the model does not know the variables.")
         return
-    good = record.sample.without(record.flagged)
-    rises = model._importance(good[evenly(np.flatnonzero(good.mass), _MOST_SHUFFLED)], 3)
+    good = model.record.sample.without(model.record.flagged)
+    rises = importance(model, good[evenly(np.flatnonzero(good.mass), _MOST_SHUFFLED)], 3, 0)
     yield paragraph(
         "Each row shows how much the squared error on the training curves rises when that "
         "variable is shuffled. The darker a cell, the more the model relies on the variable there."
@@ -159,7 +171,7 @@ def _bands(record: Record) -> Iterator[Html]:
     )
 
 
-def _chosen(model: Any) -> Iterator[Html]:
+def _chosen(model: Searched) -> Iterator[Html]:
     best = model.best_estimator_
     yield heading("The model and its certificate")
     yield paragraph(

@@ -17,7 +17,7 @@ def test_a_low_rank_fit_solves_the_nystrom_problem():
     X, Y = make_curves(300, 10, noise=0.1, random_state=0)
     plain = {"output_kernel": "identity", "fit_intercept": False, "lam": 1e-3}
     model = FunctionalRegressor(kernel="laplacian", gamma=0.01, n_components=40, **plain).fit(X, Y)
-    anchors = model._predictor.inputs.anchors
+    anchors = model._model.predictor.inputs.anchors
     cross = laplacian_kernel(X, anchors, gamma=0.01)
     gram = cross @ np.linalg.solve(laplacian_kernel(anchors, gamma=0.01), cross.T)
     assert model.n_components_ == 40

@@ -76,7 +76,7 @@ def test_a_novel_input_gets_a_wider_band():
 
 @pytest.mark.parametrize("time_ordered", [False, True])
 def test_the_recorded_coverage_is_that_of_new_curves(time_ordered):
-    record = untuned(time_ordered=time_ordered).fit(X[:400], NOISY[:400])._training()
+    record = untuned(time_ordered=time_ordered).fit(X[:400], NOISY[:400])._model.record
     assert_allclose([record.coverage(0.8), record.coverage(0.8, pointwise=True)], 0.8, atol=0.06)
     assert np.isnan(record.coverage(0.999))
     lower, upper = record.band(0.8)
@@ -113,7 +113,7 @@ def test_update_flags_the_new_rows_and_refits_to_all(tmp_path):
     model = convfor.load(tmp_path / "model")
     assert model.update(x[60:], Y[60:], trusted=np.arange(60, 70) == 67) is model
     assert model.outliers()["row"].tolist() == x.index[[62, 65, 67]].tolist()
-    assert_allclose(model._training().predicted[60], first.predict(x[60:61])[0])
+    assert_allclose(model._model.record.predicted[60], first.predict(x[60:61])[0])
     Y[62], Y[65, 4:14] = np.nan, np.nan
     assert_allclose(
         model.predict(x), FunctionalRegressor(SquaredNorm(), **FIXED).fit(x, Y).predict(x)
@@ -135,7 +135,7 @@ def test_update_with_own_locations_and_weights(rng):
     model = untuned(output_gamma=5.0).fit(X[:60], Y[:60, :7], weights[:60], locations[:60, :7])
     model.update(X[60:70], Y[60:], weights[60:], locations[60:])
     plain = FunctionalRegressor(SquaredNorm(), **FIXED | {"output_gamma": 5.0})
-    plain.fit(X[:70], np.where(model._training().masked, np.nan, Y), weights, locations)
+    plain.fit(X[:70], np.where(model._model.record.masked, np.nan, Y), weights, locations)
     assert_allclose(model.predict(X[:9], THETA), plain.predict(X[:9], THETA), atol=1e-6)
 
 

@@ -173,13 +173,13 @@ def test_the_prediction_of_rain_follows_the_mean(rng):
 def test_copies_of_a_row_do_not_predict_it(cv, rng):
     x, Y = np.tile(X[:40], (2, 1)), np.tile(rng.normal(size=(40, 10)), (2, 1))
     model = untuned(gamma=100.0, output_gamma=1e3, cv=cv).fit(x, Y)
-    assert np.abs(model._training().predicted - Y).mean() > 0.7  # that of the noise is 0.8
+    assert np.abs(model._model.record.predicted - Y).mean() > 0.7  # that of the noise is 0.8
 
 
 def test_repeated_trials_that_agree_are_no_copies(rng):
     x = rng.integers(2, size=(120, 1))
     y = rng.random(120) < 0.1 + 0.8 * x[:, 0]
-    predicted = untuned(gamma=1.0).fit(x, y)._training().predicted[:, 0]
+    predicted = untuned(gamma=1.0).fit(x, y)._model.record.predicted[:, 0]
     assert_allclose(predicted, 0.1 + 0.8 * x[:, 0], atol=0.15)
 
 

@@ -1,5 +1,8 @@
 """The parameters that both estimators have, and `FunctionalRegressor`."""
 
+from typing import Any
+
+from ...model import FittedModel, TunedModel
 from ..entry import Entry
 
 PARAMETERS = (
@@ -9,8 +12,28 @@ PARAMETERS = (
 )
 STATE = "_predictor _tables n_features_in_ feature_names_in_ grid_ n_iter_ n_components_"
 
+_PARTS = {"_tables": "tables", "_predictor": "predictor", "_bands": "bands", "_record": "kept"}
+
+
+class EstimatorEntry(Entry):
+    """An estimator. The parts of its ``_model`` are stored among its attributes."""
+
+    def state_of(self, value: Any) -> dict[str, Any]:
+        """Its attributes, and those parts."""
+        parts = vars(value._model) if hasattr(value, "_model") else {}
+        return super().state_of(value) | {k: parts[v] for k, v in _PARTS.items() if v in parts}
+
+    def build(self, fields: dict[str, Any], state: dict[str, Any]) -> Any:
+        """The estimator that was stored."""
+        parts = {name: state.pop(key) for key, name in _PARTS.items() if key in state}
+        estimator = super().build(fields, state)
+        if parts:
+            estimator._model = (TunedModel if "bands" in parts else FittedModel)(**parts)
+        return estimator
+
+
 ENTRIES = [
-    Entry(
+    EstimatorEntry(
         "FunctionalRegressor",
         "convfor:FunctionalRegressor",
         f"{PARAMETERS} warm_start record_history",

@@ -8,10 +8,10 @@ from ...noise.record import Record
 from ...noise.scale import InputFactor, NoiseScale
 from ...noise.spread import Spread
 from ..entry import Entry
-from .estimators import PARAMETERS, STATE
+from .estimators import PARAMETERS, STATE, EstimatorEntry
 
 ENTRIES = [
-    Entry(
+    EstimatorEntry(
         "FunctionalRegressorCV",
         "convfor:FunctionalRegressorCV",
         f"{PARAMETERS} param_grid cv mask_outliers time_ordered n_jobs verbose",
