@@ -9,8 +9,8 @@ from math import inf
 from typing import Any
 
 from .functions import Ball, ConvexFunction, Norm, SquaredNorm
+from .functions.custom.probing import fault, probe_width
 from .functions.notation import Style
-from .functions.probing import fault, probe_width
 from .functions.sites import Sites
 from .numerics import Array, check_number
 

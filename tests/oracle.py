@@ -19,8 +19,8 @@ from convfor import (
     TotalVariation,
     Trend,
 )
-from convfor.functions.derivative import OfDerivative
-from convfor.functions.weighted import Weighted
+from convfor.functions.calculus.derivative import OfDerivative
+from convfor.functions.calculus.weighted import Weighted
 
 
 def definition(f, r, mu, constraints, theta=None, columns=None):

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..fitting import Fit, Posed, Recipe, TrainingSet, pose
 from ..fitting.posing import loss_at
-from ..functions.calculus import as_envelope
+from ..functions import as_envelope
 from ..kernels import Precomputed
 from ..numerics import Array
 from ..problem import Progress, Settings, Solution, Sums, Sweep

@@ -8,8 +8,7 @@ import numpy as np
 
 from .. import solvers
 from ..constraints import check_domain
-from ..functions import ConvexFunction
-from ..functions.calculus import as_envelope
+from ..functions import ConvexFunction, as_envelope
 from ..kernels import Factor, Gram
 from ..kernels.factor import WholeFactor
 from ..losses import loss_on

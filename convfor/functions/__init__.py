@@ -1,17 +1,17 @@
 """Convex functions of a curve, and their calculus. Nothing here knows about kernels."""
 
+from .atoms.norms import Ball, Norm, SquaredNorm
+from .atoms.pointwise import Box, Pinball
+from .atoms.trend import Trend
+from .atoms.variation import TotalVariation
 from .base import ConvexFunction
-from .calculus import InfConv
-from .conjugate import Conjugate
-from .declared import from_cvxpy
-from .envelope import Envelope
+from .calculus.conjugate import Conjugate
+from .calculus.convolution import InfConv, as_envelope
+from .calculus.envelope import Envelope
+from .calculus.scaled import Scaled
+from .calculus.sum import Sum
+from .custom.declared import from_cvxpy
 from .evaluation import feasible
-from .norms import Ball, Norm, SquaredNorm
-from .pointwise import Box, Pinball
-from .scaled import Scaled
-from .sum import Sum
-from .trend import Trend
-from .variation import TotalVariation
 
 __all__ = [
     "Ball",
@@ -27,6 +27,7 @@ __all__ = [
     "Sum",
     "TotalVariation",
     "Trend",
+    "as_envelope",
     "feasible",
     "from_cvxpy",
 ]

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 
 from ..numerics import Array, check_number
 from .evaluation import evaluate
-from .gradient import prox_by_gradient
 from .measure import under_measure
 from .node import Node
+from .proximal.gradient import prox_by_gradient
 from .sites import in_order
 
 
@@ -119,7 +119,7 @@ class ConvexFunction(Node):
         >>> Norm(1).prox([0.5, -3], step=1)
         array([ 0., -2.])
         """
-        from .norms import SquaredNorm
+        from .atoms.norms import SquaredNorm
 
         check_number(step, "step", ends="()")
         rows, mu, sites, undo = in_order(*under_measure(R, weights), grid)
@@ -158,7 +158,7 @@ class ConvexFunction(Node):
         >>> noise, spikes
         (array([0.5, 1. ]), array([0., 6.]))
         """
-        from .calculus import InfConv
+        from .calculus.convolution import InfConv
 
         rows, mu, sites, undo = in_order(*under_measure(R, weights), grid)
         terms = [term.simplify().bound_to(sites) for term in self.summands()]
@@ -178,7 +178,7 @@ class ConvexFunction(Node):
         >>> Huber(0.5, p=2).conjugate()
         SquaredNorm() + Ball(2, radius=0.5)
         """
-        from .conjugate import Conjugate
+        from .calculus.conjugate import Conjugate
 
         return Conjugate(self)
 
@@ -197,7 +197,7 @@ class ConvexFunction(Node):
         >>> float(Norm(1).weighted(lambda theta: 1 + theta)([1, 1], grid=[0, 4]))
         3.0
         """
-        from .weighted import Weighted
+        from .calculus.weighted import Weighted
 
         return Weighted(self, w)
 
@@ -213,22 +213,22 @@ class ConvexFunction(Node):
         >>> float(SquaredNorm().of_derivative()([0, 2, 2], grid=[0, 1, 4]))
         0.5
         """
-        from .derivative import OfDerivative
+        from .calculus.derivative import OfDerivative
 
         return OfDerivative(self)
 
     def __or__(self, other: ConvexFunction) -> ConvexFunction:
-        from .calculus import InfConv
+        from .calculus.convolution import InfConv
 
         return InfConv(self, other) if isinstance(other, ConvexFunction) else NotImplemented
 
     def __add__(self, other: ConvexFunction) -> ConvexFunction:
-        from .sum import Sum
+        from .calculus.sum import Sum
 
         return Sum(self, other) if isinstance(other, ConvexFunction) else NotImplemented
 
     def __mul__(self, factor: float) -> ConvexFunction:
-        from .scaled import Scaled
+        from .calculus.scaled import Scaled
 
         return Scaled(factor, self) if isinstance(factor, Real) else NotImplemented
 

@@ -12,7 +12,7 @@ from .conic import Split, minimise
 
 if TYPE_CHECKING:
     from .base import ConvexFunction
-    from .calculus import InfConv
+    from .calculus.convolution import InfConv
 
 _BATCH = 5000  # entries in one program; beyond that, a solver's time grows faster than its size
 
@@ -58,8 +58,8 @@ def feasible(
         R = function.into_domain(R, mu, split)
         factor, values = function.upper_bound(R, mu, split)
         return factor[:, None] * R, values
-    from .calculus import InfConv
-    from .norms import Norm
+    from .atoms.norms import Norm
+    from .calculus.convolution import InfConv
 
     # A steep norm takes just what lies outside the domain.
     padded = InfConv(function, Norm(1).rescaled(1e4 * slope))

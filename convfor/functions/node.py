@@ -90,7 +90,7 @@ class Node(ABC):  # noqa: B024
 
     def rescaled(self, factor: float, stretch: float = 1.0) -> ConvexFunction:
         """The normal form of factor·f(·/stretch), for a simplified f and positive numbers."""
-        from .scaled import Scaled
+        from .calculus.scaled import Scaled
 
         f = self._self
         if self.homogeneity is not None:
@@ -127,7 +127,7 @@ class Node(ABC):  # noqa: B024
 
     def bound_to(self, sites: Sites) -> ConvexFunction:
         """A simplified function, for tables whose entries lie at these sites."""
-        from .custom import Custom
+        from .custom.adapter import Custom
 
         if not self.built_in:
             return Custom.of(self._self, sites)
@@ -210,7 +210,7 @@ class Node(ABC):  # noqa: B024
 
     def slope(self, size: float) -> float:
         """The rough size of f's gradient at residuals of this size: a unit for dual variables."""
-        from .probing import mean_slope, probe_width
+        from .custom.probing import mean_slope, probe_width
 
         return mean_slope(self._self, size, 2 if self.built_in else probe_width(self._self))
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..fitting import Recipe, TrainingSet
-from ..functions.calculus import as_envelope
+from ..functions import as_envelope
 from ..kernels import Gram, Kernel, Named, TrainingPoints
 from ..losses import Huber
 from .results import Trial

@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..functions import ConvexFunction, InfConv, Sum
+from ..functions.calculus.mapped import Mapped
+from ..functions.calculus.operation import Operation
+from ..functions.calculus.weighted import Weighted
 from ..functions.conic import Split
-from ..functions.mapped import Mapped
-from ..functions.operation import Operation
-from ..functions.weighted import Weighted
 from ..numerics import Array
 
 # Writes the proximal points X of its ports, given the points S and the stiffness of all ports.

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..functions import ConvexFunction, feasible
+from ..functions.calculus.weighted import Weighted
 from ..functions.conic import minimise
+from ..functions.custom.probing import WIDTH, is_convex, probe_width
 from ..functions.measure import integral
-from ..functions.probing import WIDTH, is_convex, probe_width
 from ..functions.sites import Sites
-from ..functions.weighted import Weighted
 from ..numerics import Array
 
 _SIZES = np.array([0.02, 0.1, 0.3, 1.0, 3.0, 10.0])[:, None]  # one row of each

@@ -21,7 +21,7 @@ from convfor import (
     check_function,
     inf,
 )
-from convfor.functions import fusion
+from convfor.functions.proximal import fusion
 
 TV, W = TotalVariation(), [0.5, 2, 1, 3, 0.7, 1.5, 1]
 FUNCTIONS = [

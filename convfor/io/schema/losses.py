@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from ... import functions, losses
-from ...functions import derivative, pointwise, trend, variation, weighted
+from ...functions.atoms import pointwise, trend, variation
+from ...functions.calculus import derivative, weighted
 from ..entry import Entry
 
 

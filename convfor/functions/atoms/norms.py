@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics import Array, check_number
-from .base import ConvexFunction
-from .conic import Split
-from .measure import ROUNDING, dual_exponent, integral, norm
-from .node import ProxMap, close
-from .notation import Style, indicator_symbol, norm_symbol, number
-from .projections import project_ball
-from .tracking import BallTracker
+from ...numerics import Array, check_number
+from ..base import ConvexFunction
+from ..conic import Split
+from ..measure import ROUNDING, dual_exponent, integral, norm
+from ..node import ProxMap, close
+from ..notation import Style, indicator_symbol, norm_symbol, number
+from ..proximal.projections import project_ball
+from ..proximal.tracking import BallTracker
 
 
 @dataclass(frozen=True)

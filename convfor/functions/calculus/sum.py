@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics import Array
-from .base import ConvexFunction
-from .conic import Form, Split
-from .measure import agree, beyond_rounding, orthogonal_part, orthonormal
-from .norms import ORIGIN
+from ...numerics import Array
+from ..atoms.norms import ORIGIN
+from ..base import ConvexFunction
+from ..conic import Form, Split
+from ..measure import agree, beyond_rounding, orthogonal_part, orthonormal
+from ..proximal.sums import Rule, rule_for_sum
 from .operation import Operation
-from .rules import Rule, rule_for_sum
 from .scaled import ZERO
 
 _MAX_PASSES = 10  # of alternating projections
@@ -51,7 +51,7 @@ class Sum(Operation):
 
     @staticmethod
     def _dual() -> type[Operation]:
-        from .calculus import InfConv
+        from .convolution import InfConv
 
         return InfConv
 

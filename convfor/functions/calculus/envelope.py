@@ -5,10 +5,10 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-from ..numerics import Array
-from .base import ConvexFunction
+from ...numerics import Array
+from ..base import ConvexFunction
+from ..measure import integral
 from .conjugate import Conjugate
-from .measure import integral
 
 
 class Envelope:

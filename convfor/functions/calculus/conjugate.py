@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics import Array
-from .base import ConvexFunction
-from .conic import Split
-from .notation import Style
+from ...numerics import Array
+from ..base import ConvexFunction
+from ..conic import Split
+from ..notation import Style
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics import Array
-from .base import ConvexFunction
-from .conic import Split
-from .fusion import Fusion
-from .located import Located
-from .measure import ROUNDING, agree
-from .node import ProxMap
-from .notation import Style, indicator_symbol, number
+from ...numerics import Array
+from ..base import ConvexFunction
+from ..conic import Split
+from ..located import Located
+from ..measure import ROUNDING, agree
+from ..node import ProxMap
+from ..notation import Style, indicator_symbol, number
+from ..proximal.fusion import Fusion
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics import Array
-from .base import ConvexFunction
-from .conic import Split
-from .located import Located
-from .measure import agree, beyond_rounding, integral, orthogonal_part
-from .node import ProxMap
-from .notation import Style, indicator_symbol
+from ...numerics import Array
+from ..base import ConvexFunction
+from ..conic import Split
+from ..located import Located
+from ..measure import agree, beyond_rounding, integral, orthogonal_part
+from ..node import ProxMap
+from ..notation import Style, indicator_symbol
 
 
 @dataclass(frozen=True)

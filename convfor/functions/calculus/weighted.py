@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics import Array
-from .base import ConvexFunction
-from .conic import Form, Split, inner
+from ...numerics import Array
+from ..base import ConvexFunction
+from ..conic import Form, Split, inner
+from ..node import ProxMap
+from ..notation import Style, number
+from ..sites import Sites
 from .mapped import Link, Mapped, Projection
-from .node import ProxMap
-from .notation import Style, number
 from .operation import Operation
-from .sites import Sites
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics import Array
-from .base import ConvexFunction
-from .conic import Form, Split
+from ...numerics import Array
+from ..atoms.norms import ORIGIN
+from ..base import ConvexFunction
+from ..conic import Form, Split
+from ..evaluation import cheapest_shares, evaluate
 from .envelope import Envelope
-from .evaluation import cheapest_shares, evaluate
-from .norms import ORIGIN
 from .operation import Operation
 from .scaled import ZERO
 from .sum import Sum

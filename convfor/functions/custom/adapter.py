@@ -9,14 +9,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..numerics import Array
-from .base import ConvexFunction
-from .conic import Form, Split, minimise
-from .conjugate import Conjugate
-from .evaluation import evaluate
-from .notation import Style
+from ...numerics import Array
+from ..base import ConvexFunction
+from ..calculus.conjugate import Conjugate
+from ..conic import Form, Split, minimise
+from ..evaluation import evaluate
+from ..notation import Style
+from ..sites import Sites
 from .probing import SHAPE_ERRORS, WIDTH, accepts, mean_slope, probe_width, probes
-from .sites import Sites
 
 # How the atom's NumPy methods are called on rows with gaps: with zeros there, on the observed
 # entries alone, or never, because neither way agrees with its conic form.

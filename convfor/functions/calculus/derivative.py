@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics import Array
-from .base import ConvexFunction
-from .chain import Chain
-from .conic import Form, Split, inner
-from .fusion import Fusion
+from ...numerics import Array
+from ..atoms.norms import ORIGIN
+from ..base import ConvexFunction
+from ..chain import Chain
+from ..conic import Form, Split, inner
+from ..measure import agree, beyond_rounding
+from ..node import ProxMap
+from ..notation import Style
+from ..proximal.fusion import Fusion
+from ..sites import Sites
 from .mapped import Link, Mapped, Projection
-from .measure import agree, beyond_rounding
-from .node import ProxMap
-from .norms import ORIGIN
-from .notation import Style
 from .scaled import ZERO
-from .sites import Sites
 
 
 @dataclass(frozen=True)

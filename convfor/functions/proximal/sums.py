@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..numerics import Array
-from .base import ConvexFunction
+from ...numerics import Array
+from ..base import ConvexFunction
 from .projections import project_box_and_ball
 
 Rule = Callable[[Array, float, Array], Array]

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics import Array, check_number
-from .base import ConvexFunction
-from .conic import Form, Split, inner
-from .node import ProxMap
-from .norms import ORIGIN, Norm
-from .notation import Style, number
+from ...numerics import Array, check_number
+from ..atoms.norms import ORIGIN, Norm
+from ..base import ConvexFunction
+from ..conic import Form, Split, inner
+from ..node import ProxMap
+from ..notation import Style, number
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics import Array, check_number
-from .base import ConvexFunction
-from .conic import Split
-from .measure import ROUNDING, integral
+from ...numerics import Array, check_number
+from ..base import ConvexFunction
+from ..calculus.scaled import ZERO
+from ..conic import Split
+from ..measure import ROUNDING, integral
+from ..notation import Style, indicator_symbol, number
 from .norms import ORIGIN
-from .notation import Style, indicator_symbol, number
-from .scaled import ZERO
 
 
 @dataclass(frozen=True)

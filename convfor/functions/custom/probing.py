@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics import Array
-from .base import ConvexFunction
+from ...numerics import Array
+from ..base import ConvexFunction
 
 WIDTH = 6  # of the probes, for an atom that takes it
 SHAPE_ERRORS = (ValueError, IndexError)  # of NumPy and CVXPY

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..numerics import Array
-from .measure import integral
+from ...numerics import Array
+from ..measure import integral
 from .projections import project_ball
 
 _MAX_STEPS = 8  # after which a row starts afresh

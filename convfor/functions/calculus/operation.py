@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
-from ..numerics import Array
-from .base import ConvexFunction
-from .conic import Form, Split
-from .notation import Style
+from ...numerics import Array
+from ..base import ConvexFunction
+from ..conic import Form, Split
+from ..notation import Style
 
 
 @dataclass(frozen=True, init=False)

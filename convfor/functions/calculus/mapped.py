@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..numerics import Array
-from .base import ConvexFunction
-from .located import Located
-from .norms import ORIGIN
+from ...numerics import Array
+from ..atoms.norms import ORIGIN
+from ..base import ConvexFunction
+from ..located import Located
 from .scaled import ZERO
 
 Projection = Callable[[Array, Array], tuple[Array, Array]]

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics import Array
-from .base import ConvexFunction
-from .notation import Style
+from ...numerics import Array
+from ..base import ConvexFunction
+from ..notation import Style
 from .probing import SHAPE_ERRORS, WIDTH, accepts, probes
 
 

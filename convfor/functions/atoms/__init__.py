@@ -1,0 +1,1 @@
+"""The built-in atoms. `pointwise.Pinball` is the shortest one to copy."""

@@ -1,0 +1,1 @@
+"""Users' atoms: how they are declared, tried out and adapted to gaps."""

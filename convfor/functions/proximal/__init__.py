@@ -1,0 +1,1 @@
+"""The algorithms behind the proximal maps that have no closed form."""
