@@ -11,7 +11,7 @@ from ..domain import Domain
 from ..fitting import Posed
 from ..fitting.concurrent import ConcurrentFeatures
 from ..functions import Envelope
-from ..kernels import FeatureMap
+from ..linalg import FeatureMap
 from ..numerics import Array, evenly, row_blocks
 from ..problem import Block, Design, ExtendedDesign, Sums, Weights, block_sums
 from ..tables import as_inputs, as_outputs

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..domain import Domain
-from ..kernels.concurrent import ConcurrentMap
+from ..linalg.concurrent import ConcurrentMap, concurrent_map
 from ..numerics import Array
 from .outputs import spare_memory
 from .recipe import Recipe
@@ -36,7 +36,9 @@ class ConcurrentFeatures:
                 f"Concurrent needs {8 * needed / 1e9:.3g} GB for these curves, beyond max_memory="
                 f"{recipe.max_memory:.3g} bytes. Lower its n_components, or raise max_memory."
             )
-        return cls(tuple(t.feature_map(data.inputs, data.domain, factor) for factor, t in terms))
+        return cls(
+            tuple(concurrent_map(t, data.inputs, data.domain, factor) for factor, t in terms)
+        )
 
     def __call__(self, X: Array, domain: Domain) -> Array:
         """An n × m × q array."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from sklearn.utils import check_random_state
 
-from ..kernels import Factor, Gram, RankTooLarge
+from ..linalg import Factor, Gram, RankTooLarge
 from ..numerics import check_number
 from .recipe import Recipe
 

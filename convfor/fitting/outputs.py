@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..kernels import Factor, FeatureMap, Gram, Identity, Kernel, Matrix, find_period
+from ..kernels import Identity, Kernel, Matrix, find_period
+from ..linalg import Factor, FeatureMap, Gram
 from ..numerics import Array
 from ..problem import GridFeatures, IdentityFeatures, OutputFeatures, RaggedFeatures
 from .memory import factor_within, largest_rank, spare_doubles

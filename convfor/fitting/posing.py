@@ -9,8 +9,8 @@ import numpy as np
 from .. import solvers
 from ..constraints import check_domain
 from ..functions import ConvexFunction, as_envelope
-from ..kernels import Factor, Gram
-from ..kernels.factor import WholeFactor
+from ..linalg import Factor, Gram
+from ..linalg.factor import WholeFactor
 from ..losses import loss_on
 from ..numerics import Array, typical_size
 from ..problem import Design, ExtendedDesign, Problem, TriangularDesign

@@ -10,8 +10,8 @@ from scipy import sparse
 
 from ..constraints import Constraint, project
 from ..domain import Domain
-from ..kernels import FeatureMap
-from ..kernels.concurrent import ConcurrentMap
+from ..linalg import FeatureMap
+from ..linalg.concurrent import ConcurrentMap
 from ..numerics import Array, row_blocks
 from ..transforms import TRANSFORMS, Transform
 from .intercept import TypicalCurve

@@ -10,6 +10,7 @@ from .. import kernels
 from ..domain import Grid
 from ..fitting.intercept import TypicalCurve
 from ..fitting.predictor import GridOnly, Predictor
+from ..linalg import FeatureMap
 from ..noise.bands import Bands
 from ..noise.spread import Spread
 from ..numerics import Array
@@ -44,8 +45,8 @@ class _Estimator(EstimatorEntry):
 
 
 def _predictor(
-    inputs: kernels.FeatureMap,
-    outputs: kernels.FeatureMap | None,
+    inputs: FeatureMap,
+    outputs: FeatureMap | None,
     intercept: TypicalCurve | None,
     grid: Any,
     dimension: int,

@@ -1,10 +1,8 @@
-"""Kernels as values, and the factors of their Gram matrices."""
+"""Kernels as values."""
 
 from .algebra import OnVariables, Product, Scaled, Shifted, Sum
 from .base import Kernel, TrainingPoints
 from .concurrent import Concurrent
-from .factor import Factor, FeatureMap
-from .gram import Gram, RankTooLarge
 from .kinds import Custom, Gaussian, Identity, Linear, Matrix, Named, Precomputed
 from .matern import Matern
 from .names import as_input_kernel, as_output_kernel
@@ -14,10 +12,7 @@ from .weighted import Weighted
 __all__ = [
     "Concurrent",
     "Custom",
-    "Factor",
-    "FeatureMap",
     "Gaussian",
-    "Gram",
     "Identity",
     "Kernel",
     "Linear",
@@ -27,7 +22,6 @@ __all__ = [
     "OnVariables",
     "Precomputed",
     "Product",
-    "RankTooLarge",
     "Scaled",
     "Shifted",
     "Sum",

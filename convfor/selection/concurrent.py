@@ -9,6 +9,7 @@ import numpy as np
 from ..domain import Grid
 from ..fitting import Recipe
 from ..kernels import Concurrent, Kernel
+from ..linalg.concurrent import concurrent_map
 from ..numerics import Array
 from .evidence import rounded
 from .learning import Learned
@@ -38,7 +39,7 @@ def propose_concurrent(learned: Learned, survey: Survey, recipe: Recipe) -> Kern
     for width in _WIDTHS:
         weights = {v.name: rounded(width * share / shares.sum()) for v, share in seen.items()}
         term = Concurrent(weights, rounded(width / 4), centred=True)
-        features = term.feature_map(overview.inputs, grid)(overview.inputs.values, grid)
+        features = concurrent_map(term, overview.inputs, grid)(overview.inputs.values, grid)
         features -= features.mean(axis=0)  # the intercept takes that part
         features *= np.sqrt(np.outer(overview.inputs.weights, overview.measure))[..., None]
         turned = outputs.vectors.T.astype(np.float32) @ features.astype(np.float32)

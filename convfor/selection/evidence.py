@@ -17,9 +17,9 @@ from scipy.fft import dct
 from scipy.optimize import minimize
 
 from ..kernels import Gaussian, Kernel, Linear, Matern, Sum
-from ..kernels.lapack import inverse_and_log_determinant
 from ..kernels.matern import squared_distances
 from ..kernels.weighted import BANDS, in_order, unit_factor
+from ..linalg.lapack import inverse_and_log_determinant
 from ..numerics import Array
 from ..variables import Variable
 from .overview import Overview

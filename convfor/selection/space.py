@@ -10,7 +10,8 @@ from scipy.spatial import KDTree
 
 from ..fitting import Recipe, TrainingSet
 from ..functions import as_envelope
-from ..kernels import Gram, Kernel, Named, TrainingPoints
+from ..kernels import Kernel, Named, TrainingPoints
+from ..linalg import Gram
 from ..losses import Huber
 from .results import Trial
 

@@ -1,7 +1,7 @@
 """Kernels, bound or not. Anchors are stored as the kernel's ``prepare`` gives them."""
 
 from ... import kernels
-from ...kernels.concurrent import ConcurrentMap, Context, Reading
+from ...linalg.concurrent import ConcurrentMap, Context, Reading
 from ..entry import Entry
 
 ENTRIES = [

@@ -3,7 +3,7 @@
 from ...constraints import Between, Decreasing, Increasing
 from ...fitting.intercept import TypicalCurve
 from ...fitting.predictor import GridOnly, Predictor
-from ...kernels import FeatureMap
+from ...linalg import FeatureMap
 from ...transforms import Transform, as_transform
 from ..entry import Entry
 

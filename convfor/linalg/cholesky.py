@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..kernels import Kernel
 from ..numerics import Array, row_blocks
-from .kinds import Kernel
 from .lapack import dense_pivoted_cholesky, invert_upper
 
 # A round takes no pivot below this share of the largest residual, which keeps it stable.

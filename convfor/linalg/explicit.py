@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..kernels import Kernel
 from ..numerics import Array, row_blocks
-from .base import Kernel
 from .factor import Factor, FeatureMap
 
 _NULL = 4 * np.finfo(float).eps  # of the terms of a sum, what rounding leaves of a true zero

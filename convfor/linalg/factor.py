@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..kernels import Kernel
 from ..numerics import Array, row_blocks
-from .base import Kernel
 from .lapack import solve_upper
 
 ROUNDING = 1e-14  # a pivot below this share of the largest kernel value may be rounding error

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..kernels import Kernel, Shifted
 from ..numerics import Array, evenly, row_blocks
-from .algebra import Shifted
-from .base import Kernel
 from .cholesky import pivoted_cholesky
 from .explicit import explicit_factor
 from .factor import ROUNDING, Factor, FeatureMap
