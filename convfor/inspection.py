@@ -107,7 +107,7 @@ def _typical_values(variable: Variable, observed: Array) -> tuple[list[Hashable]
 def coefficients(model: FittedModel) -> Array:
     """β with h(x)(θ_j) = h(0)(θ_j) + β_j·x, for a model that is linear in x."""
     predictor, grid = model.predictor, model.tables.default_grid
-    if not predictor.inputs.kernel.linear or predictor.concurrent or grid is None:
+    if not predictor.inputs.kernel.linear or predictor.terms or grid is None:
         raise AttributeError(
             "coef_ needs a linear kernel and a grid. For any model, use effect(X, variable)."
         )

@@ -9,11 +9,11 @@ import numpy as np
 
 from ..domain import Domain
 from ..fitting import Posed
-from ..fitting.concurrent import ConcurrentFeatures
+from ..fitting.terms import Terms
 from ..functions import Envelope
 from ..linalg import FeatureMap
 from ..numerics import Array, evenly, row_blocks
-from ..problem import Block, Design, ExtendedDesign, Sums, Weights, block_sums
+from ..problem import Block, Design, Sums, Weights, block_sums
 from ..tables import as_inputs, as_outputs
 from ..transforms import Transform
 
@@ -52,7 +52,7 @@ class Prepared(NamedTuple):
 
     rows: Array  # those that carry weight
     Y: Array
-    X: Array  # only for concurrent terms, whose features would be too large to keep
+    X: Array  # only for the design's further terms, whose features would be too large to keep
     features: Array
     weights: tuple[Any, ...]  # the fields of `Weights`, which sum to 1 within the block
 
@@ -67,7 +67,7 @@ class Shared:
     transform: Transform
     columns: Array  # of Y, as the problem orders them
     domain: Domain  # of those
-    concurrent: ConcurrentFeatures
+    terms: Terms
     intercept: Array
 
     @classmethod
@@ -82,16 +82,14 @@ class Shared:
             posed.recipe.output_transform,
             data.columns,
             data.domain,
-            posed.concurrent,
+            posed.terms,
             posed.intercept(data.points),
         )
 
     def design_of(self, block: Prepared, rows: slice) -> Design:
         """The linear map of some rows of a block."""
         design = replace(self.design, inputs=block.features[rows])
-        if isinstance(design, ExtendedDesign):
-            return replace(design, extra=self.concurrent(block.X[rows], self.domain))
-        return design
+        return design.with_terms(self.terms(block.X[rows], self.domain))
 
 
 def prepare(shared: Shared, X: Any, Y: Any, weights: Any) -> Prepared:
@@ -103,7 +101,7 @@ def prepare(shared: Shared, X: Any, Y: Any, weights: Any) -> Prepared:
     omega = Weights.of(weights[rows], shared.domain.measure, None if observed.all() else observed)
     targets = np.where(observed, Y[rows] - shared.intercept, 0.0)
     X = as_inputs(X)[rows]
-    kept = X if shared.concurrent.maps else np.empty((len(X), 0))
+    kept = X if shared.terms.maps else np.empty((len(X), 0))
     return Prepared(rows, targets, kept, shared.inputs(X), tuple(vars(omega).values()))
 
 

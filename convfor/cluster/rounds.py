@@ -75,7 +75,7 @@ def fit(
     )
     shares = [mass / sum(masses) for mass in masses if mass]
     top = max(dask.compute(*map(dask.delayed(blocks.largest_kernel), held)))
-    posed = replace(posed, largest=top * posed.side.largest + sum(c for c, _ in recipe.concurrent))
+    posed = replace(posed, largest=top * posed.side.largest + posed.terms.largest)
     neglected = 0.0 if recipe.n_output_components else posed.outputs.residual * top
 
     def evaluate(C: Array) -> Sweep:
@@ -105,7 +105,7 @@ def fit(
 def _survey(rows: list[Any], sizes: tuple[int, ...], recipe: Recipe, measure: Array) -> Any:
     import dask
 
-    least = _SAMPLE // 10 if recipe.concurrent else _SAMPLE  # those have features for each entry
+    least = _SAMPLE // 10 if recipe.has_terms else _SAMPLE  # those have features for each entry
     wanted = max(least, _SAMPLE_FOR_EACH_FEATURE * (recipe.n_components or 0)) / sum(sizes)
     starts = np.cumsum([0, *sizes[:-1]]).tolist()
     return dask.compute(

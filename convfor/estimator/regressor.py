@@ -7,13 +7,15 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from .. import cluster
 from ..fitting import Fit, Recipe, Start, TrainingSet, fit, pose
 from ..functions import ConvexFunction, SquaredNorm
-from ..kernels import Kernel, Shifted
+from ..kernels import Kernel, KernelLike
+from ..kernels.base import Shifted
 from ..model import FittedModel
 from ..numerics import Array
 from ..programs import DenseProblem, PrimalProgram
@@ -143,9 +145,9 @@ class FunctionalRegressor(CurveRegressor):
         loss: ConvexFunction = _SQUARE,
         *,
         lam: float = 1e-3,
-        kernel: Any = "rbf",
+        kernel: KernelLike = "rbf",
         gamma: float | None = None,
-        output_kernel: Any = "rbf",
+        output_kernel: KernelLike | ArrayLike = "rbf",
         output_gamma: float | None = None,
         grid: Any = None,
         quadrature: Any = "uniform",

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from ..kernels import Identity, Kernel, Matrix, find_period
+from ..kernels import Identity, Kernel
+from ..kernels.given import Matrix
+from ..kernels.period import find_period
 from ..linalg import Factor, FeatureMap, Gram
 from ..numerics import Array
 from ..problem import GridFeatures, IdentityFeatures, OutputFeatures, RaggedFeatures
@@ -24,7 +25,7 @@ class OutputSide:
     def __init__(self, kernel: Kernel, data: TrainingSet) -> None:
         self.data, self.kernel = data, kernel.bind(data.locations)
         # A low rank picks its points in the table's own order.
-        self._order: Any = slice(None)
+        self._order: slice | Array = slice(None)
         if data.domain.shared and (np.diff(data.columns) < 0).any():
             self._order = np.argsort(data.columns)
         points, weights = self._points()[self._order], data.point_weights[self._order]
@@ -75,9 +76,9 @@ class OutputSide:
         """A bound on ⟨B, K_X B E⟩, where K_X has the features ``inputs``; see `Gram.missed`."""
         data, observed = self.data, self.data.weights.observed
         if data.domain.shared:
-            by_point: Any = (inputs.T @ B[:, self._order]).T
+            scores = (inputs.T @ B[:, self._order]).T
             own = replace(factor, features=factor.features[self._order])
-            return self.gram.missed(own, by_point.__getitem__, enough)
+            return self.gram.missed(own, scores.__getitem__, enough)
         assert observed is not None
         places = data.place[observed], np.nonzero(observed)[0]
         by_point = sparse.csr_array((B[observed], places), (len(data.points), len(B)))
@@ -101,7 +102,7 @@ class OutputSide:
 class MatrixSide(OutputSide):
     """An m × m matrix. A model holds its values at the m columns of Y."""
 
-    def __init__(self, kernel: Any, data: TrainingSet) -> None:
+    def __init__(self, kernel: Matrix, data: TrainingSet) -> None:
         m = data.sample.Y.shape[1]
         if kernel.values.shape != (m, m):
             raise ValueError(

@@ -13,14 +13,14 @@ from ..linalg import Factor, Gram
 from ..linalg.factor import WholeFactor
 from ..losses import loss_on
 from ..numerics import Array, typical_size
-from ..problem import Design, ExtendedDesign, Problem, TriangularDesign
+from ..problem import Design, Problem, TriangularDesign
 from .cache import Cache
-from .concurrent import ConcurrentFeatures
 from .intercept import TypicalCurve, deviations, find_intercept, typical_level
 from .memory import factor_within, largest_rank
 from .outputs import IdentitySide, OutputSide, spare_memory
 from .predictor import Predictor
 from .recipe import Recipe
+from .terms import Terms
 from .training import TrainingSet
 
 # What each factor leaves out may add this share of `tol` to the relative gap.
@@ -43,7 +43,7 @@ class Posed:
     side: OutputSide
     intercept: TypicalCurve
     largest: float  # the largest diagonal entry of the kernel
-    concurrent: ConcurrentFeatures
+    terms: Terms
 
     def padded(self, C: Array) -> Array:
         """The problem's coefficients, with zeros for the features that it leaves out."""
@@ -57,7 +57,7 @@ class Posed:
         inputs = self.inputs.expansion(self.padded(C))
         matrix, outputs = self.side.for_prediction(self.outputs, inputs.matrix)
         inputs, recipe = replace(inputs, matrix=matrix), self.recipe
-        terms = self.concurrent.functions(self.problem.design.split(C)[1])
+        terms = self.terms.functions(self.problem.design.split(C)[1])
         return Predictor(
             inputs, outputs, self.intercept, recipe.output_transform, recipe.constraints, terms
         )
@@ -79,9 +79,9 @@ def pose(
         _check_cvxpy_size(recipe, data, solvers.applicable(loss, envelope, data.complete)[0])
     ridge = recipe.lam * envelope.delta if envelope and not cache else 0.0
     allowed = 0.0 if solver.is_reference else _TRUNCATION * recipe.tol * ridge
-    orthogonal = orthogonal or solver.needs_orthogonal or loss.located or bool(recipe.concurrent)
+    orthogonal = orthogonal or solver.needs_orthogonal or loss.located or recipe.has_terms
     unrotated = 0.0 if orthogonal else _UNROTATED * ridge
-    store, concurrent = cache or Cache(), ConcurrentFeatures.of(recipe, data)
+    store, terms = cache or Cache(), Terms.of(recipe, data)
 
     def input_gram() -> Gram:
         return Gram(k_x.bind(data.inputs), data.X, data.weights.curves, "kernel")
@@ -131,10 +131,8 @@ def pose(
     if basis is not None:
         Y = (Y * data.point_weights) @ basis @ basis.T
     factors = inputs.features, side.features(outputs), inputs.spectrum, outputs.spectrum
-    design = Design(*factors)
-    if concurrent.maps:
-        design = ExtendedDesign(*factors, concurrent(data.X, data.domain))
-    elif isinstance(inputs, WholeFactor):
+    design = Design(*factors).with_terms(terms(data.X, data.domain))
+    if isinstance(inputs, WholeFactor):
         design = TriangularDesign(*factors, inputs.axes, inputs.variances)
     problem = Problem(
         Y,
@@ -149,9 +147,9 @@ def pose(
     )
     if cache:
         problem = problem.leading(recipe.tol)
-    largest = input_top * output_top + sum(factor for factor, _ in recipe.concurrent)
+    largest = input_top * output_top + terms.largest
     return Posed(
-        recipe, data, problem, solver, gram, inputs, outputs, side, intercept, largest, concurrent
+        recipe, data, problem, solver, gram, inputs, outputs, side, intercept, largest, terms
     )
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -11,12 +11,13 @@ from scipy import sparse
 from ..constraints import Constraint, project
 from ..domain import Domain
 from ..linalg import FeatureMap
-from ..linalg.concurrent import ConcurrentMap
 from ..numerics import Array, row_blocks
 from ..transforms import TRANSFORMS, Transform
 from .intercept import TypicalCurve
 
 _BLOCK_ENTRIES = 1_000_000  # prediction holds a few arrays of this size beside its result
+
+Term = Callable[[Array, Domain], Array]  # g(x, θ), of shape n × m × 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class GridOnly:
         """The number of features."""
         return len(self.points)
 
-    def __call__(self, points: Array) -> Any:
+    def __call__(self, points: Array) -> sparse.csr_array:
         """The sparse identity, for points that must be the grid itself."""
         if not np.array_equal(points, self.points):
             raise ValueError(
@@ -42,7 +43,7 @@ class GridOnly:
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """h(x)(θ) = intercept(θ) + inputs(x) · outputs(θ) + Σ g(x, θ) over the concurrent terms g.
+    """h(x)(θ) = intercept(θ) + inputs(x) · outputs(θ) + Σ g(x, θ) over any further terms g.
 
     Users see it back in Y's units, and then constrained.
     """
@@ -52,7 +53,7 @@ class Predictor:
     intercept: TypicalCurve
     transform: Transform = TRANSFORMS[None]
     constraints: tuple[Constraint, ...] = ()
-    concurrent: tuple[ConcurrentMap, ...] = ()  # of one feature each
+    terms: tuple[Term, ...] = ()
 
     @property
     def dimension(self) -> int:
@@ -72,7 +73,7 @@ class Predictor:
             )
         curves = np.empty((len(X), domain.width))
         curves[:] = domain.tabulate(self.intercept)
-        for term in self.concurrent:
+        for term in self.terms:
             curves += term(X, domain)[..., 0]
         if domain.shared:
             features = self.outputs(domain.locations).T

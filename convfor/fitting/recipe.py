@@ -9,8 +9,9 @@ from typing import Any
 
 from ..constraints import Constraint, as_constraints
 from ..functions import ConvexFunction, SquaredNorm
-from ..kernels import Concurrent, Gaussian, Kernel, as_input_kernel, as_output_kernel
-from ..kernels.algebra import ZERO
+from ..kernels import Gaussian, Kernel
+from ..kernels.concurrent import summands
+from ..kernels.given import as_input_kernel, as_output_kernel
 from ..losses import usable_loss
 from ..numerics import check_count, check_number
 from ..transforms import TRANSFORMS, Transform, as_transform
@@ -87,14 +88,13 @@ class Recipe:
 
     @property
     def separable(self) -> Kernel:
-        """The kernel without its concurrent terms."""
-        own, concurrent = self.kernel.parts()
-        return (own or ZERO) if concurrent else self.kernel
+        """The part of the kernel that the output kernel multiplies."""
+        return summands(self.kernel)[0]
 
     @property
-    def concurrent(self) -> tuple[tuple[float, Concurrent], ...]:
-        """The kernel's concurrent terms, each with its factor."""
-        return self.kernel.parts()[1]
+    def has_terms(self) -> bool:
+        """Whether the kernel has other terms too."""
+        return bool(summands(self.kernel)[1])
 
     @property
     def k_x(self) -> Kernel:

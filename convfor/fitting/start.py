@@ -16,7 +16,7 @@ class Start(NamedTuple):
     dual: Array
 
     def coefficients(self, posed: Posed) -> Array | None:
-        """Coefficients near that solution; None with a concurrent term, of which it knows nothing.
+        """Coefficients near that solution; None with further terms, of which it knows nothing.
 
         Its values fix the directions in which the loss is stiff, and its dual those in which λ is.
         """

@@ -61,9 +61,9 @@ SCHEMA = [
     *CURRENT,
     *(_Estimator(**vars(entry)) for entry in CURRENT if entry.name.startswith("Functional")),
     Entry("Predictor", Predictor, "inputs outputs intercept grid dimension flat", read=_predictor),
-    Entry("Custom", kernels.Custom, "function"),
+    Entry("Custom", kernels.given.FunctionKernel, "function"),
     Entry("Gaussian", kernels.Gaussian, "gamma centre"),
     Entry("Named", kernels.Named, "name gamma"),
     Entry("Precomputed", kernels.Precomputed, "columns"),
-    Entry("Shifted", kernels.Shifted, "kernel"),
+    Entry("Shifted", kernels.base.Shifted, "kernel"),
 ]

@@ -1,33 +1,23 @@
-"""Kernels as values."""
+"""Kernels as values, one a file. Their Gram matrices are factored in `linalg`."""
 
-from .algebra import OnVariables, Product, Scaled, Shifted, Sum
-from .base import Kernel, TrainingPoints
+from .base import Kernel
 from .concurrent import Concurrent
-from .kinds import Custom, Gaussian, Identity, Linear, Matrix, Named, Precomputed
+from .gaussian import Gaussian
+from .given import KernelLike, Named, Precomputed
+from .identity import Identity
+from .linear import Linear
 from .matern import Matern
-from .names import as_input_kernel, as_output_kernel
-from .period import find_period
-from .weighted import Weighted
+from .points import TrainingPoints
 
 __all__ = [
     "Concurrent",
-    "Custom",
     "Gaussian",
     "Identity",
     "Kernel",
+    "KernelLike",
     "Linear",
     "Matern",
-    "Matrix",
     "Named",
-    "OnVariables",
     "Precomputed",
-    "Product",
-    "Scaled",
-    "Shifted",
-    "Sum",
     "TrainingPoints",
-    "Weighted",
-    "as_input_kernel",
-    "as_output_kernel",
-    "find_period",
 ]

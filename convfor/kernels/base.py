@@ -1,60 +1,24 @@
-"""The base class of all kernels."""
+"""The base class of all kernels, and the kernels that its operators and methods build."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.fft import dct
 
-from ..numerics import Array, row_blocks
-from ..variables import Variable
-
-if TYPE_CHECKING:
-    from .concurrent import Concurrent
-
-Parts = tuple["Kernel | None", tuple[tuple[float, "Concurrent"], ...]]
+from ..numerics import Array, check_number, row_blocks
+from .points import BANDS, NamedWeights, TrainingPoints, in_order, read_weights, unit_factor
 
 
-@dataclass(frozen=True, eq=False)
-class TrainingPoints:
-    """The inputs, or the locations, that a kernel is bound to."""
-
-    values: Array  # one point a row
-    weights: Array
-    parameter: str  # "kernel" or "output_kernel", for errors
-    variables: tuple[Variable, ...] = ()
-    ids: Array | None = None  # each point's position in the user's table
-
-    @property
-    def mean(self) -> Array:
-        """The weighted mean point."""
-        return self.weights @ self.values / self.weights.sum()
-
-    def variable(self, name: Hashable) -> Variable:
-        """The variable of that name. A ``range`` stands for the columns at those positions."""
-        if isinstance(name, range) and name and 0 <= min(name) <= max(name) < self.values.shape[1]:
-            return Variable(name, tuple(name))
-        for variable in self.variables:
-            if variable.name == name:
-                return variable
-        raise ValueError(
-            f"{self.parameter} names the variable {name!r}, but the data has only "
-            f"{[v.name for v in self.variables[:20]]}. Name one of these, or pass variables=."
-        )
-
-    def select(self, names: Sequence[Hashable]) -> tuple[list[int], tuple[Variable, ...]]:
-        """The columns of some variables, and the variables of a table of those columns alone."""
-        columns: list[int] = []
-        chosen = []
-        for variable in map(self.variable, names):
-            places = range(len(columns), len(columns) + len(variable.columns))
-            chosen.append(replace(variable, columns=tuple(places)))
-            columns += variable.columns
-        return columns, tuple(chosen)
+def bound_later() -> Any:
+    """A field that `Kernel.bind` fills in. It is no part of the kernel's value."""
+    return field(default=None, compare=False, repr=False)
 
 
 class Kernel(ABC):
@@ -64,7 +28,8 @@ class Kernel(ABC):
     ``k.on(*names)`` reads only some variables, and ``k.weighted({name: weight})`` scales them.
 
     A fit first calls `bind`, which fills in what depends on the data. The result compares
-    *prepared* points with *anchors*, the training points that a model keeps.
+    *prepared* points with *anchors*, the training points that a model keeps. A new kernel needs
+    only ``__call__``; ``linear.py`` and ``matern.py`` are the ones to copy.
 
     Examples
     --------
@@ -81,18 +46,14 @@ class Kernel(ABC):
     __array_ufunc__ = None  # NumPy scalars then leave `c * k` to __rmul__
 
     def __add__(self, other: Kernel | float) -> Kernel:
-        from .algebra import Shifted, Sum
-
         if isinstance(other, Kernel):
-            return Sum.of(self, other)
+            return KernelSum.of(self, other)
         return Shifted(self, float(other)) if isinstance(other, Real) else NotImplemented
 
     def __mul__(self, other: Kernel | float) -> Kernel:
-        from .algebra import Product, Scaled
-
         if isinstance(other, Kernel):
-            return Product.of(self, other)
-        return Scaled(float(other), self) if isinstance(other, Real) else NotImplemented
+            return KernelProduct.of(self, other)
+        return ScaledKernel(float(other), self) if isinstance(other, Real) else NotImplemented
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -105,11 +66,9 @@ class Kernel(ABC):
         >>> Matern(gamma=2).on("temperature", "wind") + Linear().on("day")
         Matern(nu=2.5, gamma=2).on('temperature', 'wind') + Linear().on('day')
         """
-        from .algebra import OnVariables
-
         return OnVariables(self, variables)
 
-    def weighted(self, weights: Mapping[Hashable, float | tuple[float, ...]]) -> Kernel:
+    def weighted(self, weights: NamedWeights) -> Kernel:
         """The kernel of these variables, each centred and scaled to a total variance of its weight.
 
         The units of the variables then do not matter. In a plain array, a number names a column
@@ -125,13 +84,7 @@ class Kernel(ABC):
         >>> Linear().weighted({range(0, 24): (1, 0.1), 24: 2})
         Linear().weighted({range(0, 24): (1.0, 0.1), 24: 2.0})
         """
-        from .weighted import Weighted
-
-        return Weighted(self, weights)
-
-    def parts(self) -> Parts:
-        """What is left without the concurrent terms, and each of these with its factor."""
-        return self, ()
+        return WeightedKernel(self, weights)
 
     def with_gamma(self, gamma: float) -> Kernel:
         """The kernel whose open widths are ``gamma``, and whose given ones are multiplied by it."""
@@ -175,3 +128,243 @@ class Kernel(ABC):
     def operand(self) -> str:
         """The repr, in brackets if it needs them inside a product."""
         return repr(self)
+
+
+class _Composite(Kernel):
+    """A kernel made of others, whose traits it shares."""
+
+    terms: tuple[Kernel, ...]
+
+    @property
+    def positive(self) -> bool:  # type: ignore[override]
+        return all(term.positive for term in self.terms)
+
+    @property
+    def has_width(self) -> bool:  # type: ignore[override]
+        return any(term.has_width for term in self.terms)
+
+    @property
+    def linear(self) -> bool:  # type: ignore[override]
+        return not isinstance(self, KernelProduct) and all(term.linear for term in self.terms)
+
+
+class _Wrapper(_Composite):
+    """A kernel that changes one other kernel a little."""
+
+    kernel: Kernel
+
+    @property
+    def terms(self) -> tuple[Kernel, ...]:  # type: ignore[override]
+        return (self.kernel,)
+
+    def _around(self, kernel: Kernel) -> Self:
+        return replace(self, kernel=kernel)  # type: ignore[type-var]
+
+    def _receiver(self) -> str:
+        """The repr of the inner kernel, as it must stand before the call of a method."""
+        composite = isinstance(self.kernel, (Shifted, ScaledKernel, _Combination))
+        return f"({self.kernel!r})" if composite else repr(self.kernel)
+
+    def with_gamma(self, gamma: float) -> Kernel:
+        return self._around(self.kernel.with_gamma(gamma))
+
+    def bind(self, points: TrainingPoints) -> Kernel:
+        return self._around(self.kernel.bind(points))
+
+    def prepare(self, points: Array) -> Array:
+        return self.kernel.prepare(points)
+
+    def __call__(self, points: Array, anchors: Array) -> Array:
+        return self.kernel(points, anchors)
+
+    def diagonal(self, points: Array) -> Array:
+        return self.kernel.diagonal(points)
+
+    def features(self, points: Array) -> Array | None:
+        return self.kernel.features(points)
+
+    def anchors(self, points: Array, rows: Array) -> Array:
+        return self.kernel.anchors(points, rows)
+
+    def restricted(self, rows: Array) -> Kernel:
+        return self._around(self.kernel.restricted(rows))
+
+
+@dataclass(frozen=True, repr=False)
+class Shifted(_Wrapper):
+    """k + c. With c = 1, a fit can correct its intercept."""
+
+    kernel: Kernel
+    constant: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_number(self.constant, "A number added to a kernel")
+
+    def __call__(self, points: Array, anchors: Array) -> Array:
+        values = self.kernel(points, anchors)
+        values += self.constant
+        return values
+
+    def diagonal(self, points: Array) -> Array:
+        return self.kernel.diagonal(points) + self.constant
+
+    def features(self, points: Array) -> Array | None:
+        own = self.kernel.features(points)
+        return None if own is None else np.c_[own, np.full(len(own), np.sqrt(self.constant))]
+
+    def __repr__(self) -> str:
+        return f"{self.kernel!r} + {self.constant:.15g}"
+
+    def operand(self) -> str:
+        return f"({self!r})"
+
+
+@dataclass(frozen=True, repr=False)
+class ScaledKernel(_Wrapper):
+    """c·k."""
+
+    factor: float
+    kernel: Kernel
+
+    def __post_init__(self) -> None:
+        check_number(self.factor, "The factor of a kernel")
+
+    def __call__(self, points: Array, anchors: Array) -> Array:
+        values = self.kernel(points, anchors)
+        values *= self.factor
+        return values
+
+    def diagonal(self, points: Array) -> Array:
+        return self.factor * self.kernel.diagonal(points)
+
+    def features(self, points: Array) -> Array | None:
+        own = self.kernel.features(points)
+        return None if own is None else np.sqrt(self.factor) * own
+
+    def __repr__(self) -> str:
+        return f"{self.factor:.15g} * {self.kernel.operand()}"
+
+
+@dataclass(frozen=True, repr=False)
+class OnVariables(_Wrapper):
+    """A kernel that reads only some variables."""
+
+    kernel: Kernel
+    names: tuple[Hashable, ...]
+    columns: tuple[int, ...] = field(default=(), compare=False)  # filled in by `bind`
+
+    def bind(self, points: TrainingPoints) -> Kernel:
+        columns, variables = points.select(self.names or [None])
+        part = replace(points, values=points.values[:, columns], variables=variables)
+        return OnVariables(self.kernel.bind(part), self.names, tuple(columns))
+
+    def prepare(self, points: Array) -> Array:
+        return self.kernel.prepare(points[:, self.columns])
+
+    def __repr__(self) -> str:
+        return f"{self._receiver()}.on({', '.join(map(repr, self.names))})"
+
+
+@dataclass(frozen=True, repr=False)
+class WeightedKernel(_Wrapper):
+    """A kernel of the variables √w_v·(x_v − mean) / σ_v, with σ_v² the total variance of x_v."""
+
+    kernel: Kernel
+    weights: NamedWeights  # pairs of a name and its weight, once they are checked
+    # `bind` fills in the rest. These three have an entry for each column that is read.
+    columns: Array = bound_later()
+    centre: Array = bound_later()
+    factors: Array = bound_later()
+    curves: tuple[tuple[int, int], ...] = field(default=(), compare=False)  # read as cosines
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weights", read_weights(self.weights, banded=True))
+
+    def bind(self, points: TrainingPoints) -> Kernel:
+        names, weights = zip(*dict(self.weights).items(), strict=True)
+        columns = np.concatenate([in_order(points.variable(name)) for name in names])
+        variables, factors, curves = points.select(names)[1], np.empty(len(columns)), []
+        for variable, weight in zip(variables, weights, strict=True):
+            start, stop = variable.columns[0], variable.columns[-1] + 1
+            if isinstance(weight, tuple):
+                curves.append((start, stop))
+                weight = np.take(weight, np.digitize(range(stop - start), BANDS[len(weight)]))
+            factors[start:stop] = np.sqrt(weight) * unit_factor(points, columns[start:stop])
+        centre = points.mean[columns]
+        bound = WeightedKernel(self.kernel, self.weights, columns, centre, factors, tuple(curves))
+        scaled = replace(points, values=bound._scaled(points.values), variables=variables)
+        return bound._around(self.kernel.bind(scaled))
+
+    def _scaled(self, points: Array) -> Array:
+        values = points[:, self.columns] - self.centre
+        for start, stop in self.curves:
+            values[:, start:stop] = dct(values[:, start:stop], norm="ortho")
+        values *= self.factors
+        return values
+
+    def prepare(self, points: Array) -> Array:
+        return self.kernel.prepare(self._scaled(points))
+
+    def __repr__(self) -> str:
+        return f"{self._receiver()}.weighted({dict(self.weights)!r})"
+
+
+@dataclass(frozen=True, repr=False)
+class _Combination(_Composite):
+    """A sum or a product. A prepared point holds those of all terms, side by side."""
+
+    terms: tuple[Kernel, ...]
+    ends: tuple[int, ...] = field(default=(), compare=False)  # of each term's prepared columns
+
+    operation: ClassVar[np.ufunc]
+
+    @classmethod
+    def of(cls, *kernels: Kernel) -> Self:
+        return cls(sum((k.terms if isinstance(k, cls) else (k,) for k in kernels), ()))
+
+    def with_gamma(self, gamma: float) -> Kernel:
+        return type(self)(tuple(term.with_gamma(gamma) for term in self.terms))
+
+    def bind(self, points: TrainingPoints) -> Kernel:
+        terms = tuple(term.bind(points) for term in self.terms)
+        widths = [term.prepare(points.values[:1]).shape[1] for term in terms]
+        return type(self)(terms, tuple(np.cumsum(widths).tolist()))
+
+    def prepare(self, points: Array) -> Array:
+        return np.hstack([term.prepare(points) for term in self.terms])
+
+    def _parts(self) -> Iterator[tuple[Kernel, slice]]:
+        return zip(self.terms, map(slice, (0, *self.ends), self.ends), strict=True)
+
+    def __call__(self, points: Array, anchors: Array) -> Array:
+        parts = (term(points[:, own], anchors[:, own]) for term, own in self._parts())
+        return reduce(lambda total, part: self.operation(total, part, out=total), parts)
+
+    def diagonal(self, points: Array) -> Array:
+        return self.operation.reduce([term.diagonal(points[:, own]) for term, own in self._parts()])
+
+
+class KernelSum(_Combination):
+    """k + l: the effects of the terms add up."""
+
+    operation = np.add
+
+    def features(self, points: Array) -> Array | None:
+        parts = [term.features(points[:, own]) for term, own in self._parts()]
+        known = [part for part in parts if part is not None]
+        return np.hstack(known) if len(known) == len(parts) else None
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.terms))
+
+    def operand(self) -> str:
+        return f"({self!r})"
+
+
+class KernelProduct(_Combination):
+    """k·l: the terms interact."""
+
+    operation = np.multiply
+
+    def __repr__(self) -> str:
+        return " * ".join(term.operand() for term in self.terms)

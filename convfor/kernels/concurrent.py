@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from functools import reduce
 
 from ..numerics import Array, check_count, check_number
-from .base import Kernel, Parts, TrainingPoints
-from .weighted import read_weights
+from .base import Kernel, KernelSum, ScaledKernel, Shifted
+from .linear import Linear
+from .points import NamedWeights, TrainingPoints, read_weights
+
+_ZERO = 0 * Linear()
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +48,7 @@ class Concurrent(Kernel):
     True
     """
 
-    weights: Any  # pairs, once they are checked
+    weights: NamedWeights  # pairs, once they are checked
     location: float = 0.1
     lag: float = 0.08
     n_components: int = 96
@@ -56,9 +59,6 @@ class Concurrent(Kernel):
         check_number(self.location, "location")
         check_number(self.lag, "lag", -1, 1, ends="[]")
         check_count(self.n_components or 0, "n_components")
-
-    def parts(self) -> Parts:
-        return None, ((1.0, self),)
 
     def bind(self, points: TrainingPoints) -> Kernel:
         raise ValueError(
@@ -76,3 +76,19 @@ class Concurrent(Kernel):
             if getattr(self, name) != getattr(Concurrent, name)
         )
         return f"Concurrent({dict(self.weights)!r}{options})"
+
+
+def summands(kernel: Kernel) -> tuple[Kernel, list[tuple[float, Concurrent]]]:
+    """The part of a kernel that compares inputs; and each other term, with its factor."""
+    if isinstance(kernel, Concurrent):
+        return _ZERO, [(1.0, kernel)]
+    if not isinstance(kernel, (KernelSum, ScaledKernel, Shifted)):
+        return kernel, []
+    parts = [summands(term) for term in kernel.terms]
+    if not (others := [term for _, terms in parts for term in terms]):
+        return kernel, []
+    own = reduce(KernelSum.of, [part for part, _ in parts if part is not _ZERO] or [_ZERO])
+    if isinstance(kernel, ScaledKernel):
+        scaled = [(kernel.factor * factor, term) for factor, term in others]
+        return own if own is _ZERO else kernel.factor * own, scaled
+    return own + kernel.constant if isinstance(kernel, Shifted) else own, others

@@ -7,12 +7,16 @@ from scipy.optimize import brentq
 
 from ..numerics import Array
 from .base import Kernel
-from .kinds import Custom
+from .given import FunctionKernel
 
 
 def find_period(kernel: Kernel, points: Array) -> float | None:
     """The period of a user's kernel, if it has one within four times the span of the points."""
-    if not isinstance(kernel, Custom) or points.shape[1] != 1 or not (span := np.ptp(points)):
+    if (
+        not isinstance(kernel, FunctionKernel)
+        or points.shape[1] != 1
+        or not (span := np.ptp(points))
+    ):
         return None
     origin, shifts = points.min(axis=0, keepdims=True), np.linspace(0, 4 * span, 2000)
     step, probes = shifts[1], points[:: 1 + len(points) // 8]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..domain import Domain
 from ..kernels import Concurrent, Matern, TrainingPoints
-from ..kernels.weighted import in_order, unit_factor
+from ..kernels.points import in_order, unit_factor
 from ..kernels.widths import scattered
 from ..numerics import Array, evenly, row_blocks
 from ..variables import Variable
@@ -28,7 +28,7 @@ def concurrent_map(
     low, high = float(np.nanmin(domain.locations)), float(np.nanmax(domain.locations))
     span = high - low or 1.0
     readings = []
-    for name, weight in term.weights:
+    for name, weight in dict(term.weights).items():
         variable = inputs.variable(name)
         columns, places = _along(variable, low, span)
         scale = np.sqrt(weight) * unit_factor(inputs, columns)

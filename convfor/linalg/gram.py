@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels import Kernel, Shifted
+from ..kernels import Kernel
+from ..kernels.base import Shifted
 from ..numerics import Array, evenly, row_blocks
 from .cholesky import pivoted_cholesky
 from .explicit import explicit_factor
@@ -155,7 +156,7 @@ class Gram:
         values, vectors = np.linalg.eigh(root[:, None] * gram * root)
         own = values
         if isinstance(self.kernel, Shifted):  # the shift could hide a negative eigenvalue
-            own = np.linalg.eigvalsh(root[:, None] * (gram - 1) * root)
+            own = np.linalg.eigvalsh(root[:, None] * (gram - self.kernel.constant) * root)
         if own[0] < -_NEGATIVE * own[-1] - ROUNDING * abs(values[-1]):
             raise self._indefinite(f"its eigenvalues run from {own[0]:.3g} to {own[-1]:.3g}")
         return _Eigenpairs(values[::-1].copy(), vectors[:, ::-1], gram)

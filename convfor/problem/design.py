@@ -86,6 +86,11 @@ class Design:
             output_spectrum=self.output_spectrum[:output_rank],
         )
 
+    def with_terms(self, extra: Array) -> Design:
+        """The sum of Φ_X ⊗ Φ_Θ and the terms that have these features, of shape (n, m, q)."""
+        factors = self.inputs, self.outputs, self.input_spectrum, self.output_spectrum
+        return ExtendedDesign(*factors, extra) if extra.shape[2] else self
+
     def split(self, C: Array) -> tuple[Array, Array]:
         """The matrix of coefficients on Φ_X ⊗ Φ_Θ, and the vector of all others."""
         return C, np.empty(0)

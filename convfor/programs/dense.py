@@ -84,7 +84,7 @@ class DenseProblem:
         self._posed, wide = posed, widened(posed, data.sample.X, grid)
         inputs, outputs = wide.inputs.map(data.sample.X), output_features(wide, grid.points)
         self.input_gram, self.output_gram = inputs @ inputs.T, outputs @ outputs.T
-        self.concurrent = posed.concurrent(data.sample.X, grid)
+        self.concurrent = posed.terms(data.sample.X, grid)
         self.Y = data.scatter(posed.problem.Y).copy()
         self.weights = data.scatter(posed.problem.weights.table())
         self.lam, self.loss = posed.problem.lam, posed.recipe.loss

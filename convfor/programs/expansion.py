@@ -11,7 +11,6 @@ from ..fitting import Posed, Recipe, TrainingSet, pose
 from ..functions import SquaredNorm
 from ..kernels import Kernel, Precomputed, TrainingPoints
 from ..numerics import Array
-from ..problem import ExtendedDesign
 from ..solvers import REFERENCE
 
 
@@ -65,14 +64,15 @@ def widened(posed: Posed, X: Array, grid: Grid | None) -> Posed:
     if not recipe.output_kernel.grid_only:
         same = replace(same, output_kernel=_AlreadyBound(posed.side.kernel))
     wide = pose(same, TrainingSet(everywhere))
-    if isinstance(own := posed.problem.design, ExtendedDesign):  # its features hold anywhere
-        plain = wide.problem.design
-        factors = plain.inputs, plain.outputs, plain.input_spectrum, plain.output_spectrum
-        wide = replace(
-            wide, problem=replace(wide.problem, design=ExtendedDesign(*factors, own.extra))
-        )
+    design = wide.problem.design.with_terms(posed.terms(X[:1], grid))  # they hold anywhere
+    problem = replace(wide.problem, design=design)
     return replace(
-        wide, recipe=recipe, data=data, intercept=posed.intercept, concurrent=posed.concurrent
+        posed,
+        problem=problem,
+        inputs=wide.inputs,
+        outputs=wide.outputs,
+        side=wide.side,
+        largest=wide.largest,
     )
 
 

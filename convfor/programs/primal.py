@@ -62,7 +62,7 @@ class PrimalProgram(Generic[_Model]):
             data.at_points(partial(output_features, wide))[place],
         )
         values = cp.reshape(cp.sum(terms, axis=1), (n, m), order="C")
-        values += self._concurrent(data.X, data.domain)
+        values += self._terms(data.X, data.domain)
         self._link = problem.Y / size - values == self._residuals
         loss = problem.loss.rescaled(1 / (size * unit), 1 / size)
         form = loss.form(self._residuals, np.broadcast_to(problem.weights.mu, (n, m)))
@@ -95,16 +95,16 @@ class PrimalProgram(Generic[_Model]):
             )
         points, size = self._grid.points, self._exact.problem.size
         values = self._scores[rows] @ (size * output_features(self._posed, points).T)
-        values += size * self._concurrent(self._inputs[rows], self._grid)
+        values += size * self._terms(self._inputs[rows], self._grid)
         return values + np.tile(self._posed.intercept(points), (values.shape[0], 1))
 
-    def _concurrent(self, X: Array, domain: Domain) -> Any:
-        """What the kernel's concurrent terms add to some curves."""
+    def _terms(self, X: Array, domain: Domain) -> Any:
+        """What the design's further terms add to some curves."""
         import cvxpy as cp
 
         if self._extra is None:
             return 0
-        features = np.nan_to_num(self._posed.concurrent(X, domain))
+        features = np.nan_to_num(self._posed.terms(X, domain))
         values = features.reshape(-1, features.shape[2]) @ self._extra
         return cp.reshape(values, features.shape[:2], order="C")
 

@@ -16,9 +16,10 @@ import numpy as np
 from scipy.fft import dct
 from scipy.optimize import minimize
 
-from ..kernels import Gaussian, Kernel, Linear, Matern, Sum
-from ..kernels.matern import squared_distances
-from ..kernels.weighted import BANDS, in_order, unit_factor
+from ..kernels import Gaussian, Kernel, Linear, Matern
+from ..kernels.base import KernelSum
+from ..kernels.points import BANDS, in_order, unit_factor
+from ..kernels.radial import squared_distances
 from ..linalg.lapack import inverse_and_log_determinant
 from ..numerics import Array
 from ..variables import Variable
@@ -207,12 +208,14 @@ class Family:
             unit = unit_factor(self.overview.inputs, self.variables[0].columns) ** 2 or 1.0
             factors[2], gamma = rounded(factors[2]) * unit, rounded(gamma) * unit
             factors[:2] = list(map(rounded, factors[:2]))
-            return Sum.of(*(float(f) * term for f, term in zip(factors, terms, strict=True))), gamma
+            return KernelSum.of(
+                *(float(f) * term for f, term in zip(factors, terms, strict=True))
+            ), gamma
         weighted = (
             rounded(factor) * term.weighted(self._named(own / total))
             for factor, term, own, total in zip(factors, terms, weights, totals, strict=True)
         )
-        return Sum.of(*weighted), rounded(gamma)
+        return KernelSum.of(*weighted), rounded(gamma)
 
     def _named(self, weights: Array) -> dict:
         """The weights by the name of their variable, where they are not negligible."""

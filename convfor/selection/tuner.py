@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from ..fitting import Recipe, TrainingSet
-from ..fitting.concurrent import memory_for
 from ..fitting.intercept import deviations, typical_curve
 from ..fitting.memory import largest_rank
 from ..fitting.outputs import OutputSide, spare_memory
+from ..fitting.terms import memory_for
 from ..functions import ConvexFunction, Norm, Pinball, SquaredNorm
 from ..kernels import Concurrent, Identity, Precomputed
 from ..losses import Huber

@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 
 from convfor import FunctionalRegressor, FunctionalRegressorCV, Huber, cross_check
 from convfor.datasets import make_curves
-from convfor.kernels.kinds import Gaussian
+from convfor.kernels import Gaussian
 from convfor.metrics import nmse
 
 

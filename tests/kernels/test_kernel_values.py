@@ -66,3 +66,13 @@ def test_the_default_width_of_chi2_is_its_own_median_distance(scale, data):
     model = FunctionalRegressor(kernel="chi2", **PLAIN).fit(X, data[1])
     peer = KernelRidge(0.12, kernel="chi2", gamma=1 / np.median(distances))
     assert_allclose(model.predict(X), peer.fit(X.copy(), data[1]).predict(X.copy()), atol=1e-7)
+
+
+@pytest.mark.parametrize("constant", [0.1, 3])
+def test_an_output_kernel_plus_a_constant_is_its_matrix(constant, data):
+    matrix = rbf_kernel(np.linspace(0, 1, 7)[:, None], gamma=4) + constant
+    value, given = (
+        FunctionalRegressor(output_kernel=kernel, n_basis=3).fit(*data).predict(data[0])
+        for kernel in (Gaussian(4) + constant, matrix)
+    )
+    assert_allclose(value, given, atol=1e-8)

@@ -8,7 +8,15 @@ from ...transforms import Transform, as_transform
 from ..entry import Entry
 
 ENTRIES = [
-    Entry("Predictor", Predictor, "inputs outputs intercept transform constraints concurrent"),
+    Entry(
+        "Predictor",
+        Predictor,
+        "inputs outputs intercept transform constraints concurrent",
+        write=lambda value: {
+            "concurrent" if k == "terms" else k: v for k, v in vars(value).items()
+        },
+        read=lambda concurrent=(), **fields: Predictor(**fields, terms=concurrent),
+    ),
     Entry("FeatureMap", FeatureMap, "kernel anchors matrix"),
     Entry("GridOnly", GridOnly, "points"),
     Entry("TypicalCurve", TypicalCurve, "knots values period"),

@@ -1,0 +1,163 @@
+"""The kernels that names, functions and matrices stand for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import factorial
+from sklearn.base import clone
+from sklearn.gaussian_process.kernels import Kernel as ProcessKernel
+from sklearn.metrics.pairwise import KERNEL_PARAMS, pairwise_kernels
+from sklearn.preprocessing import PolynomialFeatures, normalize
+
+from ..numerics import Array
+from .base import Kernel, bound_later
+from .gaussian import Gaussian
+from .identity import Identity
+from .points import TrainingPoints
+from .widths import default_gamma
+
+KernelLike = str | Kernel | Callable[[Array, Array], ArrayLike]
+
+_METRICS = {"laplacian": "cityblock", "chi2": "chi2"}  # in the exponent, if not the squared one
+_MOST_MONOMIALS = 500
+
+
+@dataclass(frozen=True)
+class Named(Kernel):
+    """One of scikit-learn's pairwise kernels."""
+
+    name: str
+    gamma: float | None = None
+
+    @property
+    def positive(self) -> bool:  # type: ignore[override]
+        return self.name not in ("sigmoid", "additive_chi2")
+
+    @property
+    def has_width(self) -> bool:  # type: ignore[override]
+        return "gamma" in KERNEL_PARAMS[self.name]
+
+    @property
+    def linear(self) -> bool:  # type: ignore[override]
+        return self.name == "linear"
+
+    def with_gamma(self, gamma: float) -> Kernel:
+        return Named(self.name, gamma * (self.gamma or 1.0)) if self.has_width else self
+
+    def bind(self, points: TrainingPoints) -> Kernel:
+        if self.gamma or not self.has_width:
+            return self
+        metric = _METRICS.get(self.name, "sqeuclidean")
+        return Named(self.name, default_gamma(points.values, points.weights, metric))
+
+    def __call__(self, points: Array, anchors: Array) -> Array:
+        # The compiled χ² kernels take only writable arrays.
+        points, anchors = (np.require(table, requirements="W") for table in (points, anchors))
+        return pairwise_kernels(points, anchors, self.name, filter_params=True, gamma=self.gamma)
+
+    def features(self, points: Array) -> Array | None:
+        if self.name in ("linear", "cosine"):
+            return points if self.name == "linear" else normalize(points)
+        if self.name not in ("poly", "polynomial"):
+            return None
+        if math.comb(points.shape[1] + 3, 3) > _MOST_MONOMIALS:
+            return None
+        assert self.gamma is not None
+        # The multinomial theorem, for (γ x·x' + 1)³.
+        expansion = PolynomialFeatures(3).set_output(transform="default").fit(points)
+        powers = np.c_[expansion.powers_, 3 - expansion.powers_.sum(axis=1)]
+        monomials = expansion.transform(np.sqrt(self.gamma) * points)
+        return monomials * np.sqrt(6 / factorial(powers).prod(axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionKernel(Kernel):
+    """A ``sklearn.gaussian_process`` kernel, or a function of two points."""
+
+    function: Callable[[Array, Array], ArrayLike]
+
+    positive = False
+
+    def __call__(self, points: Array, anchors: Array) -> Array:
+        if isinstance(self.function, ProcessKernel):
+            # Never k(X) alone: WhiteKernel would add noise that no prediction sees.
+            return np.array(self.function(points, anchors), dtype=float)
+        values = [[self.function(x, anchor) for anchor in anchors] for x in points]
+        return np.array(values, dtype=float).reshape(len(points), len(anchors))
+
+    def diagonal(self, points: Array) -> Array:
+        if isinstance(self.function, ProcessKernel):
+            return super().diagonal(points)
+        return np.array([self.function(x, x) for x in points], dtype=float).ravel()
+
+
+@dataclass(frozen=True)
+class Precomputed(Kernel):
+    """A point is its row of kernel values; ``columns`` holds the training points' own columns."""
+
+    columns: Array = bound_later()
+
+    positive = False
+
+    def bind(self, points: TrainingPoints) -> Kernel:
+        assert points.ids is not None
+        return Precomputed(points.ids)
+
+    def __call__(self, points: Array, anchors: Array) -> Array:
+        return points[:, anchors]
+
+    def anchors(self, points: Array, rows: Array) -> Array:
+        return self.columns[rows]
+
+    def restricted(self, rows: Array) -> Kernel:
+        return Precomputed(self.columns[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix(Kernel):
+    """An output kernel given as an m × m matrix. A point is the number of a column of Y."""
+
+    values: Array
+
+    positive = False
+    grid_only = True
+
+    def __call__(self, points: Array, anchors: Array) -> Array:
+        return self.values[np.ix_(points[:, 0], anchors[:, 0])]
+
+
+_NAMED: dict[str, Kernel] = {name: Named(name) for name in KERNEL_PARAMS} | {"rbf": Gaussian()}
+
+
+def as_input_kernel(kernel: KernelLike) -> Kernel:
+    """The value that the parameter ``kernel`` stands for."""
+    return _as_kernel(kernel, "kernel", {"precomputed": Precomputed()}, "'precomputed'")
+
+
+def as_output_kernel(kernel: KernelLike | ArrayLike) -> Kernel:
+    """The value that the parameter ``output_kernel`` stands for."""
+    if not (kernel is None or isinstance(kernel, str) or callable(kernel)):
+        try:
+            return Matrix(np.array(kernel, dtype=float))
+        except (TypeError, ValueError):
+            pass  # the error below names the choices
+    special = "'identity', an m × m matrix"
+    return _as_kernel(kernel, "output_kernel", {"identity": Identity()}, special)
+
+
+def _as_kernel(kernel: object, parameter: str, own: dict[str, Kernel], special: str) -> Kernel:
+    if isinstance(kernel, Kernel):
+        return kernel
+    if callable(kernel):
+        return FunctionKernel(clone(kernel) if isinstance(kernel, ProcessKernel) else kernel)
+    if isinstance(kernel, str) and (found := own.get(kernel) or _NAMED.get(kernel)):
+        return found
+    raise ValueError(
+        f"Unknown {parameter} {kernel!r}. Pass one of {sorted(_NAMED)}, {special}, a kernel of "
+        "convfor.kernels or sklearn.gaussian_process, or a callable."
+    )
