@@ -18,7 +18,7 @@ from ..fitting.posing import loss_at
 from ..functions import as_envelope
 from ..kernels import Precomputed
 from ..numerics import Array
-from ..problem import Progress, Settings, Solution, Sums, Sweep
+from ..problem import Monitor, Settings, Solution, Sums, Sweep
 from ..solvers import SOLVERS
 from ..solvers.curvature import InverseHessian
 from ..solvers.descent import descend
@@ -129,16 +129,18 @@ def _total(parts: list[Any]) -> Sums:
 def _minimise(posed: Posed, evaluate: Callable[[Array], Sweep], thinning: float) -> Solution:
     """Descend from a rough fit to the sample, whose Hessian also serves for all rows."""
     recipe, problem = posed.recipe, posed.problem
-    progress = Progress(
+    monitor = Monitor(
         Settings(recipe.tol, recipe.max_iter, record_history=recipe.record_history), _MAX_ITER
     )
     start = _SOLVER.run(replace(problem, lam=problem.lam * thinning), Settings(1e-3, 100))
     hessian = InverseHessian(problem.hessian, problem.lam, problem.delta)
     C, state, steps = descend(
-        evaluate, start.coef, hessian, recipe.tol, progress.max_iter, record=progress.record
+        evaluate, start.coef, hessian, recipe.tol, monitor.max_iter, record=monitor.record
     )
-    solution = Solution(C, start.dual, state.objective, state.gap, state.relative_gap)
-    return progress.finish(solution, steps)
+    solution = Solution(
+        C, start.dual, state.objective, state.gap, state.relative_gap, method=_SOLVER.method
+    )
+    return monitor.finish(solution, steps)
 
 
 def _check_recipe(recipe: Recipe) -> None:

@@ -104,7 +104,9 @@ class FunctionalRegressor(CurveRegressor):
     error_bound_ : float
         What the gap implies: no fitted value is further than this from the exact solution's.
     n_iter_ : int
-    solver_ : str
+    solver_, method_ : str
+        The ``solver`` that was chosen, and the method that ran. "lbfgs" stands for the methods
+        "lbfgs", "lagrangian" and "splitting".
     history_ : ndarray of shape (k, 2), or None
         The seconds spent and the relative gap, at each iteration, if ``record_history`` is set.
     support_ : ndarray of int
@@ -346,13 +348,7 @@ def with_fit(model: FunctionalRegressor, result: Fit, tables: TableSchema) -> An
     posed, solution = result.posed, result.solution
     recipe, data, grid = posed.recipe, posed.data, tables.default_grid
     if not result.converged:
-        warnings.warn(
-            f"solver={posed.solver.name!r} stopped at a relative duality gap of "
-            f"{solution.relative_gap:.2g} after {solution.n_iter} iterations, short of "
-            f"tol={recipe.tol:g}. {solution.stop.value}",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
+        warnings.warn(result.shortfall, ConvergenceWarning, stacklevel=3)
     active, observed = solution.dual != 0, data.weights.observed
     n_observed = active.size if observed is None else np.count_nonzero(observed)
     attributes = {
@@ -362,6 +358,7 @@ def with_fit(model: FunctionalRegressor, result: Fit, tables: TableSchema) -> An
         "error_bound_": result.error_bound,
         "n_iter_": solution.n_iter,
         "solver_": posed.solver.name,
+        "method_": solution.method,
         "history_": solution.history,
         "support_": data.rows[active.any(axis=1)],
         "sparsity_": float(1 - np.count_nonzero(active) / n_observed),

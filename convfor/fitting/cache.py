@@ -1,4 +1,4 @@
-"""What several fits to one training set share."""
+"""What several fits share."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ _ALWAYS_KEPT = 4  # what one fit uses: the input kernel, two factors and the cen
 
 
 class Cache:
-    """Values by what they were built from. It never changes a result, and is pickled empty.
+    """Values by all that they were built from, the training set and so its weights included.
+
+    It never changes a result, and is pickled empty.
 
     Parameters
     ----------
@@ -22,7 +24,7 @@ class Cache:
         self.capacity = capacity
         self._entries: dict[Hashable, tuple[Any, int]] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[float]]:
         return Cache, (self.capacity,)
 
     def get(self, key: Hashable, build: Callable[[], _T], size: Callable[[_T], int]) -> _T:

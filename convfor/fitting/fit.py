@@ -30,6 +30,16 @@ class Fit:
         return self.solution.stop in (Stop.CONVERGED, Stop.UNCERTIFIED)
 
     @property
+    def shortfall(self) -> str:
+        """What to tell the user of a fit that has not converged."""
+        found, tol = self.solution, self.posed.recipe.tol
+        gap = f" at a relative duality gap of {found.relative_gap:.2g}"
+        where = f"after {found.n_iter} iterations, short of "
+        where = f" {where}the solution" if np.isnan(found.gap) else f"{gap} {where}tol={tol:g}"
+        parts = f"solver={self.posed.solver.name!r} stopped{where}.", found.reason, found.stop.value
+        return " ".join(filter(None, parts))
+
+    @property
     def error_bound(self) -> float:
         """The most that a fitted value can differ from the exact solution's."""
         return float(np.sqrt(2 * self.solution.gap / self.posed.recipe.lam * self.posed.largest))
@@ -52,7 +62,7 @@ def fit(
 ) -> Fit:
     """Pose a recipe's problem and solve it. It does not warn: callers read `Fit.converged`.
 
-    ``cache`` and ``start`` must come from fits to the same ``data``.
+    ``start`` must come from a fit to the same ``data``.
     """
     posed = pose(recipe, data, cache, orthogonal=start is not None)
     settings = Settings(recipe.tol, recipe.max_iter, recipe.cvxpy_solver, recipe.record_history)

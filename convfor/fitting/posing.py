@@ -16,7 +16,7 @@ from ..numerics import Array, typical_size
 from ..problem import Design, Problem, TriangularDesign
 from .cache import Cache
 from .intercept import TypicalCurve, deviations, find_intercept, typical_level
-from .memory import factor_within, largest_rank
+from .memory import check_data_size, factor_within, largest_rank
 from .outputs import IdentitySide, OutputSide, spare_memory
 from .predictor import Predictor
 from .recipe import Recipe
@@ -77,16 +77,18 @@ def pose(
     solver = solvers.choose(recipe.solver, loss, envelope, data.complete)
     if solver.is_reference:
         _check_cvxpy_size(recipe, data, solvers.applicable(loss, envelope, data.complete)[0])
+    besides = solver.tables(loss) * data.Y.size
+    check_data_size(data.X, data.Y, recipe.max_memory, besides)
     ridge = recipe.lam * envelope.delta if envelope and not cache else 0.0
     allowed = 0.0 if solver.is_reference else _TRUNCATION * recipe.tol * ridge
-    orthogonal = orthogonal or solver.needs_orthogonal or loss.located or recipe.has_terms
+    orthogonal = orthogonal or solver.needs_orthogonal or recipe.has_terms
     unrotated = 0.0 if orthogonal else _UNROTATED * ridge
     store, terms = cache or Cache(), Terms.of(recipe, data)
 
     def input_gram() -> Gram:
         return Gram(k_x.bind(data.inputs), data.X, data.weights.curves, "kernel")
 
-    gram = store.get(("gram", k_x), input_gram, lambda gram: gram.points.size)
+    gram = store.get((data, "gram", k_x), input_gram, lambda gram: gram.points.size)
     input_top = max(gram.largest, 1e-300)
 
     def output_side() -> tuple[OutputSide, Factor, Array | None]:
@@ -98,7 +100,7 @@ def pose(
         return side, factor.rotated(data.point_weights, unrotated / input_top), None
 
     side, outputs, basis = store.get(
-        ("outputs", k_theta, recipe.n_output_components, recipe.n_basis),
+        (data, "outputs", k_theta, recipe.n_output_components, recipe.n_basis, recipe.random_state),
         output_side,
         lambda built: built[1].features.size,
     )
@@ -106,13 +108,16 @@ def pose(
 
     def input_factor() -> Factor:
         rank = len(outputs.spectrum)
-        room = largest_rank(spare_memory(recipe, data) - side.rows * rank, len(data.X), rank)
+        spare = spare_memory(recipe, data) - besides - side.rows * rank
+        room = largest_rank(spare, len(data.X), rank)
         accuracy, small = allowed / output_top, unrotated / max(outputs.spectrum.max(), 1e-300)
         factor = factor_within(gram, recipe, "n_components", accuracy, room, small)
         return factor.rotated(data.weights.curves, small)
 
     inputs = store.get(
-        ("inputs", k_x, recipe.n_components), input_factor, lambda factor: factor.features.size
+        (data, "inputs", k_x, recipe.n_components, recipe.random_state),
+        input_factor,
+        lambda factor: factor.features.size,
     )
     neglected = 0.0 if recipe.n_components else inputs.residual * output_top
     neglected += 0.0 if recipe.n_output_components else outputs.residual * input_top
@@ -124,7 +129,14 @@ def pose(
 
     level = typical_level(loss)
     intercept, Y = store.get(
-        ("targets", recipe.output_kernel, level, recipe.fit_intercept, recipe.output_transform),
+        (
+            data,
+            "targets",
+            recipe.output_kernel,
+            level,
+            recipe.fit_intercept,
+            recipe.output_transform,
+        ),
         centred,
         lambda built: built[1].size,
     )

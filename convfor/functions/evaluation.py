@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..numerics import Array
-from .conic import Split, minimise
+from .conic import Split
+from .ladder import minimise
 
 if TYPE_CHECKING:
     from .base import ConvexFunction

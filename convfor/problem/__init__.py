@@ -5,7 +5,7 @@ from .design import Design, ExtendedDesign, TriangularDesign
 from .features import GridFeatures, IdentityFeatures, OutputFeatures, RaggedFeatures
 from .hessian import Hessian, Operator
 from .problem import Block, Problem
-from .solution import Progress, Settings, Solution, Stop
+from .solution import Monitor, Settings, Solution, Stop
 from .weights import Weights
 
 __all__ = [
@@ -18,7 +18,7 @@ __all__ = [
     "Operator",
     "OutputFeatures",
     "Problem",
-    "Progress",
+    "Monitor",
     "RaggedFeatures",
     "Settings",
     "Solution",

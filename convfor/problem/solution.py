@@ -26,6 +26,7 @@ class Stop(Enum):
 
     CONVERGED = "The gap meets tol."
     UNCERTIFIED = "Another program found the solution, and there is no gap to check it by."
+    UNFINISHED = "The curves may break the constraints. Raise max_iter, or rescale what you added."
     MAX_ITER = "It ran out of iterations. Raise max_iter, tol or lam, or try another solver."
     STALLED = "It could make no more progress. Raise tol or lam, or try another solver."
     ROUNDING = (
@@ -44,11 +45,13 @@ class Solution:
     gap: float  # P(C) − D(A)
     relative_gap: float
     n_iter: int = 1
-    stop: Stop = Stop.UNCERTIFIED  # until `Progress.finish` has judged it
+    stop: Stop = Stop.UNCERTIFIED  # until `Monitor.finish` has judged it
     history: Array | None = None  # the seconds and the relative gap, a row for each iteration
+    method: str = ""  # the one that found it
+    reason: str = ""  # why a conic solver stopped, as it says itself
 
 
-class Progress:
+class Monitor:
     """The limits and the record of one run. ``max_iter`` is the solver's own default."""
 
     def __init__(self, settings: Settings, max_iter: int = 1) -> None:

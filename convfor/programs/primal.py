@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -10,9 +11,10 @@ import numpy as np
 
 from ..domain import Domain, Grid
 from ..fitting import Fit, Posed
-from ..functions.conic import solve
+from ..functions.ladder import Outcome, solve
 from ..numerics import Array
-from ..problem import Solution
+from ..problem import Solution, Stop
+from ..solvers import REFERENCE
 from .expansion import output_features, widened
 
 _Model = TypeVar("_Model")
@@ -44,7 +46,9 @@ class PrimalProgram(Generic[_Model]):
         self._posed = wide = widened(posed, inputs, grid)
 
         # The solver sees numbers of order one: Y in units of its size, P in units of its own.
-        size, unit = problem.size, problem.loss.slope(problem.size)
+        # A loss may be all but zero, where a penalty is to take its place.
+        size = problem.size
+        unit = max(problem.loss.slope(size), problem.lam * size)
         self._scale = problem.Y.size / (size * unit)
         self._inputs, design = inputs, wide.problem.design
         self._coef = cp.Variable(design.ranks, name="C")
@@ -125,7 +129,12 @@ class PrimalProgram(Generic[_Model]):
         Raises
         ------
         ValueError
-            If the program is not convex, is infeasible or is unbounded.
+            If the program is not convex, is infeasible or is unbounded, or if the solver fails.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the solver stops short.
 
         Examples
         --------
@@ -157,7 +166,7 @@ class PrimalProgram(Generic[_Model]):
             what = "The penalty" if culprit is None else f"Constraint {added.index(culprit)}"
             raise ValueError(f"{what} is not convex by CVXPY's rules. Write it in a convex form.")
         recipe, problem = self._exact.recipe, self._exact.problem
-        n_iter = _minimise(program, recipe.max_iter)
+        _check(outcome := solve(program, accuracy=1e-10, max_iter=recipe.max_iter))
 
         size, omega = problem.size, problem.weights.table()
         pulls = self._link.dual_value / (self._scale * size)
@@ -165,34 +174,19 @@ class PrimalProgram(Generic[_Model]):
         extra = np.empty(0) if self._extra is None else self._extra.value
         coef = self._posed.problem.design.join(self._coef.value, extra)
         value = float(program.value) / self._scale
-        solution = Solution(size * coef, dual, value, np.nan, np.nan, n_iter)
-        return Fit(self._posed, solution)
+        stop = Stop.UNCERTIFIED if outcome.optimal else Stop.UNFINISHED
+        solution = Solution(size * coef, dual, value, np.nan, np.nan, outcome.n_iter, stop)
+        return Fit(self._posed, replace(solution, method=REFERENCE.method, reason=outcome.reason))
 
 
-def _minimise(program: Any, max_iter: int | None) -> int:
-    """Solve by an interior point, which proves infeasibility best, or else by SCS."""
-    import cvxpy as cp
-
-    accurate = {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10}
-    n_iter = 0
-    for solver, options in (
-        ("CLARABEL", accurate | {"max_iter": max_iter or 200}),
-        ("CLARABEL", {"max_iter": max_iter or 200}),
-        ("SCS", {"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iters": max_iter or 20_000}),
-    ):
-        try:
-            n_iter += solve(program, solver, **options)
-        except cp.SolverError:
-            continue
-        if program.status in (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED):
-            break
-    if program.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):
+def _check(outcome: Outcome) -> None:
+    """Refuse a program that has no solution, with the solver's own reason."""
+    if outcome.status.startswith("infeasible"):
         raise ValueError(
             "The edited program is infeasible: no curves of these kernels obey all constraints. "
             "Loosen the constraints, turn them into a penalty, or raise gamma or output_gamma."
         )
-    if program.status in (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE):
+    if outcome.status.startswith("unbounded"):
         raise ValueError("The edited program is unbounded. Bound the penalty from below.")
-    if program.value is None or not n_iter:
-        raise ValueError("CVXPY could not solve the edited program. Rescale what you added.")
-    return n_iter
+    if not outcome.has_point:
+        raise ValueError(f"CVXPY could not solve the edited program. {outcome.reason}")

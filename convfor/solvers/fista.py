@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from ..numerics import Array
-from ..problem import GridFeatures, Problem, Progress, Settings, Solution, certify, conjugate_at
+from ..problem import GridFeatures, Monitor, Problem, Settings, Solution, certify, conjugate_at
 from .ridge import starting_point
 
 _MAX_ITER = 100_000
@@ -20,7 +20,7 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
     """Minimise ½‖Z‖² + (δg)*(Z) − ⟨Z, Y⟩ + ½⟨Z, F(Z)⟩ over Z = δA, under Ω."""
     envelope, Y, mu = problem.envelope, problem.Y, problem.weights.mu
     assert envelope is not None
-    progress, ridge = Progress(settings, _MAX_ITER), problem.lam * envelope.delta
+    monitor, ridge = Monitor(settings, _MAX_ITER), problem.lam * envelope.delta
     fitted = _dual_to_fitted(problem, ridge)
     lipschitz = 1 + _largest_eigenvalue(problem, fitted, ridge)
     step = 1 / lipschitz
@@ -29,7 +29,7 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
 
     C = starting_point(problem, envelope.delta) if start is None else start
     Z = ahead = envelope.inlier_part(problem.residuals(C), mu)
-    t, max_iter = 1.0, progress.max_iter
+    t, max_iter = 1.0, monitor.max_iter
     for n_iter in range(1, max_iter + 1):
         trial = fitted(ahead)
         trial += ahead
@@ -37,11 +37,11 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
         trial *= -step
         trial += ahead
         previous, Z = Z, envelope.dual.proximal(trial, step, mu)
-        if n_iter % _CHECK_EVERY == 1 or n_iter == max_iter or progress.recording:
+        if n_iter % _CHECK_EVERY == 1 or n_iter == max_iter or monitor.recording:
             A = Z / envelope.delta
             conjugates = conjugate_at(problem, A, Z + (trial - Z) * lipschitz)
             solution = certify(problem, problem.pullback(A) / problem.lam, A, conjugates)
-            progress.record(solution.relative_gap)
+            monitor.record(solution.relative_gap)
             if solution.relative_gap <= settings.tol:
                 break
         move = Z - previous
@@ -50,7 +50,7 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
         t, previous_t = (1 + np.sqrt(1 + 4 * t * t)) / 2, t
         move *= min((previous_t - 1) / t, most_momentum)
         ahead = np.add(Z, move, out=move)
-    return progress.finish(solution, n_iter)
+    return monitor.finish(solution, n_iter)
 
 
 def _dual_to_fitted(problem: Problem, ridge: float) -> Callable[[Array], Array]:

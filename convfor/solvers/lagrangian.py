@@ -8,7 +8,7 @@ import numpy as np
 
 from ..functions import Envelope
 from ..numerics import Array
-from ..problem import Problem, Progress, Settings, Solution, certify, conjugate_at
+from ..problem import Monitor, Problem, Settings, Solution, certify, conjugate_at
 from .curvature import InverseHessian
 from .lbfgs import minimise
 from .ridge import starting_point
@@ -21,8 +21,8 @@ _FIRST_DELTA, _USUAL_DELTA, _LEAST_DELTA = 0.16, 0.03, 1e-5
 
 def solve(problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
     """Fit Y + δA under (1/2δ)‖·‖² □ L, take its gradient as the new A, and repeat."""
-    progress, unit = Progress(settings, _MAX_ITER), problem.delta
-    delta, budget = _FIRST_DELTA * unit, progress.max_iter
+    monitor, unit = Monitor(settings, _MAX_ITER), problem.delta
+    delta, budget = _FIRST_DELTA * unit, monitor.max_iter
     C = starting_point(problem, delta) if start is None else start
     A, inner_tol, spent, last_gap = np.zeros(problem.Y.shape), 1e-2, 0, np.inf
     hessian = InverseHessian(problem.hessian, problem.lam, delta)
@@ -33,7 +33,7 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
         spent += max(steps, 1)
         witness = smoothed.residuals(C) - delta * A
         solution = certify(problem, C, A, conjugate_at(problem, A, witness))
-        progress.record(solution.relative_gap)
+        monitor.record(solution.relative_gap)
         if solution.relative_gap <= settings.tol or spent >= budget:
             break
         stalled = solution.relative_gap > last_gap / 2 and steps < 20
@@ -42,4 +42,4 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
             hessian = InverseHessian(problem.hessian, problem.lam, delta, hessian.rho / 2)
         last_gap = solution.relative_gap
         inner_tol = min(inner_tol, last_gap / 10)
-    return progress.finish(solution, spent)
+    return monitor.finish(solution, spent)

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ..numerics import Array
-from ..problem import Problem, Progress, Settings, Solution, Sweep, block_sums, sweep
+from ..problem import Monitor, Problem, Settings, Solution, Sweep, block_sums, sweep
 from .curvature import InverseHessian
 from .descent import descend
 from .newton import exact_inverse
@@ -21,7 +21,7 @@ _LARGE = 1_000_000  # multiplications in a sweep, from which a second stage pays
 
 def solve(problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
     """Solve on the features that matter at this λ and ``tol``, then certify on all of them."""
-    progress, design = Progress(settings, MAX_ITER), problem.design
+    monitor, design = Monitor(settings, MAX_ITER), problem.design
     (n, m), (rows, columns) = problem.Y.shape, design.ranks
     staged = n * (m + rows) * columns >= _LARGE and design.separable
     core = _core(problem, settings.tol) if staged else problem
@@ -34,18 +34,18 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
             C,
             hessian,
             settings.tol,
-            progress.max_iter,
+            monitor.max_iter,
             single=single,
             newton=None if single else partial(exact_inverse, core),
-            record=progress.record,
+            record=monitor.record,
         )
         if state.relative_gap <= settings.tol:  # a step for free, to make room for the rest
             C = C + hessian.direction(state.gradient)
         C = design.carried(C, core.design)
         hessian = InverseHessian(problem.hessian, problem.lam, problem.delta, hessian.rho)
         del core  # its copies make way for the dual
-    solution = minimise(problem, C, hessian, settings.tol, progress.max_iter - spent, progress)
-    return progress.finish(solution, spent + solution.n_iter)
+    solution = minimise(problem, C, hessian, settings.tol, monitor.max_iter - spent, monitor)
+    return monitor.finish(solution, spent + solution.n_iter)
 
 
 def minimise(
@@ -54,7 +54,7 @@ def minimise(
     hessian: InverseHessian,
     tol: float,
     max_iter: int,
-    progress: Progress | None = None,
+    monitor: Monitor | None = None,
 ) -> Solution:
     """Descend from C on a whole smooth problem. The solution's ``n_iter`` may be zero."""
     dual = np.empty(problem.Y.shape)
@@ -65,7 +65,7 @@ def minimise(
         tol,
         max_iter,
         newton=partial(exact_inverse, problem),
-        record=progress.record if progress else None,
+        record=monitor.record if monitor else None,
     )
     return Solution(C, dual, state.objective, state.gap, state.relative_gap, steps)
 

@@ -84,6 +84,17 @@ def has_network(f: ConvexFunction) -> bool:
     return is_simple(f)
 
 
+def count_ports(f: ConvexFunction) -> int:
+    """The ports of a function's `Network`, but for squares, which hold nothing."""
+    if isinstance(f, Weighted) and not is_simple(f):
+        f = f.distributed()
+    if isinstance(f, Operation):
+        return sum(map(count_ports, f.terms))
+    if isinstance(f, Mapped) and not is_simple(f):
+        return 2 + sum(map(count_ports, f.children()))
+    return int(not f.curvature)
+
+
 class Network:
     """The ports of a simplified function, on a table of the shape of ``mu``. Squares come last."""
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..numerics import Array
-from ..problem import Block, Problem, Progress, Settings, Solution, smooth_solution
+from ..problem import Block, Monitor, Problem, Settings, Solution, smooth_solution
 
 # A start ignores what lies beyond this many times the typical size of Y.
 _GROSS = 10.0
@@ -17,7 +17,7 @@ _REFINEMENTS = 5
 def solve(problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
     """C = (λδ + ΦᵀΩΦ)⁻¹ Φᵀ (Ω∘Y), on orthogonal features."""
     assert problem.orthogonal
-    progress = Progress(Settings(settings.tol, record_history=settings.record_history), 2)
+    monitor = Monitor(Settings(settings.tol, record_history=settings.record_history), 2)
     delta = 1 / problem.loss.curvature
     inverse = problem.hessian.inverse(problem.lam * delta)
     solution = smooth_solution(problem, inverse(problem.pullback(problem.Y)))
@@ -27,7 +27,7 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
         gradient = problem.lam * solution.coef - problem.pullback(solution.dual)
         refined = smooth_solution(problem, solution.coef - delta * inverse(gradient))
         solution = min(solution, refined, key=lambda candidate: candidate.gap)
-    return progress.finish(solution, 1)
+    return monitor.finish(solution, 1)
 
 
 def starting_point(problem: Problem, delta: float) -> Array:

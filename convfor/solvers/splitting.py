@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..functions import InfConv, Trend, feasible
+from ..functions import ConvexFunction, InfConv, Trend, feasible
 from ..functions.conic import Split
 from ..numerics import Array
-from ..problem import Problem, Progress, Settings, Solution, certify, smooth_solution
+from ..problem import Monitor, Problem, Settings, Solution, certify, smooth_solution
 from .anderson import Anderson
-from .network import Network
+from .network import Network, count_ports
 from .refit import Refit
 from .ridge import starting_point
 
@@ -31,6 +31,12 @@ _DAMPING, _BOLDEST = 0.6, 30.0  # one change is by a factor of _BOLDEST ** _DAMP
 _SLACKEST, _STIFFEST = 1e-12, 1e3
 _NEGLIGIBLE = 1e-11  # a loss this small beside that of a typical residual counts as zero
 _SLOPPINESS = 0.03  # the share of the present gap that an unfinished refit may add
+_TABLES = 24  # of Y's size for each port, most of them Anderson's
+
+
+def tables(loss: ConvexFunction) -> int:
+    """How many arrays of Y's size the splitting holds."""
+    return _TABLES * count_ports(loss)
 
 
 class State(NamedTuple):
@@ -187,9 +193,9 @@ class _Checks:
 
 def solve(problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
     """Take rounds of steps until the gap meets ``tol``."""
-    progress, splitting, checks = Progress(settings, _MAX_ITER), Splitting(problem), _Checks()
+    monitor, splitting, checks = Monitor(settings, _MAX_ITER), Splitting(problem), _Checks()
     point = splitting.start(starting_point(problem, splitting.delta) if start is None else start)
-    mixer, budget = Anderson(len(point), splitting.roots.size), progress.max_iter
+    mixer, budget = Anderson(len(point), splitting.roots.size), monitor.max_iter
     n_iter, balance_due, length = 0, _PERIOD, 1.0
     before: State | None = None
     while True:
@@ -200,14 +206,14 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
         n_iter, length = n_iter + steps, float(np.sqrt(move @ move))
         if length <= checks.promising or n_iter >= min(checks.due, budget):
             solution = splitting.certificate(C)
-            progress.record(solution.relative_gap)
+            monitor.record(solution.relative_gap)
             best = checks.add(solution, n_iter, length, settings.tol)
             last = min(budget, _PATIENCE + 3 * checks.gained)
             if best.relative_gap <= settings.tol or n_iter >= last:
                 # Every solver reports h = 0, at no loss, as one iteration.
-                return progress.finish(best, n_iter if best.objective else 1)
-        elif progress.recording:
-            progress.record(splitting.certificate(C).relative_gap)
+                return monitor.finish(best, n_iter if best.objective else 1)
+        elif monitor.recording:
+            monitor.record(splitting.certificate(C).relative_gap)
         if n_iter >= balance_due:
             balance_due = n_iter + max(_PERIOD, n_iter // 4)
             earlier, before = before, splitting.state()

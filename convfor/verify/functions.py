@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from ..functions import ConvexFunction, feasible
 from ..functions.calculus.weighted import Weighted
-from ..functions.conic import minimise
 from ..functions.custom.probing import WIDTH, is_convex, probe_width
+from ..functions.ladder import minimise
 from ..functions.measure import integral
 from ..functions.sites import Sites
 from ..numerics import Array

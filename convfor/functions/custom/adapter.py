@@ -12,8 +12,9 @@ import numpy as np
 from ...numerics import Array
 from ..base import ConvexFunction
 from ..calculus.conjugate import Conjugate
-from ..conic import Form, Split, minimise
+from ..conic import Form, Split
 from ..evaluation import evaluate
+from ..ladder import minimise
 from ..notation import Style
 from ..sites import Sites
 from .probing import SHAPE_ERRORS, WIDTH, accepts, mean_slope, probe_width, probes
