@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -60,15 +61,13 @@ def attempts(
     next solver takes over. A solver that runs out of iterations would only do so again.
     """
     for solver in solvers:
-        outcome = _attempt(program, solver, accuracy, max_iter)
-        failed = outcome.status == "solver_error"
-        while outcome.status == "solver_error" and accuracy * _RUNG <= _COARSEST:
-            accuracy *= _RUNG
-            outcome = _attempt(program, solver, accuracy, max_iter)
+        rung, tunable = accuracy, solver in _OPTIONS
+        outcome = _attempt(program, solver, rung, max_iter)
+        while outcome.status == "solver_error" and tunable and rung * _RUNG <= _COARSEST:
+            outcome = _attempt(program, solver, rung := rung * _RUNG, max_iter)
         yield outcome
-        while outcome.optimal and not failed and solver in _OPTIONS and accuracy >= _RUNG * _FINEST:
-            accuracy /= _RUNG
-            yield (outcome := _attempt(program, solver, accuracy, max_iter))
+        while outcome.optimal and tunable and _RUNG * _FINEST <= rung <= accuracy:
+            yield (outcome := _attempt(program, solver, rung := rung / _RUNG, max_iter))
 
 
 def solve(
@@ -78,10 +77,8 @@ def solve(
     max_iter: int | None = None,
 ) -> Outcome:
     """Solve by an interior point, which proves infeasibility best, or else by SCS."""
-    n_iter = 0
-    for outcome in attempts(
-        program, [solver] if solver else ["CLARABEL", "SCS"], accuracy, max_iter
-    ):
+    n_iter, solvers = 0, [solver] if solver else ["CLARABEL", "SCS"]
+    for outcome in attempts(program, solvers, accuracy, max_iter):
         n_iter += outcome.n_iter
         if outcome.status in ("optimal", "infeasible", "unbounded"):
             break
@@ -98,15 +95,15 @@ def minimise(objective: cp.Expression, constraints: list, solver: str | None = N
 def _attempt(program: cp.Problem, solver: str, accuracy: float, max_iter: int | None) -> Outcome:
     import cvxpy as cp
 
-    limit, (tolerances, limits) = (
-        max_iter or iteration_limit(solver),
-        _OPTIONS.get(solver, ("", "")),
-    )
+    limit = max_iter or iteration_limit(solver)
+    tolerances, limits = _OPTIONS.get(solver, ("", ""))
     if solver == "HIGHS":  # it refuses a smaller tolerance
         accuracy = max(accuracy, 1e-10)
     options = dict.fromkeys(tolerances.split(), accuracy) | dict.fromkeys(limits.split(), limit)
     try:
-        program.solve(solver, warm_start=True, **options)
+        with warnings.catch_warnings():  # callers read the status, and warn in their own words
+            warnings.filterwarnings("ignore", "Solution may be inaccurate")
+            program.solve(solver, warm_start=solver != "CLARABEL", **options)
     except cp.SolverError as error:
         details = solver == "SCS" and program.solver_stats and program.solver_stats.extra_stats
         if isinstance(details, dict) and details["info"]["status_val"] == _SCS_INTERRUPTED:
