@@ -1,0 +1,116 @@
+"""Ridge regression at every penalty from one eigendecomposition, with held-out residuals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..holdout import Holdout
+from ..numerics import Array
+
+PENALTIES = np.logspace(1, -9, 21)  # for a kernel whose diagonal is about 1
+_ROUNDING = 1e-13
+
+
+@dataclass(frozen=True, eq=False)
+class SpectralRidge:
+    """Minimises Σ w_i‖y_i − b − f(x_i)‖² + λ‖f‖², where the weights sum to 1 and b is free.
+
+    Y is a complete table. A penalty is a number, or an array with one for each column of Y.
+    """
+
+    weights: Array
+    spectrum: Array  # the variances of the scores
+    scores: Array  # the training rows' uncorrelated features, of which the first is the constant
+    axes: Array  # a new row's other scores are (row − centre) @ axes
+    centre: Array
+
+    @classmethod
+    def of_features(cls, features: Array, weights: Array | None = None) -> SpectralRidge:
+        """With f linear in the features. New rows are given by their features."""
+        weights = _shares(weights, len(features))
+        centred = features - (centre := weights @ features)
+        weighted = centred * np.sqrt(weights)[:, None]
+        if features.shape[1] > len(features):
+            spectrum, vectors = _eigenpairs(weighted @ weighted.T)
+            axes = weighted.T @ vectors / np.sqrt(spectrum)
+        else:
+            spectrum, axes = _eigenpairs(weighted.T @ weighted)
+        return cls._of(weights, spectrum, centred, axes, centre)
+
+    @classmethod
+    def of_gram(cls, gram: Array, weights: Array | None = None) -> SpectralRidge:
+        """With f in a kernel's space. New rows are given by their kernel with the training rows."""
+        weights = _shares(weights, len(gram))
+        centred, roots = gram - (centre := weights @ gram), np.sqrt(weights)[:, None]
+        spectrum, vectors = _eigenpairs(roots * (centred - (centred @ weights)[:, None]) * roots.T)
+        axes = roots * vectors / np.sqrt(spectrum)
+        return cls._of(weights, spectrum, centred, axes - np.outer(weights, axes.sum(0)), centre)
+
+    @classmethod
+    def _of(
+        cls, weights: Array, spectrum: Array, centred: Array, axes: Array, centre: Array
+    ) -> SpectralRidge:
+        scores = np.c_[np.ones(len(weights)), centred @ axes]
+        return cls(weights, np.r_[1.0, spectrum], scores, axes, centre)
+
+    def coefficients(self, Y: Array, penalty: Array | float) -> Array:
+        """Those of the scores."""
+        return self.scores.T @ (self.weights[:, None] * Y) * self._gains(penalty)
+
+    def predict(self, Y: Array, penalty: Array | float, rows: Array | None = None) -> Array:
+        """The fit to Y at new rows, or at the training rows."""
+        coefficients = self.coefficients(Y, penalty)
+        if rows is None:
+            return self.scores @ coefficients
+        return coefficients[0] + (rows - self.centre) @ self.axes @ coefficients[1:]
+
+    def residuals(self, Y: Array, penalty: Array | float, holdout: Holdout) -> Array:
+        """Each row less its prediction by the fit without its unit: (I − H_uu)⁻¹ (y − ŷ)_u."""
+        residuals, gains = Y - self.predict(Y, penalty), self._gains(penalty)
+        for rows in holdout.by_size:
+            scores, weights = self.scores[rows], self.weights[rows][..., None]
+            if rows.shape[1] == 1:
+                leverages = weights * (scores[:, 0] ** 2 @ gains)[:, None]
+                residuals[rows] /= np.maximum(1 - leverages, _ROUNDING)
+                continue
+            weighted, own = (scores * weights).swapaxes(1, 2), residuals[rows]
+            for k, gain in enumerate(gains.T):
+                columns = slice(k, k + 1 if np.ndim(penalty) else None)
+                own[..., columns] = _without(scores * gain, weighted, own[..., columns])
+            residuals[rows] = own
+        return residuals
+
+    def best_penalty(
+        self, Y: Array, holdout: Holdout, penalties: Iterable[float] = PENALTIES
+    ) -> float:
+        """The first of those with the least held-out squared error."""
+        return min(
+            penalties, key=lambda p: np.sum(self.weights @ self.residuals(Y, p, holdout) ** 2)
+        )
+
+    def _gains(self, penalty: Array | float) -> Array:
+        gains = 1 / (self.spectrum[:, None] + penalty)
+        gains[0] = 1
+        return gains
+
+
+def _without(left: Array, right: Array, residuals: Array) -> Array:
+    """(I − left @ right)⁻¹ @ residuals for a stack of units, solved on the shorter side."""
+    size, rank = left.shape[1:]
+    identity = np.eye(min(size, rank)) * (1 + _ROUNDING)
+    if size <= rank:
+        return np.linalg.solve(identity - left @ right, residuals)
+    return residuals + left @ np.linalg.solve(identity - right @ left, right @ residuals)
+
+
+def _eigenpairs(matrix: Array) -> tuple[Array, Array]:
+    values, vectors = np.linalg.eigh(matrix)
+    kept = values > _ROUNDING * values.max(initial=0)
+    return values[kept], vectors[:, kept]
+
+
+def _shares(weights: Array | None, count: int) -> Array:
+    return np.full(count, 1 / count) if weights is None else weights / weights.sum()
