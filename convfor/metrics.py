@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .domain import as_weights
-from .numerics import Array
+from .numerics import Array, is_constant
 from .tables import as_outputs, check_alignment
 from .tables.frames import column_labels
 from .tables.labels import shared_order
@@ -63,7 +63,7 @@ def pooled_r2(Y_true: Any, Y_pred: Any, *, sample_weight: Any = None) -> float:
     0.75
     """
     true, predicted, weights = _observed(Y_true, Y_pred, sample_weight)
-    if np.ptp(true) == 0:
+    if is_constant(true):
         return float(np.allclose(predicted, true, rtol=1e-12, atol=0))
     return float(1 - weights @ (true - predicted) ** 2 / (weights @ (true - weights @ true) ** 2))
 

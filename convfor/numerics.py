@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ Array = np.ndarray
 
 # Two temporaries of this many doubles fit in a core's level-2 cache.
 _BLOCK_ENTRIES = 32_768
+_ROUNDING, _SINGLE_ROUNDING = 1e-13, 4e-7  # relative; what a short computation may leave
 
 
 def row_blocks(n_rows: int, width: int, entries: int = _BLOCK_ENTRIES) -> Iterator[slice]:
@@ -61,13 +61,38 @@ def typical_size(values: Array) -> float:
     return float(sizes[sizes.size // 2])
 
 
+def is_constant(values: Array, axis: int | None = 0) -> Array:
+    """Whether the values along an axis differ by no more than rounding. NaN is left out."""
+    low, high = np.fmin.reduce(values, axis), np.fmax.reduce(values, axis)
+    size = np.maximum(np.abs(low), np.abs(high))
+    # Fractions that single precision holds exactly were rounded to it. Whole numbers were not.
+    with np.errstate(over="ignore", invalid="ignore"):
+        single = (np.float32(low) == low) & (np.float32(high) == high) & (low % 1 + high % 1 > 0)
+        return ~(high - low > np.where(single, _SINGLE_ROUNDING, _ROUNDING) * size)
+
+
+def standardiser(
+    values: Array, weights: Array | None = None, groups: Iterable[Sequence[int]] = ()
+) -> tuple[Array, Array]:
+    """``centre`` and ``factors``, such that ``(values - centre) * factors`` is standardised.
+
+    Each of the ``groups`` of columns then has a total variance of 1, as has each other column.
+    What is constant up to rounding gets the factor 0.
+    """
+    centre = np.average(values, axis=0, weights=weights)
+    variances = np.average((values - centre) ** 2, axis=0, weights=weights) * ~is_constant(values)
+    for columns in map(list, groups):
+        variances[columns] = variances[columns].sum()
+    return centre, np.divide(1, np.sqrt(variances), out=0 * variances, where=variances > 0)
+
+
 def fingerprints(rows: Array) -> Array:
     """One number a row: equal for equal rows, and different otherwise but for coincidence."""
     return np.einsum("ij,j->i", rows, 2 + np.sin(np.arange(1.0, rows.shape[1] + 1) ** 2))
 
 
 def check_number(
-    value: Any, name: str, low: float = 0.0, high: float = math.inf, *, ends: str = "[)"
+    value: object, name: str, low: float = 0.0, high: float = math.inf, *, ends: str = "[)"
 ) -> None:
     """Raise unless ``value`` is a number in the interval; ``ends`` gives its two brackets."""
     if isinstance(value, bool) or not isinstance(value, (float, int, Real)):
@@ -85,7 +110,7 @@ def check_number(
         raise ValueError(f"{name} must be {wanted}, got {number:g}.")
 
 
-def check_count(value: Any, name: str) -> None:
+def check_count(value: object, name: str) -> None:
     """Raise unless ``value`` is None or a positive integer."""
     if value is not None and (
         isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..numerics import Array, check_number
+from ..numerics import Array, check_number, standardiser
 from ..variables import Variable
 
 # Where a curve's cosines are cut, slowest first, for two weights and for three.
@@ -84,7 +84,4 @@ def in_order(variable: Variable) -> Array:
 def unit_factor(points: TrainingPoints, columns: Array | Sequence[int]) -> float:
     """What gives some columns a total variance of 1; zero if they are constant."""
     values = points.values[:, columns]
-    values = values - values[0]  # so that a constant has exactly no variance
-    values -= np.average(values, axis=0, weights=points.weights)
-    variance = np.average(np.einsum("ij,ij->i", values, values), weights=points.weights)
-    return float(variance**-0.5) if variance > 0 else 0.0
+    return float(standardiser(values, points.weights, [range(len(columns))])[1][0])

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.distance import pdist
 from sklearn.metrics.pairwise import additive_chi2_kernel
 
-from ..numerics import Array, fingerprints, weighted_quantile
+from ..numerics import Array, fingerprints, is_constant, weighted_quantile
 
 _MAX_POINTS = 1000  # beyond it, the median is that of a sample
 
@@ -16,6 +16,8 @@ def default_gamma(points: Array, weights: Array, metric: str = "sqeuclidean") ->
 
     If all points coincide every width gives the same Gram matrix, and the result is 1.
     """
+    if (constant := is_constant(points)).any():
+        points = np.where(constant, points[0], points)
     if len(points) > _MAX_POINTS:
         points, weights = _representatives(points, weights)
     distances = _chi2_distances(points) if metric == "chi2" else pdist(points, metric)
@@ -23,7 +25,7 @@ def default_gamma(points: Array, weights: Array, metric: str = "sqeuclidean") ->
     if not apart.any():
         return 1.0
     pairs = None
-    if np.ptp(weights) > 1e-14 * weights[0]:
+    if not is_constant(weights):
         pairs = np.outer(weights, weights)[np.triu_indices(len(weights), 1)][apart]
     return 1 / float(weighted_quantile(distances[apart], pairs, 0.5))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.metrics.pairwise import euclidean_distances
 
-from ..numerics import Array, evenly, fingerprints, row_blocks
+from ..numerics import Array, evenly, fingerprints, row_blocks, standardiser
 from ..variables import Variable
 
 _MAX_REFERENCES = 500
@@ -42,11 +42,8 @@ class InputSpace:
     @classmethod
     def of(cls, X: Array, variables: tuple[Variable, ...], grouped: bool) -> InputSpace:
         """The space of encoded inputs. ``grouped`` says that the user named the variables."""
-        centre, variances = X.mean(axis=0), X.var(axis=0) * (np.ptp(X, axis=0) > 0)
-        for variable in variables:
-            if grouped or variable.levels:
-                variances[list(variable.columns)] = variances[list(variable.columns)].sum()
-        scales = np.divide(1, np.sqrt(variances), out=0 * variances, where=variances > 0)
+        groups = [variable.columns for variable in variables if grouped or variable.levels]
+        centre, scales = standardiser(X, None, groups)
         scales /= np.sqrt(X.var(axis=0) @ scales**2) or 1.0
         distinct = np.sort(np.unique(fingerprints(X), return_index=True)[1])
         references = (X[evenly(distinct, _MAX_REFERENCES)] - centre) * scales

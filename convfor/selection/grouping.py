@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from ..kernels import TrainingPoints
-from ..numerics import Array
+from ..numerics import Array, standardiser
 from ..variables import Variable
 
 _SHORTEST_CURVE = 6
@@ -34,11 +34,9 @@ def _spanning(start: int, stop: int) -> Variable:
 
 def _continues(X: Array) -> Array:
     """Whether each column goes on to the next as the values of one curve do."""
-    centred = X - X[0]
-    centred -= centred.mean(axis=0)
-    norms = np.linalg.norm(centred, axis=0)
-    unit = centred / np.where(norms > 0, norms, 1)
-    step = 1 - np.einsum("ij,ij->j", unit[:, 1:], unit[:, :-1])  # one less the correlation
+    centre, factors = standardiser(X)
+    unit, norms = (X - centre) * factors, X.std(axis=0) * (factors > 0)
+    step = 1 - np.mean(unit[:, 1:] * unit[:, :-1], axis=0)  # one less the correlation
     usual = median_filter(step, 7, mode="mirror") if len(step) else step
     alike = np.maximum(norms[1:], norms[:-1]) <= 4 * np.minimum(norms[1:], norms[:-1])
     return alike & (step < 0.8) & (step < 4 * usual + 0.1)
