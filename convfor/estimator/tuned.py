@@ -423,7 +423,7 @@ class FunctionalRegressorCV(CurveRegressor):
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     FunctionalRegressorCV().fit(X, Y).report(f"{folder}/report.html")
         """
-        write_report(tuned(self), self, path, title)
+        write_report(self, path, title)
 
     def _shares(self, sample: Sample) -> list[Array]:
         sample = _within(sample, self.best_params_)

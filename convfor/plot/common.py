@@ -3,37 +3,40 @@
 from __future__ import annotations
 
 import datetime
+from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from ..model import FittedModel
+from ..domain import Domain
 from ..numerics import Array
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+
 FLAGGED_CURVE, FLAGGED_POINT = "tab:orange", "tab:red"
-_MOST_TICKS = 8
 
 
-def last_step(model: Any, X: Any = None) -> tuple[Any, Any]:
+def last_step(model: BaseEstimator, X: ArrayLike | None = None) -> tuple[BaseEstimator, Array]:
     """The estimator, which may end a pipeline, and X as it receives it."""
-    if not isinstance(model, Pipeline):
-        return model, X
-    return model[-1], model[:-1].transform(X) if len(model) > 1 and X is not None else X
+    *before, last = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
+    return last, model[:-1].transform(X) if before and X is not None else X  # type: ignore[return-value]
 
 
-def entry_locations(model: FittedModel, locations: Any, n: int) -> Array:
-    """The location of each entry, on a line."""
-    if locations is None and model.tables.default_grid is None:
-        raise ValueError("The model has no common grid. Pass locations.")
-    domain = model.tables.domain(n, None, locations)
+def on_line(domain: Domain, n: int) -> Array:
+    """The location of each entry of ``n`` curves."""
     if domain.dimension > 1:
         raise ValueError("Only curves on a line can be drawn. Reshape a surface, and use imshow.")
     return np.broadcast_to(domain.locations[..., 0], (n, domain.width))
 
 
-def plain(label: Any) -> str:
+def plain(label: object) -> str:
     """A label as people write it: no midnight on a date, and no seconds on a time of day."""
     if isinstance(label, float):
         return f"{label:.6g}"
@@ -44,30 +47,31 @@ def plain(label: Any) -> str:
     return str(label).removesuffix(" 00:00:00")
 
 
-def as_text(label: Any) -> str:
-    """A user's label, short and safe from matplotlib's mathematics and its hidden labels."""
+def as_text(label: object, longest: int = 40) -> str:
+    """A user's label, short and safe from matplotlib's mathematics. Apply it once, and last."""
     text = f"{label:.4g}" if isinstance(label, float) and abs(label) < 1000 else plain(label)
-    text = text if len(text) <= 40 else text[:39] + "…"
-    return (" " * text.startswith("_") + text).replace("$", r"\$")
+    text = text if len(text) <= longest else text[: longest - 1] + "…"
+    return (" " * text.startswith("_") + text).replace("$", r"\$")  # "_" hides a legend's entry
 
 
-def mark_ticks(axis: Any, labels: Any, most: int = _MOST_TICKS) -> None:
+def mark_ticks(axis: Axis, labels: Sequence[object], most: int = 8) -> None:
     """Label the positions 0, 1, … of an axis, evenly thinned."""
     ticks = range(0, len(labels), -(-len(labels) // most))
     axis.set_ticks(ticks, [as_text(labels[k]) for k in ticks])
 
 
-def axes_for(ax: Any) -> Any:
+def axes_for(ax: Axes | None) -> Axes:
     """The given axes, or those of a new figure."""
-    return _matplotlib("pyplot").subplots(layout="constrained")[1] if ax is None else ax
+    return matplotlib("pyplot").subplots(layout="constrained")[1] if ax is None else ax
 
 
-def new_axes(width: float, height: float) -> Any:
+def new_axes(width: float, height: float) -> Axes:
     """Axes on a figure of so many inches that no window or notebook shows."""
-    return _matplotlib("figure").Figure((width, height), layout="constrained").subplots()
+    return matplotlib("figure").Figure((width, height), layout="constrained").subplots()
 
 
-def _matplotlib(module: str) -> Any:
+def matplotlib(module: str) -> ModuleType:
+    """A part of matplotlib, which is optional."""
     try:
         return import_module(f"matplotlib.{module}")
     except ImportError as error:
@@ -76,7 +80,7 @@ def _matplotlib(module: str) -> Any:
         ) from error
 
 
-def labelled(ax: Any, xlabel: str, ylabel: str) -> Any:
+def labelled(ax: Axes, xlabel: str, ylabel: str) -> Axes:
     """The axes, with their labels and a legend."""
     ax.set(xlabel=xlabel, ylabel=ylabel)
     ax.legend(fontsize="small")

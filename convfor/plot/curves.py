@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from ..model import FittedModel, fitted
+from ..model import FittedModel, Query, TunedModel, fitted
 from ..numerics import Array
-from .common import axes_for, entry_locations, labelled, last_step
+from .common import as_text, axes_for, labelled, last_step, on_line
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def predictions(
-    model: Any,
-    X: Any,
-    Y: Any = None,
+    model: BaseEstimator,
+    X: ArrayLike,
+    Y: ArrayLike | None = None,
     *,
     coverage: float | None = 0.9,
     pointwise: bool = False,
-    locations: Any = None,
-    ax: Any = None,
-) -> Any:
+    locations: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Predicted curves, with their bands and the observed points.
 
     Parameters
@@ -36,10 +41,6 @@ def predictions(
     locations : array-like of shape (n, m), optional
     ax : matplotlib Axes, optional
 
-    Returns
-    -------
-    matplotlib Axes
-
     Examples
     --------
     >>> from convfor import FunctionalRegressorCV, plot
@@ -48,31 +49,32 @@ def predictions(
     >>> ax = plot.predictions(FunctionalRegressorCV().fit(X, Y), X[:2], Y[:2])
     """
     model, X = last_step(model, X)
-    n = len(X)
-    predicted = model.predict(X, locations=locations).reshape(n, -1)
-    places = entry_locations(fitted(model), locations, n)
-    observed = None if Y is None else _observed(fitted(model), X, Y, locations)
+    places, predicted, observed = _curves(fitted(model), X, Y, locations)
     band = None
-    if coverage is not None and hasattr(model, "predict_band"):
-        band = np.reshape(
-            model.predict_band(X, coverage, pointwise, locations=locations), (2, n, -1)
-        )
+    if coverage is not None and isinstance(fitted(model), TunedModel):
+        edges = model.predict_band(X, coverage, pointwise, locations=locations)
+        band = np.reshape(edges, (2, *places.shape))
     ax = axes_for(ax)
     for i, order in enumerate(np.argsort(places, axis=1)):
         theta, first = places[i, order], "" if i == 0 else "_"  # "_" keeps it out of the legend
-        (line,) = ax.plot(theta, predicted[i, order], label=first + "predicted")
-        colour = line.get_color()
+        colour = ax.plot(theta, predicted[i, order], label=first + "predicted")[0].get_color()
         if band is not None:
             label = f"{first}{coverage:.0%} {'pointwise ' if pointwise else ''}band"
             ax.fill_between(theta, *band[:, i, order], color=colour, alpha=0.15, lw=0, label=label)
-        if observed is not None:
+        if Y is not None:
             ax.plot(theta, observed[i, order], ".", color=colour, ms=4, label=first + "observed")
     return labelled(ax, "location", "value")
 
 
 def decomposition(
-    model: Any, X: Any, Y: Any, row: int = 0, *, locations: Any = None, ax: Any = None
-) -> Any:
+    model: BaseEstimator,
+    X: ArrayLike,
+    Y: ArrayLike,
+    row: int = 0,
+    *,
+    locations: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Array:
     """One curve taken apart: the fit on top, and below it each term's share of the residual.
 
     Parameters
@@ -98,36 +100,38 @@ def decomposition(
     >>> fit, noise, spikes = plot.decomposition(FunctionalRegressor(Huber(0.1)).fit(X, Y), X, Y)
     """
     model, X = last_step(model, X)
-    places, observed = (
-        entry_locations(fitted(model), locations, len(X)),
-        _observed(fitted(model), X, Y, locations),
-    )
+    places, predicted, observed = _curves(fitted(model), X, Y, locations)
     order = np.argsort(places[row])
-    theta, predicted = places[row, order], model.predict(X, locations=locations)
-    shares = model.decompose(X, observed, locations)
+    theta, shares = places[row, order], model.decompose(X, observed, locations)
     terms = getattr(model, "best_estimator_", model).loss.summands()
 
     space = axes_for(ax)
-    cells = space.get_subplotspec().subgridspec(
-        1 + len(terms), 1, height_ratios=[2, *[1] * len(terms)]
-    )
+    sides = dict(zip(("left", "bottom", "right", "top"), space.get_position().extents, strict=True))
+    whole = space.get_subplotspec() or space.figure.add_gridspec(1, 1, **sides)[0]
+    cells = whole.subgridspec(1 + len(terms), 1, height_ratios=[2, *[1] * len(terms)])
     space.set_visible(False)
     top, *below = panels = cells.subplots(sharex=True, squeeze=False)[:, 0]
     top.plot(theta, observed[row, order], ".", color="0.3", ms=4, label="observed")
-    top.plot(theta, predicted.reshape(len(X), -1)[row, order], label="fit")
+    top.plot(theta, predicted[row, order], label="fit")
     labelled(top, "", "value")
     for k, (panel, share, term) in enumerate(zip(below, shares, terms, strict=True)):
         panel.axhline(0, color="0.8", lw=0.8)
         panel.plot(theta, share[row, order], ".-", color=f"C{k + 1}", ms=3)
-        panel.set_title(f"share of {term!r}", loc="left", fontsize="small")
+        panel.set_title(as_text(f"share of {term!r}", 90), loc="left", fontsize="small")
         panel.sharey(below[0])
     panels[-1].set_xlabel("location")
     return panels
 
 
-def _observed(model: FittedModel, X: Any, Y: Any, locations: Any) -> Array:
-    """Y with its columns as the model predicts them."""
-    sample = model.tables.sample(X, Y, None, locations)
-    if locations is None and sample.domain is not model.tables.default_grid:
-        raise ValueError("Y's columns are not on the model's grid. Pass their locations.")
-    return sample.Y
+def _curves(
+    model: FittedModel, X: ArrayLike, Y: ArrayLike | None, locations: ArrayLike | None
+) -> tuple[Array, Array, Array]:
+    """The location, the prediction and the observed value of each entry."""
+    if Y is None:
+        inputs, domain = model.read(Query(X, locations=locations))
+    else:
+        sample = model.tables.sample(X, Y, None, locations)
+        if locations is None and sample.domain is not model.tables.default_grid:
+            raise ValueError("Y's columns are not on the model's grid. Pass their locations.")
+        inputs, domain, Y = sample.X, sample.domain, sample.Y
+    return on_line(domain, len(inputs)), model.predictor(inputs, domain), np.asarray(Y)

@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 from textwrap import fill
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from ..model import tuned
 from ..noise.record import Record
 from ..numerics import Array
-from .common import (
-    FLAGGED_CURVE,
-    FLAGGED_POINT,
-    as_text,
-    axes_for,
-    entry_locations,
-    labelled,
-    last_step,
-)
+from .common import FLAGGED_CURVE, FLAGGED_POINT, as_text, axes_for, labelled, last_step, on_line
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
 
 _ACROSS = 4  # panels in a row
 
 
 def outliers(
-    model: Any, Y: Any = None, *, locations: Any = None, panels: int = 12, ax: Any = None
-) -> Any:
+    model: BaseEstimator,
+    Y: ArrayLike | None = None,
+    *,
+    locations: ArrayLike | None = None,
+    panels: int = 12,
+    ax: Axes | None = None,
+) -> Axes:
     """The training curves with the flagged ones named, each beside what was expected.
 
     Gross values lie off the axes. On a new figure, the worst curves also get a panel each.
@@ -59,16 +62,15 @@ def outliers(
     own, curves, points = tuned(estimator), estimator.outlier_curves_, estimator.outlier_points_
     record = own.kept if Y is not None else own.record
     if record is None:
-        places = entry_locations(own, locations, len(curves))
+        places = on_line(own.tables.domain(len(curves), None, locations), len(curves))
         values = own.tables.y.read(Y, len(curves), locations)[0]
         return _overview(axes_for(ax), places, values, curves, points, None)
 
-    if record.sample.domain.dimension > 1:
-        raise ValueError("Only curves on a line can be drawn. Reshape a surface, and use imshow.")
+    places = on_line(record.sample.domain, len(curves))
     worst = worst_curves(record, own.findings())[: panels if ax is None else 0]
     ax = axes_for(ax)
     if worst:
-        figure, rows = ax.figure, -(-len(worst) // _ACROSS)
+        figure, rows = ax.figure.canvas.figure, -(-len(worst) // _ACROSS)
         figure.set_size_inches(11, 3.5 + 2.1 * rows)
         cells = figure.add_gridspec(1 + rows, _ACROSS, height_ratios=[2, *[1] * rows])
         ax.set_subplotspec(cells[0, :])
@@ -76,10 +78,10 @@ def outliers(
             panel = figure.add_subplot(cells[1 + k // _ACROSS, k % _ACROSS])
             flagged_curve(panel, record, row)
             panel.set_title(f"{as_text(record.labels[row])}\n{fill(reason, 30)}", fontsize="small")
-    return _overview(ax, line_of(record), record.sample.Y, curves, points, record)
+    return _overview(ax, places, record.sample.Y, curves, points, record)
 
 
-def worst_curves(record: Record, table: Any) -> list[tuple[int, str]]:
+def worst_curves(record: Record, table: DataFrame) -> list[tuple[int, str]]:
     """The position and main reason of each curve in ``outliers()``, the furthest off first."""
     misses = np.nansum(np.abs(record.sample.Y - record.predicted) * record.flagged, axis=1)
     longest = table.sort_values("points", ascending=False).drop_duplicates("position")
@@ -94,13 +96,10 @@ def line_of(record: Record) -> Array:
     return np.broadcast_to(places, record.sample.Y.shape)
 
 
-def flagged_curve(ax: Any, record: Record, row: int) -> None:
+def flagged_curve(ax: Axes, record: Record, row: int) -> None:
     """One training curve, its flagged points, and its out-of-fold prediction."""
-    order = np.argsort(line_of(record)[row])
-    theta, observed, expected, flagged = (
-        table[row, order]
-        for table in (line_of(record), record.sample.Y, record.predicted, record.flagged)
-    )
+    tables = line_of(record), record.sample.Y, record.predicted, record.flagged
+    theta, observed, expected, flagged = (t[row, np.argsort(tables[0][row])] for t in tables)
     ax.plot(theta, expected, "--", color="C0", label="expected")
     ax.plot(theta, observed, color="0.3", lw=1, label="observed")
     ax.plot(theta[flagged], observed[flagged], ".", color=FLAGGED_POINT, ms=5, label="flagged")
@@ -108,21 +107,19 @@ def flagged_curve(ax: Any, record: Record, row: int) -> None:
 
 
 def _overview(
-    ax: Any, places: Array, values: Array, curves: Array, points: Array, record: Record | None
-) -> Any:
+    ax: Axes, places: Array, values: Array, curves: Array, points: Array, record: Record | None
+) -> Axes:
     order = np.argsort(places, axis=1)
     theta = np.take_along_axis(places, order, axis=1)
     kept = np.take_along_axis(np.where(points, np.nan, values), order, axis=1)
-    layers = [(kept, ~curves, {"color": "0.8", "lw": 0.5, "alpha": 0.6}, "other curves")]
-    if record is not None:
-        expected = np.take_along_axis(record.predicted, order, axis=1)
-        layers.append(
-            (expected, curves, {"color": "C0", "lw": 1.2, "ls": "--"}, "what was expected")
-        )
-    layers.append((kept, curves, {"color": FLAGGED_CURVE, "lw": 1.2}, "flagged curves"))
-    for table, rows, style, name in layers:
-        if rows.any():
-            ax.plot(theta[rows].T, table[rows].T, **style)[0].set_label(f"{name}: {rows.sum()}")
+    expected = np.take_along_axis(values if record is None else record.predicted, order, axis=1)
+    for table, rows, style, colour, width, name in (
+        (kept, ~curves, "-", "0.85", 0.5, "other curves"),
+        (expected, curves & (record is not None), "--", "C0", 1.2, "what was expected"),
+        (kept, curves, "-", FLAGGED_CURVE, 1.2, "flagged curves"),
+    ):
+        for line in ax.plot(theta[rows].T, table[rows].T, style, color=colour, lw=width)[:1]:
+            line.set_label(f"{name}: {rows.sum()}")
     if points.any():
         label = f"flagged points: {points.sum()}"
         ax.plot(places[points], values[points], ".", color=FLAGGED_POINT, ms=3, label=label)

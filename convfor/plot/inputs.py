@@ -3,19 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
+from .. import inspection
 from ..model import fitted
-from .common import as_text, axes_for, last_step, mark_ticks
+from .common import as_text, axes_for, last_step, mark_ticks, matplotlib
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
 
 _MOST_ROWS = 20
 
 
 def importance(
-    model: Any, X: Any = None, Y: Any = None, *, locations: Any = None, ax: Any = None
-) -> Any:
+    model: BaseEstimator | DataFrame,
+    X: ArrayLike | None = None,
+    Y: ArrayLike | None = None,
+    *,
+    locations: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """A heat map of variable against location: dark where shuffling it costs the most.
 
     The twenty variables that matter most are shown, the first on top.
@@ -27,27 +39,19 @@ def importance(
         As in ``importance``, if a model is given.
     ax : matplotlib Axes, optional
 
-    Returns
-    -------
-    matplotlib Axes
-
     Examples
     --------
     >>> from convfor import FunctionalRegressor, plot
     >>> X, Y = [[0, 0], [1, 0], [0, 1], [1, 1]], [[0, 0], [5, 0], [0, 2], [5, 2]]
     >>> ax = plot.importance(FunctionalRegressor().fit(X, Y), X, Y)
     """
-    table = model
-    if not hasattr(model, "columns"):
-        model, X = last_step(model, X)
-        table = model.importance(X, Y, locations)
+    model, X = last_step(model, X)
+    table = model.importance(X, Y, locations) if hasattr(model, "fit") else model
     table = table.iloc[np.argsort(-table.mean(axis=1).to_numpy(), kind="stable")[:_MOST_ROWS]]
     ax = axes_for(ax)
-    from matplotlib.colors import PowerNorm
-
     # On a root scale, one dominant variable does not hide the rest.
     top = max(table.max(axis=None), 1e-300)
-    scale = PowerNorm(0.5, vmin=0, vmax=top, clip=True)
+    scale = matplotlib("colors").PowerNorm(0.5, vmin=0, vmax=top, clip=True)
     image = ax.imshow(table, aspect="auto", cmap="Blues", norm=scale, interpolation="nearest")
     ticks = [float(f"{share * top:.1g}") for share in (0, 0.08, 0.3, 0.7)]
     ax.figure.colorbar(image, ax=ax, ticks=ticks, format="%g", label="rise in squared error")
@@ -57,7 +61,13 @@ def importance(
     return ax
 
 
-def effect(model: Any, X: Any = None, variable: Hashable = None, *, ax: Any = None) -> Any:
+def effect(
+    model: BaseEstimator | DataFrame,
+    X: ArrayLike | None = None,
+    variable: Hashable = None,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
     """The mean predicted curve at each typical value of a variable.
 
     Parameters
@@ -67,10 +77,6 @@ def effect(model: Any, X: Any = None, variable: Hashable = None, *, ax: Any = No
         As in ``effect``, if a model is given.
     ax : matplotlib Axes, optional
 
-    Returns
-    -------
-    matplotlib Axes
-
     Examples
     --------
     >>> from convfor import FunctionalRegressor, plot
@@ -78,17 +84,15 @@ def effect(model: Any, X: Any = None, variable: Hashable = None, *, ax: Any = No
     >>> ax = plot.effect(FunctionalRegressor().fit(X, Y), X, 0)
     """
     table, points = model, None
-    if not hasattr(model, "columns"):
+    if hasattr(model, "fit"):
         model, X = last_step(model, X)
         table, points = model.effect(X, variable), model.grid_
     ax = axes_for(ax)
     if points is None or points.ndim > 1:
         points = np.arange(table.shape[1])
         mark_ticks(ax.xaxis, table.columns)
-    from matplotlib import colormaps
-
     order, numeric = np.argsort(points), table.index.dtype.kind == "f"
-    shades = colormaps["viridis"](np.linspace(0, 0.9, len(table)))
+    shades = matplotlib("cm").viridis(np.linspace(0, 0.9, len(table)))
     for (value, curve), shade in zip(table.iterrows(), shades, strict=True):
         colour = shade if numeric else None
         ax.plot(points[order], curve.to_numpy()[order], color=colour, label=as_text(value))
@@ -97,7 +101,9 @@ def effect(model: Any, X: Any = None, variable: Hashable = None, *, ax: Any = No
     return ax
 
 
-def coefficients(model: Any, variable: Hashable = None, *, ax: Any = None) -> Any:
+def coefficients(
+    model: BaseEstimator, variable: Hashable = None, *, ax: Axes | None = None
+) -> Axes:
     """The coefficient surface ``coef_`` of a linear kernel: input column against location.
 
     Parameters
@@ -107,23 +113,19 @@ def coefficients(model: Any, variable: Hashable = None, *, ax: Any = None) -> An
         Show only this variable's columns.
     ax : matplotlib Axes, optional
 
-    Returns
-    -------
-    matplotlib Axes
-
     Examples
     --------
     >>> from convfor import FunctionalRegressor, plot
     >>> from convfor.datasets import make_curves
     >>> ax = plot.coefficients(FunctionalRegressor(kernel="linear").fit(*make_curves(20, 10)))
     """
-    surface, tables = model.coef_, fitted(model).tables
-    shown = [each for each in tables.variables if variable is None or each.name == variable]
-    if not shown:
-        names = [each.name for each in tables.variables]
-        raise ValueError(f"X has no variable {variable!r}. Pass one of {names[:20]}.")
+    own = fitted(last_step(model)[0])
+    surface, tables = inspection.coefficients(own), own.tables
+    shown = tables.variables if variable is None else [own.variable(variable)]
     labels = [
-        f"{each.name} {as_text(part)}" if len(each.columns) > 1 else each.name
+        (each.name, float(f"{part:.4g}") if each.locations else part)
+        if len(each.columns) > 1
+        else each.name
         for each in shown
         for part in each.levels or each.locations or range(len(each.columns))
     ]

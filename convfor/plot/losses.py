@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..functions import ConvexFunction
-from .common import axes_for, labelled
+from .common import as_text, axes_for, labelled
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
-def loss(function: ConvexFunction, *, limit: float | None = None, ax: Any = None) -> Any:
+def loss(function: ConvexFunction, *, limit: float | None = None, ax: Axes | None = None) -> Axes:
     """A function along two rays: a whole curve of one value, and a spike of the same 2-norm.
 
     Parameters
@@ -20,10 +23,6 @@ def loss(function: ConvexFunction, *, limit: float | None = None, ax: Any = None
         The largest 2-norm shown; by default a few times the function's own thresholds.
     ax : matplotlib Axes, optional
 
-    Returns
-    -------
-    matplotlib Axes
-
     Examples
     --------
     >>> from convfor import Huber, plot
@@ -32,17 +31,15 @@ def loss(function: ConvexFunction, *, limit: float | None = None, ax: Any = None
     return _profile(function, limit or _limit(function), "residual", ax)
 
 
-def conjugate(function: ConvexFunction, *, limit: float | None = None, ax: Any = None) -> Any:
+def conjugate(
+    function: ConvexFunction, *, limit: float | None = None, ax: Axes | None = None
+) -> Axes:
     """The conjugate of a function, as in `loss`. Beyond a dotted wall it is infinite.
 
     Parameters
     ----------
     function, limit, ax
         As in `loss`.
-
-    Returns
-    -------
-    matplotlib Axes
 
     Examples
     --------
@@ -52,7 +49,7 @@ def conjugate(function: ConvexFunction, *, limit: float | None = None, ax: Any =
     return _profile(function.conjugate(), limit or _limit(function) / 2, "dual variable", ax)
 
 
-def _profile(function: ConvexFunction, limit: float, name: str, ax: Any) -> Any:
+def _profile(function: ConvexFunction, limit: float, name: str, ax: Axes | None) -> Axes:
     ax, sizes, top = (
         axes_for(ax),
         np.linspace(-limit, limit, 241 if function.has_value else 41),
@@ -70,7 +67,7 @@ def _profile(function: ConvexFunction, limit: float, name: str, ax: Any) -> Any:
             inside = edge if finite[edge] else edge + 1
             ax.vlines(sizes[inside], values[inside], top, color=line.get_color(), linestyle=":")
     ax.locator_params(axis="x", nbins=5)
-    ax.set(title=str(function), xlim=(-limit, limit))
+    ax.set(title=as_text(function, 70), xlim=(-limit, limit))
     return labelled(ax, f"{name} (signed 2-norm)", "value")
 
 

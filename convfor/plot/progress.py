@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from ..model import tuned
 from .common import FLAGGED_POINT, as_text, axes_for, labelled, last_step
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def search(model: Any, x: str = "gamma", y: str = "lam", *, ax: Any = None) -> Any:
+
+def search(
+    model: BaseEstimator, x: str = "gamma", y: str = "lam", *, ax: Axes | None = None
+) -> Axes:
     """The cross-validated error where the search went, at the best of the other parameters.
 
     Parameters
@@ -20,10 +26,6 @@ def search(model: Any, x: str = "gamma", y: str = "lam", *, ax: Any = None) -> A
         Two numeric parameters that were searched.
     ax : matplotlib Axes, optional
 
-    Returns
-    -------
-    matplotlib Axes
-
     Examples
     --------
     >>> from convfor import FunctionalRegressorCV, plot
@@ -32,16 +34,14 @@ def search(model: Any, x: str = "gamma", y: str = "lam", *, ax: Any = None) -> A
     >>> ax = plot.search(FunctionalRegressorCV().fit(X, Y))
     """
     tuned(model := last_step(model)[0])
-    results = model.cv_results_
+    results, best = model.cv_results_, model.best_index_
     numeric = {
         key.removeprefix("param_"): values
         for key, values in results.items()
         if key.startswith("param_") and values.dtype.kind == "f"
     }
     if x == y or x not in numeric or y not in numeric:
-        raise ValueError(
-            f"x and y must be two of the numeric parameters searched: {list(numeric)}."
-        )
+        raise ValueError(f"x and y must be two of the numeric parameters searched: {[*numeric]}.")
     (xs, columns), (ys, rows) = (np.unique(numeric[name], return_inverse=True) for name in (x, y))
     errors = -results["mean_test_score"]
     surface = np.full((len(ys), len(xs)), np.nan)
@@ -49,14 +49,13 @@ def search(model: Any, x: str = "gamma", y: str = "lam", *, ax: Any = None) -> A
     ax = axes_for(ax)
     image = ax.imshow(surface, origin="lower", aspect="auto", cmap="viridis_r")
     ax.figure.colorbar(image, ax=ax, label="error above the best (%)")
-    best = model.best_index_
     ax.plot(columns[best], rows[best], "*", color=FLAGGED_POINT, ms=14, label="chosen")
     ax.set_xticks(range(len(xs)), [f"{value:.2g}" for value in xs], rotation=45, ha="right")
     ax.set_yticks(range(len(ys)), [f"{value:.2g}" for value in ys])
     return labelled(ax, x, y)
 
 
-def convergence(*runs: Any, ax: Any = None) -> Any:
+def convergence(*runs: BaseEstimator, ax: Axes | None = None) -> Axes:
     """The relative duality gap of solvers against time.
 
     Parameters
@@ -65,10 +64,6 @@ def convergence(*runs: Any, ax: Any = None) -> Any:
         Models fitted with ``record_history=True``, or the report of `cross_check`. A solver with
         no history, such as your own, is one point.
     ax : matplotlib Axes, optional
-
-    Returns
-    -------
-    matplotlib Axes
 
     Examples
     --------
@@ -88,6 +83,5 @@ def convergence(*runs: Any, ax: Any = None) -> Any:
     ax = axes_for(ax)
     for name, history in histories:
         seconds, gaps = np.transpose(history)
-        shown = np.maximum(gaps, 1e-17)  # a gap of 0 has no logarithm
-        ax.loglog(seconds, shown, "o-", markevery=[-1], label=as_text(name))
+        ax.loglog(seconds, gaps.clip(1e-17), "o-", markevery=[-1], label=as_text(name))
     return labelled(ax, "seconds", "relative duality gap")

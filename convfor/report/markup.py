@@ -6,7 +6,10 @@ import base64
 import io
 from collections.abc import Iterable, Sequence
 from html import escape
-from typing import Any, NewType
+from typing import TYPE_CHECKING, NewType
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Html = NewType("Html", str)
 
@@ -53,10 +56,10 @@ def paragraph(text: str, warning: bool = False) -> Html:
     return Html(('<p class="warning">' if warning else "<p>") + escape(text) + "</p>")
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Html:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Html:
     """A table, which scrolls if it is long."""
 
-    def line(tag: str, cells: Sequence[Any]) -> str:
+    def line(tag: str, cells: Sequence[object]) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
 
     lines = "\n".join([line("th", header), *(line("td", cells) for cells in rows)])
@@ -73,10 +76,10 @@ def tiles(parts: Iterable[Html]) -> Html:
     return Html('<div class="tiles">' + "\n".join(parts) + "</div>")
 
 
-def picture(ax: Any, description: str, caption: bool = False) -> Html:
+def picture(ax: Axes, description: str, caption: bool = False) -> Html:
     """The figure of some matplotlib axes, held in the page itself."""
     png = io.BytesIO()
-    ax.figure.savefig(png, format="png", dpi=110, metadata={"Software": None})
+    ax.figure.canvas.print_figure(png, format="png", dpi=110, metadata={"Software": None})
     source = "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
     below = f"<figcaption>{escape(description)}</figcaption>" if caption else ""
     return Html(f'<figure><img alt="{escape(description)}" src="{source}">{below}</figure>')

@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Protocol
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from .. import plot
 from .._version import __version__
 from ..fitting import TrainingSet
 from ..fitting.intercept import typical_curve
 from ..inspection import importance
-from ..model import TunedModel
+from ..model import TunedModel, tuned
 from ..noise.record import Record
 from ..numerics import Array, evenly
 from ..plot.common import new_axes, plain
@@ -26,27 +26,17 @@ _MOST_PICTURES, _MOST_LINES = 24, 1000
 _MOST_SHUFFLED = 500  # curves behind the heat map
 
 
-class Searched(Protocol):
-    """The attributes in which an estimator says what it chose."""
-
-    best_estimator_: Any
-    best_params_: dict[str, Any]
-    cv_results_: dict[str, Any]
-
-
-def write_report(
-    model: TunedModel, search: Searched, path: str | os.PathLike[str], title: str
-) -> None:
+def write_report(search: BaseEstimator, path: str | os.PathLike[str], title: str) -> None:
     """Write the page of a fitted `FunctionalRegressorCV`."""
-    record, target = model.record, Path(path)
+    record, target = (model := tuned(search)).record, Path(path)
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")
-    flags, errors = model.findings(), _squared_errors(record)
+    errors = _squared_errors(record)
     parts = [
-        *_summary(record, errors, flags),
+        *_summary(record, errors),
         *_accuracy(record, errors),
         *_importance(model, search),
-        *_flags(record, flags),
+        *_flags(model),
         *_bands(record),
         *_chosen(search),
     ]
@@ -63,7 +53,7 @@ def _squared_errors(record: Record) -> Array:
     return np.ma.masked_invalid([(good.Y - record.predicted) ** 2, (good.Y - mean) ** 2])
 
 
-def _summary(record: Record, errors: Array, flags: Any) -> Iterator[Html]:
+def _summary(record: Record, errors: Array) -> Iterator[Html]:
     (n, m), (own, typical) = record.sample.Y.shape, errors.mean(axis=(1, 2))
     yield paragraph(
         f"convfor {__version__} was fitted to {n:,} curves of up to {m:,} points. Each curve was "
@@ -74,7 +64,9 @@ def _summary(record: Record, errors: Array, flags: Any) -> Iterator[Html]:
     yield tiles(
         [
             tile(_number(own**0.5), f"usual error, against {_number(typical**0.5)} with no model"),
-            tile(f"{flags['position'].nunique():,}", f"of {n:,} curves have something flagged"),
+            tile(
+                f"{record.flagged.any(axis=1).sum():,}", f"of {n:,} curves have something flagged"
+            ),
             tile(_percent(record.coverage(0.9)), "of good curves lie in the 90 % band"),
         ]
     )
@@ -82,25 +74,19 @@ def _summary(record: Record, errors: Array, flags: Any) -> Iterator[Html]:
 
 def _accuracy(record: Record, errors: Array) -> Iterator[Html]:
     own, typical = errors.mean(axis=(1, 2))
+    share = f" The model's squared error is {own / typical:.1%} of that one's." if typical else ""
     yield heading("How well it predicts")
     yield paragraph(
         "The error is the root of the mean squared difference between a held-out curve and its "
         "prediction, in the units of the curves. Flagged values are left out. To compare with, "
-        "the typical curve is the mean of all curves, whatever the inputs."
-        + (
-            f" The model's squared error is {100 * own / typical:.3g} % of that one's."
-            if typical
-            else ""
-        )
+        "the typical curve is the mean of all curves, whatever the inputs." + share
     )
     places, seen = line_of(record), ~np.ma.getmaskarray(errors[0])
     centres = np.unique(places[seen])
     centres = centres if record.sample.domain.shared else evenly(centres, 20)
     bins = np.searchsorted((centres[1:] + centres[:-1]) / 2, places[seen])
     ax = new_axes(8, 2.8)
-    for squares, name, colour in zip(
-        errors, ("model", "typical curve"), ("C0", "0.5"), strict=True
-    ):
+    for squares, name, colour in ((errors[0], "model", "C0"), (errors[1], "typical curve", "0.5")):
         means = np.bincount(bins, squares[seen]) / np.bincount(bins)
         ax.plot(centres, means**0.5, ".-", ms=3, color=colour, label=name)
     ax.set(xlabel="location", ylabel="error", ylim=(0, None))
@@ -108,7 +94,7 @@ def _accuracy(record: Record, errors: Array) -> Iterator[Html]:
     yield picture(ax, "The error of the model and of the typical curve, along the curve")
 
 
-def _importance(model: TunedModel, search: Searched) -> Iterator[Html]:
+def _importance(model: TunedModel, search: BaseEstimator) -> Iterator[Html]:
     yield heading("What matters where")
     if search.best_estimator_.__sklearn_tags__().input_tags.pairwise:
         yield paragraph("The kernel was precomputed, so the model does not know the variables.")
@@ -123,9 +109,9 @@ def _importance(model: TunedModel, search: Searched) -> Iterator[Html]:
     yield picture(ax, "A heat map of each variable's importance along the curve")
 
 
-def _flags(record: Record, flags: Any) -> Iterator[Html]:
+def _flags(model: TunedModel) -> Iterator[Html]:
     yield heading("Flagged curves")
-    worst = worst_curves(record, flags)
+    worst = worst_curves(record := model.record, flags := model.findings())
     if not worst:
         yield paragraph("Nothing was flagged.")
         return
@@ -162,16 +148,11 @@ def _bands(record: Record) -> Iterator[Html]:
         "is narrower, and is meant to hold that share of single points. These are the shares "
         "that they held of the held-out curves that were not flagged."
     )
-    yield table(
-        ["Meant to hold", "Whole curves held", "Points held by the pointwise band"],
-        (
-            [_percent(share) for share in (c, record.coverage(c), record.coverage(c, True))]
-            for c in _LEVELS
-        ),
-    )
+    rows = ([*map(_percent, (c, record.coverage(c), record.coverage(c, True)))] for c in _LEVELS)
+    yield table(["Meant to hold", "Whole curves held", "Points held by the pointwise band"], rows)
 
 
-def _chosen(model: Searched) -> Iterator[Html]:
+def _chosen(model: BaseEstimator) -> Iterator[Html]:
     best = model.best_estimator_
     yield heading("The model and its certificate")
     yield paragraph(
@@ -181,9 +162,7 @@ def _chosen(model: Searched) -> Iterator[Html]:
     chosen = {"loss": best.loss} | model.best_params_
     written = ([k, plain(v) if isinstance(v, float) else repr(v)] for k, v in chosen.items())
     yield table(["Parameter", "Value"], written)
-    yield paragraph(
-        "The duality gap proves how close the final fit is to the exact solution of its problem.",
-    )
+    yield paragraph("The duality gap proves how close the final fit is to the exact solution.")
     if not best.duality_gap_ <= best.tol:
         yield paragraph(f"The gap does not meet the tolerance of {best.tol:g}.", warning=True)
     yield table(

@@ -3,6 +3,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from convfor import FunctionalRegressor, FunctionalRegressorCV, Huber, plot
 from convfor.datasets import make_curves
@@ -61,3 +63,34 @@ def test_a_loss_and_its_conjugate(ax):
     assert_allclose(values, np.where(abs(r) < 0.5, r**2 / 2, 0.5 * abs(r) - 0.125))
     a, values = plot.conjugate(Huber(0.5)).lines[0].get_data()
     assert_allclose(values, np.where(abs(a) <= 0.5 + 1e-12, a**2 / 2, np.nan))
+
+
+PRICES = ["from $5", "$9 to $\\frac"]
+SHOP = pd.DataFrame({"$x$": X[:, 0], "price in $": pd.Categorical(PRICES * 20)})
+LINEAR = FunctionalRegressor(Huber(0.1), kernel="linear").fit(SHOP, Y)
+PICTURES = {
+    "predictions": lambda ax: plot.predictions(LINEAR, SHOP[:2], Y[:2], ax=ax),
+    "decomposition": lambda ax: plot.decomposition(LINEAR, SHOP, Y, ax=ax),
+    "importance": lambda ax: plot.importance(LINEAR, SHOP, Y, ax=ax),
+    "effect": lambda ax: plot.effect(LINEAR, SHOP, "price in $", ax=ax),
+    "coefficients": lambda ax: plot.coefficients(LINEAR, ax=ax),
+}
+
+
+@pytest.mark.parametrize("name", PICTURES)
+def test_a_picture_stays_within_free_axes_and_keeps_labels_as_text(name):
+    figure = plt.figure()
+    drawn = np.ravel(PICTURES[name](figure.add_axes((0.5, 0.1, 0.4, 0.4))))
+    figure.canvas.draw()
+    for panel in drawn:
+        left, bottom, right, top = panel.get_position().extents.round(6)
+        assert 0.5 <= left < right <= 0.9 and 0.1 <= bottom < top <= 0.5
+    shown = " ".join(text.get_text() for text in figure.findobj(plt.Text)).replace("\\$", "$")
+    assert "\\$" not in shown
+    assert all(price in shown for price in PRICES) == (name in ("effect", "coefficients"))
+
+
+def test_a_model_may_end_a_pipeline():
+    pipeline = make_pipeline(StandardScaler(), FunctionalRegressor(kernel="linear")).fit(X, Y)
+    assert_array_equal(plot.coefficients(pipeline).images[0].get_array(), pipeline[-1].coef_.T)
+    assert_allclose(plot.predictions(pipeline, X[:1]).lines[0].get_ydata(), pipeline.predict(X)[0])
