@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral, Real
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 Array = np.ndarray
 
@@ -84,6 +85,12 @@ def standardiser(
     for columns in map(list, groups):
         variances[columns] = variances[columns].sum()
     return centre, np.divide(1, np.sqrt(variances), out=0 * variances, where=variances > 0)
+
+
+def first_least(costs: ArrayLike, slack: float = 1e-6) -> int:
+    """The first index whose cost is within ``slack`` of the least, so rounding decides no tie."""
+    costs = np.ravel(costs)
+    return int(np.argmax(costs <= costs.min() + slack))
 
 
 def fingerprints(rows: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..domain import Domain
-from ..numerics import Array, evenly
+from ..numerics import Array, evenly, typical_size
 from . import rules
 from .inputs import Placed
 
@@ -46,6 +46,16 @@ class Curves:
     def without(self, mask: Array) -> Curves:
         """The curves with gaps at ``mask``."""
         return replace(self, Y=np.where(mask, np.nan, self.Y))
+
+    def residuals(self, predicted: Array) -> Array:
+        """Y less its predictions. One that is only rounding is 0, and so has no side."""
+        return np.where(
+            np.isclose(predicted, self.Y, 1e-11, self._rounding), 0.0, self.Y - predicted
+        )
+
+    @cached_property
+    def _rounding(self) -> float:
+        return 1e-11 * typical_size(self.Y)
 
     @property
     def enough(self) -> int:

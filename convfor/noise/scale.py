@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..domain import Domain
 from ..fitting.intercept import TypicalCurve
-from ..numerics import Array, weighted_quantile
+from ..numerics import Array, first_least, weighted_quantile
 from . import rules
-from .curves import cells
-from .faults.mixture import MEDIAN_TO_SIGMA
+from .curves import Curves, cells
+from .faults.mixture import MEDIAN_TO_SIGMA, fit_mixture
 from .faults.pilot import ridge
 from .inputs import Placed
 
@@ -33,6 +33,35 @@ class NoiseScale:
         """The scale at each entry."""
         gain = np.interp(predicted, self.levels, self.gains)
         return np.maximum(domain.tabulate(self.profile) * gain, self.floor)
+
+    def times(self, factor: float) -> NoiseScale:
+        """A multiple of this scale."""
+        return replace(self, gains=factor * self.gains, floor=factor * self.floor)
+
+
+def fit_scale(
+    curves: Curves, predicted: Array, used: Array, least: float
+) -> tuple[NoiseScale, float]:
+    """The scale of the ``used`` residuals, and its usual value where a curve is not at rest.
+
+    Where most curves rest at one value, the median residual is nothing. At night all else is then
+    a fault, but in counts or rain it is an event as large as any other. The likeliest floor tells.
+    """
+    sizes, free = np.abs(curves.residuals(predicted)), curves.seen & ~curves.tied
+    usual = MEDIAN_TO_SIGMA * float(np.median(sizes[free & used])) if (free & used).any() else 0.0
+    floor = max(min(rules.FLOORS) * usual, least)
+    scale = by_place_and_level(curves.domain, MEDIAN_TO_SIGMA * sizes, predicted, used, floor)
+    sigma = scale(curves.domain, predicted)
+    usual = max(usual, float(sigma[used].mean()))
+
+    def cost(floor: float) -> float:
+        z = sizes[free] / (scales := np.maximum(sigma[free], floor))
+        return float(np.sum(np.log(scales) - fit_mixture(z).either(z)))
+
+    lowest, *higher = (max(share * usual, least) for share in rules.FLOORS)
+    floors = [lowest, *(floor for floor in higher if floor > max(lowest, sigma[used].min()))]
+    best = first_least([cost(floor) for floor in floors]) if len(floors) > 1 else 0
+    return replace(scale, floor=floors[best]), usual
 
 
 def medians(sizes: Array, groups: Array, count: int, floor: Array) -> Array:
@@ -56,7 +85,7 @@ def reaches(sizes: Array, groups: Array, count: int, floor: Array) -> Array:
     return np.maximum(total / (np.bincount(groups, roots, count) + least**0.5), least)
 
 
-def fit_scale(
+def by_place_and_level(
     domain: Domain,
     sizes: Array,
     predicted: Array,
@@ -69,7 +98,7 @@ def fit_scale(
     count = max(1, len(sizes) // rules.POOLED)
     knots, place = cells(domain, used, count)
     # Rounding keeps the noise of arithmetic from ordering equal predictions.
-    keys = np.round((heights - heights.min()) / floor, 3)
+    keys = np.floor(1000 * (heights - heights.min()) / floor + np.pi)
     edges = np.quantile(keys, np.linspace(0, 1, min(count, _MAX_LEVELS) + 1)[1:-1], method="lower")
     bins, place = np.unique(np.searchsorted(edges, keys), return_inverse=True)[1], place[used]
 
@@ -137,7 +166,7 @@ def fit_factor(inputs: Placed, scores: Array, used: Array) -> InputFactor:
     # A curve that happens to be met exactly would otherwise outweigh all the others.
     logs = np.maximum(logs, np.median(logs) - np.log(rules.NOISIEST))
     doubts = np.linspace(rules.LEAST_DOUBT, 0.9, 5)
-    doubt = min(doubts, key=lambda each: np.var(logs - _log_doubt(each, inputs.novelty)))
+    doubt = doubts[first_least([np.var(logs - _log_doubt(d, inputs.novelty)) for d in doubts])]
     logs = logs - _log_doubt(doubt, inputs.novelty)
 
     def pays(before: Array, after: Array, choices: int) -> bool:
@@ -148,7 +177,7 @@ def fit_factor(inputs: Placed, scores: Array, used: Array) -> InputFactor:
     columns, left = inputs.standard - inputs.standard.mean(axis=0), logs
     norms = np.maximum(np.linalg.norm(columns, axis=0), 1e-9)
     while len(chosen) < np.log(n):
-        chosen.append(int(np.argmax(np.abs(left @ columns) / norms)))
+        chosen.append(first_least(-np.abs(left @ columns) / norms))
         fitted = np.linalg.lstsq(columns[:, chosen], logs, rcond=None)[0]
         if not pays(left, after := logs - columns[:, chosen] @ fitted, len(slopes)):
             break

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,9 +10,16 @@ from ..domain import Domain
 from ..numerics import Array, typical_size
 from . import rules
 from .curves import Curves
-from .faults.model import likeliest_scale, usual_scale
 from .inputs import Placed
-from .scale import InputFactor, NoiseScale, curve_scores, fit_factor, fit_scale, reaches
+from .scale import (
+    InputFactor,
+    NoiseScale,
+    by_place_and_level,
+    curve_scores,
+    fit_factor,
+    fit_scale,
+    reaches,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,23 +56,24 @@ class Spread:
 
 def fit_spread(curves: Curves, predicted: Array) -> Spread:
     """Fit to good curves and their held-out predictions."""
-    domain, used, residuals = curves.domain, curves.seen, curves.Y - predicted
+    domain, used, residuals = curves.domain, curves.seen, curves.residuals(predicted)
     least = 1e-9 * typical_size(curves.Y)  # exact data has a scale too
-    scale, usual = usual_scale(curves, residuals, predicted, used, least)
+    middle, usual = fit_scale(curves, predicted, used, least)
+    sigma = middle(domain, predicted)
     # A band must hold each curve's largest residual, so the factor is fitted to those.
-    peaks = np.where(used, np.abs(residuals) / scale(domain, predicted), 0.0).max(axis=1)
+    peaks = np.where(used, np.abs(residuals) / sigma, 0.0).max(axis=1)
     factor = fit_factor(curves.inputs, np.maximum(peaks, 1e-3), used.sum(axis=1) > 0)
     residuals = residuals / factor(curves.inputs)[:, None]
-    middle, usual = likeliest_scale(curves, residuals, predicted, used, least)
     # The floor holds only where it was needed, and on each side in proportion to that side.
     share = middle.floor / usual
 
     def side(sizes: Array) -> NoiseScale:
         overall = reaches(sizes[used], np.zeros(used.sum(), int), 1, np.full(used.sum(), least))[0]
-        scale = fit_scale(domain, sizes, predicted, used, max(share * overall, least), reaches)
+        scale = by_place_and_level(
+            domain, sizes, predicted, used, max(share * overall, least), reaches
+        )
         # The heavier tail gets the longer unit, so that about as many curves leave by each edge.
         peaks = np.where(used, sizes / scale(domain, predicted), 0.0).max(axis=1)
-        stretch = max(float(np.quantile(peaks, rules.BALANCE)), 1.0)
-        return replace(scale, gains=stretch * scale.gains, floor=stretch * scale.floor)
+        return scale.times(max(float(np.quantile(peaks, rules.BALANCE)), 1.0))
 
     return Spread(middle, side(np.maximum(-residuals, 0)), side(np.maximum(residuals, 0)), factor)

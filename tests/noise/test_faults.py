@@ -11,7 +11,7 @@ from sklearn.model_selection import KFold
 
 from convfor import FunctionalRegressor, FunctionalRegressorCV, SquaredNorm
 from convfor.datasets import make_curves
-from convfor.noise.faults.chain import Chain
+from convfor.noise.faults.chain import FaultChain
 from convfor.noise.faults.mixture import Mixture, fit_mixture
 from convfor.noise.faults.pilot import from_distant_rows, ridge
 
@@ -299,7 +299,7 @@ def test_the_chain_sums_over_all_paths(rng):
     before = np.c_[0 * paths[:, 0], paths[:, :-1]]
     weights = np.where(paths, bad, np.where(before, fresh, 1)).prod(axis=1)
     weights *= np.where(paths[:, 0], 0.2, 0.8) * moves[paths[:, :-1], paths[:, 1:]].prod(axis=1)
-    chances = Chain(0.5, (law, law), 0.1, 0.6)._posterior(bad, fresh)[0]
+    chances = FaultChain(0.5, (law, law), 0.1, 0.6)._posterior(bad, fresh)[0]
     assert_allclose(chances[0], weights @ paths / weights.sum())
 
 

@@ -17,7 +17,7 @@ from .mixture import Mixture, fit_mixture
 
 
 @dataclass(frozen=True)
-class Chain:
+class FaultChain:
     """The laws of both states, and the chances of changing between them."""
 
     correlation: float  # ρ
@@ -74,8 +74,8 @@ class Chain:
         return chances.T, both.T
 
 
-def fit_chain(z: Array, scales: Array, exempt: Array, trusted: Array) -> Chain:
-    """Fit to tables as `Chain.chances` takes them. ρ comes from the ``trusted`` points."""
+def fit_chain(z: Array, scales: Array, exempt: Array, trusted: Array) -> FaultChain:
+    """Fit to tables as `FaultChain.chances` takes them. ρ comes from the ``trusted`` points."""
     counted = ~np.isnan(z) & ~exempt
     pairs = (counted & trusted)[:, 1:] & (counted & trusted)[:, :-1]
     correlation = 0.0
@@ -85,7 +85,7 @@ def fit_chain(z: Array, scales: Array, exempt: Array, trusted: Array) -> Chain:
         correlation = float(np.clip((wide - narrow) / (wide + narrow), 0, 0.99))
     down, up = (fit_mixture(side[side > 0]) for side in (-z[counted], z[counted]))
     chain, seen = (
-        Chain(correlation, (down, up), (down.share + up.share) / 2, 0.5),
+        FaultChain(correlation, (down, up), (down.share + up.share) / 2, 0.5),
         ~np.isnan(z[:, 1:]),
     )
     for _ in range(2 if seen.any() else 0):  # Baum and Welch's updates
@@ -96,7 +96,9 @@ def fit_chain(z: Array, scales: Array, exempt: Array, trusted: Array) -> Chain:
         enter = max(entered, rules.SURPRISE) / (max(seen.sum() - bad, entered) + 1)
         tables = scales[counted], chances[counted]
         sides = _refitted(down, -z[counted], *tables), _refitted(up, z[counted], *tables)
-        chain = Chain(correlation, sides, min(enter, 2 * chain.enter), (stayed + 1) / (bad + 2))
+        chain = FaultChain(
+            correlation, sides, min(enter, 2 * chain.enter), (stayed + 1) / (bad + 2)
+        )
     return chain
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...numerics import Array, row_blocks
 from ..curves import ENOUGH_ENTRIES, Curves
-from .model import NoiseModel
+from .model import FaultModel
 
 WILD = 3  # the kind of a point that is far from its prediction
 
@@ -27,7 +27,7 @@ class Flags:
         return cls(np.zeros(shape[0], bool), np.zeros(shape, np.int8), np.zeros(shape, np.float32))
 
     @classmethod
-    def of(cls, model: NoiseModel, curves: Curves, predicted: Array, repeats: Array) -> Flags:
+    def of(cls, model: FaultModel, curves: Curves, predicted: Array, repeats: Array) -> Flags:
         """The model's verdict on curves whose ``repeats`` have been taken out."""
         flags = cls.none(repeats.shape)
         for rows in row_blocks(len(repeats), repeats.shape[1], ENOUGH_ENTRIES):

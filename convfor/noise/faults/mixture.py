@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
-from ...numerics import Array
+from ...numerics import Array, first_least
 from .. import rules
 
 MEDIAN_TO_SIGMA = 1.4826  # for the absolute value of a normal variable
@@ -96,7 +96,7 @@ def fit_mixture(
     shares = np.stack([np.full_like(share, least), share.clip(least, 1 - least)])
     likelihood = np.log(shares * bad + (1 - shares) * good) @ tallies
     likelihood[1] -= np.log(len(sizes) + 1)
-    best = np.unravel_index(likelihood.argmax(), likelihood.shape)
+    best = np.unravel_index(first_least(-likelihood), likelihood.shape)
     _, shape, width, median = best
     scale = middles[median] / units[shape]
     return Mixture(*shapes[shape], scale, widths[width, median], shares[best][0])
@@ -112,12 +112,11 @@ def _tails(
     """
     shapes = [(k, nu) for k in counts for nu in heaviest * np.array([1, 1.4, 2, 3.5, 7, 35])]
     k, nu = np.transpose(shapes)[..., None]
-    edges, units = np.exp(_STEP * np.arange(-_REACH, 2 * _REACH)), special.fdtri(k, nu, 0.5)
-    return shapes, np.sqrt(units[:, 0]), special.fdtrc(k, nu, units * edges**2)
+    edges, units = np.exp(_STEP * np.arange(-_REACH, 2 * _REACH)), stats.f.median(k, nu)
+    return shapes, np.sqrt(units[:, 0]), stats.f.sf(units * edges**2, k, nu)
 
 
 def _log_density(sizes: Array, k: float, nu: float) -> Array:
     """Of √F(k, ν)."""
-    constant = np.log(2) + k / 2 * np.log(k / nu) - special.betaln(k / 2, nu / 2)
-    tail = (k + nu) * np.log(np.hypot(1, sizes * np.sqrt(k / nu)))
-    return constant + special.xlogy(k - 1, sizes) - tail
+    sizes = np.clip(sizes, 1e-100, 1e100)
+    return stats.f.logpdf(sizes**2, k, nu) + np.log(2 * sizes)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from ...numerics import Array
+from ...numerics import Array, first_least
 from .. import rules
 from ..curves import Curves
 from ..inputs import Placed
 from ..scale import MEDIAN_TO_SIGMA, InputFactor, NoiseScale, curve_scores, fit_factor, fit_scale
-from .chain import Chain, fit_chain
+from .chain import FaultChain, fit_chain
 from .mixture import Mixture, fit_mixture
 
 _LOG_MEDIAN_VARIANCE = 1.36  # of the median size of m normal values, times m
@@ -33,7 +33,7 @@ class Verdict:
 
 
 @dataclass(frozen=True, eq=False)
-class NoiseModel:
+class FaultModel:
     """residual = scale(θ, ŷ) · factor(x) · the curve's own size · a correlated process."""
 
     scale: NoiseScale
@@ -41,13 +41,13 @@ class NoiseModel:
     usual: float  # the usual scale, in the units of Y
     sizes: Mixture  # the law of the curves' own sizes
     step: float  # the usual change of a residual from one point to the next
-    chain: Chain
+    chain: FaultChain
     least: float  # no smaller residual is a fault
 
     def judge(self, curves: Curves, predicted: Array) -> Verdict:
         """Compare curves with predictions that were made without them."""
         sigma = self.scale(curves.domain, predicted) * self.factor(curves.inputs)[:, None]
-        z = (curves.Y - predicted) / sigma
+        z = curves.residuals(predicted) / sigma
         sizes = curve_sizes(curves, z, sigma)
         # A wrong unit can leave modest residuals, but it also scales every step along the curve.
         found, expected = _steps(curves, curves.Y), np.hypot(_steps(curves, predicted), self.step)
@@ -56,20 +56,20 @@ class NoiseModel:
         own = self.factor(curves.inputs) * _own(curves, sizes, self.sizes)
         tables = *_standardised(curves, predicted, self.scale, own, self.usual), curves.resting
         chances = curves.back(self.chain.chances(*map(curves.along, tables)))
-        judged = (np.abs(curves.Y - predicted) > self.least) & ~bad[:, None]
+        judged = (np.abs(curves.Y - predicted) > (1 + 1e-6) * self.least) & ~bad[:, None]
         return Verdict(sizes, bad, np.where(judged, chances, 0.0))
 
 
-def fit_noise(
+def fit_faults(
     curves: Curves, predicted: Array, suspects: Array, least: float, by_input: bool = True
-) -> NoiseModel:
+) -> FaultModel:
     """Fit the model. The scale is taken from what is not suspect, and is at least ``least``."""
-    residuals, everyone = curves.Y - predicted, curves.seen.any(axis=1)
+    residuals, everyone = curves.residuals(predicted), curves.seen.any(axis=1)
     used = curves.seen & ~suspects
     if curves.intermittent:  # the events are the noise, however many entries rest between them
         events = np.abs(residuals[curves.seen & ~curves.tied])
         least = max(least, MEDIAN_TO_SIGMA * float(np.quantile(events, 0.75)))
-    scale, usual = likeliest_scale(curves, residuals, predicted, used, least)
+    scale, usual = fit_scale(curves, predicted, used, least)
     sigma = scale(curves.domain, predicted)
 
     sizes = curve_sizes(curves, residuals / sigma, sigma)
@@ -81,7 +81,7 @@ def fit_noise(
     tables = *_standardised(curves, predicted, scale, own, usual), curves.resting, used
     chain = fit_chain(*(curves.along(table)[everyone & ~bad] for table in tables))
     step = float(np.median(_steps(curves, residuals)[everyone]))
-    return NoiseModel(scale, factor, usual, law, step, chain, least)
+    return FaultModel(scale, factor, usual, law, step, chain, least)
 
 
 def _fit_sizes(inputs: Placed, sizes: Array, by_input: bool) -> tuple[InputFactor, Mixture]:
@@ -106,7 +106,7 @@ def _fit_sizes(inputs: Placed, sizes: Array, by_input: bool) -> tuple[InputFacto
     if np.array_equal(members, members := sizes < rules.NOISIEST):
         return as_faults[1:]
     as_group = fitted(good(*fitted(members)[1:]))
-    return max(as_faults, as_group, key=lambda reading: reading[0])[1:]
+    return (as_faults, as_group)[first_least([-as_faults[0], -as_group[0]])][1:]
 
 
 def _own(curves: Curves, sizes: Array, law: Mixture) -> Array:
@@ -134,39 +134,7 @@ def _standardised(
     """
     levels = predicted, (predicted + curves.Y) / 2
     sigma = np.maximum(*(scale(curves.domain, level) for level in levels)) * own[:, None]
-    return (curves.Y - predicted) / sigma, np.nan_to_num(sigma / usual, nan=1.0)
-
-
-def usual_scale(
-    curves: Curves, residuals: Array, predicted: Array, used: Array, least: float
-) -> tuple[NoiseScale, float]:
-    """The scale of the ``used`` residuals, and its usual value where a curve is not at rest."""
-    sizes, free = MEDIAN_TO_SIGMA * np.abs(residuals), used & ~curves.tied
-    typical = max(float(np.median(sizes[free])), least) if free.any() else least
-    floor = max(min(rules.FLOORS) * typical, least)
-    scale = fit_scale(curves.domain, sizes, predicted, used, floor)
-    return scale, max(typical, float(scale(curves.domain, predicted)[used].mean()))
-
-
-def likeliest_scale(
-    curves: Curves, residuals: Array, predicted: Array, used: Array, least: float
-) -> tuple[NoiseScale, float]:
-    """The scale, with its likeliest floor, and its usual value.
-
-    Where most curves rest at one value, the median residual is nothing. At night all else is then
-    a fault, but in counts or rain it is an event as large as any other. The likelihood tells which.
-    """
-    scale, usual = usual_scale(curves, residuals, predicted, used, least)
-    free = curves.seen & ~curves.tied
-    sigma, sizes = scale(curves.domain, predicted), np.abs(residuals[free])
-
-    def likelihood(floor: float) -> float:
-        scales = np.maximum(sigma[free], floor)
-        return float(np.sum(fit_mixture(sizes / scales).either(sizes / scales) - np.log(scales)))
-
-    lowest, *higher = (max(share * usual, least) for share in rules.FLOORS)
-    higher = [floor for floor in higher if floor > max(lowest, sigma[used].min())]
-    return replace(scale, floor=max([lowest, *higher], key=likelihood) if higher else lowest), usual
+    return curves.residuals(predicted) / sigma, np.nan_to_num(sigma / usual, nan=1.0)
 
 
 def curve_sizes(curves: Curves, z: Array, sigma: Array) -> Array:

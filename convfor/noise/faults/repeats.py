@@ -39,7 +39,7 @@ def _sentinels(curves: Curves) -> Array:
     gaps = np.diff(values, prepend=-np.inf, append=np.inf)
     lower, upper = np.quantile(values, [0.25, 0.75])
     # The gap on the side of the other values: those beyond may be faults too.
-    alone = np.where(values < lower, gaps[1:], gaps[:-1]) > upper - lower
+    alone = np.where(values < lower, gaps[1:], gaps[:-1]) > (1 + 1e-6) * (upper - lower)
     # Among counts, the few largest values are far apart and recur by chance, but not in a row.
     recurring = (counts > 2 * np.median(counts)) | np.isin(values, curves.Y[curves.tied])
     candidates = values[alone & recurring & (values != 0)]

@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from ...fitting.intercept import pooled_curve
-from ...numerics import Array, typical_size
+from ...numerics import Array, first_least, typical_size
 from .. import rules
 from ..curves import Curves
 from ..scale import medians
 from .camps import in_two_camps
 from .flags import Flags
-from .model import NoiseModel, fit_noise
+from .model import FaultModel, fit_faults
 from .pilot import Ridge, from_distant_rows, ridge
 from .repeats import find_repeats
 
@@ -45,8 +45,8 @@ class Screen:
         place = np.broadcast_to(place, part.Y.shape)
         median = pooled_curve(part.Y, part.seen * 1.0, points, place, 0.5, part.domain.period)
         typical = np.broadcast_to(curves.domain.tabulate(median), curves.Y.shape)
-        deviations = part.Y - typical[rows]
-        spread = typical_size(deviations[np.abs(deviations) > 1e-12 * np.abs(part.Y)])
+        deviations = part.residuals(typical[rows])
+        spread = typical_size(deviations)
         steps = np.diff(np.unique(part.Y[part.seen]))  # counts and rounded readings are no finer
         least = max(rules.NEGLIGIBLE * spread, steps.min() if len(steps) else 0.0)
         return cls(curves, repeats, rows, typical, least)
@@ -54,7 +54,7 @@ class Screen:
     def flag(self, predicted: Array, suspects: Array) -> Flags:
         """Judge every curve by held-out predictions. σ is taken from all but the ``suspects``."""
         rows = self.rows
-        model = fit_noise(self.curves[rows], predicted[rows], suspects[rows], self.least)
+        model = fit_faults(self.curves[rows], predicted[rows], suspects[rows], self.least)
         return Flags.of(model, self.curves, predicted, self.repeats)
 
     def first_flags(self, twins: Array, trusted: Array) -> tuple[Flags, Array, bool]:
@@ -76,10 +76,10 @@ class Screen:
 
 
 @dataclass(frozen=True, eq=False)
-class _State:
+class _Round:
     ridge: Ridge
     predicted: Array
-    model: NoiseModel
+    model: FaultModel
     mask: Array
 
 
@@ -98,10 +98,10 @@ class _Pilot:
     def gross(self) -> Array:
         """What is far from the typical curve. X plays no part, so no fault can hide behind it."""
         curves = self.curves
-        model = fit_noise(curves, self.typical, ~curves.seen, self.least, by_input=False)
+        model = fit_faults(curves, self.typical, ~curves.seen, self.least, by_input=False)
         return model.judge(curves, self.typical).mask
 
-    def settle(self, mask: Array, predicted: Array) -> _State:
+    def settle(self, mask: Array, predicted: Array) -> _Round:
         """Refit and flag until the flags stay as they are."""
         for count in range(_MAX_ROUNDS):
             suspects = self._unvouched(mask, predicted, singly=not count)
@@ -113,7 +113,7 @@ class _Pilot:
                 break
         return state
 
-    def second_opinion(self, state: _State) -> tuple[_State, bool]:
+    def second_opinion(self, state: _Round) -> tuple[_Round, bool]:
         """The better of a state and a fit to the half that fits best, and whether doubt remains.
 
         With about half of the data bad, a fit to everything lies between good and bad and flags
@@ -136,19 +136,20 @@ class _Pilot:
 
         rival = state
         for _ in range(_MAX_ROUNDS):  # the steps of least trimmed squares, made longer
-            start = min((typical + k * (rival.predicted - typical) for k in _STRIDES), key=error)
+            starts = [typical + k * (rival.predicted - typical) for k in _STRIDES]
+            start = starts[first_least([error(each) for each in starts])]
             misfit = misses(start) * _row_means(misses(start), seen)[:, None]
-            mask = misfit > np.median(misfit[seen])
+            mask = misfit > (1 + 1e-6) * np.median(misfit[seen])
             fitted, predicted = self._refit(mask, start)
-            if error(predicted) >= error(rival.predicted):
+            if error(predicted) >= (1 - 1e-6) * error(rival.predicted):
                 break
-            rival = _State(fitted, predicted, state.model, mask)
+            rival = _Round(fitted, predicted, state.model, mask)
         if rival is state:
             return state, False
         rival = self._judge(rival.ridge, rival.predicted, rival.mask)
         if self.share(rival.mask) > 2 * self.share(state.mask) + _SETTLED:
             other = self.settle(rival.mask, rival.predicted)
-            state = min(state, other, key=lambda each: error(each.predicted))
+            state = (state, other)[first_least([error(state.predicted), error(other.predicted)])]
         before, after = ((each.predicted - typical)[seen] for each in (state, rival))
         closer = rules.CLOSER * error(rival.predicted) < error(state.predicted)
         return state, bool(closer and before @ after > rules.STRONGER * before @ before)
@@ -169,7 +170,7 @@ class _Pilot:
         """
         if not mask[self.curves.seen].any():
             return mask
-        ours, theirs = (np.abs(self.curves.Y - each) for each in (predicted, self._distant))
+        ours, theirs = (np.abs(self.curves.residuals(each)) for each in (predicted, self._distant))
         vouched, flagged = theirs < rules.VOUCHED * ours, mask & self.curves.seen
         if vouched[flagged].mean() <= 0.5:
             vouched = singly & (theirs < rules.VOUCHED / 2 * ours)
@@ -183,9 +184,9 @@ class _Pilot:
         # Faults draw the mean towards themselves, which is not yet predicting them.
         return self.typical + curves.scatter(predicted - np.median(predicted, axis=0))
 
-    def _judge(self, fitted: Ridge, predicted: Array, suspects: Array) -> _State:
-        model = fit_noise(self.curves, predicted, suspects, self.least)
-        return _State(fitted, predicted, model, model.judge(self.curves, predicted).mask)
+    def _judge(self, fitted: Ridge, predicted: Array, suspects: Array) -> _Round:
+        model = fit_faults(self.curves, predicted, suspects, self.least)
+        return _Round(fitted, predicted, model, model.judge(self.curves, predicted).mask)
 
     def _refit(self, mask: Array, predicted: Array) -> tuple[Ridge, Array]:
         """Weigh each curve by the inverse square of its error, so a bad one hardly counts."""
