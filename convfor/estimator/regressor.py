@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from .. import cluster
+from ..constraints import Constraint
 from ..fitting import Fit, Recipe, Start, TrainingSet, fit, pose
 from ..functions import ConvexFunction, SquaredNorm
 from ..kernels import Kernel, KernelLike
@@ -24,6 +26,10 @@ from ..solvers import REFERENCE, conic
 from ..tables.schema import TableSchema
 from .base import CurveRegressor, curves_given
 
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+_Model = TypeVar("_Model", bound="FunctionalRegressor")
 _SQUARE = SquaredNorm()
 
 
@@ -151,12 +157,12 @@ class FunctionalRegressor(CurveRegressor):
         gamma: float | None = None,
         output_kernel: KernelLike | ArrayLike = "rbf",
         output_gamma: float | None = None,
-        grid: Any = None,
-        quadrature: Any = "uniform",
-        variables: Any = None,
+        grid: ArrayLike | None = None,
+        quadrature: str | ArrayLike = "uniform",
+        variables: ArrayLike | None = None,
         fit_intercept: bool | str = True,
         output_transform: str | None = None,
-        constraints: Any = None,
+        constraints: Sequence[Constraint] | None = None,
         n_basis: int | None = None,
         n_components: int | None = None,
         n_output_components: int | None = None,
@@ -168,18 +174,18 @@ class FunctionalRegressor(CurveRegressor):
         cvxpy_solver: str = "SCS",
         max_cvxpy_size: int = 10_000,
         max_memory: float = 4e9,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def fit(
         self,
-        X: Any,
-        Y: Any = None,
-        sample_weight: Any = None,
-        locations: Any = None,
+        X: ArrayLike,
+        Y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        locations: ArrayLike | None = None,
         *,
-        y: Any = None,
+        y: ArrayLike | None = None,
     ) -> Self:
         """Fit the model. If this fails, an earlier fit stays as it was.
 
@@ -211,11 +217,16 @@ class FunctionalRegressor(CurveRegressor):
         Y = curves_given(Y, y)
         if cluster.is_lazy(X, Y, sample_weight):
             return self._fit_on_workers(X, Y, sample_weight, locations)
-        sample, tables = self._read(X, Y, sample_weight, locations)
-        data = TrainingSet(sample)
+        data, tables = training_set(self, X, Y, sample_weight, locations)
         return with_fit(self, fit(recipe_of(self), data, start=self._start(data)), tables)
 
-    def _fit_on_workers(self, X: Any, Y: Any, sample_weight: Any, locations: Any) -> Self:
+    def _fit_on_workers(
+        self,
+        X: ArrayLike,
+        Y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        locations: ArrayLike | None,
+    ) -> Self:
         if locations is not None:
             raise cluster.refusal("needs a common grid, with NaN at gaps, in place of locations")
         read = partial(self._read, locations=None)
@@ -225,11 +236,17 @@ class FunctionalRegressor(CurveRegressor):
         self.dual_coef_, self.support_, self.sparsity_ = dual, support, sparsity
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         state = super().__getstate__()
         return {name: None if cluster.is_lazy(value) else value for name, value in state.items()}
 
-    def to_cvxpy(self, X: Any, Y: Any, sample_weight: Any = None, locations: Any = None) -> Any:
+    def to_cvxpy(
+        self,
+        X: ArrayLike,
+        Y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        locations: ArrayLike | None = None,
+    ) -> cp.Problem:
         """The dual problem, unsolved, as assembled from the conjugate of the loss.
 
         Its optimal value is ``objective_``, and its variable "A" is ``dual_coef_`` without the
@@ -251,12 +268,17 @@ class FunctionalRegressor(CurveRegressor):
         >>> bool(abs(model.to_cvxpy(X, Y).solve("CLARABEL") - model.fit(X, Y).objective_) < 1e-6)
         True
         """
-        data = TrainingSet(self._read(X, Y, sample_weight, locations)[0])
+        data = training_set(self, X, Y, sample_weight, locations)[0]
         problem = pose_exactly(recipe_of(self), data).problem
         return conic.assemble(problem, columns=data.columns if data.domain.shared else None).program
 
     def primal(
-        self, X: Any, Y: Any, at: Any = None, sample_weight: Any = None, locations: Any = None
+        self,
+        X: ArrayLike,
+        Y: ArrayLike,
+        at: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        locations: ArrayLike | None = None,
     ) -> PrimalProgram[FunctionalRegressor]:
         """The primal problem in CVXPY, to add constraints and penalties to.
 
@@ -282,14 +304,14 @@ class FunctionalRegressor(CurveRegressor):
         >>> float(program.solve([program.fitted <= 4]).predict(X).max().round(4))
         4.0
         """
-        sample, tables = self._read(X, Y, sample_weight, locations)
+        data, tables = training_set(self, X, Y, sample_weight, locations)
         if at is not None and self.__sklearn_tags__().input_tags.pairwise:
             raise ValueError(
                 "With kernel='precomputed', the kernel among the new inputs is unknown. Add them "
                 "to X, with rows of NaN in Y, and constrain those rows of fitted."
             )
         new, unfitted = None if at is None else tables.inputs(at), clone(self)
-        posed = pose(recipe_of(self).updated(solver=REFERENCE.name), TrainingSet(sample))
+        posed = pose(recipe_of(self).updated(solver=REFERENCE.name), data)
         return PrimalProgram(
             posed,
             new,
@@ -297,7 +319,9 @@ class FunctionalRegressor(CurveRegressor):
             lambda result: with_fit(clone(unfitted), result, tables),
         )
 
-    def problem(self, X: Any, Y: Any, sample_weight: Any = None) -> DenseProblem:
+    def problem(
+        self, X: ArrayLike, Y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> DenseProblem:
         """The dual problem as plain arrays, for a solver of your own.
 
         Parameters
@@ -320,7 +344,7 @@ class FunctionalRegressor(CurveRegressor):
                [0.25, 0.25],
                [0.  , 0.  ]])
         """
-        data = TrainingSet(self._read(X, Y, sample_weight, None)[0])
+        data = training_set(self, X, Y, sample_weight)[0]
         return DenseProblem(pose_exactly(recipe_of(self), data))
 
     def _start(self, data: TrainingSet) -> Start | None:
@@ -343,7 +367,19 @@ def recipe_of(model: FunctionalRegressor) -> Recipe:
     return _DEFAULTS.updated(**{name: vars(model)[name] for name in _PARAMETERS})
 
 
-def with_fit(model: FunctionalRegressor, result: Fit, tables: TableSchema) -> Any:
+def training_set(
+    model: FunctionalRegressor,
+    X: ArrayLike,
+    Y: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    locations: ArrayLike | None = None,
+) -> tuple[TrainingSet, TableSchema]:
+    """The arguments of ``fit`` as an estimator reads them."""
+    sample, tables = model._read(X, Y, sample_weight, locations)
+    return TrainingSet(sample), tables
+
+
+def with_fit(model: _Model, result: Fit, tables: TableSchema) -> _Model:
     """Make ``model`` the fitted estimator of a result. It warns first if that did not converge."""
     posed, solution = result.posed, result.solution
     recipe, data, grid = posed.recipe, posed.data, tables.default_grid

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 _T = TypeVar("_T")
 _ALWAYS_KEPT = 4  # what one fit uses: the input kernel, two factors and the centred curves
@@ -22,7 +22,7 @@ class Cache:
 
     def __init__(self, capacity: float = 20_000_000) -> None:
         self.capacity = capacity
-        self._entries: dict[Hashable, tuple[Any, int]] = {}
+        self._entries: dict[Hashable, tuple[object, int]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[float]]:
         return Cache, (self.capacity,)
@@ -37,4 +37,4 @@ class Cache:
             while len(held) > _ALWAYS_KEPT and sum(n for _, (_, n) in held) > self.capacity:
                 entries.pop(held.pop(0)[0], None)
         entries[key] = entry
-        return entry[0]
+        return cast(_T, entry[0])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from sklearn.utils import check_random_state
 
@@ -22,7 +21,7 @@ def spare_doubles(x_entries: int, y_entries: int, max_memory: float) -> float:
     return max_memory / _DOUBLE - 2 * x_entries - _COPIES_OF_Y * y_entries
 
 
-def check_data_size(X: Any, Y: Any, max_memory: float, besides: float = 0.0) -> None:
+def check_data_size(X: object, Y: object, max_memory: float, besides: float = 0.0) -> None:
     """Refuse data whose working copies, and so many numbers ``besides``, pass the limit."""
     check_number(max_memory, "max_memory", ends="(]")
     x_entries, y_entries = (math.prod(getattr(data, "shape", ())) for data in (X, Y))

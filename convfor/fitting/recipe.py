@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
-from typing import Any
+
+from numpy.random import RandomState
 
 from ..constraints import Constraint, as_constraints
 from ..functions import ConvexFunction, SquaredNorm
@@ -16,7 +17,7 @@ from ..losses import usable_loss
 from ..numerics import check_count, check_number
 from ..transforms import TRANSFORMS, Transform, as_transform
 
-_READERS: dict[str, Callable[[Any], Any]] = {
+_READERS: dict[str, Callable[..., object]] = {
     "kernel": as_input_kernel,
     "output_kernel": as_output_kernel,
     "output_transform": as_transform,
@@ -51,7 +52,7 @@ class Recipe:
     cvxpy_solver: str = "SCS"
     max_cvxpy_size: float = 10_000
     max_memory: float = 4e9
-    random_state: Any = None
+    random_state: int | RandomState | None = None
 
     def __post_init__(self) -> None:
         check_number(self.lam, "lam", ends="()")
@@ -68,7 +69,7 @@ class Recipe:
                 f"fit_intercept must be True, False or 'constant', got {self.fit_intercept!r}."
             )
 
-    def updated(self, **parameters: Any) -> Recipe:
+    def updated(self, **parameters: object) -> Recipe:
         """The recipe with other values for some parameters, ``loss__kappa`` among them."""
         changes = with_loss_fields(self.loss, parameters)
         for name in _ESTIMATORS_OWN:
@@ -79,7 +80,7 @@ class Recipe:
             )
         for name in changes.keys() & _READERS.keys():
             changes[name] = _READERS[name](changes[name])
-        return replace(self, **changes)
+        return replace(self, **changes)  # type: ignore[arg-type]
 
     @cached_property
     def simplified_loss(self) -> ConvexFunction:
@@ -112,7 +113,7 @@ class Recipe:
 _NAMES = frozenset(each.name for each in fields(Recipe))
 
 
-def with_loss_fields(loss: Any, parameters: dict[str, Any]) -> dict[str, Any]:
+def with_loss_fields(loss: object, parameters: dict[str, object]) -> dict[str, object]:
     """The parameters, with ``loss__kappa`` and its like turned into a whole new ``loss``."""
     prefix = "loss__"
     inner = {k.removeprefix(prefix): v for k, v in parameters.items() if k.startswith(prefix)}
@@ -120,12 +121,10 @@ def with_loss_fields(loss: Any, parameters: dict[str, Any]) -> dict[str, Any]:
     return plain | {"loss": _with_fields(plain.get("loss", loss), inner)} if inner else plain
 
 
-def _with_fields(loss: Any, values: dict[str, Any]) -> ConvexFunction:
+def _with_fields(loss: object, values: dict[str, object]) -> object:
     """A copy of a loss with other values in some fields, which may be nested with ``__``."""
-    known: dict[str, Any] = (
-        loss.get_params() if isinstance(loss, ConvexFunction) and is_dataclass(loss) else {}
-    )
-    changes: dict[str, Any] = {}
+    known = loss.get_params() if isinstance(loss, ConvexFunction) and is_dataclass(loss) else {}
+    changes: dict[str, object] = {}
     for key, value in sorted(values.items()):
         name, _, inner = key.partition("__")
         if name not in known or name == "terms":
@@ -136,4 +135,4 @@ def _with_fields(loss: Any, values: dict[str, Any]) -> ConvexFunction:
         changes[name] = (
             _with_fields(changes.get(name, known[name]), {inner: value}) if inner else value
         )
-    return replace(loss, **changes)
+    return replace(loss, **changes)  # type: ignore[type-var]

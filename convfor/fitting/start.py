@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from scipy.sparse import sparray
 
 from ..numerics import Array
 from .posing import Posed
@@ -12,7 +14,7 @@ class Start(NamedTuple):
     """An earlier solution on the same training set, in terms that outlive its features."""
 
     left: Array  # its values at the points are left·rightᵀ
-    right: Any  # dense or sparse
+    right: Array | sparray
     dual: Array
 
     def coefficients(self, posed: Posed) -> Array | None:

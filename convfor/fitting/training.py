@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from scipy.sparse import sparray
 
 from ..kernels import TrainingPoints
 from ..numerics import Array
 from ..problem import Weights
 from ..tables.sample import Sample
 from ..variables import Variable
+
+_Table = TypeVar("_Table", Array, sparray)
 
 
 class TrainingSet:
@@ -69,7 +72,7 @@ class TrainingSet:
         full[self.rows[:, None], self.columns] = table
         return full
 
-    def at_points(self, function: Callable[[Array], Any]) -> Any:
+    def at_points(self, function: Callable[[Array], _Table]) -> _Table:
         """A function's rows at `points`. It is called on the whole grid, if there is one."""
         if self.domain.shared:
             return function(self.sample.domain.locations)[self.columns]

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self, cast
 
 import numpy as np
 from scipy.fft import dct
@@ -16,9 +16,9 @@ from ..numerics import Array, check_number, row_blocks
 from .points import BANDS, NamedWeights, TrainingPoints, in_order, read_weights, unit_factor
 
 
-def bound_later() -> Any:
+def bound_later() -> Array:
     """A field that `Kernel.bind` fills in. It is no part of the kernel's value."""
-    return field(default=None, compare=False, repr=False)
+    return cast(Array, field(default=None, compare=False, repr=False))
 
 
 class Kernel(ABC):

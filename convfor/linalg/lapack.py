@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from scipy.linalg.blas import dtrmm
@@ -18,6 +18,7 @@ from threadpoolctl import ThreadpoolController
 
 from ..numerics import Array
 
+_Result = TypeVar("_Result")
 _SMALL = 90  # LAPACK starts no threads for a smaller matrix
 _LOCK = threading.Lock()  # the limit is global, so two callers must not restore each other's
 
@@ -64,7 +65,7 @@ def times_upper(left: Array, upper: Array) -> Array:
     return _call(partial(dtrmm, 1.0), upper, b=left.T, trans_a=1, overwrite_b=True).T
 
 
-def _call(routine: Callable[..., Any], matrix: Array, **options: Any) -> Any:
+def _call(routine: Callable[..., _Result], matrix: Array, **options: object) -> _Result:
     if len(matrix) < _SMALL:
         return routine(matrix, **options)
     with _LOCK, _pools().limit(limits=1):

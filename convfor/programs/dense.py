@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..domain import Grid
 from ..fitting import Fit, Posed
@@ -90,7 +91,7 @@ class DenseProblem:
         self.lam, self.loss = posed.problem.lam, posed.recipe.loss
         self.grid = (grid.points[:, 0] if grid.dimension == 1 else grid.points).copy()
 
-    def certify(self, A: Any) -> Certificate:
+    def certify(self, A: ArrayLike) -> Certificate:
         """Judge a dual point by the formula that certifies the built-in solvers.
 
         Parameters
@@ -114,7 +115,7 @@ class DenseProblem:
         return Certificate(solution.objective, solution.relative_gap)
 
 
-def judged(posed: Posed, A: Any) -> Fit:
+def judged(posed: Posed, A: ArrayLike) -> Fit:
     """The fit that a user's dual point gives, with its gap."""
     data, problem = posed.data, posed.problem
     A = np.asarray(A, dtype=float)

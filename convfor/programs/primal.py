@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from ..numerics import Array
 from ..problem import Solution, Stop
 from ..solvers import REFERENCE
 from .expansion import output_features, widened
+
+if TYPE_CHECKING:
+    import cvxpy as cp
 
 _Model = TypeVar("_Model")
 _SCORES = "primal scores"
@@ -46,9 +49,9 @@ class PrimalProgram(Generic[_Model]):
         self._posed = wide = widened(posed, inputs, grid)
 
         # The solver sees numbers of order one: Y in units of its size, P in units of its own.
-        # A loss may be all but zero, where a penalty is to take its place.
-        size = problem.size
-        unit = max(problem.loss.slope(size), problem.lam * size)
+        # A loss may be zero, or all but zero, where a penalty is to take its place.
+        size, slope = problem.size, problem.loss.slope(problem.size)
+        unit = max(slope, problem.lam * size) if np.isfinite(slope) else size
         self._scale = problem.Y.size / (size * unit)
         self._inputs, design = inputs, wide.problem.design
         self._coef = cp.Variable(design.ranks, name="C")
@@ -80,18 +83,18 @@ class PrimalProgram(Generic[_Model]):
         ) * sum(cp.sum_squares(each) for each in (self._coef, self._extra) if each is not None)
 
     @property
-    def fitted(self) -> Any:
+    def fitted(self) -> cp.Expression:
         """The curves at the training inputs on the whole grid: an n × m CVXPY expression."""
         return self._curves(slice(len(self._exact.data.sample.X)))
 
     @property
-    def predicted(self) -> Any:
+    def predicted(self) -> cp.Expression:
         """The curves at the inputs ``at``, likewise."""
         if not self._new:
             raise ValueError("No new inputs were given. Call model.primal(X, Y, at=X_new).")
         return self._curves(slice(len(self._exact.data.sample.X), None))
 
-    def _curves(self, rows: slice) -> Any:
+    def _curves(self, rows: slice) -> cp.Expression:
         if self._grid is None:
             raise ValueError(
                 "The curves have their own locations, so there is no grid to constrain them on. "
@@ -102,7 +105,7 @@ class PrimalProgram(Generic[_Model]):
         values += size * self._terms(self._inputs[rows], self._grid)
         return values + np.tile(self._posed.intercept(points), (values.shape[0], 1))
 
-    def _terms(self, X: Array, domain: Domain) -> Any:
+    def _terms(self, X: Array, domain: Domain) -> cp.Expression | int:
         """What the design's further terms add to some curves."""
         import cvxpy as cp
 
@@ -112,7 +115,9 @@ class PrimalProgram(Generic[_Model]):
         values = features.reshape(-1, features.shape[2]) @ self._extra
         return cp.reshape(values, features.shape[:2], order="C")
 
-    def solve(self, constraints: Iterable[Any] = (), penalty: Any = 0) -> _Model:
+    def solve(
+        self, constraints: Iterable[cp.Constraint] = (), penalty: cp.Expression | float = 0
+    ) -> _Model:
         """Minimise the objective plus a penalty, under constraints. The program stays as it is.
 
         Parameters
@@ -145,15 +150,11 @@ class PrimalProgram(Generic[_Model]):
         >>> level.predict([[1]]).round(1)
         array([[4., 4.]])
         """
-        return self._finish(self._solved(constraints, penalty))
-
-    def _solved(self, constraints: Iterable[Any] = (), penalty: Any = 0) -> Fit:
-        """`solve`, as the package holds a fit."""
         import cvxpy as cp
 
         added = [constraints] if isinstance(constraints, cp.Constraint) else list(constraints)
-        if np.prod(getattr(penalty, "shape", ())) != 1:
-            raise ValueError(f"penalty has shape {penalty.shape}. Add it up, as with cp.sum.")
+        if np.prod(shape := getattr(penalty, "shape", ())) != 1:
+            raise ValueError(f"penalty has shape {shape}. Add it up, as with cp.sum.")
         objective = cp.Minimize(self._objective + self._scale * cp.sum(penalty))
         program = cp.Problem(objective, self._constraints + added)
         if any(v.name() == _SCORES and v is not self._scores for v in program.variables()):
@@ -176,7 +177,8 @@ class PrimalProgram(Generic[_Model]):
         value = float(program.value) / self._scale
         stop = Stop.UNCERTIFIED if outcome.optimal else Stop.UNFINISHED
         solution = Solution(size * coef, dual, value, np.nan, np.nan, outcome.n_iter, stop)
-        return Fit(self._posed, replace(solution, method=REFERENCE.method, reason=outcome.reason))
+        solution = replace(solution, method=REFERENCE.method, reason=outcome.reason)
+        return self._finish(Fit(self._posed, solution))
 
 
 def _check(outcome: Outcome) -> None:

@@ -6,21 +6,23 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from ..estimator import FunctionalRegressor
-from ..estimator.regressor import recipe_of
-from ..fitting import Fit, Posed, TrainingSet, fit
+from ..estimator.regressor import recipe_of, training_set
+from ..fitting import Fit, Posed, fit
 from ..numerics import Array
 from ..programs import DenseProblem, PrimalProgram
 from ..programs.dense import judged
 from ..solvers import REFERENCE, applicable
 from .results import CrossCheck, SolverResult
 
+_Result = TypeVar("_Result")
 _ROUNDING = 1e-9  # the relative difference that is allowed beyond the gaps
 _CONIC_ACCURACY = 1e-6  # to which the primal program's value is taken to be right
 
@@ -39,13 +41,13 @@ class _Run(NamedTuple):
 
 
 def cross_check(
-    model: Any,
-    X: Any,
-    Y: Any,
-    sample_weight: Any = None,
-    locations: Any = None,
+    model: FunctionalRegressor | Pipeline,
+    X: ArrayLike,
+    Y: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    locations: ArrayLike | None = None,
     *,
-    solvers: Mapping[str, Callable[[DenseProblem], Any]] | None = None,
+    solvers: Mapping[str, Callable[[DenseProblem], ArrayLike]] | None = None,
 ) -> CrossCheck:
     """Solve a model's problem with CVXPY and with every other solver that applies, and compare.
 
@@ -88,10 +90,9 @@ def cross_check(
         raise TypeError("solvers must map names to functions, as in {'mine': solve}.")
     import cvxpy  # noqa: F401  (so that its import is not timed)
 
-    sample, tables = model._read(X, Y, sample_weight, locations)
-    recipe, data = recipe_of(model), TrainingSet(sample)
+    recipe, (data, tables) = recipe_of(model), training_set(model, X, Y, sample_weight, locations)
 
-    def built_in(name: str, **limits: Any) -> _Run:
+    def built_in(name: str, **limits: float | None) -> _Run:
         # Each gets its own copy of a random state, so that all solve the same low-rank problem.
         state = clone(recipe.random_state, safe=False)
         each = recipe.updated(solver=name, record_history=True, random_state=state, **limits)
@@ -112,7 +113,7 @@ def cross_check(
     return CrossCheck(tuple(_compared(run, reference) for run in runs), primal)
 
 
-def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
+def _timed(call: Callable[[], _Result]) -> tuple[_Result, float]:
     started = time.perf_counter()
     return call(), time.perf_counter() - started
 
@@ -132,7 +133,7 @@ def _primal(program: PrimalProgram[Fit], dual: _Run) -> _Run:
     return _Run("primal", replace(result, solution=solution), seconds, True)
 
 
-def _users(name: str, solve: Callable[[DenseProblem], Any], posed: Posed, tol: float) -> _Run:
+def _users(name: str, solve: Callable[[DenseProblem], ArrayLike], posed: Posed, tol: float) -> _Run:
     dual, seconds = _timed(partial(solve, DenseProblem(posed)))
     result = judged(posed, dual)
     return _Run(name, result, seconds, _meets(result, tol))
