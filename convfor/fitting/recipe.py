@@ -123,8 +123,9 @@ def with_loss_fields(loss: object, parameters: dict[str, object]) -> dict[str, o
 
 def _with_fields(loss: object, values: dict[str, object]) -> object:
     """A copy of a loss with other values in some fields, which may be nested with ``__``."""
-    known = loss.get_params() if isinstance(loss, ConvexFunction) and is_dataclass(loss) else {}
-    changes: dict[str, object] = {}
+    known, changes = dict[str, object](), dict[str, object]()
+    if isinstance(loss, ConvexFunction) and is_dataclass(loss):
+        known = loss.get_params()
     for key, value in sorted(values.items()):
         name, _, inner = key.partition("__")
         if name not in known or name == "terms":

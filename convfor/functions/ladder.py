@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -60,6 +59,7 @@ def attempts(
     After a success the accuracy is tightened. After a failure it is loosened, and in the end the
     next solver takes over. A solver that runs out of iterations would only do so again.
     """
+    program = _quiet(program)
     for solver in solvers:
         rung, tunable = accuracy, solver in _OPTIONS
         outcome = _attempt(program, solver, rung, max_iter)
@@ -101,14 +101,25 @@ def _attempt(program: cp.Problem, solver: str, accuracy: float, max_iter: int | 
         accuracy = max(accuracy, 1e-10)
     options = dict.fromkeys(tolerances.split(), accuracy) | dict.fromkeys(limits.split(), limit)
     try:
-        with warnings.catch_warnings():  # callers read the status, and warn in their own words
-            warnings.filterwarnings("ignore", "Solution may be inaccurate")
-            program.solve(solver, warm_start=solver != "CLARABEL", **options)
+        program.solve(solver, warm_start=solver != "CLARABEL", **options)
     except cp.SolverError as error:
-        details = solver == "SCS" and program.solver_stats and program.solver_stats.extra_stats
-        if isinstance(details, dict) and details["info"]["status_val"] == _SCS_INTERRUPTED:
-            raise KeyboardInterrupt from None  # SCS catches Ctrl-C, and reports a failure
         return Outcome(cp.SOLVER_ERROR, str(error).strip(), 0)
     # HiGHS also counts the pivots that find its first point, which no limit applies to.
-    n_iter = min(int(program.solver_stats.num_iters or 1), limit)
+    n_iter = min(int(program.solution.attr.get("num_iters") or 1), limit)
     return Outcome(program.status, f"{solver} ended with the status {program.status!r}.", n_iter)
+
+
+def _quiet(program: cp.Problem) -> cp.Problem:
+    """A twin on the same variables, which leaves it to its callers to warn of a status."""
+    import cvxpy as cp
+
+    class QuietProgram(cp.Problem):
+        def unpack_results(self, solution, chain, inverse_data) -> None:  # type: ignore[no-untyped-def]
+            name, found = chain.solver.name(), chain.invert(solution, inverse_data)
+            if name == "SCS" and solution["info"]["status_val"] == _SCS_INTERRUPTED:
+                raise KeyboardInterrupt  # SCS catches Ctrl-C, and reports a failure
+            if found.status == cp.SOLVER_ERROR:
+                raise cp.SolverError(f"{name} failed: {getattr(solution, 'status', 'no reason')}.")
+            self.unpack(found)
+
+    return QuietProgram(program.objective, program.constraints)

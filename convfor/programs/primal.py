@@ -174,7 +174,7 @@ class PrimalProgram(Generic[_Model]):
         dual = np.divide(pulls, omega, out=np.zeros(omega.shape), where=omega > 0)
         extra = np.empty(0) if self._extra is None else self._extra.value
         coef = self._posed.problem.design.join(self._coef.value, extra)
-        value = float(program.value) / self._scale
+        value = float(objective.value) / self._scale
         stop = Stop.UNCERTIFIED if outcome.optimal else Stop.UNFINISHED
         solution = Solution(size * coef, dual, value, np.nan, np.nan, outcome.n_iter, stop)
         solution = replace(solution, method=REFERENCE.method, reason=outcome.reason)

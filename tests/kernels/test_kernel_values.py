@@ -76,3 +76,14 @@ def test_an_output_kernel_plus_a_constant_is_its_matrix(constant, data):
         for kernel in (Gaussian(4) + constant, matrix)
     )
     assert_allclose(value, given, atol=1e-8)
+
+
+@pytest.mark.parametrize("settings", [{}, {"n_basis": 3}, {"n_output_components": 7}])
+@pytest.mark.parametrize(("factor", "constant"), [(1, 0.1), (0.2, 3)])
+def test_an_output_kernel_with_a_constant_is_its_matrix(factor, constant, settings, data):
+    matrix = factor * rbf_kernel(np.linspace(0, 1, 7)[:, None], gamma=4) + constant
+    value, given = (
+        FunctionalRegressor(output_kernel=kernel, tol=1e-14, **settings).fit(*data).predict(data[0])
+        for kernel in (factor * Gaussian(4) + constant, matrix)
+    )
+    assert_allclose(value, given, atol=1e-7)

@@ -7,6 +7,7 @@ import numpy as np
 import oracle
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
 
 from convfor import (
@@ -197,3 +198,23 @@ def test_an_edit_of_another_program_is_refused(data):
     first, second = (FunctionalRegressor().primal(*data) for _ in range(2))
     with pytest.raises(ValueError, match="curves of another program"):
         first.solve([second.fitted >= 0])
+
+
+def test_a_program_that_stops_short_warns_once(data):
+    program = FunctionalRegressor(Huber(0.1), max_iter=3).primal(*data)
+    with pytest.warns(ConvergenceWarning, match="may break the constraints") as seen:
+        program.solve([program.fitted >= 0.5])
+    assert len(seen) == 1
+
+
+def test_a_failure_gives_the_solvers_own_reason(data):
+    program = FunctionalRegressor().primal(*data)
+    with pytest.raises(ValueError, match="(?i)mixed.integer|MIP"):
+        program.solve([program.fitted <= cp.Variable(boolean=True)])
+
+
+def test_a_penalty_can_take_the_place_of_the_loss(data):
+    program = FunctionalRegressor(0 * SquaredNorm(), fit_intercept=False).primal(*data)
+    edited = program.solve(penalty=cp.mean(cp.square(program.fitted - data[1])) / 2)
+    plain = FunctionalRegressor(fit_intercept=False).fit(*data)
+    assert_allclose(edited.objective_, plain.objective_, rtol=1e-7)

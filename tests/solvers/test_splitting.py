@@ -154,3 +154,19 @@ def test_a_warm_projection_is_the_cold_one(q, rng):
     for change in (0, 1e-3, 0.1, 3, 1e-6):
         R = R * (1 + change * rng.normal(size=R.shape)) * (mu > 0)
         assert_allclose(project(R, 0.5), Ball(q, 0.5).prox(R, weights=mu), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("loss", "method"),
+    [(Huber(0.1), "lbfgs"), (Norm(1), "lagrangian"), (Norm(1) + Norm(inf), "splitting")],
+)
+def test_the_method_that_ran_is_named(loss, method, data):
+    model = FunctionalRegressor(loss, solver="lbfgs", tol=1e-3).fit(*data)
+    assert (model.solver_, model.method_) == ("lbfgs", method)
+
+
+def test_the_splitting_is_refused_beyond_max_memory():
+    X, Y = make_curves(100, 100, n_features=2, random_state=0)
+    model = FunctionalRegressor(Huber(0.1), max_memory=3e6).fit(X, Y)
+    with pytest.raises(ValueError, match="max_memory"):
+        model.set_params(loss=Norm(1) + Norm(inf)).fit(X, Y)
