@@ -166,6 +166,8 @@ class PrimalProgram(Generic[_Model]):
             culprit = next((c for c in added if not c.is_dcp()), None)
             what = "The penalty" if culprit is None else f"Constraint {added.index(culprit)}"
             raise ValueError(f"{what} is not convex by CVXPY's rules. Write it in a convex form.")
+        if program.is_mixed_integer():
+            raise ValueError("The conic solvers take no integer variables. Relax them to reals.")
         recipe, problem = self._exact.recipe, self._exact.problem
         _check(outcome := solve(program, accuracy=1e-10, max_iter=recipe.max_iter))
 

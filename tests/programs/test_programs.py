@@ -207,9 +207,9 @@ def test_a_program_that_stops_short_warns_once(data):
     assert len(seen) == 1
 
 
-def test_a_failure_gives_the_solvers_own_reason(data):
+def test_integer_variables_are_refused_by_name(data):
     program = FunctionalRegressor().primal(*data)
-    with pytest.raises(ValueError, match="(?i)mixed.integer|MIP"):
+    with pytest.raises(ValueError, match="no integer variables"):
         program.solve([program.fitted <= cp.Variable(boolean=True)])
 
 
