@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..holdout import Holdout
 from ..noise.bands import Bands
 from ..noise.curves import Curves
 from ..noise.faults.flags import WILD, Flags
@@ -41,6 +42,8 @@ def tune(tuner: Tuner, splitter: Splitter, record: Record) -> tuple[Trial, list[
         return best, trials, Assessed.of(replace(record, predicted=predicted), space, curves)
 
     tuner.progress.begin("finding outliers")
+    groups = splitter.twins if splitter.groups is None else splitter.groups
+    curves = replace(curves, holdout=Holdout.tying(splitter.twins, groups))
     screen = Screen.of(curves, splitter.twins)
     flags, pilot, doubtful = screen.first_flags(splitter.twins, record.trusted)
     record = replace(record, flags=flags, doubtful=doubtful)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..domain import Domain
+from ..holdout import Holdout
 from ..numerics import Array, evenly, typical_size
 from . import rules
 from .inputs import Placed
@@ -24,24 +25,23 @@ class Curves:
     Y: Array
     domain: Domain
     inputs: Placed
+    holdout: Holdout
     place: Array  # for each entry, the column of a pilot regression that stands for its location
     width: int  # the number of those columns
 
     @classmethod
-    def of(cls, Y: Array, domain: Domain, inputs: Placed) -> Curves:
+    def of(cls, Y: Array, domain: Domain, inputs: Placed, holdout: Holdout) -> Curves:
         """Curves with their own locations get as many columns as most of them have points."""
         if domain.shared:
-            return cls(
-                Y, domain, inputs, np.broadcast_to(np.arange(Y.shape[1]), Y.shape), Y.shape[1]
-            )
+            columns = np.broadcast_to(np.arange(Y.shape[1]), Y.shape)
+            return cls(Y, domain, inputs, holdout, columns, Y.shape[1])
         counts = np.count_nonzero(seen := ~np.isnan(Y), axis=1)
         knots, place = cells(domain, seen, int(np.median(counts[counts > 0])))
-        return cls(Y, domain, inputs, place, len(knots))
+        return cls(Y, domain, inputs, holdout, place, len(knots))
 
     def __getitem__(self, rows: Array | slice) -> Curves:
-        return Curves(
-            self.Y[rows], self.domain[rows], self.inputs[rows], self.place[rows], self.width
-        )
+        parts = self.Y, self.domain, self.inputs, self.holdout, self.place
+        return Curves(*(part[rows] for part in parts), self.width)  # type: ignore[arg-type]
 
     def without(self, mask: Array) -> Curves:
         """The curves with gaps at ``mask``."""

@@ -10,8 +10,7 @@ import numpy as np
 from ..numerics import Array
 from . import rules
 from .bands import Bands
-from .faults.flags import WILD
-from .faults.repeats import SENTINEL
+from .faults.flags import SENTINEL, WILD
 from .record import Record, weighted_entries
 from .scale import curve_scores
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..domain import OwnLocations
+from ..holdout import Holdout
 from ..numerics import Array, evenly, row_blocks
 from ..selection.splits import find_twins
 from ..tables import Sample
 from . import rules
 from .bands import Bands, Conformity
 from .curves import ENOUGH_ENTRIES, Curves
-from .faults.flags import WILD, Flags
-from .faults.repeats import RUN, SENTINEL
+from .faults.flags import RUN, SENTINEL, WILD, Flags
 from .inputs import MAX_ANCHORS, InputSpace
 from .spread import fit_spread
 
@@ -120,7 +120,8 @@ class Record:
         sample, counted = self.sample, weighted_entries(self.sample)
         space = InputSpace.of(sample.X[counted.any(axis=1)], sample.variables, sample.grouped)
         domain = sample.domain.with_period(self.period)
-        return space, Curves.of(np.where(counted, sample.Y, np.nan), domain, space(sample.X))
+        Y, holdout = np.where(counted, sample.Y, np.nan), Holdout(find_twins(sample))
+        return space, Curves.of(Y, domain, space(sample.X), holdout)
 
     def bands(self, space: InputSpace, curves: Curves) -> Bands:
         """Fit the bands. The arguments are those that `read` gives."""

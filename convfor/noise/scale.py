@@ -13,7 +13,7 @@ from ..numerics import Array, first_least, weighted_quantile
 from . import rules
 from .curves import Curves, cells
 from .faults.mixture import MEDIAN_TO_SIGMA, fit_mixture
-from .faults.pilot import ridge
+from .faults.pilot import fit_pilot
 from .inputs import Placed
 
 _MAX_LEVELS = 12
@@ -153,13 +153,13 @@ class InputFactor:
         return np.exp(logs.clip(*self.limits) + _log_doubt(self.doubt, inputs.novelty))
 
 
-def fit_factor(inputs: Placed, scores: Array, used: Array) -> InputFactor:
+def fit_factor(curves: Curves, scores: Array, used: Array) -> InputFactor:
     """Regress the logarithm of the ``used`` curves' scores on their inputs.
 
     A term enters only if it gains more likelihood than chance would give it.
     """
+    inputs, n = curves.inputs[used], np.count_nonzero(used)
     slopes, coef = np.zeros(inputs.standard.shape[1]), np.zeros(inputs.features.shape[1])
-    inputs, n = inputs[used], np.count_nonzero(used)
     if n < 3:
         return InputFactor(rules.LEAST_DOUBT, slopes, coef, 0.0, (0.0, 0.0))
     logs = np.log(scores[used])
@@ -182,7 +182,7 @@ def fit_factor(inputs: Placed, scores: Array, used: Array) -> InputFactor:
         if not pays(left, after := logs - columns[:, chosen] @ fitted, len(slopes)):
             break
         slopes[chosen], left = fitted, after
-    smooth = ridge(inputs.features, left[:, None], np.ones(n))
+    smooth = fit_pilot(inputs.features, left[:, None], curves.holdout[used])
     if pays(left, left - smooth.held_out[:, 0], 1):
         coef = smooth.coef[:, 0]
     values = inputs.standard @ slopes + inputs.features @ coef

@@ -62,7 +62,7 @@ def fit_spread(curves: Curves, predicted: Array) -> Spread:
     sigma = middle(domain, predicted)
     # A band must hold each curve's largest residual, so the factor is fitted to those.
     peaks = np.where(used, np.abs(residuals) / sigma, 0.0).max(axis=1)
-    factor = fit_factor(curves.inputs, np.maximum(peaks, 1e-3), used.sum(axis=1) > 0)
+    factor = fit_factor(curves, np.maximum(peaks, 1e-3), used.sum(axis=1) > 0)
     residuals = residuals / factor(curves.inputs)[:, None]
     # The floor holds only where it was needed, and on each side in proportion to that side.
     share = middle.floor / usual

@@ -11,9 +11,10 @@ from sklearn.model_selection import KFold
 
 from convfor import FunctionalRegressor, FunctionalRegressorCV, SquaredNorm
 from convfor.datasets import make_curves
+from convfor.holdout import Holdout
 from convfor.noise.faults.chain import FaultChain
 from convfor.noise.faults.mixture import Mixture, fit_mixture
-from convfor.noise.faults.pilot import from_distant_rows, ridge
+from convfor.noise.faults.pilot import fit_pilot, from_distant_rows
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 X, TRUTH = make_curves(120, 24, n_features=6, random_state=0)
@@ -303,10 +304,10 @@ def test_the_chain_sums_over_all_paths(rng):
     assert_allclose(chances[0], weights @ paths / weights.sum())
 
 
-def test_the_pilots_held_out_predictions_do_not_see_their_own_row(rng):
+def test_the_pilots_held_out_predictions_do_not_see_their_own_group(rng):
     features, Y = rng.normal(size=(60, 5)), rng.normal(0, 0.1, (60, 2))
     Y += features[:, :2]
-    moved = Y + 0.01 * (np.arange(60) == 30)[:, None]
-    assert_allclose(*(ridge(features, each, np.ones(60)).held_out[30] for each in (Y, moved)))
-    moved[25:36] += 0.01
-    assert_allclose(*(from_distant_rows(features, each)[30] for each in (Y, moved)))
+    moved, groups = Y + 0.01 * (DAYS[:60, None] % 20 == 10), Holdout(np.arange(60) % 20)
+    assert_allclose(*(fit_pilot(features, each, groups).held_out[30] for each in (Y, moved)))
+    moved[28:33] += 0.01
+    assert_allclose(*(from_distant_rows(features, each, groups)[30] for each in (Y, moved)))

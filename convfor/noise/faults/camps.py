@@ -6,10 +6,11 @@ import numpy as np
 
 from ...numerics import Array
 from .. import rules
-from .pilot import ridge
+from ..curves import Curves
+from .pilot import fit_pilot
 
 
-def in_two_camps(features: Array, Y: Array, least: float) -> bool | None:
+def in_two_camps(curves: Curves, Y: Array, least: float) -> bool | None:
     """Judged along the residuals' leading direction; None if they vary in many others too.
 
     Each camp must hold more than the share `TOO_MUCH`. No spread counts as less than ``least``.
@@ -17,7 +18,9 @@ def in_two_camps(features: Array, Y: Array, least: float) -> bool | None:
     (n, m), offsets = Y.shape, np.zeros_like(Y)
     for _ in range(2):  # the second fit is sharper, as it need not explain the camps
         # Equal weights, since robust ones favour whatever lies between the camps.
-        residuals = np.nan_to_num(Y - ridge(features, Y - offsets, np.ones(n)).held_out)
+        residuals = np.nan_to_num(
+            Y - fit_pilot(curves.inputs.features, Y - offsets, curves.holdout).held_out
+        )
         scores, sizes, axes = np.linalg.svd(residuals - residuals.mean(axis=0), full_matrices=False)
         offsets = np.outer(np.sign(scores[:, 0]), np.abs(scores[:, 0]).mean() * sizes[0] * axes[0])
     counts = np.arange(1, n)[np.abs(np.arange(1, n) / n - 0.5) < 0.5 - rules.TOO_MUCH]

@@ -6,11 +6,9 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from ...numerics import Array, row_blocks
-from ..curves import ENOUGH_ENTRIES, Curves
-from .model import FaultModel
+from ...numerics import Array
 
-WILD = 3  # the kind of a point that is far from its prediction
+RUN, SENTINEL, WILD = 1, 2, 3  # a repeated value, a mark for no data, a point far from expected
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,19 +23,6 @@ class Flags:
     def none(cls, shape: tuple[int, ...]) -> Flags:
         """No faults."""
         return cls(np.zeros(shape[0], bool), np.zeros(shape, np.int8), np.zeros(shape, np.float32))
-
-    @classmethod
-    def of(cls, model: FaultModel, curves: Curves, predicted: Array, repeats: Array) -> Flags:
-        """The model's verdict on curves whose ``repeats`` have been taken out."""
-        flags = cls.none(repeats.shape)
-        for rows in row_blocks(len(repeats), repeats.shape[1], ENOUGH_ENTRIES):
-            part, repeated = curves[rows], repeats[rows] > 0
-            verdict = model.judge(part, predicted[rows])
-            dead = repeated.any(axis=1) & ~(part.seen & ~part.tied).any(axis=1)
-            flags.curves[rows] = verdict.curves | dead
-            flags.kinds[rows] = np.where(verdict.chances > 0.5, WILD, repeats[rows])
-            flags.chances[rows] = np.where(repeated, 1.0, verdict.chances)
-        return flags
 
     @property
     def points(self) -> Array:

@@ -9,27 +9,13 @@ import numpy as np
 from ...numerics import Array, first_least
 from .. import rules
 from ..curves import Curves
-from ..inputs import Placed
 from ..scale import MEDIAN_TO_SIGMA, InputFactor, NoiseScale, curve_scores, fit_factor, fit_scale
 from .chain import FaultChain, fit_chain
+from .flags import WILD, Flags
 from .mixture import Mixture, fit_mixture
 
 _LOG_MEDIAN_VARIANCE = 1.36  # of the median size of m normal values, times m
 _INDEPENDENT = (1, 2, 4, 10, 30, 100)  # how many independent values a curve may be worth
-
-
-@dataclass(frozen=True, eq=False)
-class Verdict:
-    """What the model says of each curve and each point."""
-
-    sizes: Array  # of each curve's residuals, over the size that is usual for its input
-    curves: Array  # the bad ones
-    chances: Array  # that each point of the other curves is bad
-
-    @property
-    def mask(self) -> Array:
-        """The entries that are more likely bad than good."""
-        return (self.chances > 0.5) | self.curves[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +30,7 @@ class FaultModel:
     chain: FaultChain
     least: float  # no smaller residual is a fault
 
-    def judge(self, curves: Curves, predicted: Array) -> Verdict:
+    def judge(self, curves: Curves, predicted: Array) -> Flags:
         """Compare curves with predictions that were made without them."""
         sigma = self.scale(curves.domain, predicted) * self.factor(curves.inputs)[:, None]
         z = curves.residuals(predicted) / sigma
@@ -57,7 +43,8 @@ class FaultModel:
         tables = *_standardised(curves, predicted, self.scale, own, self.usual), curves.resting
         chances = curves.back(self.chain.chances(*map(curves.along, tables)))
         judged = (np.abs(curves.Y - predicted) > (1 + 1e-6) * self.least) & ~bad[:, None]
-        return Verdict(sizes, bad, np.where(judged, chances, 0.0))
+        chances = np.where(judged, chances, 0).astype(np.float32)
+        return Flags(bad, np.int8(WILD) * (chances > 0.5), chances)
 
 
 def fit_faults(
@@ -74,7 +61,7 @@ def fit_faults(
 
     sizes = curve_sizes(curves, residuals / sigma, sigma)
     known = ~np.isnan(sizes)
-    factor, law = _fit_sizes(curves.inputs[known], sizes[known], by_input)
+    factor, law = _fit_sizes(curves[known], sizes[known], by_input)
     relative = sizes / factor(curves.inputs)
     bad = _bad(law, relative)
     own = factor(curves.inputs) * _own(curves, relative, law)
@@ -84,20 +71,20 @@ def fit_faults(
     return FaultModel(scale, factor, usual, law, step, chain, least)
 
 
-def _fit_sizes(inputs: Placed, sizes: Array, by_input: bool) -> tuple[InputFactor, Mixture]:
+def _fit_sizes(curves: Curves, sizes: Array, by_input: bool) -> tuple[InputFactor, Mixture]:
     """The factor of each input, and the law of what it leaves of the curves' sizes.
 
     Large curves are either faults or a noisy group. The likelier of the two readings wins.
     """
 
     def fitted(members: Array) -> tuple[float, InputFactor, Mixture]:
-        factor = fit_factor(inputs, sizes, members)
-        factors = factor(inputs)
+        factor = fit_factor(curves, sizes, members)
+        factors = factor(curves.inputs)
         law = fit_mixture(sizes / factors, _INDEPENDENT)
         return float(np.sum(law.either(sizes / factors) - np.log(factors))), factor, law
 
     def good(factor: InputFactor, law: Mixture) -> Array:
-        return ~_bad(law, sizes / factor(inputs))
+        return ~_bad(law, sizes / factor(curves.inputs))
 
     plain = fitted(np.zeros(len(sizes), dtype=bool))[1:]
     if not by_input:

@@ -11,10 +11,10 @@ import numpy as np
 from ...numerics import Array
 from .. import rules
 from ..curves import Curves
+from .flags import RUN, SENTINEL
 from .pilot import from_distant_rows
 
 _CONTINUOUS = 10  # distinct values; fewer are levels, and no gap between them means anything
-RUN, SENTINEL = 1, 2
 
 
 def find_repeats(curves: Curves) -> Array:
@@ -77,7 +77,9 @@ def _chances(curves: Curves, events: Array) -> Array:
     """The chance of an event at each entry; both are in the order of the curves."""
     table = curves.gather(curves.back(events) * 1.0)
     known, rates = ~np.isnan(table), curves.rates(curves.back(events))
-    predicted = from_distant_rows(curves.inputs.features, np.where(known, table, rates))
+    predicted = from_distant_rows(
+        curves.inputs.features, np.where(known, table, rates), curves.holdout
+    )
     least = 1 / (len(table) + 1)
     return curves.along(curves.scatter(np.maximum(predicted, np.maximum(rates, least))))
 

@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from ...fitting.intercept import pooled_curve
-from ...numerics import Array, first_least, typical_size
+from ...numerics import Array, first_least, row_blocks, typical_size
 from .. import rules
-from ..curves import Curves
+from ..curves import ENOUGH_ENTRIES, Curves
 from ..scale import medians
 from .camps import in_two_camps
 from .flags import Flags
 from .model import FaultModel, fit_faults
-from .pilot import Ridge, from_distant_rows, ridge
+from .pilot import Pilot, fit_pilot, from_distant_rows
 from .repeats import find_repeats
 
 _STRIDES = (1, 1.3, 1.7)
@@ -55,18 +55,18 @@ class Screen:
         """Judge every curve by held-out predictions. σ is taken from all but the ``suspects``."""
         rows = self.rows
         model = fit_faults(self.curves[rows], predicted[rows], suspects[rows], self.least)
-        return Flags.of(model, self.curves, predicted, self.repeats)
+        return self._flags(model, predicted)
 
     def first_flags(self, twins: Array, trusted: Array) -> tuple[Flags, Array, bool]:
         """The flags, the pilot's held-out predictions, and whether bad data may have misled it."""
         rows = self.rows
-        pilot = _Pilot(self.curves[rows], self.typical[rows], trusted[rows], self.least)
+        pilot = _Alternation(self.curves[rows], self.typical[rows], trusted[rows], self.least)
         state, doubtful = pilot.second_opinion(pilot.settle(gross := pilot.gross(), pilot.typical))
         doubtful = doubtful if (camps := pilot.camps(gross & state.mask)) is None else camps
         gathered = state.ridge(self.curves.inputs.features)
         gathered[rows] = state.ridge.held_out
         predicted = self.typical + self.curves.scatter(gathered[twins])
-        return Flags.of(state.model, self.curves, predicted, self.repeats), predicted, doubtful
+        return self._flags(state.model, predicted), predicted, doubtful
 
     def error(self, predicted: Array, mask: Array) -> float:
         """The root mean square error on what is not masked. In rain, that of the events."""
@@ -74,17 +74,27 @@ class Screen:
         errors = (part.Y - predicted[self.rows])[part.seen & ~(mask[self.rows] | part.tied)]
         return float(np.linalg.norm(errors) / np.sqrt(max(len(errors), 1)))
 
+    def _flags(self, model: FaultModel, predicted: Array) -> Flags:
+        flags = Flags.none(predicted.shape)
+        for rows in row_blocks(len(predicted), predicted.shape[1], ENOUGH_ENTRIES):
+            part, repeats = self.curves[rows], self.repeats[rows]
+            far = model.judge(part, predicted[rows])
+            dead = repeats.any(axis=1) & ~(part.seen & ~part.tied).any(axis=1)
+            flags.curves[rows], flags.kinds[rows] = far.curves | dead, far.kinds + repeats
+            flags.chances[rows] = np.where(repeats, 1.0, far.chances)
+        return flags
+
 
 @dataclass(frozen=True, eq=False)
 class _Round:
-    ridge: Ridge
+    ridge: Pilot
     predicted: Array
     model: FaultModel
     mask: Array
 
 
 @dataclass(frozen=True, eq=False)
-class _Pilot:
+class _Alternation:
     """Alternates between a regression without the suspects and the model of its residuals."""
 
     curves: Curves
@@ -160,7 +170,7 @@ class _Pilot:
         if (rows := kept.any(axis=1)).sum() < 2:
             return None
         Y = curves.gather(np.where(kept, curves.Y - self.typical, np.nan))[rows]
-        return in_two_camps(curves.inputs.features[rows], Y, self.least)
+        return in_two_camps(curves[rows], Y, self.least)
 
     def _unvouched(self, mask: Array, predicted: Array, singly: bool) -> Array:
         """The flags, less those that distant rows predict better when nothing is left out.
@@ -180,15 +190,15 @@ class _Pilot:
     def _distant(self) -> Array:
         curves, deviations = self.curves, self.curves.Y - self.typical
         tamed = np.nan_to_num(curves.gather(deviations.clip(*np.nanquantile(deviations, _TAMED))))
-        predicted = from_distant_rows(curves.inputs.features, tamed)
+        predicted = from_distant_rows(curves.inputs.features, tamed, curves.holdout)
         # Faults draw the mean towards themselves, which is not yet predicting them.
         return self.typical + curves.scatter(predicted - np.median(predicted, axis=0))
 
-    def _judge(self, fitted: Ridge, predicted: Array, suspects: Array) -> _Round:
+    def _judge(self, fitted: Pilot, predicted: Array, suspects: Array) -> _Round:
         model = fit_faults(self.curves, predicted, suspects, self.least)
         return _Round(fitted, predicted, model, model.judge(self.curves, predicted).mask)
 
-    def _refit(self, mask: Array, predicted: Array) -> tuple[Ridge, Array]:
+    def _refit(self, mask: Array, predicted: Array) -> tuple[Pilot, Array]:
         """Weigh each curve by the inverse square of its error, so a bad one hardly counts."""
         curves = self.curves
         kept = curves.seen & (~mask | self.trusted[:, None])
@@ -198,7 +208,7 @@ class _Pilot:
         weights = _row_means(kept, curves.seen) / np.maximum(errors / small, 1) ** 2
         deviations = curves.gather(np.where(kept, curves.Y - self.typical, np.nan))
         guess = np.nan_to_num(curves.gather(predicted - self.typical))
-        fitted = ridge(curves.inputs.features, deviations, weights, guess)
+        fitted = fit_pilot(curves.inputs.features, deviations, curves.holdout, weights, guess)
         return fitted, self.typical + curves.scatter(fitted.held_out)
 
 
