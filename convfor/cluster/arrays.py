@@ -9,14 +9,11 @@ import numpy as np
 
 from ..domain import Domain
 from ..fitting import Predictor
-from ..numerics import Array
+from ..numerics import Array, is_constant
+from ..tables import TableSchema, as_numbers, is_lazy
+from .blocks import checked
 
 _BLOCK_ENTRIES = 4_000_000  # 32 MB: a worker holds a few blocks beside what it stores
-
-
-def is_lazy(*tables: Any) -> bool:
-    """Whether any of the tables is a Dask collection."""
-    return any(hasattr(type(table), "__dask_graph__") for table in tables)
 
 
 def in_blocks(extra_width: int, **tables: Any) -> list[Any]:
@@ -53,7 +50,7 @@ def _as_array(table: Any, name: str) -> Any:
         )
     if table is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    array = da.asarray(table)
+    array = table if is_lazy(table) else da.from_array(as_numbers(table, name))
     if np.isnan(array.shape).any():
         raise ValueError(f"{name} has chunks of unknown size. Call .compute_chunk_sizes() first.")
     dimensions = {"X": (2,), "Y": (1, 2)}.get(name, (1,))
@@ -76,21 +73,34 @@ def predict(predictor: Predictor, read: Callable[[Any], Array], X: Any, domain: 
     )
 
 
-def score(predict_lazily: Callable[[Any], Any], X: Any, Y: Any, sample_weight: Any) -> float:
+def score(predictor: Predictor, tables: TableSchema, X: Any, Y: Any, sample_weight: Any) -> float:
     """The pooled R², from sums that the workers take."""
-    import dask.array as da
+    import dask
 
-    X, Y, weights = weighted_blocks(0, X, Y, sample_weight)
-    Y, predicted = Y.reshape(len(Y), -1), predict_lazily(X).reshape(len(Y), -1)
-    if Y.shape != predicted.shape:
-        raise ValueError(
-            f"Y has {Y.shape[1]} columns but the model was fitted to {predicted.shape[1]}. "
-            "Pass the same columns, with NaN at gaps."
-        )
-    weights = weights[:, None] * ~da.isnan(Y)
-    mean = float((da.nansum(weights * Y) / weights.sum()).compute())
-    error, total = da.compute(*(da.nansum(weights * (Y - p) ** 2) for p in (predicted, mean)))
-    return float(1 - error / total) if total else float(error == 0)
+    def sums(X: Array, Y: Array, weights: Array, first_row: int) -> list[tuple[float, ...]]:
+        X, Y, weights = checked(X, Y, weights, first_row)
+        sample = tables.sample(X, Y)
+        if not (seen := ~np.isnan(sample.Y) & (weights > 0)[:, None]).any():
+            return []
+        y, w = sample.Y[seen], weights[np.nonzero(seen)[0]]
+        error, mean = y - predictor(sample.X, sample.domain)[seen], w @ y / w.sum()
+        return [(w.sum(), mean, w @ (y - mean) ** 2, w @ error**2, y.min(), y.max())]
+
+    arrays = weighted_blocks(0, X, Y, sample_weight)
+    tables.sample(*(np.ones((1, *array.shape[1:])) for array in arrays))
+    if not (found := sum(dask.compute(*(dask.delayed(sums)(*b) for b in delayed(arrays))), [])):
+        raise ValueError("Y has no observed value to score: all of it is NaN or has zero weight.")
+    mass, means, scatter, errors, *extremes = np.transpose(found)
+    if is_constant(np.ravel(extremes)):
+        return float(errors.sum() <= 1e-24 * mass @ means**2)
+    between = mass @ (means - np.average(means, weights=mass)) ** 2
+    return float(1 - errors.sum() / (scatter.sum() + between))
+
+
+def delayed(arrays: list[Any]) -> list[tuple[Any, ...]]:
+    """For each block of rows, its part of every array and then the number of its first row."""
+    starts = np.cumsum([0, *arrays[0].chunks[0][:-1]]).tolist()
+    return list(zip(*(array.to_delayed().ravel() for array in arrays), starts, strict=True))
 
 
 def weighted_blocks(extra_width: int, X: Any, Y: Any, sample_weight: Any) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..domain import Domain
+from ..domain import Domain, as_weights
 from ..fitting import Posed
 from ..fitting.terms import Terms
 from ..functions import Envelope
@@ -27,14 +27,18 @@ class Survey(NamedTuple):
     sample_weight: Array
 
 
-def survey(X: Any, Y: Any, weights: Any, measure: Array, count: int, first_row: int) -> Survey:
-    """Check a block, and take about ``count`` of its rows."""
+def checked(X: Array, Y: Array, weights: Array, first_row: int) -> tuple[Array, Array, Array]:
+    """A block, read as data in memory is. All of its weights may be zero."""
     try:
-        X, Y = as_inputs(X), as_outputs(Y)
+        as_weights(np.append(weights, 1), len(X) + 1, "sample_weight", "curve")
+        return as_inputs(X), as_outputs(Y), np.asarray(weights, dtype=float)
     except ValueError as error:
         raise ValueError(f"In the block that starts at row {first_row}: {error}") from None
-    if not (np.isfinite(weights).all() and (weights >= 0).all()):
-        raise ValueError("sample_weight must be finite and non-negative.")
+
+
+def survey(X: Array, Y: Array, weights: Array, start: int, measure: Array, count: int) -> Survey:
+    """Check a block, and take about ``count`` of its rows."""
+    X, Y, weights = checked(X, Y, weights, start)
     observed = _observed(Y.reshape(len(Y), -1), weights, measure)
     usable = np.flatnonzero(observed.any(axis=1))
     # The sample must show every location that is observed, and a gap if there is one.
@@ -92,7 +96,7 @@ class Shared:
         return design.with_terms(self.terms(block.X[rows], self.domain))
 
 
-def prepare(shared: Shared, X: Any, Y: Any, weights: Any) -> Prepared:
+def prepare(shared: Shared, X: Array, Y: Array, weights: Array) -> Prepared:
     """The features, targets and weights of a block that has some weight."""
     Y = shared.transform(as_outputs(Y).reshape(len(Y), -1))[:, shared.columns]
     observed = _observed(Y, weights, shared.domain.measure)
@@ -117,7 +121,7 @@ def sums(
     return block_sums(parts, shared.envelope, C, dual).scaled(share)
 
 
-def dual(shared: Shared, C: Array, X: Any, Y: Any, weights: Any) -> Array:
+def dual(shared: Shared, C: Array, X: Array, Y: Array, weights: Array) -> Array:
     """The dual variables of a block at C, in the columns of Y."""
     Y = Y.reshape(len(Y), -1)
     table = np.zeros(Y.shape)

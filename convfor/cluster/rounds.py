@@ -24,7 +24,7 @@ from ..solvers.curvature import InverseHessian
 from ..solvers.descent import descend
 from ..tables import Sample, TableSchema
 from . import blocks
-from .arrays import weighted_blocks
+from .arrays import delayed, weighted_blocks
 
 _SOLVER = SOLVERS["lbfgs"]
 _MAX_ITER = 2000
@@ -60,8 +60,8 @@ def fit(
     recipe = recipe.updated(solver=_SOLVER.name)
     pose(replace(recipe, random_state=None), trial)
 
-    rows = list(zip(*(array.to_delayed().ravel() for array in arrays), strict=True))
-    surveys = _survey(rows, arrays[0].chunks[0], recipe, trial.sample.domain.measure)
+    rows = [block[:3] for block in delayed(arrays)]
+    surveys = _survey(delayed(arrays), arrays[0].chunks[0], recipe, trial.sample.domain.measure)
     masses, *parts = zip(*surveys, strict=True)
     if not sum(masses):
         raise ValueError("Y has no observed value to fit: all of it is NaN or has zero weight.")
@@ -107,11 +107,10 @@ def _survey(rows: list[Any], sizes: tuple[int, ...], recipe: Recipe, measure: Ar
 
     least = _SAMPLE // 10 if recipe.has_terms else _SAMPLE  # those have features for each entry
     wanted = max(least, _SAMPLE_FOR_EACH_FEATURE * (recipe.n_components or 0)) / sum(sizes)
-    starts = np.cumsum([0, *sizes[:-1]]).tolist()
     return dask.compute(
         *(
-            dask.delayed(blocks.survey)(*each, measure, int(np.ceil(wanted * size)), start)
-            for each, size, start in zip(rows, sizes, starts, strict=True)
+            dask.delayed(blocks.survey)(*each, measure, int(np.ceil(wanted * size)))
+            for each, size in zip(rows, sizes, strict=True)
         )
     )
 

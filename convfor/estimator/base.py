@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -117,7 +116,9 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """
         model, Y = fitted(self), curves_given(Y, y)
         if cluster.is_lazy(X, Y, sample_weight):
-            return cluster.score(partial(self.predict, locations=locations), X, Y, sample_weight)
+            if locations is not None:
+                raise cluster.refusal("needs a common grid in place of locations")
+            return cluster.score(model.predictor, model.tables, X, Y, sample_weight)
         sample = model.tables.sample(X, Y, sample_weight, locations)
         predicted = model.predictor(sample.X, sample.domain)
         return pooled_r2(sample.Y, predicted, sample_weight=sample.sample_weight)
@@ -292,11 +293,6 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         locations: ArrayLike | None,
     ) -> tuple[Sample, TableSchema]:
         """Check the arguments of ``fit`` against each other and against the parameters."""
-        if cluster.is_lazy(X, Y, sample_weight, locations):
-            raise ValueError(
-                "Only FunctionalRegressor's fit, predict and score take Dask arrays. Pass a sample "
-                "in memory here, such as X[::1000].compute(), and then fit on everything."
-            )
         check_data_size(X, Y, self.max_memory)
         return read_sample(
             X,
@@ -307,7 +303,8 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             quadrature=self.quadrature,
             variables=self.variables,
             precomputed=_is_named(self.kernel, "precomputed"),
-            as_numbers=not (isinstance(self.kernel, Kernel) or _is_named(self.kernel, "auto")),
+            numeric_levels=not (isinstance(self.kernel, Kernel) or _is_named(self.kernel, "auto")),
+            admit=lambda encoded: check_data_size(encoded, Y, self.max_memory),
         )
 
     def _keep(self, model: FittedModel, attributes: dict[str, Any]) -> Self:

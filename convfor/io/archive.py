@@ -22,7 +22,7 @@ from .codec import Decoder, Encoder
 from .schema import FORMAT_VERSION, SCHEMA
 
 _MANIFEST = "model.json"
-_SCHEMAS = {1: format1.SCHEMA, FORMAT_VERSION: SCHEMA}
+_SCHEMAS = {1: format1.SCHEMA, 2: SCHEMA, FORMAT_VERSION: SCHEMA}
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -47,7 +47,8 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
             "version": FORMAT_VERSION,
             "written_by": __version__,
             "model": encoder(model, "model"),
-        }
+        },
+        allow_nan=False,
     )
     try:
         Decoder(SCHEMA, encoder.arrays.__getitem__)(json.loads(manifest)["model"])

@@ -25,6 +25,8 @@ class Encoder:
         """A value as JSON. ``place`` names it in errors."""
         if isinstance(value, np.generic) and value.dtype.kind in "biufU":
             value = float(value) if value.dtype.kind == "f" else value.item()
+        if isinstance(value, float) and not np.isfinite(value):
+            return {"float": str(value)}
         if value is None or isinstance(value, (bool, int, float, str)):
             return value
         if entry := next((entry for entry in self.schema if entry.holds(value)), None):
@@ -84,6 +86,8 @@ class Decoder:
         match node:
             case None | bool() | int() | float() | str():
                 return node
+            case {"float": str(text)}:
+                return float(text)
             case {"list": items}:
                 return list(map(self, items))
             case {"tuple": items}:

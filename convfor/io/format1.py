@@ -14,7 +14,7 @@ from ..linalg import FeatureMap
 from ..noise.bands import Bands
 from ..noise.spread import Spread
 from ..numerics import Array
-from ..tables import TableSchema
+from ..tables.schema import InputSchema, OutputSchema, TableSchema
 from .entry import Entry
 from .schema import SCHEMA as CURRENT
 from .schema.estimators import EstimatorEntry
@@ -31,9 +31,9 @@ class _Estimator(EstimatorEntry):
             fits = isinstance(rule, str) or len(rule) == len(points)
             grid = Grid.of(points, rule if fits and not own else "uniform")
         by_label = isinstance(fields["grid"], str)
-        tables = TableSchema.unlabelled(
-            state["n_features_in_"], state.get("feature_names_in_"), grid, flat, own, by_label
-        )
+        names = tuple(map(str, state.get("feature_names_in_", ()))) or None
+        outputs = OutputSchema(grid, flat=flat, own_locations=own, by_label=by_label)
+        tables = TableSchema(InputSchema(state["n_features_in_"], names), outputs)
         state |= {"_predictor": predictor, "_tables": tables}
         if "dual_coef_" in state:
             state["history_"] = None

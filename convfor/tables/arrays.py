@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 from typing import Any
 
 import numpy as np
@@ -10,18 +9,19 @@ from scipy.sparse import issparse
 
 from ..domain.times import is_missing, parse
 from ..numerics import Array
-from .frames import cells, column, column_labels, is_frame, is_pandas, plain_numbers, row_name
+from .frames import (
+    cells,
+    column,
+    column_labels,
+    is_frame,
+    is_lazy,
+    is_pandas,
+    plain_numbers,
+    row_name,
+)
 from .totals import names_a_total, refuse_totals, total_error
 
-_NOT_NUMBERS = (
-    str,
-    bytes,
-    datetime.date,
-    datetime.time,
-    datetime.timedelta,
-    np.datetime64,
-    np.timedelta64,
-)
+_TIMES = ("date", "clock", "duration")
 
 
 def as_numbers(data: Any, name: str) -> Array:
@@ -53,6 +53,8 @@ def as_cells(data: Any, name: str) -> Array:
     try:
         return cells(data)
     except ValueError as error:
+        if is_lazy(data):
+            raise
         raise ValueError(
             f"The rows of {name} differ in length. Pad them with NaN, and pass locations= if "
             "the curves are sampled at different places; from_long does both."
@@ -68,9 +70,12 @@ def read_column(values: Array, label: Any, name: str) -> Array:
     entries = values.tolist() if values.dtype.kind in "US" else values
     entries = [np.nan if is_missing(value) else value for value in entries]
     refuse_curves_in_cells(entries, label, name)
-    if strays := [value for value in entries if isinstance(value, _NOT_NUMBERS)]:
-        raise text_error(strays, label, name)
-    return np.array(entries, dtype=float)
+    try:
+        if strays := [v for v in entries if isinstance(v, (str, bytes)) or parse(v)[0] in _TIMES]:
+            raise text_error(strays, label, name)
+        return np.array(entries, dtype=float)
+    except (TypeError, OverflowError) as error:
+        raise TypeError(f"Column {label!r} of {name} must hold numbers: {error}.") from None
 
 
 def as_inputs(X: Any, gaps: bool = False) -> Array:
@@ -158,7 +163,7 @@ def text_error(strays: list[Any], label: Any, name: str, more: str = "") -> Valu
     """The error for a column that should hold numbers."""
     # In a column of numbers read as text, the entry that is no number is the cause.
     stray = next((value for value in strays if not _reads_as_number(value)), strays[0])
-    if name == "X" and parse(stray)[0] in ("date", "clock", "duration"):
+    if name == "X" and parse(stray)[0] in _TIMES:
         more += " Turn times into numbers, such as the day of the year, or move them to the index."
     return ValueError(
         f"Column {label!r} of {name} holds text or dates, such as {stray!r}, not numbers. "

@@ -52,6 +52,16 @@ class Category:
         levels = levels or sorted(counts, key=str)
         return cls(position, tuple(levels), tuple(counts[c] / counts.total() for c in levels))
 
+    def extended(self, series: Any, label: Hashable, declared: bool) -> Category:
+        """With the levels that are new in a later column. They have no share in the average."""
+        found = dict.fromkeys(value for value in _entries(series, label) if value is not None)
+        levels = (*self.levels, *(c for c in found if places_among((c,), self.levels) is None))
+        if not declared and len(levels) > len(self.levels):
+            _refuse_misspellings(Counter(levels), label)
+        _refuse_ids(Counter(levels * 2), label, declared)
+        shares = self.shares + (0.0,) * (len(levels) - len(self.levels))
+        return Category(self.position, levels, shares)
+
     def encode(self, series: Any, label: Hashable) -> Array:
         """One column for each level. An unseen or missing level is the average of them all."""
         entries = _entries(series, label)

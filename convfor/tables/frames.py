@@ -25,6 +25,12 @@ def is_index(data: Any) -> bool:
     return isinstance(data, getattr(sys.modules.get("pandas"), "Index", ()))
 
 
+def is_lazy(*tables: object) -> bool:
+    """Whether any of the tables is a Dask collection, without importing Dask."""
+    dask = sys.modules.get("dask")
+    return dask is not None and any(map(dask.is_dask_collection, tables))
+
+
 def is_frame(data: Any) -> bool:
     """Whether this is a table with labelled columns."""
     if is_pandas(data):
@@ -66,9 +72,9 @@ def column_types(table: Any) -> list[str]:
     """For each column, "number", "boolean", "category" or "other", as its type declares."""
     if is_pandas(table):
         kinds = {"f": "number", "i": "number", "u": "number", "b": "boolean"}
-        categorical = sys.modules["pandas"].CategoricalDtype
+        categorical = sys.modules["pandas"].CategoricalDtype.type  # also of Arrow's dictionaries
         return [
-            "category" if isinstance(t, categorical) else kinds.get(t.kind, "other")
+            "category" if t.type is categorical else kinds.get(t.kind, "other")
             for t in table.dtypes.tolist()
         ]
     named: dict[Any, str] = {nw.Boolean: "boolean", nw.Categorical: "category", nw.Enum: "category"}
@@ -108,15 +114,24 @@ def as_pandas(table: Any) -> Any:
     import pandas as pd
 
     if is_frame(table) and not is_pandas(table):
-        table = _wrapped(table).to_dict(as_series=False)  # to_pandas would need pyarrow
+        # to_pandas would need pyarrow, and beside a blank it makes floats of long ids.
+        table = {
+            each.name: pd.Series(each.to_list(), dtype=_nullable(each))
+            for each in _wrapped(table).iter_columns()
+        }
     return pd.DataFrame(table)
+
+
+def _nullable(series: nw.Series) -> str | None:
+    return str(series.dtype) if series.dtype.is_integer() and series.null_count() else None
 
 
 def declared_levels(series: Any) -> list[Any]:
     """The categories of a categorical column, in their order."""
-    if is_pandas(series):
-        return series.cat.categories.tolist()
-    return list(getattr(_wrapped(series).dtype, "categories", ()))
+    series = _wrapped(series)
+    if series.dtype == nw.Categorical and series.implementation.is_polars():
+        return []  # all columns share one pool of them
+    return series.cat.get_categories().to_list()
 
 
 def cells(data: Any) -> Array:
@@ -144,6 +159,16 @@ def cells(data: Any) -> Array:
     return np.array(data, dtype=object) if array.dtype.kind in "US" else array
 
 
+def entries(data: Any) -> Array:
+    """A column or a table as a matrix of objects. Unlike `cells`, it keeps whole numbers whole."""
+    if is_frame(data):
+        return np.hstack([entries(column(data, k)) for k in range(data.shape[1])])
+    if isinstance(series := _wrapped(data), nw.Series):
+        return objects(series.to_list())[:, None]
+    table = np.array(data, dtype=object, ndmin=1)
+    return table.reshape(len(table), table.size // max(len(table), 1))
+
+
 def objects(items: Iterable[Any]) -> Array:
     """A vector of objects, even if they are tuples."""
     return np.fromiter(items, dtype=object)
@@ -151,6 +176,11 @@ def objects(items: Iterable[Any]) -> Array:
 
 def _wrapped(data: Any) -> Any:
     """A table or column of any library behind one interface; anything else as it is."""
+    if is_lazy(data):
+        raise ValueError(
+            "Only fit, predict and score take Dask arrays, as X, Y and sample_weight. Pass a "
+            "sample in memory here, such as X[::1000].compute()."
+        )
     wrapped = nw.from_native(data, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.LazyFrame):
         raise TypeError("A lazy table holds no data yet. Call .collect() on it first.")

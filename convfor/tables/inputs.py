@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -12,7 +13,7 @@ from ..numerics import Array
 from ..variables import Variable
 from .arrays import as_inputs, check_inputs, read_column, refuse_saved_index
 from .categories import Category, holds_numbers, holds_text
-from .frames import Labels, cells, column, column_labels, column_types, is_frame
+from .frames import Labels, cells, column, column_labels, column_types, is_frame, select
 from .grouping import curve_locations, group_columns, variable_names
 from .labels import are_positions, match_columns
 from .notice import warn
@@ -27,9 +28,12 @@ class InputSchema:
     categories: tuple[Category, ...] = ()
     named: tuple[Variable, ...] | None = None  # the variables, if the table says more than an array
     grouped: bool = False  # the user said which columns form a variable
+    layout: Array | None = None  # the order of the encoded columns, once levels have been added
 
     @classmethod
-    def learn(cls, X: Any, variables: Any, as_numbers: bool) -> tuple[InputSchema, Array]:
+    def learn(
+        cls, X: Any, variables: Any, as_numbers: bool, admit: Callable[[Array], None]
+    ) -> tuple[InputSchema, Array]:
         """The schema of a training table, and the table encoded."""
         labels = column_labels(X)
         if labels is None:
@@ -43,6 +47,7 @@ class InputSchema:
                 for k in category_columns(X, types, as_numbers)
             )
             schema = cls(len(labels), labels, categories)
+            admit(np.broadcast_to(0.0, (len(X), schema._starts[-1])))
             values = schema._encode(X, None)
         names = variable_names(labels, variables, schema.width)
         if labels is not None or names is not None:
@@ -73,6 +78,33 @@ class InputSchema:
             return values
         refuse_saved_index(X, "X")
         return self._encode(X, self.column_order(column_labels(X), X.shape[1]))
+
+    def extended(self, X: Any) -> InputSchema:
+        """With a column for each new level in a later table, after all the columns that it had."""
+        if not (self.categories and self.labels and is_frame(X)):
+            return self
+        order = self.column_order(column_labels(X), X.shape[1])
+        X = X if order is None else select(X, order.tolist())
+        types, variables, categories = column_types(X), list(self.variables), []
+        places = list(range(self._starts[-1]) if self.layout is None else np.argsort(self.layout))
+        for old in reversed(self.categories):
+            k, end = old.position, self._starts[old.position + 1]
+            new = old.extended(column(X, k), self.labels[k], types[k] == "category")
+            added = range(len(places), len(places) + len(new.levels) - len(old.levels))
+            j, own = next((j, v) for j, v in enumerate(variables) if places[end - 1] in v.columns)
+            levels = own.levels and new.levels
+            variables[j] = replace(own, columns=(*own.columns, *added), levels=levels)
+            places[end:end], categories = added, [new, *categories]
+        if len(places) == self._starts[-1]:
+            return self
+        layout = np.argsort(places)
+        return replace(self, categories=tuple(categories), named=tuple(variables), layout=layout)
+
+    @property
+    def _starts(self) -> list[int]:
+        """Where each column of the user's table starts among the encoded ones; then their end."""
+        sizes = {category.position: len(category.levels) for category in self.categories}
+        return np.cumsum([0, *(sizes.get(k, 1) for k in range(self.width))]).tolist()
 
     def column_order(self, labels: Labels | None, width: int) -> Array | None:
         """Which of a later table's columns is each training column; None if they agree."""
@@ -112,7 +144,8 @@ class InputSchema:
                 blocks.append(categories[k].encode(series, label))
             else:
                 blocks.append(read_column(cells(series), label, "X"))
-        return check_inputs(np.column_stack(blocks), X)
+        values = check_inputs(np.column_stack(blocks), X)
+        return values if self.layout is None else np.ascontiguousarray(values[:, self.layout])
 
     def _describe(self, names: Labels | None, types: list[str]) -> tuple[Variable, ...] | None:
         if not (names or self.categories or "boolean" in types) and are_positions(
@@ -120,7 +153,7 @@ class InputSchema:
         ):
             return None
         levels = {category.position: category.levels for category in self.categories}
-        starts = np.cumsum([0, *(len(levels.get(k, "1")) for k in range(self.width))]).tolist()
+        starts = self._starts
         groups = [(label, [k]) for k, label in enumerate(self.labels or ())]
         variables = []
         for name, members in group_columns(names).items() if names else groups:

@@ -84,11 +84,6 @@ def read_locations(
     return values, rulers
 
 
-def as_locations(locations: Any, n: int, Y: Array | None = None) -> Array:
-    """Each curve's own locations, where no fitted model says how to count times."""
-    return read_locations(locations, n, Y)[0]
-
-
 def warn_if_uneven(labels: Labels | None, name: str) -> None:
     """Warn if column labels name locations that an even grid would misplace."""
     if labels is None or len(labels) < 3 or are_positions(labels):
@@ -98,7 +93,7 @@ def warn_if_uneven(labels: Labels | None, name: str) -> None:
         message = (
             f"{name} has several levels of column labels, but with no grid its columns are taken "
             'as one evenly spaced curve. For a surface, pass grid="columns". For several curves, '
-            f"fit a model to each, such as {name}[{table[0, 0]!r}]."
+            f"use MultiCurveRegressor, or fit a model to each, such as {name}[{table[0, 0]!r}]."
         )
     elif points is not None and _is_uneven(points):
         message = (
@@ -142,5 +137,6 @@ def _coordinates(labels: Array) -> Array:
 def _several_curves(first: Any, name: str) -> str:
     return (
         f"Cannot read {first!r} in the column labels of {name} as a location: its two levels of "
-        f"columns hold several curves a row. Fit a model to each, such as {name}[{first!r}]."
+        f"columns hold several curves a row. Use MultiCurveRegressor, or fit a model to each, "
+        f"such as {name}[{first!r}]."
     )

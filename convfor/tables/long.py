@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,11 @@ def from_long(
     check_number(max_memory, "max_memory", ends="(]")
     axes = location if isinstance(location, list) else [location]
     frame = as_pandas(frame)
+    if isinstance(curve, list) or isinstance(value, list):
+        raise ValueError(
+            "curve and value each name one column. If several identify a curve, join them first, "
+            "as in table.assign(id=table.groupby(['site', 'day']).ngroup())."
+        )
     values = _observed_values(frame, [curve, *axes], value)
     seen = ~np.isnan(values)
     codes, ids = pd.factorize(frame[curve], sort=True)
@@ -91,7 +97,7 @@ def _observed_values(frame: Any, keys: list[Any], value: Any) -> Array:
     """The column of values, once each is known to have a curve and a location."""
     labels = list(frame.columns)
     for column in (*keys, value):
-        if column not in frame.columns:
+        if not isinstance(column, Hashable) or column not in frame.columns:
             raise ValueError(f"The table has no column {column!r}, only {labels}.")
         if frame[column].ndim > 1:
             raise ValueError(f"The table has several columns named {column!r}. Keep one.")
@@ -132,8 +138,8 @@ def _coordinates(column: Any, curves: Array, seen: Array, origin: Any) -> Array:
     codes, distinct = column[seen].factorize()
     ruler = Ruler.of(labels := cells(distinct), what)
     # Python's datetime objects count from the first midnight, as column labels do.
-    objects = column.dtype == object and isinstance(column[seen].iloc[0], dt.datetime)
-    if ruler.kind != "date" or (objects and origin is None):
+    plain = column.dtype == object and type(labels[0]) is dt.datetime and not labels[0].tzinfo
+    if ruler.kind != "date" or (plain and origin is None):
         return ruler.read(labels, what)[codes]
     if origin is None:
         raise ValueError(

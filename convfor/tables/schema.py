@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from ..domain import Domain, Grid, as_weights
 from ..numerics import Array
 from ..variables import Variable
+from .arrays import as_numbers
 from .frames import row_labels
 from .inputs import InputSchema
 from .labels import check_alignment
@@ -23,21 +25,6 @@ class TableSchema:
 
     x: InputSchema
     y: OutputSchema
-
-    @classmethod
-    def unlabelled(
-        cls,
-        n_features: int,
-        feature_names: Any,
-        grid: Grid | None,
-        flat: bool,
-        own_locations: bool,
-        by_label: bool = False,
-    ) -> TableSchema:
-        """The schema of a saved model that recorded no more than this."""
-        labels = None if feature_names is None else tuple(map(str, feature_names))
-        outputs = OutputSchema(grid, flat=flat, own_locations=own_locations, by_label=by_label)
-        return cls(InputSchema(n_features, labels), outputs)
 
     @property
     def n_features(self) -> int:
@@ -64,14 +51,13 @@ class TableSchema:
         """Whether Y was given as a vector."""
         return self.y.flat
 
-    @property
-    def own_locations(self) -> bool:
-        """Whether each training curve had its own locations."""
-        return self.y.own_locations
-
     def inputs(self, X: Any) -> Array:
         """A later X, aligned by label and encoded."""
         return self.x.read(X)
+
+    def extended(self, X: Any) -> TableSchema:
+        """With the new levels of X's categories. Inputs encoded before lack their last columns."""
+        return replace(self, x=self.x.extended(X))
 
     def domain(self, n: int, grid: Any = None, locations: Any = None) -> Domain:
         """Where to predict ``n`` curves; by default on the training grid."""
@@ -98,7 +84,9 @@ class TableSchema:
         n = len(X)
         weights = np.ones(n)
         if sample_weight is not None:
-            weights = as_weights(sample_weight, n, "sample_weight", "curve")
+            weights = as_weights(
+                as_numbers(sample_weight, "sample_weight"), n, "sample_weight", "curve"
+            )
         return Sample(X, Y, weights, domain, self.variables, np.arange(n), self.x.grouped)
 
 
@@ -112,14 +100,16 @@ def read_sample(
     quadrature: Any = "uniform",
     variables: Any = None,
     precomputed: bool = False,
-    as_numbers: bool = False,
+    numeric_levels: bool = False,
+    admit: Callable[[Array], None] = lambda inputs: None,
 ) -> tuple[Sample, TableSchema]:
     """Check the arguments of ``fit`` against each other, and learn how to read later ones.
 
-    With ``as_numbers``, a categorical column whose levels are numbers is read as those numbers.
+    With ``numeric_levels``, a categorical column of numbers is read as those numbers. ``admit``
+    may refuse the shape of the encoded X, before that takes any memory.
     """
     check_alignment(X=X, Y=Y, sample_weight=sample_weight, locations=locations)
-    x, inputs = InputSchema.learn(X, variables, as_numbers or precomputed)
+    x, inputs = InputSchema.learn(X, variables, numeric_levels or precomputed, admit)
     if precomputed and (x.categories or inputs.shape[1] != len(inputs)):
         raise ValueError(
             f"With kernel='precomputed', X must be the square Gram matrix; it has shape "

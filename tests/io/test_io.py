@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from kinds import N, answers, kinds
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.exceptions import NotFittedError
 from sklearn.gaussian_process.kernels import ExpSineSquared, Matern
@@ -32,10 +33,12 @@ from convfor import (
     inf,
     load,
 )
+from convfor.io.codec import Decoder
 from convfor.io.schema import SCHEMA
 from convfor.kernels import Gaussian, Identity
 
 FILES = Path(__file__).parents[1] / "saved"
+MODELS = kinds()
 
 
 @pytest.fixture
@@ -138,6 +141,32 @@ def test_format_2_keeps_opening(name):
         assert not model.update(X, model.predict(X)).outlier_curves_[-len(X) :].any()
     else:
         assert repr(model.loss) == own["loss"]
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_every_kind_of_format_2_model_answers_as_it_did(kind, tmp_path):
+    expected = json.loads((FILES / "format2_kinds.json").read_text())[kind]
+    model, (_, X, Y, _, options) = load(FILES / f"format2_{kind}.convfor"), MODELS[kind]
+    model.save(tmp_path / "migrated")
+    with zipfile.ZipFile(tmp_path / "migrated") as archive:
+        json.loads(archive.read("model.json"), parse_constant=pytest.fail)
+    for each in (model, load(tmp_path / "migrated")):
+        for name, found in answers(each, X, options).items():
+            assert_allclose(found, expected[name], rtol=1e-7, err_msg=name)
+    if kind in ("tuned_in_order", "tuned_transform"):
+        assert len(model.update(X[N:], Y[N:]).outlier_curves_) == len(X)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("H", "h"), ("15T", "15min"), ("A-DEC", "Y-DEC"), ("2A-MAR", "2Y-MAR"), ("W-MON", "W-MON")],
+)
+def test_periods_open_whichever_pandas_wrote_them(old, new):
+    first, second = (
+        Decoder(SCHEMA, None)({"class": "pandas.Period", "fields": {"ordinal": 54, "freq": freq}})
+        for freq in (old, new)
+    )
+    assert first == second and first.freqstr in (old, new)
 
 
 def test_the_schema_names_every_parameter():

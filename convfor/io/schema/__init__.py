@@ -2,8 +2,9 @@
 
 from . import estimators, foreign, kernels, losses, noise, predictors, tables
 
-# Raise this when an entry changes or changes its meaning, and migrate the older files.
-FORMAT_VERSION = 2
+# Raise this when an entry changes, and migrate the older files. Format 2 lacks only the fields
+# that have defaults, and it wrote NaN and Infinity, which are not JSON.
+FORMAT_VERSION = 3
 SCHEMA = [
     entry
     for area in (estimators, predictors, kernels, losses, tables, noise, foreign)

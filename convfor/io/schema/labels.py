@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import re
 from decimal import Decimal
 from pkgutil import resolve_name
 from typing import Any
@@ -10,6 +11,9 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from ..entry import Entry
+
+_UNITS = {"H": "h", "T": "min", "S": "s", "L": "ms", "U": "us", "N": "ns"}
+_MONTHS = "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC".split()  # noqa: SIM905
 
 
 def _moment(value: Any) -> dict[str, Any]:
@@ -31,6 +35,16 @@ def _datetime(text: str, zone: str | None) -> dt.datetime:
 def _timestamp(text: str, zone: str | None, unit: str) -> Any:
     date = _pandas("Timestamp")(text).as_unit(unit)
     return date.tz_convert(zone) if zone else date
+
+
+def _period(ordinal: int, freq: str) -> Any:
+    """Each version of pandas refuses some of the others' names for a frequency."""
+    count, name, month = re.split(r"([A-Za-z]+)-?", freq, maxsplit=1)
+    if name in ("A", "Y"):
+        freq = _pandas("offsets.YearEnd")(int(count or 1), month=_MONTHS.index(month) + 1)
+    elif name in _UNITS:
+        freq = count + _UNITS[name]
+    return _pandas("Period")(ordinal=ordinal, freq=freq)
 
 
 def _pandas(name: str) -> Any:
@@ -67,6 +81,7 @@ ENTRIES = [
         "pandas:Period",
         "ordinal freq",
         write=lambda period: {"ordinal": period.ordinal, "freq": period.freqstr},
+        read=_period,
     ),
     Entry("pandas.Interval", "pandas:Interval", "left right closed"),
     Entry("pandas.NA", "pandas:api.typing.NAType", read=lambda: _pandas("NA")),

@@ -12,7 +12,7 @@ from . import labels
 ENTRIES = [
     *labels.ENTRIES,
     Entry("TableSchema", TableSchema, "x y"),
-    Entry("InputSchema", InputSchema, "width labels categories named grouped"),
+    Entry("InputSchema", InputSchema, "width labels categories named grouped layout"),
     Entry(
         "OutputSchema",
         OutputSchema,

@@ -1,0 +1,96 @@
+"""What users say about each row: its label or date, its group, and whether it is trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..domain.times import instant, parse
+from ..numerics import Array
+from .categories import tidy
+from .frames import entries, objects, row_labels, row_name
+from .labels import places_among
+from .notice import warn
+
+
+def read_row_labels(X: ArrayLike, Y: ArrayLike) -> Array | None:
+    """The labels of the rows: those of X, unless only Y's are more than row numbers."""
+    indexes = [objects(index) for index in map(row_labels, (X, Y)) if index is not None]
+    return max(indexes, key=lambda labels: _date(labels[0]) is not None, default=None)
+
+
+def read_groups(groups: ArrayLike | None, n: int, blanks: bool = False) -> Array | None:
+    """Each row's group as an object. With ``blanks`` a row may have none, and gets None."""
+    if groups is None:
+        return None
+    rows = [tuple(map(tidy, row)) for row in entries(groups)]
+    if len(rows) != n or not all(isinstance(each, Hashable) for row in rows for each in row):
+        raise ValueError(
+            f"groups has {len(rows)} entries but X has {n} rows. Pass one group for each curve."
+        )
+    if not blanks and (empty := [k for k, row in enumerate(rows) if None in row]):
+        raise ValueError(
+            f"groups is empty in {row_name(groups, empty[0])}, and in {len(empty)} row(s) in all. "
+            "Name each curve's group; one that belongs to none needs a name of its own."
+        )
+    return objects(None if None in row else row if len(row) > 1 else row[0] for row in rows)
+
+
+def group_codes(groups: Array) -> Array:
+    """A number for each group, in the order in which the groups first appear."""
+    codes: dict[Hashable, int] = {}
+    return np.array([codes.setdefault(group, len(codes)) for group in groups], dtype=int)
+
+
+def read_trusted(trusted: ArrayLike | None, n: int) -> Array:
+    """Check the argument ``trusted``."""
+    if trusted is None:
+        return np.zeros(n, dtype=bool)
+    given = entries(trusted)
+    if given.shape != (n, 1) or not all(tidy(value) in (0, 1) for value in given[:, 0]):
+        raise ValueError(
+            f"trusted must hold True or False for each of the {n} curves, but it has "
+            f"{given.size} entries and begins {given.ravel()[:3].tolist()}. To trust rows by "
+            "number, pass numpy.isin(range(len(X)), numbers)."
+        )
+    return given[:, 0].astype(bool)
+
+
+def row_dates(labels: Array) -> Array:
+    """The date that each label names, in UTC if it has a zone; NaT where it names none."""
+    return np.array([_date(label) for label in labels], dtype="datetime64[us]")
+
+
+def check_time_order(labels: Array | None) -> None:
+    """Warn if the rows are labelled with dates, and those go back."""
+    if labels is None:
+        return
+    dates = row_dates(labels)
+    labels, dates = labels[~np.isnat(dates)], dates[~np.isnat(dates)]
+    if (back := dates[1:] < dates[:-1]).any():
+        warn(
+            f"time_ordered=True needs the oldest row first, but {labels[1:][back][0]} comes after "
+            f"{labels[:-1][back][0]}. Sort the rows by date, and give update only new ones."
+        )
+
+
+def given_again(labels: Array, X: Array, new_labels: Array, new_X: Array) -> Array:
+    """Which old rows come again among the new ones, with the same date and the same inputs."""
+    again, new_dates = np.zeros(len(X), dtype=bool), row_dates(new_labels)
+    if np.isnat(new_dates).all():  # row numbers identify nothing
+        return again
+    dates = row_dates(labels)
+    for row in np.flatnonzero(np.isin(dates, new_dates)):
+        same = dates[row] == new_dates
+        if isinstance(labels[row], tuple):  # two sites may share a day and its weather
+            same[same] = [places_among((c,), (labels[row],)) is not None for c in new_labels[same]]
+        again[row] = np.isclose(X[row], new_X[same], rtol=2e-7, atol=0).all(axis=1).any()
+    return again
+
+
+def _date(label: Hashable) -> np.datetime64 | None:
+    """The date in a label, which may have several levels, such as a site and a day."""
+    parts = map(parse, label if isinstance(label, tuple) else (label,))
+    return next((instant(value) for kind, value in parts if kind == "date"), None)
