@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import sklearn
 from joblib import Parallel, delayed
-from sklearn.model_selection import KFold
+from sklearn.model_selection import GroupKFold, KFold
 from threadpoolctl import threadpool_info
 
 from convfor import FillGaps
@@ -18,6 +18,8 @@ from convfor import FillGaps
 ROOT = Path(__file__).resolve().parents[1]
 TABLES = ("bike", "adelaide", "air", "canada", "viscosity")
 DAILY = TABLES[:3]  # their rows are days, in order
+MORE_TABLES = ("yields", "river", "pedestrians", "london", "dti_visits", "grf", "climate", "trips")
+_BY_WEEK = (*DAILY, *MORE_TABLES[:4], "trips", "solar")
 
 
 def options(description):
@@ -49,18 +51,28 @@ def real_tables(folder, names=TABLES):
     if not folder.is_dir():
         print(f"Skipping the real tables: {folder} is absent. Pass --data.")
         return {}
-    return {
-        name: (
-            pd.read_csv(folder / f"{name}_inputs.csv", header=[0, 1], index_col=0),
-            pd.read_csv(folder / f"{name}_outputs.csv", index_col=0),
-        )
-        for name in names
-    }
+    return {name: real_table(folder, name) for name in names}
 
 
-def held_out_splits(name, n):
+def real_table(folder, name, output="nox"):
+    """X and Y. `london` has five outputs, of which ``output=None`` keeps all."""
+    X = pd.read_csv(folder / f"{name}_inputs.csv", header=[0, 1], index_col=0)
+    several = name == "london"
+    Y = pd.read_csv(folder / f"{name}_outputs.csv", header=[0, 1] if several else 0, index_col=0)
+    return X, Y[output] if several and output else Y
+
+
+def real_groups(folder, name):
+    """Each row's subject, or None if the set has no subjects."""
+    path = folder / f"{name}_groups.csv"
+    return pd.read_csv(path)["group"].to_numpy() if path.exists() else None
+
+
+def held_out_splits(name, n, groups=None):
     """The rows to train on and to test on: every fourth week of daily sets, else four folds."""
-    if name not in (*DAILY, "solar"):
+    if groups is not None:
+        return list(GroupKFold(4).split(np.arange(n), groups=groups))
+    if name not in _BY_WEEK:
         return list(KFold(4, shuffle=True, random_state=0).split(np.arange(n)))
     week = np.arange(n) // 7 % 4
     held_out = range(4) if n < 500 else [1]

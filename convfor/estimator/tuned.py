@@ -21,11 +21,8 @@ from ..model.procedure import Assessed, judge_latest, tune
 from ..noise.record import Record
 from ..numerics import Array
 from ..report import write_report
-from ..selection.plan import Plan
-from ..selection.progress import Progress
-from ..selection.results import as_cv_results
-from ..selection.splits import Splitter, check_time_order
-from ..selection.tuner import Tuner
+from ..selection import Plan, ProgressBar, Tuner, Validation, as_cv_results, holdout_of
+from ..selection.validation import check_time_order
 from ..tables import Sample, check_alignment
 from ..tables.frames import row_labels
 from .base import CurveRegressor, curves_given
@@ -193,17 +190,18 @@ class FunctionalRegressorCV(CurveRegressor):
         plan = Plan.of(own["loss"], own["param_grid"], shared)
         if in_order:
             check_time_order(_labels(X, curves))
-        splitter = Splitter.of(own["cv"], sample, groups, in_order, own["random_state"])
-        splits, partition = splitter()
-        if not splits:
+        holdout = holdout_of(sample, groups, in_order)
+        validation = Validation.of(holdout, sample, own["cv"], groups, own["random_state"])
+        if not validation.possible:
             warnings.warn("One curve cannot be cross-validated: nothing is tuned.", stacklevel=2)
 
-        with Progress(own["verbose"]) as progress, Parallel(n_jobs=own["n_jobs"]) as parallel:
-            tuner = Tuner(plan, sample, splits, partition, parallel, progress)
-            record = Record.of(sample, _labels(X, curves), trusted, masking, in_order, tuner.period)
+        with ProgressBar(own["verbose"]) as progress, Parallel(n_jobs=own["n_jobs"]) as parallel:
+            tuner = Tuner(plan, sample, validation, parallel, progress)
+            record = Record.of(sample, _labels(X, curves), trusted, masking, holdout, tuner.period)
             check_data_size(sample.X, sample.Y, own["max_memory"], record.upkeep)
             tuner = replace(tuner, reserved=record.upkeep)
-            winner, trials, assessed = tune(tuner, splitter, record)
+            selection, assessed = tune(tuner, record)
+            winner, trials = selection.best, selection.trials
             progress.begin("refitting")
             best = clone(FunctionalRegressor(**plan.fixed))
             best.set_params(**clone(winner.parameters, safe=False))
@@ -263,7 +261,7 @@ class FunctionalRegressorCV(CurveRegressor):
         new, first = model.tables.sample(X, Y, sample_weight, locations), len(record.labels)
         forecast = model.predictor(new.X, new.domain)
         record = record.extended(new, _labels(X, Y), read_trusted(trusted, len(new.Y)), forecast)
-        if record.time_ordered:
+        if record.holdout.in_order:
             check_time_order(record.labels[first - 1 :])
         _warn_of_new_variation(record.sample, first)
         check_data_size(record.sample.X, record.sample.Y, best.max_memory, record.upkeep)

@@ -38,22 +38,21 @@ class SpectralRidge:
             axes = weighted.T @ vectors / np.sqrt(spectrum)
         else:
             spectrum, axes = _eigenpairs(weighted.T @ weighted)
-        return cls._of(weights, spectrum, centred, axes, centre)
+        scores = np.c_[np.ones(len(weights)), centred @ axes]
+        return cls(weights, np.r_[1.0, spectrum], scores, axes, centre)
 
     @classmethod
-    def of_gram(cls, gram: Array, weights: Array | None = None) -> SpectralRidge:
+    def of_gram(
+        cls, gram: Array, weights: Array | None = None, intercept: bool = True
+    ) -> SpectralRidge:
         """With f in a kernel's space. New rows are given by their kernel with the training rows."""
         weights = _shares(weights, len(gram))
-        centred, roots = gram - (centre := weights @ gram), np.sqrt(weights)[:, None]
-        spectrum, vectors = _eigenpairs(roots * (centred - (centred @ weights)[:, None]) * roots.T)
+        roots, mean = np.sqrt(weights)[:, None], weights * intercept
+        centred = gram - (centre := mean @ gram)
+        spectrum, vectors = _eigenpairs(roots * (centred - (centred @ mean)[:, None]) * roots.T)
         axes = roots * vectors / np.sqrt(spectrum)
-        return cls._of(weights, spectrum, centred, axes - np.outer(weights, axes.sum(0)), centre)
-
-    @classmethod
-    def _of(
-        cls, weights: Array, spectrum: Array, centred: Array, axes: Array, centre: Array
-    ) -> SpectralRidge:
-        scores = np.c_[np.ones(len(weights)), centred @ axes]
+        axes -= np.outer(mean, axes.sum(axis=0))
+        scores = np.c_[np.full(len(gram), intercept), centred @ axes]
         return cls(weights, np.r_[1.0, spectrum], scores, axes, centre)
 
     def coefficients(self, Y: Array, penalty: Array | float) -> Array:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..holdout import Holdout
 from ..noise.bands import Bands
 from ..noise.curves import Curves
 from ..noise.faults.flags import WILD, Flags
@@ -14,9 +13,7 @@ from ..noise.faults.screening import Screen
 from ..noise.inputs import InputSpace
 from ..noise.record import Record
 from ..numerics import Array
-from ..selection.results import Trial
-from ..selection.splits import Splitter, find_twins
-from ..selection.tuner import Tuner
+from ..selection import Selection, Tuner, find_twins
 
 
 @dataclass(frozen=True)
@@ -34,31 +31,28 @@ class Assessed:
         return cls(record, bands, record.scores(bands, curves))
 
 
-def tune(tuner: Tuner, splitter: Splitter, record: Record) -> tuple[Trial, list[Trial], Assessed]:
-    """The best trial, all trials, and ``record`` with its predictions and flags filled in."""
+def tune(tuner: Tuner, record: Record) -> tuple[Selection, Assessed]:
+    """The search's result, and ``record`` with its predictions and flags filled in."""
     space, curves = record.read()
-    if not (record.mask_outliers and tuner.partition):
-        best, trials, predicted = tuner.search(record.masked, None)
-        return best, trials, Assessed.of(replace(record, predicted=predicted), space, curves)
+    if not (record.mask_outliers and tuner.validation.possible):
+        selection = tuner.select()
+        return selection, Assessed.of(replace(record, predicted=selection.predicted), space, curves)
 
     tuner.progress.begin("finding outliers")
-    groups = splitter.twins if splitter.groups is None else splitter.groups
-    curves = replace(curves, holdout=Holdout.tying(splitter.twins, groups))
-    screen = Screen.of(curves, splitter.twins)
-    flags, pilot, doubtful = screen.first_flags(splitter.twins, record.trusted)
+    screen = Screen.of(curves, twins := find_twins(record.sample))
+    flags, pilot, doubtful = screen.first_flags(twins, record.trusted)
     record = replace(record, flags=flags, doubtful=doubtful)
     suspects, masked = record.flagged, record.masked
     scale = screen.error(pilot, suspects) or screen.least
-    splits, partition = splitter(~(curves.seen & ~masked).any(axis=1))
-    tuner = replace(tuner, sample=record.sample.without(masked), splits=splits, partition=partition)
+    tuner = replace(tuner, sample=record.sample.without(masked))
     clean = record.mask_outliers != "report"
     wild = float((record.faults.kinds == WILD)[curves.seen].mean())
-    best, trials, predicted = tuner.search(masked, scale if clean else None, wild)
-    record = replace(record, predicted=predicted)
+    selection = tuner.select(scale if clean else None, wild)
+    record = replace(record, predicted=(predicted := selection.predicted))
     # The user's model may not aim at the middle of the data, so the better predictions decide.
     if screen.error(predicted, suspects) < scale:
         record = replace(record, flags=screen.flag(predicted, suspects))
-    return best, trials, Assessed.of(record, space, curves)
+    return selection, Assessed.of(record, space, curves)
 
 
 def judge_latest(record: Record, first: int) -> Assessed:

@@ -10,7 +10,7 @@ import numpy as np
 from ..domain import OwnLocations
 from ..holdout import Holdout
 from ..numerics import Array, evenly, row_blocks
-from ..selection.splits import find_twins
+from ..selection import find_twins
 from ..tables import Sample
 from . import rules
 from .bands import Bands, Conformity
@@ -36,7 +36,7 @@ class Record:
     predicted: Array  # without the row itself; NaN for a curve of no weight
     flags: Flags
     mask_outliers: bool | str
-    time_ordered: bool
+    holdout: Holdout
     period: float | None  # of the output kernel
     doubtful: bool = False  # half of the data agrees on a far closer fit than the whole
 
@@ -47,16 +47,14 @@ class Record:
         labels: Array | None,
         trusted: Array,
         mask_outliers: bool | str,
-        time_ordered: bool,
+        holdout: Holdout,
         period: float | None,
     ) -> Record:
         """With nothing found yet. It copies the arrays, which the caller may go on to change."""
         own, shape = copy.deepcopy(sample), sample.Y.shape
         labels = np.arange(shape[0]) if labels is None else labels
         unknown = np.broadcast_to(np.nan, shape)
-        return cls(
-            own, labels, trusted, unknown, Flags.none(shape), mask_outliers, time_ordered, period
-        )
+        return cls(own, labels, trusted, unknown, Flags.none(shape), mask_outliers, holdout, period)
 
     @property
     def flagged(self) -> Array:
@@ -120,8 +118,8 @@ class Record:
         sample, counted = self.sample, weighted_entries(self.sample)
         space = InputSpace.of(sample.X[counted.any(axis=1)], sample.variables, sample.grouped)
         domain = sample.domain.with_period(self.period)
-        Y, holdout = np.where(counted, sample.Y, np.nan), Holdout(find_twins(sample))
-        return space, Curves.of(Y, domain, space(sample.X), holdout)
+        Y = np.where(counted, sample.Y, np.nan)
+        return space, Curves.of(Y, domain, space(sample.X), self.holdout)
 
     def bands(self, space: InputSpace, curves: Curves) -> Bands:
         """Fit the bands. The arguments are those that `read` gives."""
@@ -133,8 +131,8 @@ class Record:
     def conformity(self, curves: Curves) -> Conformity:
         """The held-out residuals that calibrate the bands."""
         rows = self._good_rows(curves)
-        rows = rows[-_MAX_CALIBRATED:] if self.time_ordered else evenly(rows, _MAX_CALIBRATED)
-        return Conformity.of(curves, self.predicted, self.faults, rows, self.time_ordered)
+        rows = rows[-_MAX_CALIBRATED:] if self.holdout.in_order else evenly(rows, _MAX_CALIBRATED)
+        return Conformity.of(curves, self.predicted, self.faults, rows, self.holdout.in_order)
 
     def scores(self, bands: Bands, curves: Curves) -> Array:
         """Each curve's held-out residual over the usual one."""
@@ -177,6 +175,7 @@ class Record:
             sample=replace(old, X=X, Y=Y, sample_weight=weights, domain=domain, ids=ids),
             labels=np.concatenate([self.labels, labels]),
             trusted=np.r_[self.trusted, trusted],
+            holdout=replace(self.holdout, units=np.r_[self.holdout.codes, ids[n:]]),
             predicted=joined(self.predicted, np.where(sample.mass[:, None] > 0, predicted, np.nan)),
             flags=Flags(
                 np.r_[flags[0].curves, flags[1].curves],

@@ -1,8 +1,6 @@
-"""A concurrent term worth trying, found by cross-validating the square loss in closed form."""
+"""A concurrent term worth trying, found from the square loss's held-out residuals."""
 
 from __future__ import annotations
-
-from dataclasses import replace
 
 import numpy as np
 
@@ -10,10 +8,12 @@ from ..domain import Grid
 from ..fitting import Recipe
 from ..kernels import Concurrent, Kernel
 from ..linalg.concurrent import concurrent_map
+from ..linalg.ridge import SpectralRidge
 from ..numerics import Array
+from .closed_form import output_spectrum, ridge_of
 from .evidence import rounded
-from .learning import Learned
-from .survey import ClosedFold, Survey, best_ridge
+from .learning import LearnedKernel
+from .subsample import Subsample
 
 _MOST_POINTS = 48
 _WIDTHS = (0.1, 0.7)  # the sums of the variables' weights
@@ -22,44 +22,39 @@ _SEEN = 0.1  # the term leaves out variables with less than this share of the la
 _GAIN = 0.02  # what lowers the error by less is not worth its cost
 
 
-def propose_concurrent(learned: Learned, survey: Survey, recipe: Recipe) -> Kernel | None:
+def propose_concurrent(learned: LearnedKernel, recipe: Recipe) -> Kernel | None:
     """The concurrent term that helps a recipe most, if any does."""
     shares = np.sqrt(learned.family.relevance(learned.logarithms))
     pairs = zip(learned.family.variables, shares, strict=True)
     seen = {variable: share for variable, share in pairs if share > _SEEN * shares.max()}
-    overview = survey.overview.on_fewer_points(_MOST_POINTS)
-    if all(v.levels or len(v.columns) == 1 for v in seen) or len(overview.points) < 4:
+    subsample = learned.subsample.on_fewer_points(_MOST_POINTS)
+    if all(v.levels or len(v.columns) == 1 for v in seen) or len(subsample.points) < 4:
         return None
-    survey, grid = replace(survey, overview=overview), Grid(overview.points, overview.measure)
-    outputs = survey.outputs(recipe.k_theta)
-    folds = list(survey.closed(recipe, outputs))
-    ridge, alone = best_ridge(folds)
+    grid, inputs = Grid(subsample.points, subsample.measure), subsample.inputs
+    (ridge, Y), (values, vectors) = ridge_of(subsample, recipe), output_spectrum(subsample, recipe)
+    penalty = recipe.lam * subsample.thinning
 
-    best, least = None, (1 - _GAIN) * alone
+    best, least = None, 1 - _GAIN
     for width in _WIDTHS:
         weights = {v.name: rounded(width * share / shares.sum()) for v, share in seen.items()}
         term = Concurrent(weights, rounded(width / 4), centred=True)
-        features = concurrent_map(term, overview.inputs, grid)(overview.inputs.values, grid)
+        features = concurrent_map(term, inputs, grid)(inputs.values, grid)
         features -= features.mean(axis=0)  # the intercept takes that part
-        features *= np.sqrt(np.outer(overview.inputs.weights, overview.measure))[..., None]
-        turned = outputs.vectors.T.astype(np.float32) @ features.astype(np.float32)
-        errors = sum(_errors(fold, turned, ridge) for fold in folds)
-        if np.min(errors) < least:
-            best, least = rounded(_FACTORS[np.argmin(errors)]) * term, np.min(errors)
+        turned = (vectors.T @ np.dstack([features, Y])).swapaxes(0, 1)
+        pairs = zip(turned, penalty / values, strict=True)
+        left = np.stack([ridge.residuals(*pair, subsample.holdout) for pair in pairs], axis=1)
+        errors = _errors(left * np.sqrt(ridge.weights)[:, None, None], subsample, penalty)
+        if errors.min() < least:
+            best, least = rounded(_FACTORS[errors.argmin()]) * term, errors.min()
     return best
 
 
-def _errors(fold: ClosedFold, features: Array, ridge: float) -> Array:
-    """The held-out squared error with more features, for each factor on their kernel."""
-    train, test, inputs, _ = fold.rows
-    n, m, q = len(train), *features.shape[1:]
-    left = inputs.vectors.T.astype(np.float32)
-    rotated = (left @ features[train].reshape(n, -1)).reshape(n * m, q).astype(float)
-    roots = np.sqrt(fold.variances(ridge)).reshape(-1, 1)
-    white = rotated / roots
-    values, vectors = np.linalg.eigh(white.T @ white)
-    pull = vectors.T @ (white.T @ (fold.scores.reshape(-1, 1) / roots))
-    solutions = vectors @ (pull / (np.maximum(values, 0)[:, None] + 1 / _FACTORS))
-    inside = (solutions.T @ rotated.T).reshape(-1, n, m)
-    outside = (solutions.T @ features[test].reshape(-1, q).T).reshape(len(_FACTORS), -1, m)
-    return np.sum((fold.missed(fold.scores - inside, ridge) - outside) ** 2, axis=(1, 2))
+def _errors(left: Array, subsample: Subsample, penalty: float) -> Array:
+    """For each factor, the share of the curves' residuals that the features' cannot predict."""
+    errors = np.zeros(len(_FACTORS))
+    for rows in subsample.holdout.partition(3):
+        train, test = (left[each].reshape(-1, left.shape[2]) for each in rows)
+        ridge = SpectralRidge.of_features(train[:, :-1])
+        predicted = ridge.predict(train[:, -1:], penalty / _FACTORS / len(train), test[:, :-1])
+        errors += np.sum((test[:, -1:] - predicted) ** 2, axis=0)
+    return errors / (np.sum(left[..., -1] ** 2) or np.nan)

@@ -23,7 +23,7 @@ from ..kernels.radial import squared_distances
 from ..linalg.lapack import inverse_and_log_determinant
 from ..numerics import Array
 from ..variables import Variable
-from .overview import Overview
+from .subsample import Subsample
 
 _SCORES = 8
 _NOISES = 1e-6, 1e3  # the limits on a ratio of noise to amplitude
@@ -33,7 +33,7 @@ _LEAST_START = 0.1  # of an even share: a variable that starts lower would be sl
 _NEGLIGIBLE = 2e-3  # a weight below this share of its term's largest is left out
 
 
-class Parameters(NamedTuple):
+class KernelParameters(NamedTuple):
     """The numbers in the kernel. The first three have an entry for each part of the inputs."""
 
     smooth: Array  # w
@@ -43,14 +43,14 @@ class Parameters(NamedTuple):
     noises: Array
 
     @classmethod
-    def of(cls, logarithms: Array) -> Parameters:
+    def of(cls, logarithms: Array) -> KernelParameters:
         """From the vector that the optimiser moves."""
         values = np.exp(logarithms)
         return cls(*np.split(values[:-4], 3), values[-4:-2], values[-2:])  # type: ignore[call-arg]
 
 
-class Estimate(NamedTuple):
-    """The logarithms of `Parameters`, and how sure they are."""
+class KernelEstimate(NamedTuple):
+    """The logarithms of `KernelParameters`, and how sure they are."""
 
     logarithms: Array
     cost: float  # the negative log posterior; infinite for a mere start
@@ -58,20 +58,20 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Family:
+class KernelFamily:
     """The kernels of one reading of the inputs as variables."""
 
-    overview: Overview
+    subsample: Subsample
     variables: tuple[Variable, ...]
     Z: Array  # their columns, centred and scaled; for a long curve, its cosine coefficients
     part: Array  # for each column, the part that it belongs to
     owner: Array  # for each part its variable: a long curve has a level, outline and detail
 
     @classmethod
-    def of(cls, overview: Overview, variables: tuple[Variable, ...], count: int) -> Family:
-        """The family on the inputs of an overview, to be learned from ``count`` curves."""
+    def of(cls, subsample: Subsample, variables: tuple[Variable, ...], count: int) -> KernelFamily:
+        """The family on the inputs of a subsample, to be learned from ``count`` curves."""
         cuts = BANDS[2 if count < _FEW_CURVES else 3]
-        inputs, parts, owner = overview.inputs, [], []
+        inputs, parts, owner = subsample.inputs, [], []
         centred = inputs.values - inputs.mean
         for k, variable in enumerate(variables):
             own = [centred[:, in_order(variable)] * unit_factor(inputs, variable.columns)]
@@ -80,7 +80,7 @@ class Family:
             parts += own
             owner += [k] * len(own)
         part = np.repeat(np.arange(len(parts)), [own.shape[1] for own in parts])
-        return cls(overview, variables, np.hstack(parts), part, np.array(owner))
+        return cls(subsample, variables, np.hstack(parts), part, np.array(owner))
 
     @property
     def prior(self) -> Array:
@@ -99,7 +99,7 @@ class Family:
         """That of the prior, which leaves the noises free."""
         return np.pad(np.linalg.inv(self.covariance[:-2, :-2]), (0, 2))
 
-    def start(self, earlier: Array | None = None) -> Estimate:
+    def start(self, earlier: Array | None = None) -> KernelEstimate:
         """The prior; or the prior with each variable as relevant as it was in ``earlier``.
 
         While irrelevant variables still blur the distances, a term can fade that would be useful
@@ -110,29 +110,29 @@ class Family:
             shares = np.maximum(self.relevance(earlier) * len(self.variables), _LEAST_START)
             logarithms[:-4] += np.tile(np.log(shares)[self.owner], 3)
             logarithms[-2:] = earlier[-2:]
-        return Estimate(logarithms, np.inf, np.linalg.cholesky(self.covariance) / 2)
+        return KernelEstimate(logarithms, np.inf, np.linalg.cholesky(self.covariance) / 2)
 
     def relevance(self, logarithms: Array) -> Array:
         """Each variable's share of what the kernel varies by."""
-        *weights, (a, b), _ = Parameters.of(logarithms)
+        *weights, (a, b), _ = KernelParameters.of(logarithms)
         smooth, rough, linear = map(self.by_variable, weights)
         shares = a * smooth / (1 + smooth.sum()) + b * rough / (1 + rough.sum()) + linear
         return shares / (shares.sum() or 1.0)
 
     def by_variable(self, weights: Array) -> Array:
         """The variance of each variable, when its parts have these weights."""
-        variances = np.average(self.Z**2, axis=0, weights=self.overview.inputs.weights)
+        variances = np.average(self.Z**2, axis=0, weights=self.subsample.inputs.weights)
         return np.bincount(self.owner[self.part], variances * weights[self.part])
 
     def gram(self, logarithms: Array) -> Array:
         """The Gram matrix, with the constant."""
-        return self._terms(Parameters.of(logarithms))[0]
+        return self._terms(KernelParameters.of(logarithms))[0]
 
     def learn(
-        self, Y: Array, earlier: Estimate, steps: int, count: Callable[[], object]
-    ) -> Estimate:
+        self, Y: Array, earlier: KernelEstimate, steps: int, count: Callable[[], object]
+    ) -> KernelEstimate:
         """The most probable logarithms for some curves, starting from an ``earlier`` estimate."""
-        centred = self.overview.centred(Y) * np.sqrt(self.overview.measure)
+        centred = self.subsample.centred(Y) * np.sqrt(self.subsample.measure)
         scores, sizes, _ = np.linalg.svd(centred, full_matrices=False)
         kept = np.flatnonzero(sizes[:_SCORES] > 1e-6 * sizes[0])
         if not len(kept):
@@ -160,13 +160,15 @@ class Family:
         found = minimize(turned, 0 * start, jac=True, method="L-BFGS-B", options=options)
         values, vectors = np.linalg.eigh(found.hess_inv.todense())
         logarithms = (start + axes @ found.x).clip(low, high)
-        return Estimate(logarithms, float(found.fun), axes @ vectors * np.sqrt(np.abs(values)))
+        return KernelEstimate(
+            logarithms, float(found.fun), axes @ vectors * np.sqrt(np.abs(values))
+        )
 
     def objective(self, logarithms: Array, scores: Array, shares: Array) -> tuple[float, Array]:
         """The negative log posterior and its gradient. Score k counts ``shares[k]`` times."""
-        parameters, n = Parameters.of(logarithms), len(scores)
+        parameters, n = KernelParameters.of(logarithms), len(scores)
         gram, smooth, rough, distances = self._terms(parameters)
-        roots = np.sqrt(self.overview.inputs.weights)[:, None]
+        roots = np.sqrt(self.subsample.inputs.weights)[:, None]
         gram *= roots
         gram *= roots.T
         slope = np.zeros((n, n))  # the derivative in the Gram matrix
@@ -199,13 +201,13 @@ class Family:
 
     def kernel(self, logarithms: Array) -> tuple[Kernel, float]:
         """The kernel as a value, with a diagonal of about 1; and the ``gamma`` that it needs."""
-        *weights, amplitudes, _ = Parameters.of(logarithms)
+        *weights, amplitudes, _ = KernelParameters.of(logarithms)
         totals = [self.by_variable(own).sum() or 1.0 for own in weights]
         factors = np.r_[amplitudes, totals[2]] / (amplitudes.sum() + totals[2])
         terms = [Gaussian(1), Matern(0.5, rounded(totals[1] / totals[0])), Linear()]
         gamma = totals[0] / 2
         if len(self.owner) == 1:  # there is nothing to weigh, so gamma is in X's own units
-            unit = unit_factor(self.overview.inputs, self.variables[0].columns) ** 2 or 1.0
+            unit = unit_factor(self.subsample.inputs, self.variables[0].columns) ** 2 or 1.0
             factors[2], gamma = rounded(factors[2]) * unit, rounded(gamma) * unit
             factors[:2] = list(map(rounded, factors[:2]))
             return KernelSum.of(
@@ -225,7 +227,7 @@ class Family:
             named[self.variables[k].name] = own if len(own) > 1 else own[0]
         return named
 
-    def _terms(self, parameters: Parameters) -> tuple[Array, Array, Array, Array]:
+    def _terms(self, parameters: KernelParameters) -> tuple[Array, Array, Array, Array]:
         """The Gram matrix, its smooth and its rough term, and √D'."""
         near, far, straight = (self.Z * np.sqrt(weights[self.part]) for weights in parameters[:3])
         distances = np.sqrt(squared_distances(far, far))

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from joblib import delayed
+from joblib import Parallel, delayed
 
 from ..fitting import Cache, Fit, Recipe, Start, TrainingSet, fit
 from ..functions import ConvexFunction
+from ..holdout import Split
 from ..kernels.widths import scattered
 from ..numerics import Array
 from ..tables.sample import Sample
-from .progress import Progress
-
-Split = tuple[Array, Array]  # the rows to train on, and those held out
+from .progress import ProgressBar
 
 # Fitted values then err by a few hundredths of the residuals at most, and a score by far less.
 _TOL = 1e-3
@@ -28,7 +26,7 @@ _COPIES = 12  # of a fold's curves: the data, its targets and weights, and the d
 _MOST_CACHED = 20_000_000
 
 
-class Known(NamedTuple):
+class EarlierFit(NamedTuple):
     """What earlier fits to a fold leave for a candidate."""
 
     start: Start | None = None
@@ -63,19 +61,19 @@ class Fold:
 
     def errors(
         self, recipes: list[Recipe], start: Start | None, score: ConvexFunction
-    ) -> tuple[list[float], Known]:
+    ) -> tuple[list[float], EarlierFit]:
         """Each recipe's held-out error, infinite if it did not converge; and the best fit."""
         held = self.held_out
         weights = ~np.isnan(held.Y) * held.domain.measure * held.sample_weight[:, None]
         seen = weights > 0
-        mu, best = weights[seen] / weights.sum(), Known(start)
+        mu, best = weights[seen] / weights.sum(), EarlierFit(start)
         errors: list[float] = []
         for recipe in recipes:
             predicted, result = self.fit(recipe, start)
             residuals = (held.Y - predicted)[seen]
             error = float(score.value(residuals[None], mu)[0]) if result.converged else np.inf
             if error < min(errors, default=np.inf):
-                best = Known(result.start, predicted)
+                best = EarlierFit(result.start, predicted)
             errors.append(error)
         return errors, best
 
@@ -88,8 +86,8 @@ class Folds:
     splits: list[Split]
     each: list[Fold]
     spare: float  # the numbers that one fold may hold
-    parallel: Callable[..., Any]
-    progress: Progress
+    parallel: Parallel
+    progress: ProgressBar
 
     @classmethod
     def for_scoring(
@@ -97,8 +95,8 @@ class Folds:
         sample: Sample,
         splits: list[Split],
         spare: float,
-        parallel: Callable[..., Any],
-        progress: Progress,
+        parallel: Parallel,
+        progress: ProgressBar,
     ) -> Folds:
         """As many of the last splits as it takes to hold out enough curves."""
         splits = [(a, scattered(b, _MOST_HELD_OUT)) for a, b in _in_use(sample, splits)]
@@ -110,14 +108,14 @@ class Folds:
         each = [Fold.of(sample, *split, spare) for split in splits]
         return cls(sample, splits, each, spare, parallel, progress)
 
-    def out_of_fold(self, recipe: Recipe, splits: list[Split], known: list[Known]) -> Array:
+    def out_of_fold(self, recipe: Recipe, splits: list[Split], known: list[EarlierFit]) -> Array:
         """Each curve as predicted by the recipe fitted without it; NaN if no split holds it out."""
 
-        def task(split: Split) -> Any:
+        def task(split: Split) -> object:
             for own, fold, earlier in zip(self.splits, self.each, known, strict=True):
                 if all(map(np.array_equal, own, split)):
                     return delayed(_predict)(fold, recipe, earlier)
-            return delayed(_predict)(Fold.of(self.sample, *split, self.spare), recipe, Known())
+            return delayed(_predict)(Fold.of(self.sample, *split, self.spare), recipe, EarlierFit())
 
         splits, predicted = _in_use(self.sample, splits), np.full(self.sample.Y.shape, np.nan)
         for (_, test), values in zip(splits, self.parallel(map(task, splits)), strict=True):
@@ -126,7 +124,7 @@ class Folds:
         return predicted
 
 
-def _predict(fold: Fold, recipe: Recipe, known: Known) -> Array:
+def _predict(fold: Fold, recipe: Recipe, known: EarlierFit) -> Array:
     return fold.fit(recipe, known.start)[0] if known.predicted is None else known.predicted
 
 

@@ -6,15 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..holdout import Holdout
 from ..kernels import Kernel
+from ..linalg.ridge import SpectralRidge
 from ..numerics import Array
 from ..tables.sample import Sample
 from ..transforms import TRANSFORMS
 from ..variables import Variable
-from .evidence import Family
+from .evidence import KernelFamily
 from .grouping import groupings
-from .overview import Overview
-from .progress import Progress
+from .progress import ProgressBar
+from .subsample import Subsample
 
 _FIRST_CURVES = 300  # these settle the variables and the transform, and more refine the weights
 _STEPS = 8, 16, 4  # to find the relevant variables, to weigh them, and then on all curves
@@ -22,10 +24,10 @@ _TRANSFORM_GAIN = 0.01  # a transform biases the mean, so it must lower the erro
 
 
 @dataclass(frozen=True)
-class Learned:
+class LearnedKernel:
     """A member of a family of kernels, and the name of a transform."""
 
-    family: Family
+    family: KernelFamily
     logarithms: Array
     transform: str | None
 
@@ -35,44 +37,48 @@ class Learned:
         return self.family.kernel(self.logarithms)
 
     @property
-    def overview(self) -> Overview:
+    def subsample(self) -> Subsample:
         """The first curves that it was learned from, after the transform."""
-        overview = self.family.overview
-        return replace(overview, Y=transformed(overview.Y, self.transform))
+        subsample = self.family.subsample
+        return replace(subsample, Y=transformed(subsample.Y, self.transform))
 
 
 def learn(
     sample: Sample,
+    holdout: Holdout,
     most_curves: int,
     transforms: list[str | None],
     clean: bool,
-    progress: Progress,
-) -> Learned:
+    progress: ProgressBar,
+) -> LearnedKernel:
     """Learn a kernel and choose among transforms. Unless ``clean``, Y may hold outliers."""
-    overview, whole = (
-        Overview.of(sample, min(most_curves, n)) for n in (_FIRST_CURVES, most_curves)
+    subsample, whole = (
+        Subsample.of(sample, holdout, min(most_curves, n)) for n in (_FIRST_CURVES, most_curves)
     )
-    readings = [sample.variables] if sample.grouped else groupings(overview.inputs)
+    readings = [sample.variables] if sample.grouped else groupings(subsample.inputs)
     if not clean:
-        overview, whole = (_tamed(each, readings[-1]) for each in (overview, whole))
-    Y, found = transformed(overview.Y, transforms[0]), []
+        subsample, whole = (_tamed(each, readings[-1]) for each in (subsample, whole))
+    Y, found = transformed(subsample.Y, transforms[0]), []
     for variables in readings:
-        family = Family.of(overview, variables, len(whole.Y))
+        family = KernelFamily.of(subsample, variables, len(whole.Y))
         estimate = family.learn(Y, family.start(), _STEPS[0], progress.advance)
         if len(variables) > 1:
             estimate = family.start(estimate.logarithms)
         found.append((family.learn(Y, estimate, _STEPS[1], progress.advance), family))
     estimate, family = min(found, key=lambda each: each[0].cost)
-    name = _best_transform(overview, family.gram(estimate.logarithms), transforms)
-    if name != transforms[0] or len(whole.Y) > len(overview.Y):
-        larger, Y = Family.of(whole, family.variables, len(whole.Y)), transformed(whole.Y, name)
+    name = _best_transform(subsample, family.gram(estimate.logarithms), transforms)
+    if name != transforms[0] or len(whole.Y) > len(subsample.Y):
+        larger, Y = (
+            KernelFamily.of(whole, family.variables, len(whole.Y)),
+            transformed(whole.Y, name),
+        )
         estimate = larger.learn(Y, estimate, _STEPS[2], progress.advance)
-    return Learned(family, estimate.logarithms, name)
+    return LearnedKernel(family, estimate.logarithms, name)
 
 
-def _tamed(overview: Overview, variables: tuple[Variable, ...]) -> Overview:
-    family = Family.of(overview, variables, len(overview.Y))
-    return overview.tamed(family.gram(family.prior))
+def _tamed(subsample: Subsample, variables: tuple[Variable, ...]) -> Subsample:
+    family = KernelFamily.of(subsample, variables, len(subsample.Y))
+    return subsample.tamed(family.gram(family.prior))
 
 
 def transformed(Y: Array, name: str | None) -> Array:
@@ -80,15 +86,15 @@ def transformed(Y: Array, name: str | None) -> Array:
     return TRANSFORMS[name](np.maximum(Y, 0)) if name else Y
 
 
-def _best_transform(overview: Overview, gram: Array, names: list[str | None]) -> str | None:
-    """The one of least leave-one-out error in Y's own units."""
+def _best_transform(subsample: Subsample, gram: Array, names: list[str | None]) -> str | None:
+    """The one of least held-out error in Y's own units."""
     if len(names) == 1:
         return names[0]
-    eigenpairs = overview.diagonalise(gram)
+    ridge = SpectralRidge.of_gram(gram, subsample.inputs.weights)
 
     def error(name: str | None) -> float:
-        predicted = overview.left_out(eigenpairs, transformed(overview.Y, name))
+        predicted = subsample.left_out(ridge, transformed(subsample.Y, name))
         bounded = np.minimum(TRANSFORMS[name].inverse(predicted), 1e100)
-        return overview.error(bounded) * (1 + _TRANSFORM_GAIN * bool(name))
+        return subsample.error(bounded) * (1 + _TRANSFORM_GAIN * bool(name))
 
     return min(names, key=error)

@@ -8,7 +8,7 @@ import numpy as np
 from joblib import delayed
 
 from ..functions import ConvexFunction
-from .folds import Folds, Known
+from .folds import EarlierFit, Folds
 from .results import Trial
 from .space import Point, Space
 
@@ -16,14 +16,14 @@ _GAIN = 2e-3  # a move must lower the error by this share; less is noise
 _ROUND_GAIN = 0.02  # a round of all moves that gains less is the last
 
 
-class Search:
+class PatternSearch:
     """Find the parameters of least cross-validated error under the loss ``score``."""
 
     def __init__(self, folds: Folds, score: ConvexFunction) -> None:
         self.folds, self.score = folds, score
         self.shares = np.array([fold.held_out.mass.sum() for fold in folds.each])
         self.trials: list[Trial] = []
-        self.known = [Known()] * len(folds.each)  # of the best candidate
+        self.known = [EarlierFit()] * len(folds.each)  # of the best candidate
 
     def run(self, spaces: list[Space], origin: dict[str, int]) -> Trial:
         """Search each space, from ``origin`` or the best point so far."""
@@ -68,7 +68,7 @@ class Search:
             if not best.error < before * (1 - _ROUND_GAIN):
                 return best
 
-    def _score(self, candidates: tuple[Trial, ...]) -> tuple[list[Trial], list[list[Known]]]:
+    def _score(self, candidates: tuple[Trial, ...]) -> tuple[list[Trial], list[list[EarlierFit]]]:
         """The candidates with their errors, and what is known of each in every fold."""
         folds, recipes = self.folds.each, [candidate.recipe for candidate in candidates]
         # Candidates that share an input factor share a task.
@@ -83,7 +83,7 @@ class Search:
         for (f, batch), (own, best) in zip(tasks, answers, strict=True):
             errors[batch, f] = own
             for k in batch:
-                known[k][f] = best if k == batch[np.argmin(own)] else Known(best.start)
+                known[k][f] = best if k == batch[np.argmin(own)] else EarlierFit(best.start)
         means = errors @ self.shares / self.shares.sum() if folds else np.full(len(errors), np.nan)
         trials = [
             replace(candidate, errors=row, error=float(mean))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from sklearn.model_selection import ParameterGrid
@@ -21,12 +20,12 @@ class Plan:
     Among the ``free`` names, "kappa" stands for the threshold of a Huber loss.
     """
 
-    fixed: dict[str, Any]
-    combinations: list[dict[str, Any]]
+    fixed: dict[str, object]
+    combinations: list[dict[str, object]]
     free: frozenset[str]
 
     @classmethod
-    def of(cls, loss: Any, param_grid: Any, parameters: dict[str, Any]) -> Plan:
+    def of(cls, loss: object, param_grid: object, parameters: dict[str, object]) -> Plan:
         """Read the arguments of `FunctionalRegressorCV`."""
         for name in ("lam", "gamma", "output_gamma", "kernel", "fit_intercept", "n_components"):
             if isinstance(parameters[name], (list, tuple, np.ndarray)):
@@ -50,7 +49,7 @@ class Plan:
             )
         return cls(fixed | {"loss": loss}, combinations, frozenset(free))
 
-    def cases(self) -> list[tuple[dict[str, Any], set[str]]]:
+    def cases(self) -> list[tuple[dict[str, object], set[str]]]:
         """Each combination of candidates, with the names that it leaves free."""
         cases = []
         for combination in self.combinations:
@@ -64,5 +63,5 @@ class Plan:
         return cases
 
 
-def _is_auto(value: Any) -> bool:
+def _is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"

@@ -9,16 +9,16 @@ from tqdm.auto import tqdm
 _LOG_INTERVAL = 30.0  # seconds between updates where the output is not a terminal
 
 
-class Progress:
+class ProgressBar:
     """The stage of the work, and the fits so far. Their total is known only at the end."""
 
     def __init__(self, visible: bool) -> None:
-        self.bar = None  # even a hidden bar would start a thread
-        if visible:
-            live = sys.stderr.isatty() or "ipykernel" in sys.modules
-            self.bar = tqdm(unit=" fits", mininterval=0.1 if live else _LOG_INTERVAL, miniters=1)
+        self.live = sys.stderr.isatty() or "ipykernel" in sys.modules
+        interval = 0.1 if self.live else _LOG_INTERVAL
+        # Even a hidden bar would start a thread.
+        self.bar = tqdm(unit=" fits", mininterval=interval, miniters=1) if visible else None
 
-    def __enter__(self) -> Progress:
+    def __enter__(self) -> ProgressBar:
         return self
 
     def __exit__(self, error: type | None, *_: object) -> None:
@@ -31,7 +31,7 @@ class Progress:
     def begin(self, stage: str) -> None:
         """Name the stage that starts now."""
         if self.bar is not None:
-            self.bar.set_description(stage, refresh=self.bar.mininterval < _LOG_INTERVAL)
+            self.bar.set_description(stage, refresh=self.live)
 
     def advance(self, fits: int = 1) -> None:
         """Count finished fits."""

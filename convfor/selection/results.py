@@ -1,9 +1,8 @@
-"""The candidates that a search has scored."""
+"""What a search returns."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -16,17 +15,27 @@ class Trial:
     """A candidate, and its error on each fold: infinite where the fit did not converge."""
 
     recipe: Recipe
-    parameters: dict[str, Any]
+    parameters: dict[str, object]
     ticks: dict[str, int]
     errors: Array
     error: float
 
 
-def as_cv_results(trials: list[Trial]) -> dict[str, Any]:
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The winner, all trials, and each curve as the winner predicts it when it is held out."""
+
+    best: Trial
+    trials: list[Trial]
+    predicted: Array  # NaN for a curve that carries no weight
+    residuals: Array  # Y less that, in Y's units; NaN also where Y is missing or masked
+
+
+def as_cv_results(trials: list[Trial]) -> dict[str, object]:
     """The trials in the layout of scikit-learn's ``cv_results_``."""
     scores = -np.array([trial.errors for trial in trials])
     means = -np.array([trial.error for trial in trials])
-    results: dict[str, Any] = {"params": [trial.parameters for trial in trials]}
+    results: dict[str, object] = {"params": [trial.parameters for trial in trials]}
     for name in dict.fromkeys(name for trial in trials for name in trial.parameters):
         values = [trial.parameters.get(name) for trial in trials]
         numeric = name != "output_transform" and all(

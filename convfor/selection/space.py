@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -32,9 +31,9 @@ class Axis:
     start: int
     low: int
     high: int
-    options: tuple[Any, ...] = ()  # if given, the ticks count these instead
+    options: tuple[float | str, ...] = ()  # if given, the ticks count these instead
 
-    def value(self, tick: int) -> Any:
+    def value(self, tick: int) -> float | str:
         """The parameter at a tick."""
         return self.options[tick] if self.options else self.unit * 10 ** (tick / TICKS)
 
@@ -48,7 +47,7 @@ class Space:
     """One combination of the user's candidates, and the axes that remain free."""
 
     recipe: Recipe
-    chosen: dict[str, Any]
+    chosen: dict[str, object]
     axes: dict[str, Axis] = field(default_factory=dict)
 
     def start(self, origin: dict[str, int]) -> Point:
@@ -68,6 +67,10 @@ class Space:
             values["loss"] = Huber(values.pop("kappa"), self.recipe.loss.p)  # type: ignore
         recipe = self.recipe.updated(**values)
         return Trial(recipe, self.chosen | values, ticks, np.empty(0), np.nan)
+
+    def recipe_at(self, ticks: dict[str, int]) -> Recipe:
+        """The recipe at the point nearest to some ticks."""
+        return self.candidate(self.start(ticks)).recipe
 
     def moves(self) -> list[list[Point]]:
         """Steps both ways along each axis in turn. A new ``gamma`` costs most, so it comes last.
@@ -89,7 +92,7 @@ class Space:
 
 def make_space(
     recipe: Recipe,
-    chosen: dict[str, Any],
+    chosen: dict[str, object],
     free: set[str],
     data: TrainingSet,
     spread: float,

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from joblib import Parallel
 
 from ..fitting import Recipe, TrainingSet
 from ..fitting.intercept import deviations, typical_curve
@@ -17,22 +16,24 @@ from ..fitting.terms import memory_for
 from ..functions import ConvexFunction, Norm, Pinball, SquaredNorm
 from ..kernels import Concurrent, Identity, Precomputed
 from ..losses import Huber
-from ..numerics import Array, evenly, typical_size
+from ..numerics import evenly, typical_size
 from ..tables.sample import Sample
 from ..transforms import TRANSFORMS
+from .closed_form import best_ticks
 from .concurrent import propose_concurrent
-from .folds import Folds, Split
-from .learning import Learned, learn
-from .pattern import Search
+from .folds import Folds
+from .learning import LearnedKernel, learn
+from .pattern import PatternSearch
 from .plan import Plan
-from .progress import Progress
-from .results import Trial
+from .progress import ProgressBar
+from .results import Selection, Trial
 from .space import Axis, Space, make_space, threshold_axis
-from .survey import FOLDS, Survey
+from .validation import Validation
 
 _SEARCH_RANK = 400  # the kernels' largest rank while searching
 _MAX_EXACT = 3000  # beyond so many curves or locations, the final fit takes a low rank too
 _FINAL_RANK = 1000
+_LEAST_CURVES = 8  # for the closed forms
 _LEARNING_CURVES = 600
 _LEARNING_COPIES = 16  # of their Gram matrix, that learning holds at once
 _MOST_CONCURRENT = 5e7  # entries of Ψ; beyond it the term would take most of the time
@@ -40,17 +41,13 @@ _MOST_CONCURRENT = 5e7  # entries of Ψ; beyond it the term would take most of t
 
 @dataclass(frozen=True)
 class Tuner:
-    """Carries out a plan on a sample.
-
-    ``splits`` score the candidates, and ``partition`` holds out each curve exactly once.
-    """
+    """Carries out a plan on a sample, in which what is masked is a gap."""
 
     plan: Plan
     sample: Sample
-    splits: list[Split]
-    partition: list[Split]
-    parallel: Callable[..., Any]
-    progress: Progress
+    validation: Validation
+    parallel: Parallel
+    progress: ProgressBar
     reserved: int = 0  # numbers that the caller holds, and that count against max_memory
 
     @cached_property
@@ -80,37 +77,38 @@ class Tuner:
         """How many numbers fit in ``max_memory`` beside the working copies of the data."""
         return spare_memory(self.template, self.data) - self.reserved
 
-    def search(
-        self, mask: Array, scale: float | None, wild: float = 0.0
-    ) -> tuple[Trial, list[Trial], Array]:
-        """The best trial on what is not masked, all trials, and the best one's predictions.
+    def select(self, scale: float | None = None, wild: float = 0.0) -> Selection:
+        """Search, and predict each curve by the winner fitted without it.
 
         ``scale`` is the size of a residual once outliers are masked, and None if they are still
-        in. ``wild`` is the share of values masked as far off. Each curve is predicted by a fit
-        without it, and is NaN if no split holds it out.
+        in. ``wild`` is the share of values masked as far off.
         """
-        sample, cases = self.sample.without(mask), self.plan.cases()
+        sample, cases, holdout = self.sample, self.plan.cases(), self.validation.holdout
+        splits, partition = self.validation.splits(sample)
         recipes = [self.template.updated(**chosen) for chosen, _ in cases]
         # With the outliers gone, a score near the square aims at the mean. But where many
         # points were far off, many more are off by too little to be masked.
         masked = scale and Huber(scale / max(0.1, 5 * wild)).simplify()
         score = _quantile_score(recipes) or masked or Norm(1)
         names, learned = self._transforms(cases), None
-        if self.splits and (len(names) > 1 or any("kernel" in free for _, free in cases)):
+        if splits and (len(names) > 1 or any("kernel" in free for _, free in cases)):
             self.progress.begin("learning the kernel")
             most = min(_LEARNING_CURVES, max(50, np.sqrt(max(self.spare, 0) / _LEARNING_COPIES)))
-            learned = learn(sample, int(most), names, scale is not None, self.progress)
+            learned = learn(sample, holdout, int(most), names, scale is not None, self.progress)
 
         self.progress.begin("tuning")
         spaces = [self._space(*case, learned, len(names) > 1, scale) for case in cases]
-        folds = Folds.for_scoring(sample, self.splits, self.spare, self.parallel, self.progress)
-        search = Search(folds, score)
-        survey = self._survey(learned, spaces[0]) if learned else None
-        best = search.run(spaces, survey.origin(spaces[0]) if survey else {})
-        if learned and survey and best.parameters.get("kernel") == learned.kernel[0]:
-            best = self._with_concurrent(best, learned, survey, search)
+        folds = Folds.for_scoring(sample, splits, self.spare, self.parallel, self.progress)
+        search = PatternSearch(folds, score)
+        if learned and _has_closed_form(learned, spaces[0]):
+            best = search.run(spaces, best_ticks(learned.subsample, spaces[0]))
+            if best.parameters.get("kernel") == learned.kernel[0]:
+                best = self._with_concurrent(best, learned, search)
+        else:
+            best = search.run(spaces, {})
         self.progress.begin("predicting held-out curves")
-        return best, search.trials, folds.out_of_fold(best.recipe, self.partition, search.known)
+        predicted = folds.out_of_fold(best.recipe, partition, search.known)
+        return Selection(best, search.trials, predicted, sample.Y - predicted)
 
     def ranks(
         self, recipe: Recipe, most: int = _MAX_EXACT, rank: int = _FINAL_RANK
@@ -127,7 +125,7 @@ class Tuner:
             if count > min(most, rooms[name]) and not getattr(recipe, name)
         }
 
-    def _transforms(self, cases: list[tuple[dict[str, Any], set[str]]]) -> list[str | None]:
+    def _transforms(self, cases: list[tuple[dict[str, object], set[str]]]) -> list[str | None]:
         """The transforms to choose among: only the given one, if anything given has Y's units."""
         for chosen, free in cases:
             recipe = self.template.updated(**chosen)
@@ -144,9 +142,9 @@ class Tuner:
 
     def _space(
         self,
-        chosen: dict[str, Any],
+        chosen: dict[str, object],
         free: set[str],
-        learned: Learned | None,
+        learned: LearnedKernel | None,
         transforming: bool,
         scale: float | None,
     ) -> Space:
@@ -175,18 +173,7 @@ class Tuner:
         before, after = map(typical_size, tables)
         return after / before
 
-    def _survey(self, learned: Learned, space: Space) -> Survey | None:
-        """The closed form of a space's first candidate, if it has one."""
-        recipe = space.candidate(space.start({})).recipe
-        if len(learned.overview.Y) < 2 * FOLDS or recipe.output_kernel.grid_only:
-            return None
-        if space.chosen.get("kernel") != learned.kernel[0]:
-            return None
-        return Survey.of(learned.overview, recipe.k_x)
-
-    def _with_concurrent(
-        self, best: Trial, learned: Learned, survey: Survey, search: Search
-    ) -> Trial:
+    def _with_concurrent(self, best: Trial, learned: LearnedKernel, search: PatternSearch) -> Trial:
         """The best trial, or the same with a concurrent term if that scores better."""
         recipe, rank = best.recipe, Concurrent.n_components
         if (
@@ -199,13 +186,21 @@ class Tuner:
         ):
             return best
         self.progress.begin("trying a concurrent term")
-        if not (term := propose_concurrent(learned, survey, recipe)):
+        if not (term := propose_concurrent(learned, recipe)):
             return best
-        change: dict[str, Any] = {"kernel": recipe.kernel + term}
+        change: dict[str, object] = {"kernel": recipe.kernel + term}
         variant = replace(
             best, recipe=recipe.updated(**change), parameters=best.parameters | change
         )
         return search.challenge(best, variant)
+
+
+def _has_closed_form(learned: LearnedKernel, space: Space) -> bool:
+    return (
+        len(learned.subsample.Y) >= _LEAST_CURVES
+        and not space.recipe.output_kernel.grid_only
+        and space.chosen.get("kernel") == learned.kernel[0]
+    )
 
 
 def _quantile_score(recipes: list[Recipe]) -> ConvexFunction | None:

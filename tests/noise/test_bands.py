@@ -12,7 +12,7 @@ from scipy import stats
 import convfor
 from convfor import FunctionalRegressor, FunctionalRegressorCV, SquaredNorm
 from convfor.datasets import add_local_outliers, make_curves
-from convfor.selection.splits import Splitter
+from convfor.selection import Validation, holdout_of
 from convfor.tables import read_sample
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -88,7 +88,9 @@ def test_the_recorded_coverage_is_that_of_new_curves(time_ordered):
 @pytest.mark.parametrize("groups", [None, np.arange(60) // 7])
 def test_in_time_order_candidates_are_scored_on_later_rows(groups):
     sample = read_sample(X[:60], NOISY[:60])[0]
-    splits, partition = Splitter.of(4, sample, groups, True, None)()
+    splits, partition = Validation.of(holdout_of(sample, groups, True), sample, 4, None, 0).splits(
+        sample
+    )
     assert len(splits) == 4 and splits[-1][1][-1] == 59
     for train, test in splits:
         assert_array_equal(train, np.arange(test[0]))

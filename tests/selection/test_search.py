@@ -21,9 +21,9 @@ from convfor import (
     load,
 )
 from convfor.metrics import nmse
-from convfor.selection import folds
-from convfor.selection.evidence import Family
-from convfor.selection.overview import Overview
+from convfor.selection import folds, holdout_of
+from convfor.selection.evidence import KernelFamily
+from convfor.selection.subsample import Subsample
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 THETA = np.linspace(0, 1, 12)
@@ -95,7 +95,9 @@ def test_curves_that_were_found_in_a_bare_array_are_saved(learned, tmp_path):
 
 def test_the_gradient_of_the_evidence_is_its_slope(rng):
     sample = FunctionalRegressor()._read(*weather(30, rng), rng.uniform(1, 2, 30), None)[0]
-    family = Family.of(Overview.of(sample, 30), sample.variables, 200)
+    family = KernelFamily.of(
+        Subsample.of(sample, holdout_of(sample, None, False), 30), sample.variables, 200
+    )
     given, at = (rng.normal(size=(30, 3)), np.array([1, 0.5, 0.2])), rng.normal(family.prior)
     slope = approx_fprime(at, lambda each: family.objective(each, *given)[0], 1e-6)
     assert_allclose(family.objective(at, *given)[1], slope, atol=1e-3)

@@ -1,5 +1,7 @@
 """Tuning, flags and bands."""
 
+from functools import partial
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from convfor import FunctionalRegressor, FunctionalRegressorCV, Huber, Norm, Pin
 from convfor.datasets import add_global_outliers, add_local_outliers, make_curves
 from convfor.metrics import nmse
 from convfor.noise.calibration import calibrate
+from convfor.selection import progress
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 X, TRUTH = make_curves(700, 40, random_state=0)
@@ -251,6 +254,12 @@ def test_progress_is_shown_only_when_asked(capsys, data):
     assert capsys.readouterr() == ("", "")
     FunctionalRegressorCV(verbose=True).fit(*data)
     assert "100%" in capsys.readouterr().err
+
+
+def test_tqdm_can_be_switched_off(capsys, data, monkeypatch):
+    monkeypatch.setattr(progress, "tqdm", partial(progress.tqdm, disable=True))
+    FunctionalRegressorCV(verbose=True).fit(*data)
+    assert capsys.readouterr() == ("", "")
 
 
 def assert_same_as_serial(n_jobs):

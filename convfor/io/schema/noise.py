@@ -1,5 +1,8 @@
 """`FunctionalRegressorCV`, with its flags and bands."""
 
+from typing import Any
+
+from ...holdout import Holdout
 from ...noise.bands import Bands
 from ...noise.calibration import Calibration
 from ...noise.faults.flags import Flags
@@ -7,8 +10,17 @@ from ...noise.inputs import InputSpace
 from ...noise.record import Record
 from ...noise.scale import InputFactor, NoiseScale
 from ...noise.spread import Spread
+from ...selection import find_twins
 from ..entry import Entry
 from .estimators import PARAMETERS, STATE, EstimatorEntry
+
+
+def _record(time_ordered: bool = False, **fields: Any) -> Record:
+    """Format 2 kept no holdout."""
+    if "holdout" not in fields:
+        fields["holdout"] = Holdout(find_twins(fields["sample"]), time_ordered)
+    return Record(**fields)
+
 
 ENTRIES = [
     EstimatorEntry(
@@ -21,8 +33,11 @@ ENTRIES = [
     Entry(
         "Record",
         Record,
-        "sample labels trusted predicted flags mask_outliers time_ordered period doubtful",
+        "sample labels trusted predicted flags mask_outliers time_ordered period doubtful holdout",
+        write=vars,
+        read=_record,
     ),
+    Entry("Holdout", Holdout, "units in_order"),
     Entry("Flags", Flags, "curves kinds chances"),
     Entry("Bands", Bands, "space spread calibrations"),
     Entry("InputSpace", InputSpace, "centre scales references anchors whitening spacing"),

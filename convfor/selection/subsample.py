@@ -9,28 +9,31 @@ from scipy.spatial import KDTree
 
 from ..fitting import TrainingSet
 from ..fitting.intercept import typical_curve
+from ..holdout import Holdout
 from ..kernels import TrainingPoints
 from ..kernels.widths import scattered
+from ..linalg.ridge import SpectralRidge
 from ..numerics import Array, evenly, fingerprints, typical_size
 from ..tables.sample import Sample
+from ..variables import Variable
 
 _MOST_POINTS = 400
-_RIDGES = np.logspace(-6, 3, 19)  # for a kernel whose diagonal is about 1
 
 
 @dataclass(frozen=True)
-class Overview:
+class Subsample:
     """Inputs, and their curves at ``points``, with no gaps and no copies."""
 
     inputs: TrainingPoints  # its weights are the mass of each curve, with a mean of 1
     Y: Array
     points: Array
     measure: Array  # of the points; it sums to 1
-    count: float  # of the distinct curves that these stand for
+    holdout: Holdout
+    thinning: float  # how many distinct curves each one here stands for
 
     @classmethod
-    def of(cls, sample: Sample, most: int) -> Overview:
-        """The overview of at most so many curves."""
+    def of(cls, sample: Sample, holdout: Holdout, most: int) -> Subsample:
+        """The subsample of at most so many curves."""
         rows = scattered(np.flatnonzero(sample.mass > 0), most)
         keys = fingerprints(sample.X[rows]) + 1j * fingerprints(np.nan_to_num(sample.Y[rows]))
         _, first, twins = np.unique(keys, return_index=True, return_inverse=True)
@@ -44,11 +47,12 @@ class Overview:
             data.Y[:, kept] if data.complete else _completed(data, data.points[kept]),
             data.points[kept],
             measure / measure.sum(),
-            len(first) * np.count_nonzero(sample.mass) / len(rows),
+            holdout[rows[first[order]]],
+            np.count_nonzero(sample.mass) / len(rows),
         )
 
-    def on_fewer_points(self, most: int) -> Overview:
-        """The overview at an even spread of its points."""
+    def on_fewer_points(self, most: int) -> Subsample:
+        """The subsample at an even spread of its points."""
         kept = evenly(np.arange(len(self.points)), most)
         measure = self.measure[kept] / self.measure[kept].sum()
         return replace(self, Y=self.Y[:, kept], points=self.points[kept], measure=measure)
@@ -59,35 +63,32 @@ class Overview:
         deviations = Y - Y[0] - np.average(Y - Y[0], axis=0, weights=weights)
         return deviations * np.sqrt(weights)[:, None]
 
-    def diagonalise(self, gram: Array) -> tuple[Array, Array]:
-        """The eigenpairs of a Gram matrix under the curves' weights."""
-        roots = np.sqrt(self.inputs.weights)
-        values, vectors = np.linalg.eigh(roots[:, None] * gram * roots)
-        return np.maximum(values, 0), vectors
+    @property
+    def locations(self) -> TrainingPoints:
+        """What an output kernel is bound to."""
+        axes = tuple(Variable(k, (k,)) for k in range(self.points.shape[1]))
+        return TrainingPoints(self.points, self.measure, "output_kernel", axes)
 
-    def left_out(self, eigenpairs: tuple[Array, Array], Y: Array) -> Array:
-        """Each curve as kernel ridge predicts it from the others, at the best penalty."""
-        values, vectors = eigenpairs
-        rotated, squares = vectors.T @ self.centred(Y), vectors**2
-        residuals = (
-            vectors @ (rotated * inverse[:, None]) / (squares @ inverse)[:, None]
-            for inverse in 1 / (values + _RIDGES[:, None])
-        )
-        best = min(residuals, key=lambda r: np.sum(r**2 @ self.measure))
-        return Y - best / np.sqrt(self.inputs.weights)[:, None]
+    def left_out(self, ridge: SpectralRidge, Y: Array) -> Array:
+        """Each curve as a ridge predicts it without its unit, at the best penalty."""
+        penalty = ridge.best_penalty(Y * np.sqrt(self.measure), self.holdout)
+        return Y - ridge.residuals(Y, penalty, self.holdout)
 
     def error(self, predicted: Array) -> float:
         """The mean squared error of some predictions of Y."""
         return float(np.mean(self.inputs.weights * ((self.Y - predicted) ** 2 @ self.measure)))
 
-    def tamed(self, gram: Array) -> Overview:
-        """The overview with outliers pulled in to where kernel ridge expects the curves."""
-        eigenpairs, expected = self.diagonalise(gram), np.median(self.Y, axis=0)
+    def tamed(self, gram: Array) -> Subsample:
+        """The subsample with outliers pulled in to where kernel ridge expects the curves."""
+        ridge, expected = (
+            SpectralRidge.of_gram(gram, self.inputs.weights),
+            np.median(self.Y, axis=0),
+        )
         for _ in range(4):
             residuals = self.Y - expected
             limit = 4 * typical_size(residuals)
             Y = expected + residuals.clip(-limit, limit)
-            expected = self.left_out(eigenpairs, Y)
+            expected = self.left_out(ridge, Y)
         # A curve that is off for the most part counts for less.
         sizes = np.median(np.abs(residuals), axis=1)
         weights = self.inputs.weights / np.maximum(sizes / (2 * typical_size(sizes)), 1) ** 2

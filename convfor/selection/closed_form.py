@@ -1,0 +1,73 @@
+"""The square loss's held-out error in closed form, which tells a search where to start."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..fitting import Recipe
+from ..kernels import Kernel, TrainingPoints
+from ..linalg.ridge import SpectralRidge
+from ..numerics import Array
+from .space import STEP, TICKS, Space
+from .subsample import Subsample
+
+_PENALTIES = np.logspace(-10, 2, 25)
+_TIE = 0.005  # of penalties whose errors differ by less, the larger gives quicker fits
+
+
+def best_ticks(subsample: Subsample, space: Space) -> dict[str, int]:
+    """Those of the output width, the intercept and λ."""
+
+    def along(name: str) -> list[dict[str, int]]:
+        if not (axis := space.axes.get(name)):
+            return [{}]
+        ticks = range(axis.high, axis.low - 1, -1 if axis.options else -STEP)
+        return [{name: tick} for tick in ticks if tick > -TICKS] or [{}]
+
+    widths = [(w, output_spectrum(subsample, space.recipe_at(w))) for w in along("output_gamma")]
+    found = []
+    for intercept in along("fit_intercept"):
+        ridge, Y = ridge_of(subsample, space.recipe_at(intercept))
+        residuals = (ridge.residuals(Y, penalty, subsample.holdout) for penalty in _PENALTIES)
+        errors = np.array(
+            [[ridge.weights @ (r @ v) ** 2 for _, (_, v) in widths] for r in residuals]
+        )
+        for k, (width, (values, _)) in enumerate(widths):
+            penalty, error = _best_penalty(errors[:, k], values)
+            lam = round(TICKS * np.log10(penalty / subsample.thinning))
+            found.append((error, width | intercept | {"lam": lam}))
+    return min(found, key=lambda each: each[0])[1]
+
+
+def ridge_of(subsample: Subsample, recipe: Recipe) -> tuple[SpectralRidge, Array]:
+    """The ridge on a recipe's input kernel, and the curves that it is to fit."""
+    Y, weights = subsample.Y, subsample.inputs.weights
+    if recipe.fit_intercept:
+        Y = Y - np.average(Y @ subsample.measure, weights=weights)
+    gram = _gram(recipe.k_x, subsample.inputs)
+    return SpectralRidge.of_gram(gram, weights, intercept=recipe.fit_intercept is True), Y
+
+
+def output_spectrum(subsample: Subsample, recipe: Recipe) -> tuple[Array, Array]:
+    """The output kernel's eigenvalues σ, and the map from curves to its eigenfunctions.
+
+    Along each of those, a fit is a ridge regression with the penalty λ/σ.
+    """
+    roots = np.sqrt(subsample.measure)[:, None]
+    values, vectors = np.linalg.eigh(roots * _gram(recipe.k_theta, subsample.locations) * roots.T)
+    return np.maximum(values, 1e-30), roots * vectors
+
+
+def _best_penalty(errors: Array, values: Array) -> tuple[float, float]:
+    """From a table with a row for each penalty and a column for each eigenfunction."""
+    logs = np.log(_PENALTIES)
+    totals = sum(
+        np.interp(logs - np.log(v), logs, e) for v, e in zip(values, errors.T, strict=True)
+    )
+    best = np.flatnonzero(totals <= (1 + _TIE) * totals.min())[-1]
+    return _PENALTIES[best], totals[best]
+
+
+def _gram(kernel: Kernel, points: TrainingPoints) -> Array:
+    bound = kernel.bind(points)
+    return bound.gram(bound.prepare(points.values), np.arange(len(points.values)))
