@@ -6,12 +6,14 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
-from typing import Any
 
-from .functions import Ball, ConvexFunction, Norm, SquaredNorm
+from .functions import Ball, ConvexFunction, Node, Norm, SquaredNorm
+from .functions.conic import Conic, Expression
+from .functions.custom.adapter import user_atoms
 from .functions.custom.probing import fault, probe_width
 from .functions.notation import Style
 from .functions.sites import Sites
+from .functions.traits import Traits
 from .numerics import Array, check_number
 
 
@@ -45,18 +47,22 @@ class Loss(ConvexFunction):
         SquaredNorm() | 0.5 * Norm(1)
         """
 
-    def simplify(self) -> ConvexFunction:
+    def simplify(self) -> Node:
         # A user's own class need not be frozen.
-        return self._simplified if self.built_in else self.expression().simplify()
+        built_in = type(self).__module__ == __name__
+        return self._simplified if built_in else self.expression().simplify()
 
     @cached_property
-    def _simplified(self) -> ConvexFunction:
+    def _simplified(self) -> Node:
         return self.expression().simplify()
+
+    def _traits(self) -> Traits:
+        return self.simplify().traits
 
     def conjugate(self) -> ConvexFunction:
         return self.simplify().conjugate()
 
-    def conic(self, R: Any, mu: Array) -> Any:
+    def conic(self, R: Expression, mu: Array) -> Conic:
         return self.simplify().conic(R, mu)
 
     @property
@@ -67,14 +73,11 @@ class Loss(ConvexFunction):
         terms = self.expression().summands()
         return terms if len(terms) > 1 else (self,)
 
-    def receiver(self, style: Style) -> str:
-        return self.written(style) if style == "code" else self.expression().receiver(style)
+    def _written(self, style: Style) -> str:
+        return super()._written(style) if style == "code" else self.expression()._written(style)
 
-    def written(self, style: Style) -> str:
-        return super().written(style) if style == "code" else self.expression().written(style)
-
-    def operand(self, style: Style) -> str:
-        return self.written(style) if style == "code" else self.expression().operand(style)
+    def _within(self, style: Style, binding: int) -> str:
+        return repr(self) if style == "code" else self.expression()._within(style, binding)
 
 
 @dataclass(frozen=True)
@@ -135,14 +138,14 @@ class EpsilonInsensitive(Loss):
         return SquaredNorm() | Ball(self.p, radius=self.epsilon)
 
 
-def usable_loss(loss: Any) -> ConvexFunction:
+def usable_loss(loss: object) -> Node:
     """The normal form of a loss, which must be finite everywhere."""
     if not isinstance(loss, ConvexFunction):
         raise TypeError(
             f"loss must be a convex function such as Huber(0.1) or SquaredNorm(), got {loss!r}."
         )
     function = loss.simplify()
-    if not function.finite:
+    if not function.traits.finite:
         raise ValueError(
             f"{loss!r} is not a usable loss: it is not finite everywhere, so a large residual "
             "would cost infinity. Convolve it with a finite function, as in SquaredNorm() | (...)."
@@ -150,9 +153,7 @@ def usable_loss(loss: Any) -> ConvexFunction:
     return function
 
 
-def loss_on(
-    loss: Any, grid: Array, columns: Array | None = None, gaps: bool = True
-) -> ConvexFunction:
+def loss_on(loss: object, grid: Array, columns: Array | None = None, gaps: bool = True) -> Node:
     """A usable loss in normal form, bound to the locations of a table's entries.
 
     ``grid`` has the shape (m, d), and the table holds its ``columns``, in order of location. Or it
@@ -160,11 +161,11 @@ def loss_on(
     a few curves: they must be convex, non-negative and zero at 0.
     """
     function = usable_loss(loss)
-    if not function.located and all(atom.built_in for atom in function.atoms()):
+    if not function.located and not user_atoms(function):
         return function
     sites = Sites.of(grid, columns, gaps)
     width = sites.width or sites.points.shape[1]
-    for atom in function.atoms():
-        if not atom.built_in and (reason := fault(atom, probe_width(atom, width))):
+    for atom in user_atoms(function):
+        if reason := fault(atom, probe_width(atom, width)):
             raise ValueError(f"{atom!r} cannot be part of a usable loss: {reason}.")
     return function.bound_to(sites)

@@ -1,4 +1,8 @@
-"""Convex functions of a curve, and their calculus. Nothing here knows about kernels."""
+"""Convex functions of a curve, and their calculus. Nothing here knows about kernels.
+
+`ConvexFunction` is what users call and subclass. Its `simplify` gives a tree of `Node`, which is
+what the solvers read.
+"""
 
 from .atoms.norms import Ball, Norm, SquaredNorm
 from .atoms.pointwise import Box, Pinball
@@ -12,6 +16,7 @@ from .calculus.scaled import Scaled
 from .calculus.sum import Sum
 from .custom.declared import from_cvxpy
 from .evaluation import feasible
+from .node import Node
 
 __all__ = [
     "Ball",
@@ -20,6 +25,7 @@ __all__ = [
     "ConvexFunction",
     "Envelope",
     "InfConv",
+    "Node",
     "Norm",
     "Pinball",
     "Scaled",

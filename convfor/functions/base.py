@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
+import dataclasses
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..numerics import Array, check_number
-from .evaluation import evaluate
+from .conic import Conic, Expression
 from .measure import under_measure
-from .node import Node
+from .notation import RECEIVER, Style, number, verbatim
 from .proximal.gradient import prox_by_gradient
 from .sites import in_order
+from .traits import Trait, Traits
+
+if TYPE_CHECKING:
+    from .node import Node
 
 
-class ConvexFunction(Node):
+class ConvexFunction(ABC):
     """A closed convex function of a curve, under a probability measure μ on its locations.
 
     Functions are immutable values that compare by structure. ``f | g`` is their infimal
@@ -54,6 +59,23 @@ class ConvexFunction(Node):
     >>> float(Quartic()([0, 2]))
     8.0
     """
+
+    finite = Trait()
+    separable = Trait()
+    radial = Trait()
+    degree = Trait()
+    quantile = Trait()
+
+    _binding = RECEIVER
+    __array_ufunc__ = None  # NumPy scalars then leave `c * f` to __rmul__
+
+    def __init_subclass__(cls) -> None:
+        # @dataclass writes its own versions of these unless the class itself holds them.
+        for name in ("__eq__", "__hash__", "__repr__"):
+            setattr(cls, name, getattr(cls, name))
+
+    def _traits(self) -> Traits:
+        return Traits()
 
     # What users call
 
@@ -120,6 +142,7 @@ class ConvexFunction(Node):
         array([ 0., -2.])
         """
         from .atoms.norms import SquaredNorm
+        from .calculus.convolution import InfConv
 
         check_number(step, "step", ends="()")
         rows, mu, sites, undo = in_order(*under_measure(R, weights), grid)
@@ -128,9 +151,9 @@ class ConvexFunction(Node):
         if f.has_prox:
             result = f.proximal(rows, float(step), mu)
         elif f.located or plain.has_prox:
-            result = (SquaredNorm().rescaled(1 / step) | f).shares(rows, mu)[1]
+            result = InfConv(SquaredNorm().rescaled(1 / step), f).shares(rows, mu)[1]
         else:
-            raise f.without_prox()
+            raise without_prox(f)
         return _restored(result, mu, undo, np.asarray(R, dtype=float))
 
     def split(
@@ -182,7 +205,7 @@ class ConvexFunction(Node):
 
         return Conjugate(self)
 
-    def weighted(self, w: Callable[[Any], Any] | ArrayLike) -> ConvexFunction:
+    def weighted(self, w: Callable[[Array], ArrayLike] | ArrayLike) -> ConvexFunction:
         """The function r ↦ f(w·r), whose conjugate is ``f.conjugate().weighted(1 / w)``.
 
         Parameters
@@ -217,6 +240,30 @@ class ConvexFunction(Node):
 
         return OfDerivative(self)
 
+    def simplify(self) -> Node:
+        """The normal form: names expanded, `|` and `+` flattened, scalars folded.
+
+        Examples
+        --------
+        >>> from convfor import Huber, Norm
+        >>> (2 * Huber(0.5) | 3 * Norm(1)).simplify()
+        2 * SquaredNorm() | Norm(1)
+        """
+        from .custom.adapter import UserAtom
+
+        return UserAtom(self)
+
+    def summands(self) -> tuple[ConvexFunction, ...]:
+        """The terms among which `split` shares a curve, as they were written.
+
+        Examples
+        --------
+        >>> from convfor import Huber, Trend
+        >>> (Huber(0.5) | Trend(1)).summands()
+        (Huber(kappa=0.5, p=1), Trend(1))
+        """
+        return (self,)
+
     def __or__(self, other: ConvexFunction) -> ConvexFunction:
         from .calculus.convolution import InfConv
 
@@ -241,7 +288,7 @@ class ConvexFunction(Node):
     # What an atom defines
 
     @abstractmethod
-    def conic(self, R: Any, mu: Array) -> Any:
+    def conic(self, R: Expression, mu: Array) -> Conic:
         """The value at each row as a CVXPY expression, or a pair (expression, constraints).
 
         ``R`` is a CVXPY expression of shape (n, m), and ``mu`` an array of the same shape.
@@ -265,7 +312,10 @@ class ConvexFunction(Node):
         >>> Norm(1).value(np.array([[1.0, -3.0]]), np.array([0.5, 0.5]))
         array([2.])
         """
-        return evaluate(self, R, mu)
+        from .custom.adapter import UserAtom
+        from .evaluation import evaluate
+
+        return evaluate(UserAtom(self), R, mu)
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
         """The proximal map of each row, in NumPy. It must leave ``R`` as it is.
@@ -279,8 +329,8 @@ class ConvexFunction(Node):
         >>> SquaredNorm().proximal(np.array([[2.0, 4.0]]), 1.0, np.array([0.5, 0.5]))
         array([[1., 2.]])
         """
-        if not self.defines("gradient"):
-            raise self.without_prox()
+        if not defines(self, "gradient"):
+            raise without_prox(self)
         return prox_by_gradient(self, R, step, mu)
 
     def gradient(self, R: Array, mu: Array) -> Array:
@@ -312,7 +362,68 @@ class ConvexFunction(Node):
         >>> Huber(1).has_prox, (Huber(1) + Norm(3)).has_prox
         (True, False)
         """
-        return self.defines("proximal") or self.defines("gradient")
+        return defines(self, "proximal") or defines(self, "gradient")
+
+    # Value semantics and notation
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The fields of the function, which a search reaches as ``loss__<field>``.
+
+        Examples
+        --------
+        >>> from convfor import Huber
+        >>> Huber(0.5).get_params()
+        {'kappa': 0.5, 'p': 1}
+        """
+        if dataclasses.is_dataclass(self):
+            return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return dict(vars(self))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ConvexFunction):
+            return NotImplemented
+        return self.simplify().matches(other.simplify())
+
+    def __hash__(self) -> int:
+        # Numbers compare with a tolerance, so they cannot take part.
+        return hash(frozenset(type(atom).__name__ for atom in self.simplify().atoms()))
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def _written(self, style: Style) -> str:
+        """The function as code, as plain mathematics or as LaTeX."""
+        fields = ", ".join(
+            f"{name}={number(value) if isinstance(value, Real) else repr(value)}"
+            for name, value in self.get_params().items()
+        )
+        return verbatim(f"{type(self).__name__}({fields})", style)
+
+    def _within(self, style: Style, binding: int) -> str:
+        """`_written`, in brackets unless the function binds so tightly."""
+        return self._written(style) if self._binding >= binding else f"({self._written(style)})"
+
+    def __repr__(self) -> str:
+        return self._written("code")
+
+    def __str__(self) -> str:
+        return self._written("text")
+
+    def _repr_latex_(self) -> str:
+        return f"${self._written('latex')}$"
+
+
+def defines(atom: ConvexFunction, method: str) -> bool:
+    """Whether an atom's class has its own version of a method."""
+    return getattr(type(atom), method) is not getattr(ConvexFunction, method)
+
+
+def without_prox(f: ConvexFunction) -> NotImplementedError:
+    """The error for a proximal map that is not known."""
+    return NotImplementedError(
+        f"{f!r} has no known proximal map. A fit needs none, with solver='auto' or 'cvxpy', "
+        "and the second part of (SquaredNorm() / step | f).split(R) is that map."
+    )
 
 
 def _restored(result: Array, mu: Array, undo: Array, fill: Array) -> Array:

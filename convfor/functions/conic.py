@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from ..numerics import Array
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+Expression: TypeAlias = "cp.Expression"
+Constraints: TypeAlias = "list[cp.Constraint]"
+Conic: TypeAlias = "Expression | tuple[Expression | float, Constraints]"
 
 
 @dataclass
 class Form:
     """f(argument) for CVXPY: the least ``value`` of each row under the ``constraints``."""
 
-    argument: Any
-    value: Any
-    constraints: list[Any]
+    argument: Expression
+    value: Expression
+    constraints: Constraints
     parts: list[Form] = field(default_factory=list)
 
     def solved(self) -> Split:
@@ -39,6 +46,6 @@ def inner(split: Split | None) -> Split | None:
     return split.parts[0] if split and split.parts else None
 
 
-def _numbers(expression: Any) -> Array:
+def _numbers(expression: Expression) -> Array:
     value = expression.value  # None if the program had no use for one of its variables
     return np.zeros(expression.shape) if value is None else np.reshape(value, expression.shape)

@@ -12,13 +12,13 @@ from .conic import Split
 from .ladder import minimise
 
 if TYPE_CHECKING:
-    from .base import ConvexFunction
     from .calculus.convolution import InfConv
+    from .node import Node
 
 _BATCH = 5000  # entries in one program; beyond that, a solver's time grows faster than its size
 
 
-def evaluate(function: ConvexFunction, R: Array, mu: Array) -> Array:
+def evaluate(function: Node, R: Array, mu: Array) -> Array:
     """The value of each row; a convolution is valued at a feasible split."""
     import cvxpy as cp
 
@@ -31,7 +31,7 @@ def evaluate(function: ConvexFunction, R: Array, mu: Array) -> Array:
     for rows, f, size, unit, split in _solved(function, R, mu):
         cost = (
             f.upper_bound(R[rows] / size, mu[rows], split)[1]
-            if split.parts and f.finite
+            if split.parts and f.traits.finite
             else split.cost
         )
         values[rows] = unit * np.asarray(cost)
@@ -48,7 +48,7 @@ def cheapest_shares(function: InfConv, R: Array, mu: Array) -> list[Array]:
 
 
 def feasible(
-    function: ConvexFunction, R: Array, mu: Array, split: Split | None = None, slope: float = 1.0
+    function: Node, R: Array, mu: Array, split: Split | None = None, slope: float = 1.0
 ) -> tuple[Array, Array]:
     """Rows near ``R`` at which a simplified function is finite, and bounds on its values there.
 
@@ -68,14 +68,14 @@ def feasible(
     for rows, f, size, unit, found in _solved(padded, R, mu, slope):
         share = found.parts[0]
         start = np.where(mu[rows] > 0, share.argument, 0.0)
-        point, bound = feasible(f.terms[0], start, mu[rows], share)  # type: ignore[attr-defined]
+        point, bound = feasible(f.children()[0], start, mu[rows], share)
         near[rows], values[rows] = size * point, unit * bound
     return near, values
 
 
 def _solved(
-    function: ConvexFunction, R: Array, mu: Array, slope: float | None = None
-) -> Iterator[tuple[Array, ConvexFunction, float, float, Split]]:
+    function: Node, R: Array, mu: Array, slope: float | None = None
+) -> Iterator[tuple[Array, Node, float, float, Split]]:
     """Solve the conic form for batches of rows of like size, leaving out infeasible rows.
 
     Rows of zeros, which split into zeros at no cost, are left out too, unless for a user's atom.

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..numerics import Array
-from .base import ConvexFunction
-from .chain import Chain
-from .sites import Sites
+from .node import Node
+from .polyline import Polyline
+from .sites import Rows, Sites
 
 
 @dataclass(frozen=True)
-class Located(ConvexFunction):
+class Located(Node):
     """A function that holds the ``sites`` it is bound to. Until then they are evenly spread."""
 
     sites: Sites | None = field(default=None, kw_only=True)
@@ -20,12 +20,12 @@ class Located(ConvexFunction):
     located = True
     needs_line = True
 
-    def bound_to(self, sites: Sites) -> ConvexFunction:
+    def bound_to(self, sites: Sites) -> Node:
         if self.needs_line:
             sites.require_line(self)
         return replace(self, sites=sites)
 
-    def rows(self, index: Any) -> ConvexFunction:
+    def rows(self, index: Rows) -> Node:
         if self.sites is None or len(self.sites.points) == 1:
             return self
         return replace(self.mapped(lambda f: f.rows(index)), sites=self.sites.rows(index))  # type: ignore[type-var]
@@ -33,9 +33,9 @@ class Located(ConvexFunction):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: value for name, value in super().get_params().items() if name != "sites"}
 
-    def chain(self, mu: Array, shape: tuple[int, ...]) -> Chain:
+    def line(self, mu: Array, shape: tuple[int, ...]) -> Polyline:
         """The observed points of a table of this shape."""
-        return Chain(self.sites, mu, shape)
+        return Polyline(self.sites, mu, shape)
 
     @property
     def repeated(self) -> bool:

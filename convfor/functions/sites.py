@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..numerics import Array
+
+Rows = slice | Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +43,11 @@ class Sites:
         """Locations spread evenly over [0, 1]."""
         return cls.of(np.linspace(0, 1, width)[:, None])
 
-    def rows(self, index: Any) -> Sites:
+    def rows(self, index: Rows) -> Sites:
         """The sites of some of the rows."""
         return self if len(self.points) == 1 else replace(self, points=self.points[index])
 
-    def require_line(self, function: Any) -> None:
+    def require_line(self, function: object) -> None:
         """Refuse a function that needs the locations to have an order, if they have none."""
         if (d := self.points.shape[2]) > 1:
             raise ValueError(

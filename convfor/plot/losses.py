@@ -52,7 +52,7 @@ def conjugate(
 def _profile(function: ConvexFunction, limit: float, name: str, ax: Axes | None) -> Axes:
     ax, sizes, top = (
         axes_for(ax),
-        np.linspace(-limit, limit, 241 if function.has_value else 41),
+        np.linspace(-limit, limit, 241 if function.simplify().has_value else 41),
         0.0,
     )
     for shape, label, style in (

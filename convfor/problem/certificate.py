@@ -72,9 +72,9 @@ def block_sums(
         B = weights.weigh(Z)
         energy = float(np.vdot(B, Z))
         inliers += energy
-        if own.dual.indicator:
+        if own.dual.traits.indicator:
             outliers += float(np.vdot(B, R)) - energy
-        elif not own.outer.indicator:
+        elif not own.outer.traits.indicator:
             outliers += float(weights.curves @ own.outer_cost(R, Z, weights.mu))
         if pull is None:
             pull = design.adjoint(B).astype(float, copy=False)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..functions import ConvexFunction, Envelope
+from ..functions import Envelope, Node
 from ..numerics import Array, row_blocks
 from .design import Design
 from .hessian import Hessian
@@ -31,7 +31,7 @@ class Problem:
 
     Y: Array  # zero at gaps
     weights: Weights
-    loss: ConvexFunction  # simplified
+    loss: Node  # simplified
     envelope: Envelope | None  # the loss again, if it is smooth with a known gradient
     lam: float
     size: float  # of a typical entry of Y

@@ -68,7 +68,7 @@ class Branch:
             return Split(sum((part.argument for part in parts[1:]), parts[0].argument), parts)
         # The terms of a sum nearly agree. The one that is hardest to please has its way.
         terms = zip(f.children(), parts, strict=True)
-        _, strictest = min(terms, key=lambda t: (t[0].solid, t[0].finite, t[0].curvature))
+        _, strictest = min(terms, key=lambda t: (t[0].traits.solid, t[0].finite, t[0].curvature))
         return Split(strictest.argument, parts)
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..functions import ConvexFunction, feasible
+from ..functions import ConvexFunction, Node, feasible
+from ..functions.base import defines
 from ..functions.calculus.weighted import Weighted
+from ..functions.custom.adapter import UserAtom, user_atoms
 from ..functions.custom.probing import WIDTH, is_convex, probe_width
 from ..functions.ladder import minimise
 from ..functions.measure import integral
@@ -23,7 +23,7 @@ def check_function(
     *,
     grid: ArrayLike | None = None,
     tol: float = 1e-4,
-    random_state: Any = 0,
+    random_state: int | np.random.Generator | None = 0,
 ) -> None:
     """Test a function's value, proximal map, conjugate and traits, with uneven weights and gaps.
 
@@ -56,8 +56,8 @@ def check_function(
     if grid is None:
         grid = np.linspace(0, 1, _held_width(plain) or WIDTH) ** 1.5
     points = np.asarray(grid, dtype=float).reshape(len(grid), -1)  # type: ignore[arg-type]
-    for atom in plain.atoms():
-        if not atom.built_in and not is_convex(atom, probe_width(atom, len(points))):
+    for atom in user_atoms(plain):
+        if not is_convex(atom, probe_width(atom, len(points))):
             raise AssertionError(f"{atom!r} is not convex.")
     try:
         _check(function, points, tol, np.random.default_rng(seed), "CLARABEL")
@@ -65,11 +65,11 @@ def check_function(
         _check(function, points, tol, np.random.default_rng(seed), "SCS")
 
 
-def _held_width(f: ConvexFunction) -> int | None:
+def _held_width(f: Node) -> int | None:
     """The number of locations that some part of a function holds values for."""
     if isinstance(f, Weighted) and not callable(f.weight):
         return len(f.weight)
-    if not f.built_in and (width := probe_width(f)) != WIDTH:
+    if isinstance(f, UserAtom) and (width := probe_width(f.atom)) != WIDTH:
         return width
     return next(filter(None, map(_held_width, f.children())), None)
 
@@ -83,7 +83,7 @@ def _check(
     )
     uneven = rng.uniform(0.2, 1, shape) * (np.eye(*shape) * (len(grid) > 1) == 0)  # with gaps
 
-    by_gradient = any(atom.defines("gradient") for atom in function.simplify().atoms())
+    by_gradient = any(defines(atom, "gradient") for atom in user_atoms(function.simplify()))
 
     def expect(claim: str, got: Array, wanted: Array, scale: Array) -> None:
         if np.shape(got) != np.shape(wanted):
@@ -124,8 +124,8 @@ def _check(
     if f.finite:
         values = f.value(R, mu)
         level, plain = np.abs(values) + 1e-6, function.simplify()
-        if f.homogeneity is not None:
-            expect("the trait `degree`", f.value(2 * R, mu) / 2**f.homogeneity, values, level)
+        if f.traits.degree is not None:
+            expect("the trait `degree`", f.value(2 * R, mu) / 2**f.traits.degree, values, level)
         if f.radial:
             expect(
                 "the trait `radial`", plain(np.sqrt(integral(R * R, mu))[:, None]), values, level
@@ -136,7 +136,7 @@ def _check(
 
 
 def _prox_by_definition(
-    function: ConvexFunction, R: Array, step: float, mu: Array, solver: str
+    function: Node, R: Array, step: float, mu: Array, solver: str
 ) -> tuple[Array, Array]:
     """The minimiser of step·f(u) + ½‖u − r‖² for each row, and f there."""
     import cvxpy as cp

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ...numerics import Array, check_number
-from ..base import ConvexFunction
-from ..conic import Split
-from ..measure import ROUNDING, dual_exponent, integral, norm
-from ..node import ProxMap, close
+from ..conic import Conic, Constraints, Expression, Split
+from ..measure import dual_exponent, integral, norm
+from ..node import Node, ProxMap, close
 from ..notation import Style, indicator_symbol, norm_symbol, number
 from ..proximal.projections import project_ball
 from ..proximal.tracking import BallTracker
+from ..traits import Traits
+from .indicator import SET, Indicator
 
 
 @dataclass(frozen=True)
-class SquaredNorm(ConvexFunction):
+class SquaredNorm(Node):
     """The square loss ½‖r‖² = ½ ∫ r² dμ, which is its own conjugate.
 
     Examples
@@ -28,31 +28,29 @@ class SquaredNorm(ConvexFunction):
     1.0
     """
 
-    separable = True
-    radial = True
-    degree = 2
+    traits = Traits(separable=True, radial=True, degree=2, rates=(np.inf, np.inf))
     curvature = 1.0
 
     def value(self, R: Array, mu: Array) -> Array:
         return integral(R * R, mu) / 2
 
-    def conjugate(self) -> ConvexFunction:
+    def conjugate(self) -> Node:
         return SquaredNorm()
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
         return R / (1 + step)
 
-    def conic(self, R: Any, mu: Array) -> Any:
+    def conic(self, R: Expression, mu: Array) -> Conic:
         import cvxpy as cp
 
         return cp.sum(cp.multiply(mu / 2, cp.square(R)), axis=1)
 
-    def written(self, style: Style) -> str:
+    def _written(self, style: Style) -> str:
         return {"code": "SquaredNorm()", "text": "½‖·‖²", "latex": r"\tfrac12\|\cdot\|^2"}[style]
 
 
 @dataclass(frozen=True)
-class Norm(ConvexFunction):
+class Norm(Node):
     """The norm ‖r‖_p = (∫ |r|^p dμ)^(1/p); its conjugate is ``Ball(q)``, 1/p + 1/q = 1.
 
     Parameters
@@ -69,17 +67,27 @@ class Norm(ConvexFunction):
 
     p: float
 
-    degree = 1
-
     def __post_init__(self) -> None:
         check_number(self.p, "p", 1, ends="[]")
-        vars(self).update(p=float(self.p), separable=self.p == 1, radial=self.p == 2)
-        vars(self).update(single_precision=self.p in (1, 2), measure_free=self.p == np.inf)
+        vars(self).update(p=float(self.p))
+
+    @property
+    def traits(self) -> Traits:
+        p = self.p
+        return Traits(separable=p == 1, radial=p == 2, degree=1, rates=(1, 1) if p == 1 else None)
+
+    @property
+    def single_precision(self) -> bool:
+        return self.p in (1, 2)
+
+    @property
+    def measure_free(self) -> bool:
+        return self.p == np.inf
 
     def value(self, R: Array, mu: Array) -> Array:
         return norm(R, self.p, mu)
 
-    def conjugate(self) -> ConvexFunction:
+    def conjugate(self) -> Node:
         return Ball(dual_exponent(self.p))
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
@@ -89,7 +97,7 @@ class Norm(ConvexFunction):
         project = BallTracker(dual_exponent(self.p), mu)
         return lambda R, step: R - project(R, step)
 
-    def conic(self, R: Any, mu: Array) -> Any:
+    def conic(self, R: Expression, mu: Array) -> Conic:
         import cvxpy as cp
 
         if self.p == 1:
@@ -97,15 +105,15 @@ class Norm(ConvexFunction):
         size = cp.Variable(len(mu))
         return size, _norm_at_most(R, self.p, size, mu)
 
-    def matches(self, other: ConvexFunction) -> bool:
+    def matches(self, other: Node) -> bool:
         return type(other) is type(self) and _same_exponent(self.p, other.p)
 
-    def written(self, style: Style) -> str:
+    def _written(self, style: Style) -> str:
         return f"Norm({number(self.p)})" if style == "code" else norm_symbol(self.p, style)
 
 
 @dataclass(frozen=True)
-class Ball(ConvexFunction):
+class Ball(Indicator):
     """The indicator of {‖r‖_p ≤ radius}: 0 inside, ∞ outside.
 
     Its conjugate is ``radius * Norm(q)``, 1/p + 1/q = 1. Convolving a loss with a ball gives
@@ -128,27 +136,23 @@ class Ball(ConvexFunction):
     p: float
     radius: float = 1
 
-    finite = False
-    indicator = True
-
     def __post_init__(self) -> None:
         check_number(self.p, "p", 1, ends="[]")
         check_number(self.radius, "radius")
         p, radius = float(self.p), float(self.radius)
-        vars(self).update(p=p, radius=radius, single_precision=p in (2, np.inf))
-        if p == np.inf or radius == 0:
-            vars(self).update(separable=True, bounds=(-radius, radius))
-        if p == 2:
-            vars(self).update(radial=True, round_radius=radius)
+        bounds = (-radius, radius) if p == np.inf or radius == 0 else None
+        vars(self).update(p=p, radius=radius, bounds=bounds)
 
     @property
-    def solid(self) -> bool:
-        return self.radius > 0
+    def traits(self) -> Traits:
+        box, solid = self.bounds is not None, self.radius > 0
+        return SET._replace(separable=box, radial=self.p == 2, interior=solid)
 
-    def value(self, R: Array, mu: Array) -> Array:
-        return np.where(norm(R, self.p, mu) <= self.radius * (1 + ROUNDING), 0.0, np.inf)
+    @property
+    def single_precision(self) -> bool:
+        return self.p in (2, np.inf)
 
-    def conjugate(self) -> ConvexFunction:
+    def conjugate(self) -> Node:
         return (self.radius * Norm(dual_exponent(self.p))).simplify()
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
@@ -158,41 +162,38 @@ class Ball(ConvexFunction):
         project = BallTracker(self.p, mu)
         return lambda R, step: project(R, self.radius)
 
-    def conic(self, R: Any, mu: Array) -> Any:
+    def conic(self, R: Expression, mu: Array) -> Conic:
         import cvxpy as cp
 
         radii = cp.Constant(np.full(len(mu), self.radius))
         return 0 * radii, _norm_at_most(R, self.p if self.radius else np.inf, radii, mu)
 
-    def simplify(self) -> ConvexFunction:
-        return self if self.radius else ORIGIN
+    def simplify(self) -> Node:
+        return super().simplify() if self.radius else ORIGIN
 
-    def rescaled(self, factor: float, stretch: float = 1.0) -> ConvexFunction:
+    def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
         return self if stretch == 1 else Ball(self.p, self.radius * stretch)
 
-    def merged(self, other: ConvexFunction) -> ConvexFunction | None:
+    def merged(self, other: Node) -> Node | None:
         if type(other) is type(self) and _same_exponent(self.p, other.p):
             return self if self.radius <= other.radius else other
         return None
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
-        return R.clip(*self.bounds) if self.bounds else R * self._shrinkage(R, mu)[:, None]
+        return R.clip(*self.bounds) if self.bounds else R * self.room(R, mu)[:, None]
 
-    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
-        return self._shrinkage(R, mu), np.zeros(len(R))
-
-    def _shrinkage(self, R: Array, mu: Array) -> Array:
+    def room(self, R: Array, mu: Array) -> Array:
         sizes = norm(R, self.p, mu)
         return np.divide(self.radius, sizes, out=np.ones(len(R)), where=sizes > self.radius)
 
-    def matches(self, other: ConvexFunction) -> bool:
+    def matches(self, other: Node) -> bool:
         return (
             type(other) is type(self)
             and _same_exponent(self.p, other.p)
             and close(self.radius, other.radius)
         )
 
-    def written(self, style: Style) -> str:
+    def _written(self, style: Style) -> str:
         if style != "code":
             return indicator_symbol([norm_symbol(self.p, style), number(self.radius, style)], style)
         radius = "" if self.radius == 1 else f", radius={number(self.radius)}"
@@ -207,7 +208,7 @@ def _same_exponent(a: float, b: float) -> bool:
     return abs(1 / a - 1 / b) <= 1e-12
 
 
-def _norm_at_most(R: Any, p: float, sizes: Any, mu: Array) -> list[Any]:
+def _norm_at_most(R: Expression, p: float, sizes: Expression, mu: Array) -> Constraints:
     """The constraints ‖r_i‖_p ≤ sizes_i."""
     import cvxpy as cp
     from scipy.sparse import csr_array

@@ -5,21 +5,22 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from ...numerics import Array, check_number
-from ..base import ConvexFunction
 from ..calculus.scaled import ZERO
-from ..conic import Split
+from ..conic import Conic, Expression, Split
 from ..measure import ROUNDING, integral
-from ..notation import Style, indicator_symbol, number
+from ..node import Node
+from ..notation import Style, indicator_symbol, number, starred
+from ..traits import Traits
+from .indicator import SET, Indicator
 from .norms import ORIGIN
 
 
 @dataclass(frozen=True)
-class Box(ConvexFunction):
+class Box(Indicator):
     """The indicator of {lower ≤ r ≤ upper at every location}: 0 inside, ∞ outside.
 
     Its conjugate is ∫ max(lower·a, upper·a) dμ. For finite bounds that is
@@ -40,25 +41,22 @@ class Box(ConvexFunction):
     lower: float
     upper: float
 
-    finite = False
-    indicator = True
-    separable = True
-
     def __post_init__(self) -> None:
         check_number(self.lower, "lower", -np.inf, 0, ends="[]")
         check_number(self.upper, "upper", 0, ends="[]")
         lower, upper = float(self.lower) + 0.0, float(self.upper) + 0.0
         vars(self).update(lower=lower, upper=upper, bounds=(lower, upper))
-        vars(self).update(single_precision=not any(1e30 < abs(b) < np.inf for b in (lower, upper)))
 
     @property
-    def solid(self) -> bool:
-        return self.lower < 0 < self.upper
+    def traits(self) -> Traits:
+        down, up = (np.inf if abs(bound) < np.inf else 0 for bound in (self.lower, self.upper))
+        return SET._replace(separable=True, rates=(down, up), interior=self.lower < 0 < self.upper)
 
-    def value(self, R: Array, mu: Array) -> Array:
-        return np.where(self.upper_bound(R, mu, None)[0] >= 1 - ROUNDING, 0.0, np.inf)
+    @property
+    def single_precision(self) -> bool:
+        return not any(1e30 < abs(bound) < np.inf for bound in (self.lower, self.upper))
 
-    def conjugate(self) -> ConvexFunction:
+    def conjugate(self) -> Node:
         lower, upper, width = self.lower, self.upper, self.upper - self.lower
         if not width or lower == -upper == -np.inf:
             return self.simplify().conjugate()
@@ -72,20 +70,20 @@ class Box(ConvexFunction):
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
         return R.clip(self.lower, self.upper)
 
-    def conic(self, R: Any, mu: Array) -> Any:
+    def conic(self, R: Expression, mu: Array) -> Conic:
         entries = R[np.nonzero(mu)]
         lower = [entries >= self.lower] if self.lower > -np.inf else []
         return 0, lower + ([entries <= self.upper] if self.upper < np.inf else [])
 
-    def simplify(self) -> ConvexFunction:
+    def simplify(self) -> Node:
         if self.lower == -self.upper == -np.inf:
             return ZERO
-        return self if self.lower < self.upper else ORIGIN
+        return super().simplify() if self.lower < self.upper else ORIGIN
 
-    def rescaled(self, factor: float, stretch: float = 1.0) -> ConvexFunction:
+    def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
         return self if stretch == 1 else Box(self.lower * stretch, self.upper * stretch)
 
-    def merged(self, other: ConvexFunction) -> ConvexFunction | None:
+    def merged(self, other: Node) -> Node | None:
         if type(other) is not type(self):
             return None
         return Box(max(self.lower, other.lower), min(self.upper, other.upper)).simplify()
@@ -93,22 +91,22 @@ class Box(ConvexFunction):
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
         return R.clip(self.lower, self.upper)
 
-    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
+    def room(self, R: Array, mu: Array) -> Array:
         below, above, factor = -R.min(axis=1), R.max(axis=1), np.ones(len(R))
         noise = ROUNDING * np.minimum(np.maximum(below, above), self.upper - self.lower)
         for reach, room in ((below, -self.lower), (above, self.upper)):
             outside = reach > (room or noise)
             factor[outside] = np.minimum(factor[outside], room / reach[outside])
-        return factor, np.zeros(len(R))
+        return factor
 
-    def matches(self, other: ConvexFunction) -> bool:
+    def matches(self, other: Node) -> bool:
         return (
             type(other) is type(self)
             and _same_bound(self.lower, other.lower)
             and _same_bound(self.upper, other.upper)
         )
 
-    def written(self, style: Style) -> str:
+    def _written(self, style: Style) -> str:
         lower, upper = number(self.lower, style), number(self.upper, style)
         if style == "code":
             return f"Box({lower}, {upper})"
@@ -117,19 +115,16 @@ class Box(ConvexFunction):
 
 
 @dataclass(frozen=True)
-class Hinges(ConvexFunction):
+class Hinges(Node):
     """∫ max(lower·r, upper·r) dμ: the conjugate of a `Box` that no `Pinball` can stand for."""
 
     lower: float
     upper: float
 
-    separable = True
-    degree = 1
-
-    def __post_init__(self) -> None:
-        if (width := self.upper - self.lower) < np.inf:
-            vars(self).update(quantile=self.upper / width)
-        vars(self).update(finite=width < np.inf)
+    @property
+    def traits(self) -> Traits:
+        finite = self.upper - self.lower < np.inf
+        return Traits(finite, separable=True, degree=1, rates=(-self.lower, self.upper))
 
     @cached_property
     def _domain(self) -> Box:
@@ -144,34 +139,33 @@ class Hinges(ConvexFunction):
         factor, values = self.upper_bound(R, mu, None)
         return np.where(factor > 0, values, np.inf)
 
-    def conjugate(self) -> ConvexFunction:
+    def conjugate(self) -> Node:
         return Box(self.lower, self.upper)
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
         return R - R.clip(step * self.lower, step * self.upper)
 
-    def conic(self, R: Any, mu: Array) -> Any:
+    def conic(self, R: Expression, mu: Array) -> Conic:
         import cvxpy as cp
 
         costs = cp.maximum(self._rates[0] * R, self._rates[1] * R)
         return cp.sum(cp.multiply(mu, costs), axis=1), self._domain.conic(R, mu)[1]
 
-    def rescaled(self, factor: float, stretch: float = 1.0) -> ConvexFunction:
+    def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
         return Hinges(self.lower * factor / stretch, self.upper * factor / stretch)
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
         return self._domain.into_domain(R, mu, split)
 
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
-        factor = self._domain.upper_bound(R, mu, split)[0]
+        factor = self._domain.room(R, mu)
         return factor, factor * integral(np.maximum(self._rates[0] * R, self._rates[1] * R), mu)
 
-    def matches(self, other: ConvexFunction) -> bool:
+    def matches(self, other: Node) -> bool:
         return type(other) is type(self) and self.conjugate().matches(other.conjugate())
 
-    def written(self, style: Style) -> str:
-        mark = {"code": ".conjugate()", "text": "*", "latex": "^*"}[style]
-        return self.conjugate().written(style) + mark
+    def _written(self, style: Style) -> str:
+        return starred(self.conjugate()._written(style), style)
 
 
 def _same_bound(a: float, b: float) -> bool:
@@ -179,7 +173,7 @@ def _same_bound(a: float, b: float) -> bool:
 
 
 @dataclass(frozen=True)
-class Pinball(ConvexFunction):
+class Pinball(Node):
     """The quantile loss ∫ max(τr, (τ − 1)r) dμ; its conjugate is ``Box(tau - 1, tau)``.
 
     Parameters
@@ -196,28 +190,30 @@ class Pinball(ConvexFunction):
 
     tau: float
 
-    separable = True
     single_precision = True
-    degree = 1
 
     def __post_init__(self) -> None:
         check_number(self.tau, "tau", 0, 1, ends="[]")
-        vars(self).update(tau=float(self.tau), quantile=float(self.tau))
+        vars(self).update(tau=float(self.tau))
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(separable=True, degree=1, rates=(1 - self.tau, self.tau))
 
     def value(self, R: Array, mu: Array) -> Array:
         return integral(np.maximum(self.tau * R, (self.tau - 1) * R), mu)
 
-    def conjugate(self) -> ConvexFunction:
+    def conjugate(self) -> Node:
         return Box(self.tau - 1, self.tau)
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
         return R - R.clip(step * (self.tau - 1), step * self.tau)
 
-    def conic(self, R: Any, mu: Array) -> Any:
+    def conic(self, R: Expression, mu: Array) -> Conic:
         import cvxpy as cp
 
         return cp.sum(cp.multiply(mu, cp.maximum(self.tau * R, (self.tau - 1) * R)), axis=1)
 
-    def written(self, style: Style) -> str:
+    def _written(self, style: Style) -> str:
         tau = number(self.tau, style)
         return {"code": f"Pinball({tau})", "text": f"ρ_{tau}", "latex": rf"\rho_{{{tau}}}"}[style]

@@ -5,40 +5,31 @@ from __future__ import annotations
 from abc import abstractmethod
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
 from ...numerics import Array
-from ..base import ConvexFunction
-from ..conic import Split
+from ..conic import Conic, Expression, Split
 from ..located import Located
 from ..measure import agree, beyond_rounding, integral, orthogonal_part
-from ..node import ProxMap
+from ..node import Node, ProxMap
 from ..notation import Style, indicator_symbol
+from .indicator import SET, Indicator
 
 
 @dataclass(frozen=True)
-class _Subspace(Located):
+class _Subspace(Located, Indicator):
     """The indicator of the polynomials of some degree, or of their orthogonal complement."""
 
     degree: int = 0
 
-    finite = False
-    indicator = True
+    traits = SET._replace(degree=1)  # the field `degree` is that of the polynomials
 
     def __post_init__(self) -> None:
-        if (
-            isinstance(self.degree, bool)
-            or not isinstance(self.degree, Integral)
-            or self.degree < 0
-        ):
-            raise ValueError(f"degree must be a non-negative integer, got {self.degree!r}.")
-        vars(self).update(degree=int(self.degree), needs_line=self.degree > 0)
-
-    @property
-    def homogeneity(self) -> float:
-        return 1  # the field `degree` is that of the polynomials
+        degree = self.degree
+        if isinstance(degree, bool) or not isinstance(degree, Integral) or degree < 0:
+            raise ValueError(f"degree must be a non-negative integer, got {degree!r}.")
+        vars(self).update(degree=int(degree), needs_line=degree > 0)
 
     @abstractmethod
     def _projected(self, R: Array, mu: Array, basis: list[Array]) -> Array:
@@ -48,9 +39,9 @@ class _Subspace(Located):
         """Polynomials that are orthonormal on each row, and zero once it has too few points."""
         basis = [(mu > 0) / np.sqrt(np.maximum(mu.sum(axis=1, keepdims=True), 1e-300))]
         if self.degree:
-            chain = self.chain(mu, mu.shape)
-            counts = np.bincount(chain.row, minlength=len(mu))
-            theta = chain.curves(chain.place - chain.place[chain.row.searchsorted(chain.row)])
+            line = self.line(mu, mu.shape)
+            counts = np.bincount(line.row, minlength=len(mu))
+            theta = line.curves(line.place - line.place[line.row.searchsorted(line.row)])
             for k in range(1, min(self.degree + 1, counts.max())):
                 fresh = orthogonal_part(theta * basis[-1], mu, basis)
                 size = np.sqrt(integral(fresh * fresh, mu))
@@ -61,20 +52,14 @@ class _Subspace(Located):
         basis = self.basis(mu)
         return lambda R, step: self._projected(R, mu, basis)
 
-    def proximal(self, R: Array, step: float, mu: Array) -> Array:
-        return self.prox_map(np.broadcast_to(mu, R.shape))(R, step)
-
-    def value(self, R: Array, mu: Array) -> Array:
-        return np.where(agree(self.proximal(R, 1.0, mu), R), 0.0, np.inf)
-
-    def rescaled(self, factor: float, stretch: float = 1.0) -> ConvexFunction:
+    def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
         return self
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
         return self.proximal(R, 1.0, mu)
 
-    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
-        return agree(self.proximal(R, 1.0, mu), R).astype(float), np.zeros(len(R))
+    def room(self, R: Array, mu: Array) -> Array:
+        return agree(self.proximal(R, 1.0, mu), R).astype(float)
 
 
 @dataclass(frozen=True)
@@ -97,6 +82,7 @@ class Trend(_Subspace):
     (array([-1.,  1.]), array([5., 5.]))
     """
 
+    traits = SET._replace(degree=1, rates=(0, 0))
     measure_free = True
 
     def _projected(self, R: Array, mu: Array, basis: list[Array]) -> Array:
@@ -105,20 +91,20 @@ class Trend(_Subspace):
     def forgiven(self, mu: Array) -> list[Array]:
         return self.basis(mu)
 
-    def conjugate(self) -> ConvexFunction:
+    def conjugate(self) -> Node:
         return Trendless(self.degree, sites=self.sites)
 
-    def conic(self, R: Any, mu: Array) -> Any:
+    def conic(self, R: Expression, mu: Array) -> Conic:
         import cvxpy as cp
 
         rows, columns = np.nonzero(mu)
         terms = [cp.multiply(q[rows, columns], cp.Variable(len(mu))[rows]) for q in self.basis(mu)]
         return 0, [R[rows, columns] == sum(terms)]
 
-    def merged(self, other: ConvexFunction) -> ConvexFunction | None:
+    def merged(self, other: Node) -> Node | None:
         return min(self, other, key=lambda f: f.degree) if isinstance(other, Trend) else None
 
-    def written(self, style: Style) -> str:
+    def _written(self, style: Style) -> str:
         if style == "code":
             return f"Trend({self.degree})"
         return indicator_symbol([r"\deg" if style == "latex" else "deg", str(self.degree)], style)
@@ -131,18 +117,18 @@ class Trendless(_Subspace):
     def _projected(self, R: Array, mu: Array, basis: list[Array]) -> Array:
         return beyond_rounding(orthogonal_part(R, mu, basis), R)
 
-    def conjugate(self) -> ConvexFunction:
+    def conjugate(self) -> Node:
         return Trend(self.degree, sites=self.sites)
 
-    def conic(self, R: Any, mu: Array) -> Any:
+    def conic(self, R: Expression, mu: Array) -> Conic:
         import cvxpy as cp
 
         return 0, [cp.sum(cp.multiply(mu * q, R), axis=1) == 0 for q in self.basis(mu)]
 
-    def merged(self, other: ConvexFunction) -> ConvexFunction | None:
+    def merged(self, other: Node) -> Node | None:
         return max(self, other, key=lambda f: f.degree) if isinstance(other, Trendless) else None
 
-    def written(self, style: Style) -> str:
+    def _written(self, style: Style) -> str:
         if style == "code":
             return f"Trend({self.degree}).conjugate()"
         inner = r"\cdot \perp \deg" if style == "latex" else "· ⊥ deg"

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from ...numerics import Array
-from ..base import ConvexFunction
-from ..conic import Split
+from ..conic import Conic, Expression, Split
 from ..located import Located
-from ..measure import ROUNDING, agree
-from ..node import ProxMap
-from ..notation import Style, indicator_symbol, number
+from ..measure import agree
+from ..node import Node, ProxMap
+from ..notation import RECEIVER, Style, indicator_symbol, number
 from ..proximal.fusion import Fusion
+from ..traits import Traits
+from .indicator import SET, Indicator
 
 
 @dataclass(frozen=True)
@@ -35,88 +35,81 @@ class TotalVariation(Located):
     2.0
     """
 
-    degree = 1
+    traits = Traits(degree=1, rates=(0, 0))
 
     @property
-    def fuses(self) -> bool:  # type: ignore[override]
+    def fuses(self) -> bool:
         return not self.repeated
 
     @property
-    def measure_free(self) -> bool:  # type: ignore[override]
+    def measure_free(self) -> bool:
         return not self.repeated
 
     def value(self, R: Array, mu: Array) -> Array:
-        chain = self.chain(mu, R.shape)
-        return chain.table(np.abs(chain.jumps(R))).sum(axis=1)
+        line = self.line(mu, R.shape)
+        return line.table(np.abs(line.jumps(R))).sum(axis=1)
 
-    def conjugate(self) -> ConvexFunction:
+    def conjugate(self) -> Node:
         return Tube(1.0, sites=self.sites)
 
-    def proximal(self, R: Array, step: float, mu: Array) -> Array:
-        return self.prox_map(np.broadcast_to(mu, R.shape))(R, step)
-
     def prox_map(self, mu: Array) -> ProxMap:
-        return Fusion(self.chain(mu, mu.shape), -1.0, 1.0)
+        return Fusion(self.line(mu, mu.shape), -1.0, 1.0)
 
     def forgiven(self, mu: Array) -> list[Array]:
         return [(mu > 0).astype(float)]
 
-    def conic(self, R: Any, mu: Array) -> Any:
+    def conic(self, R: Expression, mu: Array) -> Conic:
         import cvxpy as cp
 
-        return cp.sum(cp.abs(self.chain(mu, mu.shape).conic_jumps(R)), axis=1)
+        return cp.sum(cp.abs(self.line(mu, mu.shape).conic_jumps(R)), axis=1)
 
     def slope(self, size: float) -> float:
         return float(self.sites.points.shape[1]) if self.sites else 1.0
 
-    def written(self, style: Style) -> str:
+    def _written(self, style: Style) -> str:
         return {"code": "TotalVariation()", "text": "TV", "latex": r"\mathrm{TV}"}[style]
 
 
 @dataclass(frozen=True)
-class Tube(Located):
+class Tube(Located, Indicator):
     """The conjugate of radius·TV: the running integral stays within ± radius, and ends at 0."""
 
     radius: float
 
-    finite = False
-    indicator = True
+    traits = SET
 
-    def conjugate(self) -> ConvexFunction:
+    def conjugate(self) -> Node:
         return TotalVariation(sites=self.sites).rescaled(self.radius)
-
-    def value(self, R: Array, mu: Array) -> Array:
-        return np.where(self.upper_bound(R, mu, None)[0] >= 1 - ROUNDING, 0.0, np.inf)
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
         rest = R - TotalVariation(sites=self.sites).proximal(R, self.radius, mu)
         return self.into_domain(rest, mu, None)
 
-    def conic(self, R: Any, mu: Array) -> Any:
+    def conic(self, R: Expression, mu: Array) -> Conic:
         import cvxpy as cp
 
         flows, seen = cp.Variable(mu.shape), np.nonzero(mu)
-        sources = self.chain(mu, mu.shape).conic_sources(flows, self.radius)
+        sources = self.line(mu, mu.shape).conic_sources(flows, self.radius)
         return 0, [R[seen] == sources[seen], flows <= 1, flows >= -1]
 
-    def rescaled(self, factor: float, stretch: float = 1.0) -> ConvexFunction:
+    def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
         return replace(self, radius=self.radius * stretch)
 
-    def merged(self, other: ConvexFunction) -> ConvexFunction | None:
+    def merged(self, other: Node) -> Node | None:
         return min(self, other, key=lambda f: f.radius) if isinstance(other, Tube) else None
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
-        return self.chain(mu, R.shape).balanced(R)
+        return self.line(mu, R.shape).balanced(R)
 
-    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
-        chain = self.chain(mu, R.shape)
-        reach = chain.table(np.abs(chain.flows(R))).max(axis=1)
+    def room(self, R: Array, mu: Array) -> Array:
+        line = self.line(mu, R.shape)
+        reach = line.table(np.abs(line.flows(R))).max(axis=1)
         factor = self.radius / np.maximum(reach, self.radius)
-        return factor * agree(chain.balanced(R), R), np.zeros(len(R))
+        return factor * agree(line.balanced(R), R)
 
-    def written(self, style: Style) -> str:
+    def _written(self, style: Style) -> str:
         if style == "code":
-            return self.conjugate().receiver(style) + ".conjugate()"
+            return self.conjugate()._within(style, RECEIVER) + ".conjugate()"
         running = r"\|\textstyle\int^\theta \cdot\|_\infty" if style == "latex" else "‖∫ᶿ·‖_∞"
         total = r",\ \textstyle\int \cdot = 0" if style == "latex" else ", ∫· = 0"
         return indicator_symbol([running, number(self.radius, style) + total], style)

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.sparse import spmatrix
 
 from ...numerics import Array
 from ..base import ConvexFunction
-from ..conic import Split
-from ..notation import Style
+from ..conic import Conic, Constraints, Expression, Split
+from ..node import Node
+from ..notation import RECEIVER, Style, starred
+from ..traits import Traits
+from .wrapper import Wrapper
+
+if TYPE_CHECKING:
+    from cvxpy.reductions.dcp2cone.cone_matrix_stuffing import ConeDims
 
 
 @dataclass(frozen=True)
-class Conjugate(ConvexFunction):
+class Conjugate(Wrapper):
     """f*(a) = sup_r ⟨a, r⟩ − f(r), for an f with no closed form for it.
 
     The conic form comes from conic duality, and the proximal map from Moreau's identity.
@@ -27,31 +33,27 @@ class Conjugate(ConvexFunction):
 
     function: ConvexFunction
 
-    finite = False  # as far as is known
     has_value = False
 
-    def __post_init__(self) -> None:
-        f = self.function
-        vars(self).update(separable=f.separable, radial=f.radial, located=f.located)
+    @property
+    def traits(self) -> Traits:
+        traits = self.inner.traits
+        return Traits(finite=False, separable=traits.separable, radial=traits.radial)
 
-    def conjugate(self) -> ConvexFunction:
-        return self.function
+    def conjugate(self) -> Node:
+        return self.inner
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
-        return R - step * self.function.proximal(R / step, 1 / step, mu)
+        return R - step * self.inner.proximal(R / step, 1 / step, mu)
 
-    @property
-    def has_prox(self) -> bool:
-        return self.function.has_prox
-
-    def conic(self, R: Any, mu: Array) -> Any:
+    def conic(self, R: Expression, mu: Array) -> Conic:
         import cvxpy as cp
 
         value, constraints = cp.Variable(len(mu)), []
         measures, group = np.unique(mu, axis=0, return_inverse=True)
         for k, measure in enumerate(measures):
             rows = np.flatnonzero(group.ravel() == k)
-            A, b, c, columns, cones = _standard_form(self.function, measure)
+            A, b, c, columns, cones = _standard_form(self.inner, measure)
             # sup ⟨a, x⟩ − cᵀx over b − Ax ∈ K  =  inf bᵀy over Aᵀy = a − c, y ∈ K*.
             y = cp.Variable((len(rows), len(b)))
             embed = np.zeros((len(measure), len(c)))
@@ -63,11 +65,8 @@ class Conjugate(ConvexFunction):
             ]
         return value, constraints
 
-    def mapped(self, change: Callable[[ConvexFunction], ConvexFunction]) -> ConvexFunction:
-        return Conjugate(change(self.function))
-
-    def children(self) -> tuple[ConvexFunction, ...]:
-        return (self.function,)
+    def simplify(self) -> Node:
+        return self.mapped(lambda f: f.simplify())
 
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
         if split is None or split.cost is None:
@@ -75,12 +74,11 @@ class Conjugate(ConvexFunction):
         # With no closed form, the bound is as accurate as the conic solver.
         return np.ones(len(R)), split.cost
 
-    def written(self, style: Style) -> str:
-        mark = {"code": ".conjugate()", "text": "*", "latex": "^*"}[style]
-        return self.function.receiver(style) + mark
+    def _written(self, style: Style) -> str:
+        return starred(self.function._within(style, RECEIVER), style)
 
 
-def _standard_form(function: ConvexFunction, mu: Array) -> tuple[Any, Array, Array, Array, Any]:
+def _standard_form(function: Node, mu: Array) -> tuple[spmatrix, Array, Array, Array, ConeDims]:
     """Write f(r) as the least cᵀx with b − Ax in a product of cones and x[columns] = r."""
     import cvxpy as cp
 
@@ -103,11 +101,11 @@ def _standard_form(function: ConvexFunction, mu: Array) -> tuple[Any, Array, Arr
     return data["A"], data["b"], data["c"], columns, data["dims"]
 
 
-def _in_dual_cones(y: Any, cones: Any) -> list[Any]:
+def _in_dual_cones(y: Expression, cones: ConeDims) -> Constraints:
     """Put each row of y in the dual of SCS's cones: zero, orthant, second-order, exp, power."""
     import cvxpy as cp
 
-    def flat(columns: Array) -> Any:
+    def flat(columns: Array) -> Expression:
         return cp.vec(y[:, columns], order="F")
 
     start = cones.zero + cones.nonneg

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from ...numerics import Array
-from ..atoms.norms import ORIGIN
-from ..base import ConvexFunction
-from ..conic import Form, Split
+from ..atoms.norms import ORIGIN, Ball
+from ..base import ConvexFunction, without_prox
+from ..conic import Expression, Form, Split
 from ..evaluation import cheapest_shares, evaluate
+from ..node import Node
+from ..traits import Traits, joint_rates
 from .envelope import Envelope
 from .operation import Operation
 from .scaled import ZERO
@@ -39,20 +40,37 @@ class InfConv(Operation):
     neutral, absorbing = ORIGIN, ZERO
     symbols = {"code": " | ", "text": " □ ", "latex": r" \,\square\, "}
 
-    def __init__(self, *terms: ConvexFunction) -> None:
-        super().__init__(*terms)
-        vars(self).update(finite=any(term.finite for term in terms))
+    @cached_property
+    def traits(self) -> Traits:
+        each = [part.traits for part in self.parts]
+        return self._common_traits()._replace(
+            finite=any(traits.finite for traits in each),
+            interior=any(traits.solid for traits in each),
+            rates=self._rates(),
+        )
 
-    @property
-    def solid(self) -> bool:
-        return any(term.solid for term in self.terms)
+    def _rates(self) -> tuple[float, float] | None:
+        """The gentlest rates, unless some term without any takes a typical curve more cheaply."""
+        each = [part.traits for part in self.parts]
+        # A term that forgives a curve its level leaves the rest to the others.
+        known = [t for t in each if t.rates and (t.separable or t.rates != (0, 0))]
+        rates = joint_rates([t for t in known if t.rates != (np.inf, np.inf)] or known, min)
+        if rates and 0 < (width := sum(rates)) < np.inf:
+            # The gradient on a curve that has the quantile's share of its points below the fit.
+            gradient, mu = np.array([[-1.0, 1.0]]) * rates, np.array(rates[::-1]) / width
+            for part in self.parts:
+                if not (part.traits.rates or part.located) and part.built_in and part.has_value:
+                    dual = part.conjugate().simplify()
+                    if dual.has_value and dual.value(gradient * (mu > 0), mu)[0] == np.inf:
+                        return None
+        return rates
 
     @staticmethod
     def _dual() -> type[Operation]:
         return Sum
 
     @staticmethod
-    def _merge(f: ConvexFunction, g: ConvexFunction) -> ConvexFunction | None:
+    def _merge(f: Node, g: Node) -> Node | None:
         if type(f.unscaled()[1]) is not type(g.unscaled()[1]):
             return None
         merged = f.conjugate().simplify().merged(g.conjugate().simplify())
@@ -63,7 +81,7 @@ class InfConv(Operation):
         return tuple(term for terms in nested for term in terms)
 
     @property
-    def has_value(self) -> bool:  # type: ignore[override]
+    def has_value(self) -> bool:
         return self._closed_form is not None
 
     def value(self, R: Array, mu: Array) -> Array:
@@ -72,7 +90,7 @@ class InfConv(Operation):
     @cached_property
     def envelope(self) -> Envelope | None:
         """What `as_envelope` gives. It is kept, because every fit asks for it."""
-        return _envelope(self.terms)
+        return _envelope(self.parts)
 
     @cached_property
     def _closed_form(self) -> Callable[[Array, Array], Array] | None:
@@ -84,29 +102,28 @@ class InfConv(Operation):
         return None
 
     @cached_property
-    def _dead_zone(self) -> tuple[ConvexFunction, ConvexFunction] | None:
+    def _dead_zone(self) -> tuple[Node, Node] | None:
         """A zone that has the shape of the only other term, and so takes all that it can hold."""
-        match sorted(self.terms, key=lambda term: term.finite):
-            case [zone, f] if (
-                f.finite
-                and ((zone.bounds and f.separable) or (zone.round_radius and f.radial))
-                and f.has_value
-            ):
-                return zone, f
+        match sorted(self.parts, key=lambda term: term.traits.finite):
+            case [zone, f] if f.traits.finite and f.has_value:
+                is_round = isinstance(zone, Ball) and zone.p == 2
+                if (zone.bounds and f.traits.separable) or (is_round and f.traits.radial):
+                    return zone, f
         return None
 
     def forgiven(self, mu: Array) -> list[Array]:
-        return [q for term in self.terms for q in term.forgiven(mu)]
+        return [q for term in self.parts for q in term.forgiven(mu)]
 
     def shares(self, R: Array, mu: Array) -> list[Array]:
-        for square, f in (self.terms, self.terms[::-1]) if len(self.terms) == 2 else ():
+        """The cheapest split of each row among the terms."""
+        for square, f in (self.parts, self.parts[::-1]) if len(self.parts) == 2 else ():
             if square.curvature and f.has_prox:
                 share = f.proximal(R, 1 / square.curvature, mu)
-                return [R - share, share] if square is self.terms[0] else [share, R - share]
+                return [R - share, share] if square is self.parts[0] else [share, R - share]
         if self._dead_zone:
             zone = self._dead_zone[0]
             share = zone.proximal(R, 1.0, mu)
-            return [share if term is zone else R - share for term in self.terms]
+            return [share if term is zone else R - share for term in self.parts]
         return cheapest_shares(self, R, mu)
 
     @property
@@ -116,13 +133,13 @@ class InfConv(Operation):
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
         conjugate = self.conjugate()
         if not conjugate.has_prox:
-            raise self.without_prox()
+            raise without_prox(self)
         return R - step * conjugate.proximal(R / step, 1 / step, mu)
 
-    def form(self, R: Any, mu: Array) -> Form:
+    def form(self, R: Expression, mu: Array) -> Form:
         import cvxpy as cp
 
-        shares = [cp.Variable(mu.shape) for _ in self.terms]
+        shares = [cp.Variable(mu.shape) for _ in self.parts]
         form = self._total(R, shares, mu)
         form.constraints.append(sum(shares) == R)
         return form
@@ -130,7 +147,9 @@ class InfConv(Operation):
     @cached_property
     def _tolerant(self) -> int:
         """The term that is best able to take whatever the others leave."""
-        keys = [(f.finite, f.solid, f.curvature, f.bounds is None) for f in self.terms]
+        keys = [
+            (f.traits.finite, f.traits.solid, f.curvature, f.bounds is None) for f in self.parts
+        ]
         return max(reversed(range(len(keys))), key=keys.__getitem__)
 
     def shared(self, R: Array, mu: Array, split: Split) -> tuple[list[Array], Array]:
@@ -139,41 +158,41 @@ class InfConv(Operation):
         That one, of the most tolerant term, is what is left of ``R``, and may not be feasible.
         """
         shares, total = [], np.zeros(len(R))
-        for k, (term, part) in enumerate(self._with_splits(split)):
+        for k, (term, part) in enumerate(zip(self.parts, split.parts, strict=True)):
             if k != self._tolerant:
                 share = term.into_domain(np.where(mu > 0, part.argument, 0.0), mu, part)
                 factor, values = term.upper_bound(share, mu, part)
-                shares.append(share if term.finite else factor[:, None] * share)
+                shares.append(share if term.traits.finite else factor[:, None] * share)
                 R, total = R - shares[-1], total + values
         shares.insert(self._tolerant, R)
         return shares, total
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
-        if self.solid or split is None:
+        if self.traits.solid or split is None:
             return R
         k, shares = self._tolerant, self.shared(R, mu, split)[0]
-        return R - shares[k] + self.terms[k].into_domain(shares[k], mu, split.parts[k])
+        return R - shares[k] + self.parts[k].into_domain(shares[k], mu, split.parts[k])
 
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
-        if split is None or (self.finite and self.has_value):
+        if split is None or (self.traits.finite and self.has_value):
             return super().upper_bound(R, mu, split)
         k, (shares, total) = self._tolerant, self.shared(R, mu, split)
-        last, rest = self.terms[k], shares[k]
-        if not last.solid:
+        last, rest = self.parts[k], shares[k]
+        if not last.traits.solid:
             rest = last.snapped(rest, mu, split.parts[k], np.abs(shares).max(axis=(0, 2)) / 1000)
         factor, values = last.upper_bound(rest, mu, split.parts[k])
         return factor, factor * total + values
 
     def slope(self, size: float) -> float:
-        return min(term.slope(size) for term in self.terms)
+        return min(term.slope(size) for term in self.parts)
 
 
-def as_envelope(function: ConvexFunction) -> Envelope | None:
+def as_envelope(function: Node) -> Envelope | None:
     """A simplified function as a square convolved with the rest, if its gradient is known."""
     return function.envelope if isinstance(function, InfConv) else _envelope((function,))
 
 
-def _envelope(terms: tuple[ConvexFunction, ...]) -> Envelope | None:
+def _envelope(terms: tuple[Node, ...]) -> Envelope | None:
     squares = [term for term in terms if term.curvature]
     if not squares:
         return None

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 
 from ...numerics import Array
+from ..atoms.indicator import SET
 from ..atoms.norms import ORIGIN
-from ..base import ConvexFunction
-from ..chain import Chain
-from ..conic import Form, Split, inner
+from ..conic import Expression, Form, Split, inner
 from ..measure import agree, beyond_rounding
-from ..node import ProxMap
-from ..notation import Style
+from ..node import Node, ProxMap
+from ..notation import RECEIVER, Style
+from ..polyline import Polyline
 from ..proximal.fusion import Fusion
 from ..sites import Sites
+from ..traits import Traits
 from .mapped import Link, Mapped, Projection
 from .scaled import ZERO
 
@@ -26,25 +26,18 @@ from .scaled import ZERO
 class _OnIntervals(Mapped):
     """A function of one value for each interval, which lies at its middle and weighs its length."""
 
-    def bound_to(self, sites: Sites) -> ConvexFunction:
+    def bound_to(self, sites: Sites) -> Node:
         sites.require_line(self)
         # The middles depend on the gaps, so `_parts` binds the function once more.
-        return replace(self, function=self.function.bound_to(Sites(sites.points)), sites=sites)
+        return replace(self, function=self.inner.bound_to(Sites(sites.points)), sites=sites)
 
-    def _parts(self, mu: Array, shape: tuple[int, ...]) -> tuple[Chain, ConvexFunction, Array]:
-        """The chain, the function on its intervals, and their measure."""
-        chain, f = self.chain(mu, shape), self.function
+    def _parts(self, mu: Array, shape: tuple[int, ...]) -> tuple[Polyline, Node, Array]:
+        """The line, the function on its intervals, and their measure."""
+        line, f = self.line(mu, shape), self.inner
         if f.located:
-            middles = chain.table(chain.place[chain.left] + chain.lengths / 2, np.nan)
+            middles = line.table(line.place[line.left] + line.lengths / 2, np.nan)
             f = f.bound_to(Sites(middles[..., None]))
-        return chain, f, chain.table(chain.lengths / chain.spans)
-
-    def conic(self, R: Any, mu: Array) -> Any:
-        form = self.form(R, mu)
-        return form.value, form.constraints
-
-    def proximal(self, R: Array, step: float, mu: Array) -> Array:
-        return self.prox_map(np.broadcast_to(mu, R.shape))(R, step)
+        return line, f, line.table(line.lengths / line.spans)
 
     @property
     def gain(self) -> float:
@@ -58,42 +51,36 @@ class OfDerivative(_OnIntervals):
 
     absorbing = ZERO
 
-    def __post_init__(self) -> None:
-        f = self.function
-        vars(self).update(finite=f.finite, degree=f.homogeneity, indicator=f.indicator)
-
     @property
-    def solid(self) -> bool:
-        return self.function.solid
+    def traits(self) -> Traits:
+        return self.inner.traits._replace(separable=False, radial=False, rates=(0, 0))
 
     @cached_property
-    def _rates(self) -> tuple[float, float] | None:
+    def _slope_costs(self) -> tuple[float, float] | None:
         """(a, b), if the function is ∫ max(a·s, b·s): then this one is a total variation."""
-        f = self.function.simplify()
-        return f.conjugate().bounds if f.separable else None
+        f = self.inner.simplify()
+        return f.conjugate().bounds if f.traits.separable else None
 
     @property
-    def fuses(self) -> bool:  # type: ignore[override]
-        return self._rates is not None and not self.repeated
+    def fuses(self) -> bool:
+        return self._slope_costs is not None and not self.repeated
 
     @property
-    def measure_free(self) -> bool:  # type: ignore[override]
+    def measure_free(self) -> bool:
         return not self.repeated
 
     @property
     def has_prox(self) -> bool:
-        return bool(self._rates or self.function.curvature)
+        return bool(self._slope_costs or self.inner.curvature)
 
-    def transposed(self, conjugate: ConvexFunction) -> Mapped:
+    def transposed(self, conjugate: Node) -> Mapped:
         return OfIntegral(conjugate, sites=self.sites)
 
-    def _slopes(
-        self, R: Array, mu: Array, split: Split | None
-    ) -> tuple[ConvexFunction, Array, Array]:
-        chain, f, nu = self._parts(mu, R.shape)
-        slopes = chain.table(chain.jumps(R) / chain.lengths)
-        if not f.finite:
-            sizes = np.abs(R).max(axis=1) * chain.table(1 / chain.lengths).max(axis=1)
+    def _slopes(self, R: Array, mu: Array, split: Split | None) -> tuple[Node, Array, Array]:
+        line, f, nu = self._parts(mu, R.shape)
+        slopes = line.table(line.jumps(R) / line.lengths)
+        if not f.traits.finite:
+            sizes = np.abs(R).max(axis=1) * line.table(1 / line.lengths).max(axis=1)
             slopes = f.snapped(slopes, nu, split, sizes / 1000)
         return f, slopes, nu
 
@@ -102,57 +89,57 @@ class OfDerivative(_OnIntervals):
         return f.value(slopes, nu)
 
     def prox_map(self, mu: Array) -> ProxMap:
-        chain, curvature = self.chain(mu, mu.shape), self.function.curvature
-        if self._rates:
-            return Fusion(chain, *(rate / chain.spans for rate in self._rates))
-        compliance = chain.lengths * chain.spans / curvature
-        relaxation = lru_cache(1)(lambda step: chain.relaxation(compliance / step))
+        line, curvature = self.line(mu, mu.shape), self.inner.curvature
+        if self._slope_costs:
+            return Fusion(line, *(rate / line.spans for rate in self._slope_costs))
+        compliance = line.lengths * line.spans / curvature
+        relaxation = lru_cache(1)(lambda step: line.relaxation(compliance / step))
         return lambda R, step: relaxation(step)(R, 0.0)[0]
 
     def forgiven(self, mu: Array) -> list[Array]:
-        chain, f, nu = self._parts(mu, mu.shape)
-        climbs = (chain.climbing(q.take(chain.slots) * chain.lengths) for q in f.forgiven(nu))
+        line, f, nu = self._parts(mu, mu.shape)
+        climbs = (line.climbing(q.take(line.slots) * line.lengths) for q in f.forgiven(nu))
         return [(mu > 0).astype(float), *climbs]
 
     def link(self, mu: Array) -> Link:
-        chain, f, nu = self._parts(mu, mu.shape)
+        line, f, nu = self._parts(mu, mu.shape)
 
         def projection(k: float) -> Projection:
-            give = chain.spans / k
-            relaxed = chain.relaxation(give * chain.lengths)
+            give = line.spans / k
+            relaxed = line.relaxation(give * line.lengths)
 
             def project(R: Array, S: Array) -> tuple[Array, Array]:
-                slopes = S.take(chain.slots)
-                R, flows = relaxed(R, slopes * chain.lengths)
-                return R, chain.table(slopes + give * flows)
+                slopes = S.take(line.slots)
+                R, flows = relaxed(R, slopes * line.lengths)
+                return R, line.table(slopes + give * flows)
 
             return project
 
         return Link(f, nu, self.gain, projection)
 
-    def form(self, R: Any, mu: Array) -> Form:
-        chain, f, nu = self._parts(mu, mu.shape)
-        part = f.form(chain.conic_jumps(R, 1 / chain.lengths), nu)
+    def form(self, R: Expression, mu: Array) -> Form:
+        line, f, nu = self._parts(mu, mu.shape)
+        part = f.form(line.conic_jumps(R, 1 / line.lengths), nu)
         return Form(R, part.value, part.constraints, [part])
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
-        if self.finite:
+        if self.traits.finite:
             return R
-        chain, f, nu = self._parts(mu, R.shape)
-        slopes = chain.table(chain.jumps(R) / chain.lengths)
+        line, f, nu = self._parts(mu, R.shape)
+        slopes = line.table(line.jumps(R) / line.lengths)
         change = f.into_domain(slopes, nu, inner(split)) - slopes
-        return R + chain.climbing(change.take(chain.slots) * chain.lengths)
+        return R + line.climbing(change.take(line.slots) * line.lengths)
 
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
         f, slopes, nu = self._slopes(R, mu, inner(split))
         return f.upper_bound(slopes, nu, inner(split))
 
     def slope(self, size: float) -> float:
-        return self.gain * self.function.slope(self.gain * size)
+        return self.gain * self.inner.slope(self.gain * size)
 
-    def written(self, style: Style) -> str:
+    def _written(self, style: Style) -> str:
         mark = {"code": ".of_derivative()", "text": "(∂·)", "latex": r"(\partial\,\cdot)"}[style]
-        return self.function.receiver(style) + mark
+        return self.function._within(style, RECEIVER) + mark
 
 
 @dataclass(frozen=True)
@@ -162,22 +149,23 @@ class OfIntegral(_OnIntervals):
     It is the conjugate of ``f.of_derivative()``, for g = f*.
     """
 
-    finite = False
     absorbing = ORIGIN
 
-    def __post_init__(self) -> None:
-        vars(self).update(degree=self.function.homogeneity, indicator=self.function.indicator)
+    @property
+    def traits(self) -> Traits:
+        traits = self.inner.traits
+        return SET._replace(degree=traits.degree, indicator=traits.indicator)
 
-    def transposed(self, conjugate: ConvexFunction) -> Mapped:
+    def transposed(self, conjugate: Node) -> Mapped:
         return OfDerivative(conjugate, sites=self.sites)
 
     def _integrals(
         self, R: Array, mu: Array, split: Split | None
-    ) -> tuple[ConvexFunction, Array, Array, Array]:
-        chain, f, nu = self._parts(mu, R.shape)
-        sizes = np.abs(R).max(axis=1) * chain.table(chain.spans).max(axis=1)
-        integrals = f.snapped(chain.table(chain.flows(R) * chain.spans), nu, split, sizes / 1000)
-        return f, integrals, nu, agree(chain.balanced(R), R)
+    ) -> tuple[Node, Array, Array, Array]:
+        line, f, nu = self._parts(mu, R.shape)
+        sizes = np.abs(R).max(axis=1) * line.table(line.spans).max(axis=1)
+        integrals = f.snapped(line.table(line.flows(R) * line.spans), nu, split, sizes / 1000)
+        return f, integrals, nu, agree(line.balanced(R), R)
 
     def value(self, R: Array, mu: Array) -> Array:
         f, integrals, nu, balanced = self._integrals(R, mu, None)
@@ -188,13 +176,13 @@ class OfIntegral(_OnIntervals):
         return self.conjugate().has_prox
 
     def prox_map(self, mu: Array) -> ProxMap:
-        chain, prox = self.chain(mu, mu.shape), self.conjugate().prox_map(mu)
+        line, prox = self.line(mu, mu.shape), self.conjugate().prox_map(mu)
         return lambda R, step: beyond_rounding(
-            chain.balanced(R - step * prox(R / step, 1 / step)), R
+            line.balanced(R - step * prox(R / step, 1 / step)), R
         )
 
     def link(self, mu: Array) -> Link:
-        link = self.transposed(self.function).link(mu)
+        link = self.transposed(self.inner).link(mu)
 
         def projection(k: float) -> Projection:
             complement = link.projection(1 / k)
@@ -208,31 +196,31 @@ class OfIntegral(_OnIntervals):
 
         return Link(link.function, link.mu, 1 / link.gain, projection)
 
-    def form(self, R: Any, mu: Array) -> Form:
+    def form(self, R: Expression, mu: Array) -> Form:
         import cvxpy as cp
 
-        chain, f, nu = self._parts(mu, mu.shape)
+        line, f, nu = self._parts(mu, mu.shape)
         integrals, seen = cp.Variable(mu.shape), np.nonzero(mu)
         part = f.form(integrals, nu)
-        sources = chain.conic_sources(integrals, 1 / chain.spans)
+        sources = line.conic_sources(integrals, 1 / line.spans)
         ties = [R[seen] == sources[seen]] if mu.any() else []  # no measure: see the base `form`
         return Form(R, part.value, [*part.constraints, *ties], [part])
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
-        chain, f, nu = self._parts(mu, R.shape)
-        R = chain.balanced(R)
-        if f.solid:  # shrinking the whole curve disturbs it less than kinks in its integral
+        line, f, nu = self._parts(mu, R.shape)
+        R = line.balanced(R)
+        if f.traits.solid:  # shrinking the whole curve disturbs it less than kinks in its integral
             return R
-        integrals = f.into_domain(chain.table(chain.flows(R) * chain.spans), nu, inner(split))
-        return chain.sources(integrals.take(chain.slots) / chain.spans)
+        integrals = f.into_domain(line.table(line.flows(R) * line.spans), nu, inner(split))
+        return line.sources(integrals.take(line.slots) / line.spans)
 
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
         f, integrals, nu, balanced = self._integrals(R, mu, inner(split))
         factor, values = f.upper_bound(integrals, nu, inner(split))
         return factor * balanced, values * balanced
 
-    def written(self, style: Style) -> str:
+    def _written(self, style: Style) -> str:
         if style == "code":
             return f"{self.conjugate()!r}.conjugate()"
         mark = r"(-\ell\textstyle\int^\theta \cdot)" if style == "latex" else "(−ℓ∫ᶿ·)"
-        return self.function.receiver(style) + mark
+        return self.function._within(style, RECEIVER) + mark

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
 
 from ...numerics import Array
-from ..base import ConvexFunction
 from ..measure import integral
+from ..node import Node
+from ..sites import Rows
 from .conjugate import Conjugate
 
 
@@ -18,7 +18,7 @@ class Envelope:
     g takes the rest. The gradient of L is z/δ.
     """
 
-    def __init__(self, delta: float, g: ConvexFunction) -> None:
+    def __init__(self, delta: float, g: Node) -> None:
         self.delta = delta
         self.outer = g.rescaled(delta)
         self.dual = self.outer.conjugate().simplify()
@@ -26,7 +26,7 @@ class Envelope:
             self.dual = Conjugate(self.outer)
         self.is_square = g.bounds == (0, 0)
 
-    def rows(self, index: Any) -> Envelope:
+    def rows(self, index: Rows) -> Envelope:
         """The envelope for some of the rows."""
         if not self.outer.located:
             return self
@@ -40,13 +40,13 @@ class Envelope:
 
     def outer_cost(self, R: Array, Z: Array, mu: Array) -> Array:
         """δ·g(r − z) for each row, at its inlier part z."""
-        if self.outer.indicator:
+        if self.outer.traits.indicator:
             return 0.0 * R[:, 0]
-        if self.dual.has_value and not (self.outer.finite and self.outer.has_value):
+        if self.dual.has_value and not (self.outer.traits.finite and self.outer.has_value):
             # z is a subgradient at r − z, so Fenchel–Young holds with equality.
             pairing = integral(Z * (R - Z), mu)
-            return pairing if self.dual.indicator else pairing - self.dual.value(Z, mu)
-        if self.outer.finite or not self.outer.has_prox:
+            return pairing if self.dual.traits.indicator else pairing - self.dual.value(Z, mu)
+        if self.outer.traits.finite or not self.outer.has_prox:
             return self.outer.value(R - Z, mu)
         # Rounding must not carry the point out of g's domain.
         return self.outer.value(self.outer.proximal(R, 1.0, mu) * (1 - 1e-14), mu)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...numerics import Array
 from ..atoms.norms import ORIGIN
 from ..base import ConvexFunction
 from ..located import Located
+from ..node import Node
 from .scaled import ZERO
+from .wrapper import Wrapper
 
 Projection = Callable[[Array, Array], tuple[Array, Array]]
 
@@ -22,7 +24,7 @@ class Link(NamedTuple):
     ``projection(k)(r₀, s₀)`` is the tied pair that minimises ‖r − r₀‖² + k‖s − s₀‖².
     """
 
-    function: ConvexFunction  # of s, bound to its locations
+    function: Node  # of s, bound to its locations
     mu: Array  # the measure of s
     gain: float  # the rough size of s over that of r
     projection: Callable[[float], Projection]
@@ -30,7 +32,7 @@ class Link(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Mapped(Located):
+class Mapped(Wrapper, Located):
     """r ↦ function(s), where s is a linear image of r."""
 
     function: ConvexFunction
@@ -40,30 +42,20 @@ class Mapped(Located):
         """The tie between r and s, for a measure of the shape of the table."""
 
     @abstractmethod
-    def transposed(self, conjugate: ConvexFunction) -> Mapped:
+    def transposed(self, conjugate: Node) -> Mapped:
         """The conjugate of this function, given that of ``function``."""
 
-    @property
-    def has_value(self) -> bool:  # type: ignore[override]
-        return self.function.has_value
+    def conjugate(self) -> Node:
+        return self.transposed(self.inner.conjugate()).simplify()
 
-    def conjugate(self) -> ConvexFunction:
-        return self.transposed(self.function.conjugate()).simplify()
-
-    def mapped(self, change: Callable[[ConvexFunction], ConvexFunction]) -> Mapped:
-        return replace(self, function=change(self.function))
-
-    def simplify(self) -> ConvexFunction:
+    def simplify(self) -> Node:
         mapped = self.mapped(lambda f: f.simplify())
-        return mapped.function if mapped.function.matches(self.absorbing) else mapped
+        return mapped.inner if mapped.inner.matches(self.absorbing) else mapped
 
     @property
-    def absorbing(self) -> ConvexFunction:
+    def absorbing(self) -> Node:
         """The function that the map leaves as it is."""
-        return ZERO if self.function.finite else ORIGIN
+        return ZERO if self.inner.traits.finite else ORIGIN
 
-    def rescaled(self, factor: float, stretch: float = 1.0) -> ConvexFunction:
+    def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
         return self.mapped(lambda f: f.rescaled(factor, stretch))
-
-    def children(self) -> tuple[ConvexFunction, ...]:
-        return (self.function,)

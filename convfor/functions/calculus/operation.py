@@ -6,47 +6,57 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from ...numerics import Array
 from ..base import ConvexFunction
-from ..conic import Form, Split
-from ..notation import Style
+from ..conic import Expression, Form, Split
+from ..node import Node, as_node
+from ..notation import OPERAND, Style
+from ..traits import Traits
 
 
 @dataclass(frozen=True, init=False)
-class Operation(ConvexFunction):
+class Operation(Node):
     """An associative, commutative operation on functions.
 
     What takes a walk through the terms is worked out once, when it is first asked for. Otherwise
     each level of a nested expression would multiply the cost of the one below.
     """
 
-    terms: tuple[ConvexFunction, ...]
+    terms: tuple[ConvexFunction, ...]  # as they were written
 
-    neutral: ClassVar[ConvexFunction]
-    absorbing: ClassVar[ConvexFunction]
+    neutral: ClassVar[Node]
+    absorbing: ClassVar[Node]
     symbols: ClassVar[dict[str, str]]
+    _binding = 0
 
     def __init__(self, *terms: ConvexFunction) -> None:
         if len(terms) < 2 or not all(isinstance(term, ConvexFunction) for term in terms):
             raise TypeError(
                 f"{type(self).__name__} takes two or more convex functions, got {terms!r}."
             )
-        levels = {term.quantile for term in terms} - {None}
-        vars(self).update(
-            terms=terms,
-            separable=all(term.separable for term in terms),
-            radial=all(term.radial for term in terms),
-            indicator=all(term.indicator for term in terms),
-            degree=1 if all(term.homogeneity == 1 for term in terms) else None,
-            located=any(term.located for term in terms),
-            quantile=levels.pop() if len(levels) == 1 else None,
+        vars(self).update(terms=terms)
+
+    @cached_property
+    def parts(self) -> tuple[Node, ...]:
+        """The terms as nodes."""
+        return tuple(map(as_node, self.terms))
+
+    def _common_traits(self) -> Traits:
+        """The traits that hold if they hold for every term."""
+        each = [part.traits for part in self.parts]
+        degrees = {traits.degree for traits in each}
+        return Traits(
+            separable=all(traits.separable for traits in each),
+            radial=all(traits.radial for traits in each),
+            degree=degrees.pop() if len(degrees) == 1 else None,
+            indicator=all(traits.indicator for traits in each),
         )
 
     @staticmethod
     @abstractmethod
-    def _merge(f: ConvexFunction, g: ConvexFunction) -> ConvexFunction | None:
+    def _merge(f: Node, g: Node) -> Node | None:
         """The operation on two like terms, as one term."""
 
     @staticmethod
@@ -55,11 +65,11 @@ class Operation(ConvexFunction):
         """The operation that the conjugate is."""
 
     @classmethod
-    def of(cls, terms: Iterable[ConvexFunction]) -> ConvexFunction:
+    def of(cls, terms: Iterable[Node]) -> Node:
         """The normal form of the operation on any number of simplified terms."""
-        kept: list[ConvexFunction] = []
+        kept: list[Node] = []
         for term in terms:
-            for part in term.terms if isinstance(term, cls) else [term]:
+            for part in term.parts if isinstance(term, cls) else [term]:
                 for k, other in enumerate(kept):
                     if (merged := cls._merge(other, part)) is not None:
                         kept[k] = merged
@@ -76,65 +86,58 @@ class Operation(ConvexFunction):
         return result
 
     @cached_property
-    def _normal(self) -> ConvexFunction | None:
+    def _normal(self) -> Node | None:
         """The normal form, or None if this is one."""
-        return self.of(term.simplify() for term in self.terms)
+        return self.of(term.simplify() for term in self.parts)
 
-    def simplify(self) -> ConvexFunction:
+    def simplify(self) -> Node:
         return self if self._normal is None else self._normal
 
     @cached_property
-    def _conjugate(self) -> ConvexFunction:
-        return self._dual().of(term.conjugate().simplify() for term in self.terms)
+    def _conjugate(self) -> Node:
+        return self._dual().of(term.conjugate().simplify() for term in self.parts)
 
-    def conjugate(self) -> ConvexFunction:
+    def conjugate(self) -> Node:
         return self._conjugate
 
-    def mapped(self, change: Callable[[ConvexFunction], ConvexFunction]) -> ConvexFunction:
-        terms = [change(term) for term in self.terms]
-        same = all(new is old for new, old in zip(terms, self.terms, strict=True))
+    def mapped(self, change: Callable[[Node], Node]) -> Node:
+        terms = [change(term) for term in self.parts]
+        same = all(new is old for new, old in zip(terms, self.parts, strict=True))
         return self if same else type(self)(*terms)
 
-    def rescaled(self, factor: float, stretch: float = 1.0) -> ConvexFunction:
+    def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
         if factor == stretch == 1:
             return self
         return self.mapped(lambda term: term.rescaled(factor, stretch))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[ConvexFunction, ...]]:
         return type(self), self.terms
 
-    def _with_splits(self, split: Split | None) -> list[tuple[ConvexFunction, Any]]:
-        parts = split.parts if split and split.parts else [None] * len(self.terms)
-        return list(zip(self.terms, parts, strict=True))
+    def _with_splits(self, split: Split | None) -> list[tuple[Node, Split | None]]:
+        parts = split.parts if split and split.parts else [None] * len(self.parts)
+        return list(zip(self.parts, parts, strict=True))
 
-    def children(self) -> tuple[ConvexFunction, ...]:
-        return self.terms
+    def children(self) -> tuple[Node, ...]:
+        return self.parts
 
-    def conic(self, R: Any, mu: Array) -> Any:
-        form = self.form(R, mu)
-        return form.value, form.constraints
-
-    def _total(self, R: Any, arguments: list[Any], mu: Array) -> Form:
-        parts = [term.form(part, mu) for term, part in zip(self.terms, arguments, strict=True)]
+    def _total(self, R: Expression, arguments: list[Expression], mu: Array) -> Form:
+        parts = [term.form(part, mu) for term, part in zip(self.parts, arguments, strict=True)]
         constraints = [constraint for part in parts for constraint in part.constraints]
         return Form(R, sum(part.value for part in parts), constraints, parts)
 
-    def matches(self, other: ConvexFunction) -> bool:
-        if type(other) is not type(self) or len(other.terms) != len(self.terms):
+    def matches(self, other: Node) -> bool:
+        if type(other) is not type(self) or len(other.parts) != len(self.parts):
             return False
-        unmatched = list(other.terms)
-        for term in self.terms:
+        unmatched = list(other.parts)
+        for term in self.parts:
             twins = [k for k, candidate in enumerate(unmatched) if term.matches(candidate)]
             if not twins:
                 return False
             del unmatched[twins[0]]
         return True
 
-    def written(self, style: Style) -> str:
+    def _written(self, style: Style) -> str:
         return self.symbols[style].join(
-            term.written(style) if type(term) is type(self) else term.operand(style)
+            term._written(style) if type(term) is type(self) else term._within(style, OPERAND)
             for term in self.terms
         )
-
-    def operand(self, style: Style) -> str:
-        return f"({self.written(style)})"

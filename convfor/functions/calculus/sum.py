@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from ...numerics import Array
 from ..atoms.norms import ORIGIN
-from ..base import ConvexFunction
-from ..conic import Form, Split
+from ..base import without_prox
+from ..conic import Expression, Form, Split
 from ..measure import agree, beyond_rounding, orthogonal_part, orthonormal
+from ..node import Node
 from ..proximal.sums import Rule, rule_for_sum
+from ..traits import Traits, joint_rates
 from .operation import Operation
 from .scaled import ZERO
 
@@ -37,17 +38,14 @@ class Sum(Operation):
     neutral, absorbing = ZERO, ORIGIN
     symbols = {"code": " + ", "text": " + ", "latex": " + "}
 
-    def __init__(self, *terms: ConvexFunction) -> None:
-        super().__init__(*terms)
-        vars(self).update(finite=all(term.finite for term in terms))
-
     @cached_property
-    def has_value(self) -> bool:  # type: ignore[override]
-        return all(term.has_value for term in self.terms)
-
-    @property
-    def solid(self) -> bool:
-        return all(term.solid for term in self.terms)
+    def traits(self) -> Traits:
+        each = [part.traits for part in self.parts]
+        return self._common_traits()._replace(
+            finite=all(traits.finite for traits in each),
+            interior=all(traits.solid for traits in each),
+            rates=joint_rates([traits for traits in each if traits.rates != (0, 0)] or each, sum),
+        )
 
     @staticmethod
     def _dual() -> type[Operation]:
@@ -56,15 +54,15 @@ class Sum(Operation):
         return InfConv
 
     @staticmethod
-    def _merge(f: ConvexFunction, g: ConvexFunction) -> ConvexFunction | None:
+    def _merge(f: Node, g: Node) -> Node | None:
         return f.merged(g)
 
     def value(self, R: Array, mu: Array) -> Array:
-        return np.sum([term.value(R, mu) for term in self.terms], axis=0)
+        return np.sum([term.value(R, mu) for term in self.parts], axis=0)
 
     @cached_property
     def _rule(self) -> Rule | None:
-        return rule_for_sum([term for term in self.terms if not term.curvature])
+        return rule_for_sum([term for term in self.parts if not term.curvature])
 
     @property
     def has_prox(self) -> bool:
@@ -72,16 +70,16 @@ class Sum(Operation):
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
         if self._rule is None:
-            raise self.without_prox()
-        damping = 1 + step * sum(term.curvature for term in self.terms)
+            raise without_prox(self)
+        damping = 1 + step * sum(term.curvature for term in self.parts)
         return self._rule(R if np.all(damping == 1) else R / damping, step / damping, mu)
 
-    def form(self, R: Any, mu: Array) -> Form:
-        return self._total(R, [R] * len(self.terms), mu)
+    def form(self, R: Expression, mu: Array) -> Form:
+        return self._total(R, [R] * len(self.parts), mu)
 
     def forgiven(self, mu: Array) -> list[Array]:
-        common = self.terms[0].forgiven(mu)
-        for term in self.terms[1:]:
+        common = self.parts[0].forgiven(mu)
+        for term in self.parts[1:]:
             basis = orthonormal(term.forgiven(mu), mu) if common else []
             common = [q for q in common if agree(q - orthogonal_part(q, mu, basis), q).all()]
         return common
@@ -90,8 +88,8 @@ class Sum(Operation):
         # Shrinking will satisfy the solid terms, so the others have the last word.
         pairs = self._with_splits(split)
         for term, part in pairs:
-            R = term.into_domain(R, mu, part) if term.solid else R
-        thin = [(term, part) for term, part in pairs if not term.solid]
+            R = term.into_domain(R, mu, part) if term.traits.solid else R
+        thin = [(term, part) for term, part in pairs if not term.traits.solid]
         if len(thin) < 2:
             return thin[0][0].into_domain(R, mu, thin[0][1]) if thin else R
         # Alternating projections, with one on all of the subspaces at once.
@@ -111,4 +109,4 @@ class Sum(Operation):
         return factor, (values * (factor / np.maximum(factors, 1e-300))).sum(axis=0)
 
     def slope(self, size: float) -> float:
-        return sum(term.slope(size) for term in self.terms)
+        return sum(term.slope(size) for term in self.parts)

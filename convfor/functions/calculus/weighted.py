@@ -8,27 +8,31 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...numerics import Array
 from ..base import ConvexFunction
-from ..conic import Form, Split, inner
-from ..node import ProxMap
-from ..notation import Style, number
+from ..conic import Expression, Form, Split, inner
+from ..node import Node, ProxMap
+from ..notation import RECEIVER, Style, number
 from ..sites import Sites
+from ..traits import Traits
 from .mapped import Link, Mapped, Projection
 from .operation import Operation
+
+Profile = Callable[[Array], ArrayLike]  # a function of the location
 
 
 @dataclass(frozen=True)
 class Weighted(Mapped):
     """r ↦ f(w·r), as `ConvexFunction.weighted` builds it. Its conjugate is a ↦ f*(a/w)."""
 
-    weight: Any  # a function of the location, or a tuple with a value for each one of the grid
+    weight: Any  # a `Profile`, or values, which become a tuple with one for each location
 
     needs_line = False
 
     def __post_init__(self) -> None:
-        f, weight = self.function, self.weight
+        weight = self.weight
         if not callable(weight) and not isinstance(weight, _Values):
             if np.ndim(weight) != 1 or not np.size(weight):
                 raise ValueError(
@@ -36,13 +40,10 @@ class Weighted(Mapped):
                     f"of the grid; got an array of shape {np.shape(weight)}."
                 )
             vars(self).update(weight=_Values(_positive(weight).tolist()))
-        vars(self).update(
-            finite=f.finite, degree=f.homogeneity, quantile=f.quantile, indicator=f.indicator
-        )
 
     @property
-    def solid(self) -> bool:
-        return self.function.solid
+    def traits(self) -> Traits:
+        return self.inner.traits._replace(separable=False, radial=False)
 
     @cached_property
     def values(self) -> Array:
@@ -70,13 +71,13 @@ class Weighted(Mapped):
     def _w(self, mu: Array) -> Array:
         return (self if self.sites else replace(self, sites=Sites.even(mu.shape[-1]))).values
 
-    def bound_to(self, sites: Sites) -> ConvexFunction:
-        bound = replace(self, function=self.function.bound_to(sites), sites=sites)
+    def bound_to(self, sites: Sites) -> Node:
+        bound = replace(self, function=self.inner.bound_to(sites), sites=sites)
         _ = bound.values  # so that a bad weight is refused here, and not inside a solver
         return bound
 
-    def transposed(self, conjugate: ConvexFunction) -> Mapped:
-        weight: Any = self.weight
+    def transposed(self, conjugate: Node) -> Mapped:
+        weight = self.weight
         if isinstance(weight, Reciprocal):
             weight = weight.function
         else:
@@ -84,40 +85,37 @@ class Weighted(Mapped):
         return Weighted(conjugate, weight, sites=self.sites)
 
     def summands(self) -> tuple[ConvexFunction, ...]:
-        return tuple(replace(self, function=term) for term in self.function.summands())
+        return tuple(self.around(term) for term in self.function.summands())
 
     def value(self, R: Array, mu: Array) -> Array:
-        return self.function.value(self._w(mu) * R, mu)
+        return self.inner.value(self._w(mu) * R, mu)
 
     @property
     def _entrywise(self) -> bool:
         """Whether the function's proximal map takes a step for each entry, as built-in ones do."""
-        f = self.function
+        f = self.inner
         if isinstance(f, Weighted):
             return f._entrywise
-        return f.separable and f.has_prox and all(atom.built_in for atom in f.atoms())
+        return f.traits.separable and f.has_prox and all(atom.built_in for atom in f.atoms())
 
     @property
     def has_prox(self) -> bool:
-        return self._entrywise or (self.function.measure_free and self.function.has_prox)
-
-    def proximal(self, R: Array, step: float, mu: Array) -> Array:
-        return self.prox_map(np.broadcast_to(mu, R.shape))(R, step)
+        return self._entrywise or (self.inner.measure_free and self.inner.has_prox)
 
     def prox_map(self, mu: Array) -> ProxMap:
         # In terms of w·r, distances are measured under μ/w².
         w = np.broadcast_to(self._w(mu), mu.shape).copy()
-        f, inverse, squares = self.function, 1 / w, w * w
+        f, inverse, squares = self.inner, 1 / w, w * w
         if self._entrywise:
             return lambda R, step: f.proximal(w * R, step * squares, mu) * inverse
         prox = f.prox_map(mu / squares)
         return lambda R, step: prox(w * R, step) * inverse
 
     def forgiven(self, mu: Array) -> list[Array]:
-        return [q / self._w(mu) for q in self.function.forgiven(mu)]
+        return [q / self._w(mu) for q in self.inner.forgiven(mu)]
 
     def link(self, mu: Array) -> Link:
-        f, w = self.function, np.broadcast_to(self._w(mu), mu.shape).copy()
+        f, w = self.inner, np.broadcast_to(self._w(mu), mu.shape).copy()
         gain = float(np.median(w))
         if isinstance(f, Mapped) and f.measure_free:
             link = f.link(mu / w**2)
@@ -135,70 +133,66 @@ class Weighted(Mapped):
 
         return Link(f, mu, gain, projection)
 
-    def distributed(self) -> ConvexFunction:
+    def distributed(self) -> Node:
         """The same function with the weights on the terms, if that needs no more links."""
-        f = self.function.distributed() if isinstance(self.function, Weighted) else self.function
+        f = self.inner.distributed() if isinstance(self.inner, Weighted) else self.inner
         if not isinstance(f, Operation):
             return self
-        spread = f.mapped(lambda term: replace(self, function=term).distributed())
+        spread = f.mapped(lambda term: self.around(term).distributed())
         return spread if _links(spread) <= 1 + _links(f) else self
 
-    def conic(self, R: Any, mu: Array) -> Any:
-        form = self.form(R, mu)
-        return form.value, form.constraints
-
-    def form(self, R: Any, mu: Array) -> Form:
+    def form(self, R: Expression, mu: Array) -> Form:
         import cvxpy as cp
 
-        part = self.function.form(cp.multiply(np.broadcast_to(self._w(mu), mu.shape), R), mu)
+        part = self.inner.form(cp.multiply(np.broadcast_to(self._w(mu), mu.shape), R), mu)
         return Form(R, part.value, part.constraints, [part])
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
         w = self._w(mu)
-        return R if self.finite else self.function.into_domain(w * R, mu, inner(split)) / w
+        return R if self.traits.finite else self.inner.into_domain(w * R, mu, inner(split)) / w
 
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
-        return self.function.upper_bound(self._w(mu) * R, mu, inner(split))
+        return self.inner.upper_bound(self._w(mu) * R, mu, inner(split))
 
     def slope(self, size: float) -> float:
         known = self.sites or not callable(self.weight)
         gain = float(np.median(self.values)) if known else 1.0
-        return gain * self.function.slope(gain * size)
+        return gain * self.inner.slope(gain * size)
 
-    def matches(self, other: ConvexFunction) -> bool:
-        if not (isinstance(other, Weighted) and self.function.matches(other.function)):
+    def matches(self, other: Node) -> bool:
+        if not (isinstance(other, Weighted) and self.inner.matches(other.inner)):
             return False
         a, b = self.weight, other.weight
         if callable(a) or callable(b):
             return bool(a == b)
         return len(a) == len(b) and np.allclose(a, b, rtol=1e-12, atol=0)
 
-    def written(self, style: Style) -> str:
-        f, weight = self.function, self.weight
+    def _written(self, style: Style) -> str:
+        f, weight = self.function._within(style, RECEIVER), self.weight
         if style != "code":
             dot = r"\cdot" if style == "latex" else "·"
             argument = f"{dot}/w" if isinstance(weight, Reciprocal) else f"w {dot}"
-            return f"{f.receiver(style)}({argument})"
+            return f"{f}({argument})"
         if isinstance(weight, Reciprocal):
             return f"{self.conjugate()!r}.conjugate()"
         if callable(weight):
-            return f"{f.receiver(style)}.weighted({getattr(weight, '__name__', repr(weight))})"
-        return f"{f.receiver(style)}.weighted([{', '.join(map(number, weight))}])"
+            return f"{f}.weighted({getattr(weight, '__name__', repr(weight))})"
+        return f"{f}.weighted([{', '.join(map(number, weight))}])"
 
 
 @dataclass(frozen=True)
 class Reciprocal:
     """One over a function of the location."""
 
-    function: Callable[[Any], Any]
+    function: Profile
 
     def __call__(self, locations: Array) -> Array:
         return 1 / _at(self.function, locations.reshape(len(locations), -1))
 
 
-def _links(f: ConvexFunction) -> int:
+def _links(f: Node) -> int:
     own = isinstance(f, Mapped) and not f.has_prox
-    if isinstance(f, Weighted) and f.function.measure_free:
+    if isinstance(f, Weighted) and f.inner.measure_free:
         own = False
     return own + sum(map(_links, f.children()))
 
@@ -207,7 +201,7 @@ class _Values(tuple[float, ...]):
     """Weights that have been checked."""
 
 
-def _at(weight: Callable[[Any], Any], points: Array) -> Array:
+def _at(weight: Profile, points: Array) -> Array:
     """A user's function at some points of shape (k, d), whether or not it takes arrays."""
     if not len(points):
         return np.ones(0)
@@ -221,7 +215,7 @@ def _at(weight: Callable[[Any], Any], points: Array) -> Array:
     return _positive(values.ravel())
 
 
-def _positive(weights: Any) -> Array:
+def _positive(weights: ArrayLike) -> Array:
     values = np.asarray(weights, dtype=float)
     if not (good := np.isfinite(values) & (values > 0)).all():
         raise ValueError(

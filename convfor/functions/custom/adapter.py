@@ -1,45 +1,61 @@
-"""A user's atom, which knows no locations, on curves that have gaps."""
+"""A user's atom as a node, also on curves that have gaps."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from ...numerics import Array
-from ..base import ConvexFunction
+from ..base import ConvexFunction, defines
 from ..calculus.conjugate import Conjugate
-from ..conic import Form, Split
+from ..conic import Conic, Expression, Split
 from ..evaluation import evaluate
 from ..ladder import minimise
+from ..node import Node, same_fields
 from ..notation import Style
 from ..sites import Sites
+from ..traits import Traits
+from .declared import Declared
 from .probing import SHAPE_ERRORS, WIDTH, accepts, mean_slope, probe_width, probes
 
 # How the atom's NumPy methods are called on rows with gaps: with zeros there, on the observed
 # entries alone, or never, because neither way agrees with its conic form.
 Calling = Literal["zeros", "observed", "never"]
-_TRAITS = ("finite", "separable", "radial", "quantile", "indicator", "curvature", "bounds")
 
 
 @dataclass(frozen=True)
-class Custom(ConvexFunction):
-    """An atom that sees the whole grid in order of location, with its gaps minimised out."""
+class UserAtom(Node):
+    """An atom. Once bound, it sees the whole grid in order, with its gaps minimised out."""
 
     atom: ConvexFunction
-    places: tuple[int, ...]  # of the table's columns, among those that the atom sees
-    width: int
-    gaps: bool
+    places: tuple[int, ...] = ()  # of the table's columns, among those that the atom sees
+    width: int = 0
+    gaps: bool = False
 
     built_in = False
 
-    @classmethod
-    def of(cls, atom: ConvexFunction, sites: Sites) -> Custom:
-        """The atom, for tables at these sites."""
-        count = sites.points.shape[1]
+    @cached_property
+    def traits(self) -> Traits:
+        atom, rates = self.atom, None
+        if (level := atom.quantile) is not None:
+            both = 2 * self.slope(1e9)
+            rates = both * (1 - level), both * level
+        return Traits(atom.finite, atom.separable, atom.radial, atom.degree, rates)
+
+    def simplify(self) -> Node:
+        return self
+
+    def matches(self, other: Node) -> bool:
+        return isinstance(other, UserAtom) and same_fields(self.atom, other.atom)
+
+    def bound_to(self, sites: Sites) -> Node:
+        if self.width:
+            return self
+        atom, count = self.atom, sites.points.shape[1]
         width = max(sites.width, count)
         places = np.arange(count) if sites.ranks is None else sites.ranks
         if not accepts(atom, width):
@@ -50,35 +66,27 @@ class Custom(ConvexFunction):
                 "in order of location, and the grid is not in that order. Sort the grid, the "
                 "columns and those values together, or use the method weighted."
             )
-        return cls(atom, tuple(places.tolist()), width, sites.gaps or width > count)
-
-    def __post_init__(self) -> None:
-        vars(self).update({trait: getattr(self.atom, trait) for trait in _TRAITS})
-        vars(self).update(degree=self.atom.homogeneity)
-
-    def bound_to(self, sites: Sites) -> ConvexFunction:
-        return self
+        return UserAtom(atom, tuple(places.tolist()), width, sites.gaps or width > count)
 
     @cached_property
-    def _conjugate(self) -> ConvexFunction:
-        if not self.atom.defines("conjugate"):
+    def _conjugate(self) -> Node:
+        if not defines(self.atom, "conjugate"):
             return Conjugate(self)
+        conjugate = self.atom.conjugate().simplify()
+        if not self.width:
+            return conjugate
         sites = Sites.of(np.linspace(0, 1, self.width)[:, None], np.array(self.places), self.gaps)
-        return self.atom.conjugate().simplify().bound_to(sites)
+        return conjugate.bound_to(sites)
 
-    def conjugate(self) -> ConvexFunction:
+    def conjugate(self) -> Node:
         return self._conjugate
-
-    @property
-    def has_value(self) -> bool:  # type: ignore[override]
-        return self.atom.has_value
 
     @property
     def has_prox(self) -> bool:
         return self.atom.has_prox and self._calling != "never"
 
     def value(self, R: Array, mu: Array) -> Array:
-        if not self.atom.defines("value") or self._calling == "never":
+        if not defines(self.atom, "value") or self._calling == "never":
             return evaluate(self, R, mu)
         return _call(self.atom.value, self._calling, self._wide(R), self._wide(mu))
 
@@ -91,15 +99,15 @@ class Custom(ConvexFunction):
             result = result[:, self.places]
         return result * (mu > 0) if self.gaps else result
 
-    def conic(self, R: Any, mu: Array) -> Any:
+    def conic(self, R: Expression, mu: Array) -> Conic:
         wide = R if self.width == len(self.places) else R @ self._wide(np.eye(len(self.places)))
-        form = _without_gaps(self.atom, wide, self._wide(mu), free=self._reads_gaps)
-        return form.value, form.constraints
+        mu = self._wide(mu)
+        return self.atom.conic(_filled(wide, mu, self._reads_gaps) if self.gaps else wide, mu)
 
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
-        if self.finite or split is None or split.cost is None:
+        if self.traits.finite or split is None or split.cost is None:
             return super().upper_bound(R, mu, split)
-        if self.atom.defines("value") and self._calling != "never":
+        if defines(self.atom, "value") and self._calling != "never":
             factor, values = super().upper_bound(R, mu, split)
             if (factor > 0.999).all():
                 return factor, values
@@ -107,10 +115,10 @@ class Custom(ConvexFunction):
         return np.ones(len(R)), split.cost
 
     def slope(self, size: float) -> float:
-        return mean_slope(self.atom, size, probe_width(self.atom, self.width))
+        return mean_slope(self.atom, size, probe_width(self.atom, self.width or None))
 
-    def written(self, style: Style) -> str:
-        return self.atom.written(style)
+    def _written(self, style: Style) -> str:
+        return self.atom._written(style)
 
     def _wide(self, table: Array) -> Array:
         if self.width == len(self.places):
@@ -132,7 +140,8 @@ class Custom(ConvexFunction):
 
     def _varies_at_gaps(self, value: Callable[[Array, Array], Array]) -> bool:
         """Whether the entries at gaps may change one version of the atom's value."""
-        if not self.gaps or self.separable or self.radial or self.atom.skips_gaps:
+        atom = self.atom
+        if not self.gaps or atom.separable or atom.radial or isinstance(atom, Declared):
             return False
         R, mu = self._probes
         values = [value(R + fill * (mu == 0), mu) for fill in (0, 9, -9)]
@@ -140,7 +149,7 @@ class Custom(ConvexFunction):
 
     @cached_property
     def _reads_gaps(self) -> bool:
-        return self._varies_at_gaps(lambda R, mu: evaluate(self.atom, R, mu))
+        return self._varies_at_gaps(lambda R, mu: evaluate(UserAtom(self.atom), R, mu))
 
     @cached_property
     def _calling(self) -> Calling:
@@ -148,12 +157,12 @@ class Custom(ConvexFunction):
         import cvxpy as cp
 
         atom = self.atom
-        own = atom.defines("value") or atom.has_prox
+        own = defines(atom, "value") or atom.has_prox
         if not (own and self._varies_at_gaps(atom.value) and self._reads_gaps):
             return "zeros"
         R, mu = self._probes
         U, sizes = cp.Variable(R.shape), np.abs(R).max(axis=1)
-        form = _without_gaps(atom, U, mu, free=True)
+        form = UserAtom(atom).form(_filled(U, mu, free=True), mu)
         costs = form.value + cp.sum(cp.multiply(mu / 2, cp.square(U - R)), axis=1)
         if not minimise(costs @ sizes**-2.0, form.constraints):
             return "never"
@@ -164,7 +173,7 @@ class Custom(ConvexFunction):
                 if atom.has_prox:
                     point = _call(lambda R, mu: atom.proximal(R, 1.0, mu), way, R, mu) * (mu > 0)
                 values = form.value.value
-                if atom.defines("value"):
+                if defines(atom, "value"):
                     values = _call(atom.value, way, (1 - 1e-7) * point, mu)
             except SHAPE_ERRORS:
                 continue
@@ -174,15 +183,14 @@ class Custom(ConvexFunction):
         return "never"
 
 
-def _without_gaps(atom: ConvexFunction, R: Any, mu: Array, free: bool) -> Form:
-    """An atom's conic form, with new variables at the gaps if they are ``free``, else zeros."""
+def _filled(R: Expression, mu: Array, free: bool) -> Expression:
+    """``R`` with new variables at the gaps if they are ``free``, else zeros."""
     import cvxpy as cp
 
-    if not mu.all():
-        R = cp.multiply(mu > 0, R)
-        if free:
-            R = R + cp.multiply(mu == 0, cp.Variable(mu.shape))
-    return atom.form(R, mu)
+    if mu.all():
+        return R
+    R = cp.multiply(mu > 0, R)
+    return R + cp.multiply(mu == 0, cp.Variable(mu.shape)) if free else R
 
 
 def _call(method: Callable[[Array, Array], Array], way: Calling, R: Array, mu: Array) -> Array:
@@ -199,3 +207,8 @@ def _call(method: Callable[[Array, Array], Array], way: Calling, R: Array, mu: A
         result[rows if part.ndim == 1 else (rows[:, None], columns)] = part
     assert result is not None
     return result
+
+
+def user_atoms(function: Node) -> list[ConvexFunction]:
+    """The atoms of a simplified function that are not built in."""
+    return [node.atom for node in function.atoms() if isinstance(node, UserAtom)]

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from ...numerics import Array
 from ..base import ConvexFunction
-from ..notation import Style
+from ..conic import Conic, Constraints, Expression
+from ..notation import Style, verbatim
+from ..traits import Traits
 from .probing import SHAPE_ERRORS, WIDTH, accepts, probes
 
 
-def from_cvxpy(fn: Callable[[Any, Array], Any]) -> ConvexFunction:
+def from_cvxpy(fn: Callable[[Expression, Array], Conic]) -> ConvexFunction:
     """Declare an atom by a CVXPY expression. Its conjugate is derived by conic duality.
 
     Parameters
@@ -48,13 +49,13 @@ def from_cvxpy(fn: Callable[[Any, Array], Any]) -> ConvexFunction:
 class Declared(ConvexFunction):
     """The atom that `from_cvxpy` builds."""
 
-    fn: Callable[[Any, Array], Any]
+    fn: Callable[[Expression, Array], Conic]
 
-    built_in = False
-    skips_gaps = True
+    def _traits(self) -> Traits:
+        return Traits(finite=self._finite)
 
     @cached_property
-    def finite(self) -> bool:  # type: ignore[override]
+    def _finite(self) -> bool:
         import cvxpy as cp
 
         if not accepts(self, WIDTH):
@@ -66,7 +67,7 @@ class Declared(ConvexFunction):
         with np.errstate(all="ignore"):
             return all(np.isfinite(self.value(s * probes(WIDTH), mu)).all() for s in (1, 30, 1e5))
 
-    def conic(self, R: Any, mu: Array) -> Any:
+    def conic(self, R: Expression, mu: Array) -> Conic:
         import cvxpy as cp
 
         values, constraints = [], []
@@ -77,7 +78,7 @@ class Declared(ConvexFunction):
             constraints += own
         return cp.hstack(values), constraints
 
-    def _curve(self, r: Any, mu: Array) -> tuple[Any, list[Any]]:
+    def _curve(self, r: Expression, mu: Array) -> tuple[Expression, Constraints]:
         import cvxpy as cp
 
         try:
@@ -95,9 +96,8 @@ class Declared(ConvexFunction):
             )
         return value, [constraints] if isinstance(constraints, cp.Constraint) else list(constraints)
 
-    def written(self, style: Style) -> str:
+    def _written(self, style: Style) -> str:
         name = getattr(self.fn, "__name__", repr(self.fn))
         if style == "code":
             return f"from_cvxpy({name})"
-        name = name if name.isidentifier() else "f"
-        return r"\texttt{" + name.replace("_", r"\_") + "}" if style == "latex" else name
+        return verbatim(name if name.isidentifier() else "f", style)

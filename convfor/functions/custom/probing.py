@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ...numerics import Array
-from ..base import ConvexFunction
+from ..base import ConvexFunction, defines
 
 WIDTH = 6  # of the probes, for an atom that takes it
 SHAPE_ERRORS = (ValueError, IndexError)  # of NumPy and CVXPY
@@ -18,7 +17,7 @@ def accepts(atom: ConvexFunction, width: int) -> bool:
     """Whether an atom takes curves of so many points."""
     R, mu = np.zeros((2, width)), np.full((2, width), 1 / width)
     try:
-        if atom.defines("value"):
+        if defines(atom, "value"):
             atom.value(R, mu)
         else:
             import cvxpy as cp
@@ -31,7 +30,8 @@ def accepts(atom: ConvexFunction, width: int) -> bool:
 
 def probe_width(atom: ConvexFunction, width: int | None = None) -> int:
     """A number of points that an atom takes: few, else ``width``, else that of its own arrays."""
-    held = [np.shape(value)[-1] for value in _arrays(atom.get_params())]
+    arrays = [v for v in atom.get_params().values() if isinstance(v, (np.ndarray, list, tuple))]
+    held = [np.shape(array)[-1] for array in arrays if np.size(array)]
     # An array with a value for each interval is one short.
     for count in [WIDTH, *([width] if width else [n + k for n in held for k in (0, 1)])]:
         if accepts(atom, count):
@@ -42,10 +42,6 @@ def probe_width(atom: ConvexFunction, width: int | None = None) -> int:
         f"{type(atom).__name__} fails on curves of {width} points. If it holds one value for each "
         f"location, give it {width} of them, or use the method weighted."
     )
-
-
-def _arrays(fields: dict[str, Any]) -> list[Any]:
-    return [v for v in fields.values() if isinstance(v, (np.ndarray, list, tuple)) and np.size(v)]
 
 
 def probes(width: int) -> Array:
@@ -84,10 +80,10 @@ def fault(atom: ConvexFunction, width: int) -> str | None:
 def is_convex(atom: ConvexFunction, width: int) -> bool:
     """Ask CVXPY's rules. Of NumPy methods, try chords at every scale, along rays and across."""
     unit, mu = probes(width), np.full(width, 1 / width)
-    if not atom.defines("value"):
+    if not defines(atom, "value"):
         import cvxpy as cp
 
-        form = atom.form(cp.Variable((1, width)), mu[None])
+        form = atom.simplify().form(cp.Variable((1, width)), mu[None])
         if not (form.value.is_convex() and all(each.is_dcp() for each in form.constraints)):
             return False
     rays = np.geomspace(1e-8, 1e8, 161)[:, None, None] * unit
@@ -95,13 +91,13 @@ def is_convex(atom: ConvexFunction, width: int) -> bool:
     B = np.concatenate([rays[1:], rays[10:], np.roll(rays, 1, axis=1), 0 * rays[::4]])
     B = B.reshape(A.shape)
     with np.errstate(all="ignore"):
-        if atom.defines("value"):
+        if defines(atom, "value"):
             a, b, middle = (atom.value(R, mu) for R in (A, B, (A + B) / 2))
             # A formula such as log cosh errs by the rounding of its largest term.
             noise = 1e-9 * (a + b) + 1e-12 * atom.value(unit, mu).clip(1, 1e6).max()
             if (middle > (a + b) / 2 + noise).any():
                 return False
-        return not atom.defines("proximal") or _is_firm(lambda R: atom.proximal(R, 1.0, mu), A, B)
+        return not defines(atom, "proximal") or _is_firm(lambda R: atom.proximal(R, 1.0, mu), A, B)
 
 
 def _is_firm(prox: Callable[[Array], Array], A: Array, B: Array) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ...numerics import Array
-from ..chain import Chain
+from ..polyline import Polyline
 
 # Changing every faulty interval at once is fast, but may cycle. From this round on only the first
 # of each row changes, which is Murty's rule and always ends.
@@ -22,17 +22,17 @@ class Fusion:
     Each call starts from the rises and falls of the one before.
     """
 
-    def __init__(self, chain: Chain, lower: Array | float, upper: Array | float) -> None:
+    def __init__(self, line: Polyline, lower: Array | float, upper: Array | float) -> None:
         # One entry for each node, about what follows it. The end of a row is a cut at which p = 0.
-        self.chain, count = chain, len(chain.mass)
+        self.line, count = line, len(line.mass)
         self.lower, self.upper, self.ends = np.zeros(count), np.zeros(count), np.ones(count, bool)
-        self.lower[chain.left], self.upper[chain.left], self.ends[chain.left] = lower, upper, False
+        self.lower[line.left], self.upper[line.left], self.ends[line.left] = lower, upper, False
         self.signs: Array | None = None
 
     def __call__(self, R: Array, step: float) -> Array:
-        if not len(self.chain.left):
+        if not len(self.line.left):
             return R
-        y, mass = self.chain.values(R), self.chain.mass
+        y, mass = self.line.values(R), self.line.mass
         lower, upper, moments = step * self.lower, step * self.upper, mass * y
         if self.signs is None:
             jumps = np.diff(y, append=0.0)
@@ -61,12 +61,12 @@ class Fusion:
                 noise = 1e-14 * (np.add.reduceat(np.abs(moments), starts) + abs(held) + abs(before))
                 broken = broken[excess[broken] > noise[cuts.searchsorted(broken)]]
             if not (len(broken) or len(faulty)):
-                return self.chain.moved(R, u)
+                return self.line.moved(R, u)
             if rounds < _BOLD_ROUNDS:  # a stretch breaks where the strain peaks
                 faulty = broken[
                     excess[broken] >= np.maximum(excess[broken - 1], excess[broken + 1])
                 ]
             else:
                 faulty = np.union1d(faulty, broken)
-                faulty = faulty[np.diff(self.chain.row[faulty], prepend=-1) > 0]
+                faulty = faulty[np.diff(self.line.row[faulty], prepend=-1) > 0]
             signs[faulty] = np.where(signs[faulty], 0, np.where(p[faulty] > upper[faulty], 1, -1))

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...numerics import Array
-from ..base import ConvexFunction
+from ..atoms.norms import Ball
+from ..node import Node
 from .projections import project_box_and_ball
 
 Rule = Callable[[Array, float, Array], Array]
 
 
-def rule_for_sum(terms: list[ConvexFunction]) -> Rule | None:
+def rule_for_sum(terms: list[Node]) -> Rule | None:
     """The proximal map of a sum of simplified terms, none of them a square, if a rule gives it."""
     if not all(term.has_prox for term in terms):
         return None
@@ -20,7 +21,7 @@ def rule_for_sum(terms: list[ConvexFunction]) -> Rule | None:
             return lambda R, step, mu: R
         case [f]:
             return f.proximal
-        case [f, *rest] if f.fuses and all(term.separable for term in rest):
+        case [f, *rest] if f.fuses and all(term.traits.separable for term in rest):
             # A pointwise map keeps the order of neighbours, and so the subgradients of f.
             then = rule_for_sum(rest)
             return then and (lambda R, step, mu: then(f.proximal(R, step, mu), step, mu))
@@ -29,13 +30,13 @@ def rule_for_sum(terms: list[ConvexFunction]) -> Rule | None:
         match [term for term in terms if not term.bounds]:
             case []:
                 return lambda R, step, mu: R.clip(lower, upper)
-            case [f] if f.separable:
+            case [f] if f.traits.separable:
                 return lambda R, step, mu: f.proximal(R, step, mu).clip(lower, upper)
-            case [f] if (radius := f.round_radius) is not None:
+            case [Ball(p=2, radius=radius)]:
                 return lambda R, step, mu: project_box_and_ball(R, lower, upper, radius, mu)
         return None
-    match sorted(terms, key=lambda term: (term.homogeneity != 1, term.radial)):
-        case [f, g] if f.homogeneity == 1 and g.radial:
+    match sorted(terms, key=lambda term: (term.traits.degree != 1, term.traits.radial)):
+        case [f, g] if f.traits.degree == 1 and g.traits.radial:
             # g's map only rescales a row, which leaves the subgradients of f as they are.
             return lambda R, step, mu: g.proximal(f.proximal(R, step, mu), step, mu)
     return None

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg.lapack import dpttrf, dpttrs
 
 from ..numerics import Array
+from .conic import Expression
 from .sites import Sites
 
 
-class Chain:
+class Polyline:
     """The distinct observed locations of all rows, end to end, as *nodes*.
 
     A node that holds several entries has their weighted mean as its value. An *interval* joins
@@ -95,7 +95,9 @@ class Chain:
             values = values - np.bincount(self.row, self.mass * values)[self.row]
         return self.curves(values)
 
-    def relaxation(self, compliance: Array) -> Callable[[Array, Any], tuple[Array, Array]]:
+    def relaxation(
+        self, compliance: Array
+    ) -> Callable[[Array, Array | float], tuple[Array, Array]]:
         """The map from r and d to the u that minimises ‖u − r‖² + Σ (jumps(u) − d)² / compliance.
 
         It also gives the flows (jumps(u) − d) / compliance. They solve a tridiagonal system whose
@@ -108,24 +110,24 @@ class Chain:
         beside[:count] = -right * (np.diff(self.left, append=-1) == 1)
         factors = dpttrf(diagonal, beside)[:2]
 
-        def relaxed(R: Array, jumps: Any) -> tuple[Array, Array]:
+        def relaxed(R: Array, jumps: Array | float) -> tuple[Array, Array]:
             np.subtract(self.jumps(R), jumps, out=target[:count])
             flows = dpttrs(*factors, target)[0][:count]
             return R - self.sources(flows), flows
 
         return relaxed
 
-    def conic_jumps(self, R: Any, scale: Array | float = 1.0) -> Any:
+    def conic_jumps(self, R: Expression, scale: Array | float = 1.0) -> Expression:
         """``table(scale * jumps(R))`` for a CVXPY expression."""
         return self._applied(self._matrix(scale), R)
 
-    def conic_sources(self, B: Any, scale: Array | float = 1.0) -> Any:
+    def conic_sources(self, B: Expression, scale: Array | float = 1.0) -> Expression:
         """``sources(scale * flows)`` for a CVXPY expression B, the table of the flows."""
         inverse = np.zeros(self.mu.size)
         inverse[self.entries] = 1 / self.weights
         return self._applied(sparse.diags_array(inverse) @ self._matrix(scale).T, B)
 
-    def _matrix(self, scale: Array | float) -> Any:
+    def _matrix(self, scale: Array | float) -> sparse.sparray:
         size, nodes = self.mu.size, len(self.mass)
         shares = self.weights / self.mass[self.node]
         values = sparse.csr_array((shares, (self.node, self.entries)), (nodes, size))
@@ -133,7 +135,7 @@ class Chain:
         places = np.tile(self.slots, 2), np.r_[self.left, self.right]
         return sparse.csr_array((signs, places), (size, nodes)) @ values
 
-    def _applied(self, matrix: Any, table: Any) -> Any:
+    def _applied(self, matrix: sparse.sparray, table: Expression) -> Expression:
         import cvxpy as cp
 
         return cp.reshape(matrix @ cp.vec(table, order="C"), self.shape, order="C")

@@ -1,0 +1,63 @@
+"""What is true of a function, however it is spelt. The rules of the calculus rest on these."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import inf
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from .base import ConvexFunction
+
+
+class Traits(NamedTuple):
+    """The traits of a function. False and None mean "not known to be"; `ConvexFunction` has more.
+
+    ``rates`` are the slopes (down, up) that f approaches as a whole curve moves far below or above
+    the fit. Where they vary along the curve, only their ratio counts.
+    """
+
+    finite: bool = True
+    separable: bool = False
+    radial: bool = False
+    degree: float | None = None
+    rates: tuple[float, float] | None = None
+    indicator: bool = False  # f takes only the values 0 and ∞
+    interior: bool = False  # f is finite around 0, although not everywhere
+
+    @property
+    def solid(self) -> bool:
+        """Whether any curve shrinks into the domain of f."""
+        return self.finite or self.interior
+
+    @property
+    def quantile(self) -> float | None:
+        """The share of points that f leaves below a fit, once its kink is not rounded off."""
+        down, up = self.rates or (0, 0)
+        if not 0 < down + up < inf or (down == up and self.degree != 1):  # Huber's is no median
+            return None
+        return round(up / (down + up), 13)
+
+
+class Trait:
+    """One of the `Traits` as an attribute of a function, which a user's atom may set."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, f: ConvexFunction | None, owner: type | None = None) -> Any:
+        return getattr(Traits() if f is None else f._traits(), self.name)
+
+
+def joint_rates(
+    terms: Sequence[Traits], combine: Callable[[Sequence[float]], float]
+) -> tuple[float, float] | None:
+    """The rates of some terms, combined side by side, if their ratio is one along the curve."""
+    rates = [term.rates for term in terms if term.rates]
+    if not rates or len(rates) < len(terms):
+        return None
+    levels = {term._replace(degree=1).quantile for term in terms}
+    if len(levels) > 1 and not all(term.separable for term in terms):
+        return None
+    down, up = zip(*rates, strict=True)
+    return combine(down), combine(up)
