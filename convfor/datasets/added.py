@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..numerics import Array, check_number
 from ..tables import as_outputs
@@ -13,12 +12,12 @@ from .synthetic import process_paths
 
 
 def add_shifted_stretches(
-    Y: Any,
+    Y: ArrayLike,
     share: float = 0.3,
     *,
     length: tuple[float, float] = (0.1, 0.4),
     amplitude: float | None = None,
-    random_state: Any = None,
+    random_state: int | np.random.Generator | None = None,
 ) -> tuple[Array, Array]:
     """Shift one stretch of consecutive columns in some curves, as a sensor that slips does.
 
@@ -65,12 +64,12 @@ def add_shifted_stretches(
 
 
 def add_process_noise(
-    Y: Any,
+    Y: ArrayLike,
     share: float = 0.1,
     *,
     amplitude: float | None = None,
     length_scale: float = 0.05,
-    random_state: Any = None,
+    random_state: int | np.random.Generator | None = None,
 ) -> tuple[Array, Array]:
     """Add a path of a Gaussian process to some whole curves.
 
@@ -108,7 +107,11 @@ def add_process_noise(
 
 
 def add_point_noise(
-    Y: Any, share: float = 0.1, *, amplitude: float | None = None, random_state: Any = None
+    Y: ArrayLike,
+    share: float = 0.1,
+    *,
+    amplitude: float | None = None,
+    random_state: int | np.random.Generator | None = None,
 ) -> tuple[Array, Array]:
     """Add Gaussian noise at some points.
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..numerics import Array, check_number
 from ..tables import as_outputs
@@ -12,12 +11,12 @@ from .synthetic import process_paths
 
 
 def add_local_outliers(
-    Y: Any,
+    Y: ArrayLike,
     share: float = 0.1,
     *,
     curve_share: float = 1.0,
     amplitude: float | None = None,
-    random_state: Any = None,
+    random_state: int | np.random.Generator | None = None,
 ) -> tuple[Array, Array]:
     """Replace some points of some curves by uniform noise. Gaps stay gaps.
 
@@ -55,13 +54,13 @@ def add_local_outliers(
 
 
 def add_global_outliers(
-    Y: Any,
+    Y: ArrayLike,
     share: float = 0.1,
     *,
     kind: str = "swap",
     amplitude: float | None = None,
     length_scale: float = 0.05,
-    random_state: Any = None,
+    random_state: int | np.random.Generator | None = None,
 ) -> tuple[Array, Array]:
     """Replace whole curves.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ def make_curves(
     n_features: int = 100,
     noise: float = 0.0,
     length_scales: Sequence[float] = _LENGTH_SCALES,
-    random_state: Any = None,
+    random_state: int | np.random.Generator | None = None,
 ) -> tuple[Array, Array]:
     """Input and output curves that mix Gaussian-process atoms with the same coefficients.
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..numerics import Array
 from .quadrature import quadrature_weights
@@ -87,7 +88,9 @@ class Grid(Domain):
     shared = True
 
     @classmethod
-    def of(cls, points: Array, quadrature: Any = "uniform", rulers: tuple[Ruler, ...] = ()) -> Grid:
+    def of(
+        cls, points: Array, quadrature: ArrayLike = "uniform", rulers: tuple[Ruler, ...] = ()
+    ) -> Grid:
         """The grid of an m × d array, under a user's ``quadrature``."""
         rule = quadrature if isinstance(quadrature, str) else "uniform"
         return cls(points, quadrature_weights(quadrature, points), rulers, rule)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..numerics import Array
 
 
-def as_grid(grid: Any, m: int | None = None) -> Array:
+def as_grid(grid: ArrayLike | None, m: int | None = None) -> Array:
     """Locations as an m × d array; ``None`` spreads ``m`` of them over [0, 1]."""
     if grid is None and m is not None:
         return (np.arange(m) / max(m - 1, 1))[:, None]
@@ -31,7 +30,7 @@ def as_grid(grid: Any, m: int | None = None) -> Array:
     return points.reshape(len(points), -1)
 
 
-def quadrature_weights(quadrature: Any, grid: Array) -> Array:
+def quadrature_weights(quadrature: ArrayLike, grid: Array) -> Array:
     """The measure of each location, summing to 1."""
     m = len(grid)
     if not isinstance(quadrature, str):
@@ -55,7 +54,7 @@ def quadrature_weights(quadrature: Any, grid: Array) -> Array:
     return weights / weights.sum()
 
 
-def as_weights(weights: Any, count: int, name: str, item: str) -> Array:
+def as_weights(weights: ArrayLike, count: int, name: str, item: str) -> Array:
     """Check a user's non-negative weights, one for each ``item``."""
     values = np.asarray(weights, dtype=float)
     if values.shape != (count,):

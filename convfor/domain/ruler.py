@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -153,6 +154,6 @@ def _day_start(labels: Array, values: list[Any]) -> float:
     return float(times[0] + times[-1]) / 2
 
 
-def _zone(label: Any) -> float | None:
+def _zone(label: Hashable) -> float | None:
     offset = label.utcoffset() if isinstance(label, dt.time) else None
     return None if offset is None else offset / dt.timedelta(hours=1)

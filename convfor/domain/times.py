@@ -6,6 +6,7 @@ import datetime as dt
 import math
 import re
 import sys
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].+)?")  # the one spelling that is not 
 _SECOND = np.timedelta64(1, "s")
 
 
-def is_missing(label: Any) -> bool:
+def is_missing(label: Hashable) -> bool:
     """Whether this is None, NaN, NaT or pandas' NA."""
     if label is None or label is getattr(sys.modules.get("pandas"), "NA", None):
         return True
@@ -26,7 +27,7 @@ def is_missing(label: Any) -> bool:
     return isinstance(label, timed) and bool(label != label)
 
 
-def parse(label: Any) -> tuple[str, Any]:
+def parse(label: Hashable) -> tuple[str, Any]:
     """A label's kind and value: a number, hours, a datetime, or the label if it is a "name"."""
     if is_missing(label):
         return "missing", None
@@ -67,7 +68,7 @@ def instant(date: dt.datetime) -> np.datetime64:
     return np.datetime64(date.replace(tzinfo=None) - (date.utcoffset() or dt.timedelta()))
 
 
-def unreadable(label: Any, what: str) -> ValueError:
+def unreadable(label: Hashable, what: str) -> ValueError:
     """The error for a label that names no location."""
     return ValueError(
         f"Cannot read {label!r} in {what} as a location. Use numbers with a decimal point, times "

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 
 from ..domain.times import is_missing, parse
@@ -24,7 +26,7 @@ from .totals import names_a_total, refuse_totals, total_error
 _TIMES = ("date", "clock", "duration")
 
 
-def as_numbers(data: Any, name: str) -> Array:
+def as_numbers(data: ArrayLike, name: str) -> Array:
     """A C-ordered float64 array. It may be the caller's own, so it must not be written to."""
     if type(data) is np.ndarray and data.dtype.kind in "fiub":
         return np.asarray(data, dtype=float, order="C")
@@ -48,7 +50,7 @@ def as_numbers(data: Any, name: str) -> Array:
     return np.column_stack([read_column(c, k, name) for k, c in columns]).reshape(array.shape)
 
 
-def as_cells(data: Any, name: str) -> Array:
+def as_cells(data: ArrayLike, name: str) -> Array:
     """A rectangular array of whatever the container holds."""
     try:
         return cells(data)
@@ -61,7 +63,7 @@ def as_cells(data: Any, name: str) -> Array:
         ) from error
 
 
-def read_column(values: Array, label: Any, name: str) -> Array:
+def read_column(values: Array, label: Hashable, name: str) -> Array:
     """One column as floats, or an error that names it."""
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: pass the real part of {name}.")
@@ -78,14 +80,14 @@ def read_column(values: Array, label: Any, name: str) -> Array:
         raise TypeError(f"Column {label!r} of {name} must hold numbers: {error}.") from None
 
 
-def as_inputs(X: Any, gaps: bool = False) -> Array:
+def as_inputs(X: ArrayLike, gaps: bool = False) -> Array:
     """X as a matrix, with NaN only if ``gaps`` allows it."""
     if hasattr(X, "to_frame") and len(X.shape) == 1:
         raise ValueError("X is a Series but must be a table. Reshape your data with X.to_frame().")
     return check_inputs(as_numbers(X, "X"), X, gaps)
 
 
-def check_inputs(values: Array, X: Any, gaps: bool = False) -> Array:
+def check_inputs(values: Array, X: ArrayLike, gaps: bool = False) -> Array:
     """The numbers read from X, if they form a matrix that a kernel can take."""
     if values.ndim > 2:
         raise ValueError(
@@ -109,7 +111,7 @@ def check_inputs(values: Array, X: Any, gaps: bool = False) -> Array:
     return values
 
 
-def as_outputs(Y: Any, n: int | None = None, name: str = "Y") -> Array:
+def as_outputs(Y: ArrayLike, n: int | None = None, name: str = "Y") -> Array:
     """Y as a vector or a matrix of ``n`` rows, with NaN at gaps."""
     if Y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
@@ -135,7 +137,7 @@ def as_outputs(Y: Any, n: int | None = None, name: str = "Y") -> Array:
     return values
 
 
-def refuse_saved_index(table: Any, name: str) -> None:
+def refuse_saved_index(table: ArrayLike, name: str) -> None:
     """Refuse a table whose first column is the index that pandas wrote to a file."""
     first = table.columns[0] if is_pandas(table) and table.shape[1] else None
     if isinstance(first, tuple):
@@ -147,7 +149,7 @@ def refuse_saved_index(table: Any, name: str) -> None:
         )
 
 
-def refuse_curves_in_cells(entries: Any, label: Any, name: str) -> None:
+def refuse_curves_in_cells(entries: Any, label: Hashable, name: str) -> None:
     """Refuse a column whose cells hold arrays."""
     if any(isinstance(value, (list, tuple, np.ndarray)) or is_pandas(value) for value in entries):
         remedy = "pass that table in its place"
@@ -159,7 +161,7 @@ def refuse_curves_in_cells(entries: Any, label: Any, name: str) -> None:
         )
 
 
-def text_error(strays: list[Any], label: Any, name: str, more: str = "") -> ValueError:
+def text_error(strays: list[Any], label: Hashable, name: str, more: str = "") -> ValueError:
     """The error for a column that should hold numbers."""
     # In a column of numbers read as text, the entry that is no number is the cause.
     stray = next((value for value in strays if not _reads_as_number(value)), strays[0])
@@ -173,7 +175,7 @@ def text_error(strays: list[Any], label: Any, name: str, more: str = "") -> Valu
     )
 
 
-def _gap_error(gaps: Array, X: Any) -> ValueError:
+def _gap_error(gaps: Array, X: ArrayLike) -> ValueError:
     rows = np.flatnonzero(gaps.any(axis=1))
     if is_pandas(X) and names_a_total(X.index[rows[0]]):
         return total_error(f"Row {X.index[rows[0]]!r} of X")
@@ -194,7 +196,7 @@ def _reads_as_number(value: Any) -> bool:
     return True
 
 
-def refuse_infinity(values: Array, table: Any, name: str) -> None:
+def refuse_infinity(values: Array, table: ArrayLike, name: str) -> None:
     """Refuse infinite values, naming the first one's row."""
     if (infinite := np.isinf(values)).any():
         raise ValueError(

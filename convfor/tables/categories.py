@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..domain.times import is_missing, parse
 from ..numerics import Array
@@ -36,7 +37,7 @@ class Category:
     shares: tuple[float, ...]
 
     @classmethod
-    def of(cls, X: Any, position: int, label: Hashable, declared: bool) -> Category:
+    def of(cls, X: ArrayLike, position: int, label: Hashable, declared: bool) -> Category:
         """Learn a column's levels, unless it holds ids or numbers that were read as text."""
         series = column(X, position)
         counts = Counter(value for value in _entries(series, label) if value is not None)
@@ -52,7 +53,7 @@ class Category:
         levels = levels or sorted(counts, key=str)
         return cls(position, tuple(levels), tuple(counts[c] / counts.total() for c in levels))
 
-    def extended(self, series: Any, label: Hashable, declared: bool) -> Category:
+    def extended(self, series: ArrayLike, label: Hashable, declared: bool) -> Category:
         """With the levels that are new in a later column. They have no share in the average."""
         found = dict.fromkeys(value for value in _entries(series, label) if value is not None)
         levels = (*self.levels, *(c for c in found if places_among((c,), self.levels) is None))
@@ -62,7 +63,7 @@ class Category:
         shares = self.shares + (0.0,) * (len(levels) - len(self.levels))
         return Category(self.position, levels, shares)
 
-    def encode(self, series: Any, label: Hashable) -> Array:
+    def encode(self, series: ArrayLike, label: Hashable) -> Array:
         """One column for each level. An unseen or missing level is the average of them all."""
         entries = _entries(series, label)
         code = {level: k for k, level in enumerate(self.levels)}
@@ -82,12 +83,12 @@ class Category:
         return encoded
 
 
-def holds_text(series: Any) -> bool:
+def holds_text(series: ArrayLike) -> bool:
     """Whether a column of no declared type holds any text."""
     return any(isinstance(value, str) for value in cells(series))
 
 
-def holds_numbers(series: Any) -> bool:
+def holds_numbers(series: ArrayLike) -> bool:
     """Whether the levels of a categorical column are all numbers."""
     return all(isinstance(v, (int, float, np.number)) or is_missing(v) for v in cells(series))
 
@@ -99,7 +100,7 @@ def tidy(value: Any) -> Any:
     return None if is_missing(value) else value
 
 
-def _entries(series: Any, label: Hashable) -> list[Any]:
+def _entries(series: ArrayLike, label: Hashable) -> list[Any]:
     """A column's values, with None where missing."""
     values = cells(series).tolist()
     refuse_curves_in_cells(values, label, "X")

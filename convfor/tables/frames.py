@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..numerics import Array
 
+if TYPE_CHECKING:
+    from pandas import DataFrame, Index
+
 Labels = tuple[Hashable, ...]
+Table: TypeAlias = "ArrayLike | DataFrame"  # or a column, of any library
 
 
-def is_pandas(data: Any) -> bool:
+def is_pandas(data: object) -> TypeGuard[DataFrame]:
     """Whether this is a DataFrame or a Series, without importing pandas."""
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(data, (pandas.DataFrame, pandas.Series))
 
 
-def is_index(data: Any) -> bool:
+def is_index(data: object) -> TypeGuard[Index]:
     """Whether this is a pandas Index."""
     return isinstance(data, getattr(sys.modules.get("pandas"), "Index", ()))
 
@@ -31,32 +36,32 @@ def is_lazy(*tables: object) -> bool:
     return dask is not None and any(map(dask.is_dask_collection, tables))
 
 
-def is_frame(data: Any) -> bool:
+def is_frame(data: object) -> TypeGuard[DataFrame]:
     """Whether this is a table with labelled columns."""
     if is_pandas(data):
         return data.ndim == 2
     return type(data) is not np.ndarray and isinstance(_wrapped(data), nw.DataFrame)
 
 
-def column_labels(table: Any) -> Labels | None:
+def column_labels(table: Table) -> Labels | None:
     """The labels of a table's columns, if it has any."""
     if not is_frame(table):
         return None
     return tuple(table.columns.tolist() if is_pandas(table) else _wrapped(table).columns)
 
 
-def row_labels(table: Any) -> Any:
+def row_labels(table: Table) -> Index | None:
     """The index of a pandas table, and otherwise None."""
     return table.index if is_pandas(table) else None
 
 
-def row_name(table: Any, row: Any) -> str:
+def row_name(table: Table, row: int) -> str:
     """A row's position, and its label if that says more."""
     label = str(table.index[row]) if is_pandas(table) else str(row)
     return f"row {row}" if label == str(row) else f"row {row} (label {label})"
 
 
-def plain_numbers(table: Any) -> Array | None:
+def plain_numbers(table: Table) -> Array | None:
     """A table's values, if every column has a numeric or boolean type."""
     if is_pandas(table):
         if any(dtype.kind not in "fiub" for dtype in set(table.dtypes.tolist())):
@@ -68,7 +73,7 @@ def plain_numbers(table: Any) -> Array | None:
     return np.asarray(frame.select(nw.all().cast(nw.Float64)).to_numpy(), dtype=float, order="C")
 
 
-def column_types(table: Any) -> list[str]:
+def column_types(table: Table) -> list[str]:
     """For each column, "number", "boolean", "category" or "other", as its type declares."""
     if is_pandas(table):
         kinds = {"f": "number", "i": "number", "u": "number", "b": "boolean"}
@@ -82,19 +87,19 @@ def column_types(table: Any) -> list[str]:
     return ["number" if t.is_numeric() else named.get(type(t), "other") for t in dtypes]
 
 
-def column(table: Any, position: int) -> Any:
+def column(table: Table, position: int) -> Any:
     """One column of a table, as a Series of the same library."""
     return table.iloc[:, position] if is_pandas(table) else _wrapped(table)[:, position].to_native()
 
 
-def select(table: Any, positions: list[int]) -> Any:
+def select(table: Table, positions: list[int]) -> Any:
     """Some columns of a table, as a table of the same library."""
     return (
         table.iloc[:, positions] if is_pandas(table) else _wrapped(table)[:, positions].to_native()
     )
 
 
-def with_columns(table: Any, columns: dict[int, Array]) -> Any:
+def with_columns(table: Table, columns: dict[int, Array]) -> Any:
     """A copy of a table, with other values in the columns at some positions."""
     if is_pandas(table):
         table = table.copy()
@@ -109,7 +114,7 @@ def with_columns(table: Any, columns: dict[int, Array]) -> Any:
     return frame.with_columns(*new).to_native()
 
 
-def as_pandas(table: Any) -> Any:
+def as_pandas(table: Table) -> Any:
     """A table of any library, a dict of columns or a list of records as a pandas DataFrame."""
     import pandas as pd
 
@@ -126,12 +131,10 @@ def _nullable(series: nw.Series) -> str | None:
     return str(series.dtype) if series.dtype.is_integer() and series.null_count() else None
 
 
-def declared_levels(series: Any) -> list[Any]:
+def declared_levels(series: Table) -> list[Any]:
     """The categories of a categorical column, in their order."""
-    series = _wrapped(series)
-    if series.dtype == nw.Categorical and series.implementation.is_polars():
-        return []  # all columns share one pool of them
-    return series.cat.get_categories().to_list()
+    dtype = series.dtype if is_pandas(series) else _wrapped(series).dtype
+    return list(getattr(dtype, "categories", ()))
 
 
 def cells(data: Any) -> Array:
@@ -169,7 +172,7 @@ def entries(data: Any) -> Array:
     return table.reshape(len(table), table.size // max(len(table), 1))
 
 
-def objects(items: Iterable[Any]) -> Array:
+def objects(items: Iterable[object]) -> Array:
     """A vector of objects, even if they are tuples."""
     return np.fromiter(items, dtype=object)
 

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -49,11 +50,11 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     array([[ 1.,  2.,  3., 50., 50.]])
     """
 
-    def __init__(self, grid: Any = None, variables: Any = None) -> None:
+    def __init__(self, grid: ArrayLike | None = None, variables: ArrayLike | None = None) -> None:
         self.grid = grid
         self.variables = variables
 
-    def fit(self, X: Any, y: Any = None) -> FillGaps:
+    def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> FillGaps:
         """Read the variables of X, and the locations of their columns.
 
         ``y`` is only checked for the order of its rows.
@@ -92,7 +93,7 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             self.feature_names_in_ = self._columns.feature_names
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: ArrayLike) -> Any:
         """A copy of X without NaN in its curves.
 
         A table with categories or with two levels of columns comes back as a table, with its
@@ -156,7 +157,7 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                 grid[columns] = as_grid(None, len(columns))[:, 0]
         return grid
 
-    def _fill(self, values: Array, X: Any) -> Array:
+    def _fill(self, values: Array, X: ArrayLike) -> Array:
         for name, columns in self.curves_.items():
             order = np.array(columns)[np.argsort(self.grid_[columns])]
             points, gaps = self.grid_[order], np.isnan(values[:, order])

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..numerics import Array
 from ..variables import Variable
@@ -32,7 +33,7 @@ class InputSchema:
 
     @classmethod
     def learn(
-        cls, X: Any, variables: Any, as_numbers: bool, admit: Callable[[Array], None]
+        cls, X: ArrayLike, variables: Any, as_numbers: bool, admit: Callable[[Array], None]
     ) -> tuple[InputSchema, Array]:
         """The schema of a training table, and the table encoded."""
         labels = column_labels(X)
@@ -64,7 +65,7 @@ class InputSchema:
         """scikit-learn's ``feature_names_in_``: the labels, if all are strings."""
         return np.array(self.labels, dtype=object) if _are_names(self.labels) else None
 
-    def read(self, X: Any) -> Array:
+    def read(self, X: ArrayLike) -> Array:
         """A later table, encoded as the training table was."""
         if not is_frame(X):
             if self.categories:
@@ -79,7 +80,7 @@ class InputSchema:
         refuse_saved_index(X, "X")
         return self._encode(X, self.column_order(column_labels(X), X.shape[1]))
 
-    def extended(self, X: Any) -> InputSchema:
+    def extended(self, X: ArrayLike) -> InputSchema:
         """With a column for each new level in a later table, after all the columns that it had."""
         if not (self.categories and self.labels and is_frame(X)):
             return self
@@ -132,7 +133,7 @@ class InputSchema:
             return
         warn(f"{message} Columns are paired by position.")
 
-    def _encode(self, X: Any, order: Array | None) -> Array:
+    def _encode(self, X: ArrayLike, order: Array | None) -> Array:
         if not self.categories:
             values = as_inputs(X)
             return values if order is None else np.ascontiguousarray(values[:, order])
@@ -168,7 +169,7 @@ class InputSchema:
         return tuple(variables)
 
 
-def category_columns(X: Any, types: list[str], as_numbers: bool) -> list[int]:
+def category_columns(X: ArrayLike, types: list[str], as_numbers: bool) -> list[int]:
     """The columns that hold categories. With ``as_numbers``, numeric levels stay numbers."""
     return [
         k

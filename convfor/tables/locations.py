@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..domain import Ruler, as_grid, read_points
 from ..domain.times import parse, unreadable
@@ -43,7 +44,9 @@ def locations_in(labels: Labels | None) -> Array | None:
     return points[:, 0] if points.shape[1] == 1 else None
 
 
-def read_grid(grid: Any, m: int | None = None, rulers: Rulers = ()) -> tuple[Array, Rulers]:
+def read_grid(
+    grid: ArrayLike | None, m: int | None = None, rulers: Rulers = ()
+) -> tuple[Array, Rulers]:
     """A ``grid`` argument as an m × d array; ``None`` spreads ``m`` locations over [0, 1]."""
     if grid is None or isinstance(grid, str) and parse(grid)[0] == "name":
         return as_grid(grid, m), (Ruler(),)
@@ -56,7 +59,7 @@ def read_grid(grid: Any, m: int | None = None, rulers: Rulers = ()) -> tuple[Arr
 
 
 def read_locations(
-    locations: Any, n: int, Y: Array | None = None, rulers: Rulers = ()
+    locations: ArrayLike | None, n: int, Y: Array | None = None, rulers: Rulers = ()
 ) -> tuple[Array, Rulers]:
     """Each curve's own locations as an n × m × d array, padded with NaN."""
     if is_frame(locations):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn import get_config
 
 from ..domain import Domain, Grid, OwnLocations, as_grid, distinct_points
@@ -39,7 +40,12 @@ class OutputSchema:
 
     @classmethod
     def learn(
-        cls, Y: Any, n: int, locations: Any, grid: Any, quadrature: Any
+        cls,
+        Y: ArrayLike,
+        n: int,
+        locations: ArrayLike | None,
+        grid: ArrayLike | None,
+        quadrature: ArrayLike,
     ) -> tuple[OutputSchema, Array, Domain]:
         """The schema of the training curves, the curves as a matrix, and their domain."""
         given = as_outputs(Y, n)
@@ -68,7 +74,9 @@ class OutputSchema:
             labels = (Y.name,)
         return cls(domain, rulers, labels, names, flat, False, by_label), curves, domain
 
-    def domain(self, n: int, grid: Any = None, locations: Any = None) -> Domain:
+    def domain(
+        self, n: int, grid: ArrayLike | None = None, locations: ArrayLike | None = None
+    ) -> Domain:
         """Where to predict ``n`` curves."""
         if grid is not None and locations is not None:
             raise ValueError("Pass either grid or locations, not both.")
@@ -80,7 +88,9 @@ class OutputSchema:
             return self._at(self._training_grid().points[places])
         return self._at(read_grid(self._ticks(grid), None, self.rulers)[0])
 
-    def read(self, Y: Any, n: int, locations: Any = None) -> tuple[Array, Domain]:
+    def read(
+        self, Y: ArrayLike, n: int, locations: ArrayLike | None = None
+    ) -> tuple[Array, Domain]:
         """Later curves and their domain. Columns that the training grid has take their places."""
         curves = as_outputs(Y, n).reshape(n, -1)
         if locations is not None:
@@ -104,12 +114,12 @@ class OutputSchema:
             )
         return curves, grid
 
-    def as_given(self, values: Array, Y: Any, locations: Any = None) -> Array:
+    def as_given(self, values: Array, Y: ArrayLike, locations: ArrayLike | None = None) -> Array:
         """A result for each entry that `read` returned, in the columns of Y as it was given."""
         places = None if locations is not None else self._place(column_labels(Y))[1]
         return values if places is None else values[:, places]
 
-    def columns(self, grid: Any = None) -> Any:
+    def columns(self, grid: ArrayLike | None = None) -> Any:
         """The pandas Index that labels results on a grid, by default that of training."""
         import pandas as pd
 
@@ -161,7 +171,7 @@ class OutputSchema:
                 return grid, places
         return own, None
 
-    def _labelled_places(self, grid: Any) -> Array | None:
+    def _labelled_places(self, grid: ArrayLike | None) -> Array | None:
         """The training columns that ``grid`` names, where their labels are not their locations."""
         if self.labels is None or self.by_label or self.flat:
             return None
@@ -181,14 +191,16 @@ class OutputSchema:
             return None
         return places_among(tuple(table), self.labels)
 
-    def _ticks(self, times: Any) -> Any:
+    def _ticks(self, times: ArrayLike) -> Any:
         """Locations as a model without rulers was fitted to them: NumPy's times as raw counts."""
         if self.rulers or self.by_label or as_cells(times, "grid").dtype.kind not in "mM":
             return times
         return np.array(times, dtype=float)
 
 
-def _locations_of(Y: Any, curves: Array, locations: Any, rulers: Rulers) -> tuple[Array, Rulers]:
+def _locations_of(
+    Y: ArrayLike, curves: Array, locations: ArrayLike | None, rulers: Rulers
+) -> tuple[Array, Rulers]:
     """The locations of Y's entries. Two tables with the same labels are paired by them."""
     ours, theirs = column_labels(Y), column_labels(locations)
     if ours and theirs and len(ours) == len(theirs):
@@ -198,7 +210,7 @@ def _locations_of(Y: Any, curves: Array, locations: Any, rulers: Rulers) -> tupl
     return read_locations(locations, len(curves), curves, rulers)
 
 
-def _default_grid(grid: Any, own: OwnLocations) -> tuple[Grid | None, bool]:
+def _default_grid(grid: ArrayLike | None, own: OwnLocations) -> tuple[Grid | None, bool]:
     """The model's grid or else one that the locations come from, and whether it is a guess."""
     if isinstance(grid, str):
         raise ValueError(f"Pass either grid={grid!r} or locations, not both.")

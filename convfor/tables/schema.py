@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..domain import Domain, Grid, as_weights
 from ..numerics import Array
@@ -51,36 +52,52 @@ class TableSchema:
         """Whether Y was given as a vector."""
         return self.y.flat
 
-    def inputs(self, X: Any) -> Array:
+    def inputs(self, X: ArrayLike) -> Array:
         """A later X, aligned by label and encoded."""
         return self.x.read(X)
 
-    def extended(self, X: Any) -> TableSchema:
+    def extended(self, X: ArrayLike) -> TableSchema:
         """With the new levels of X's categories. Inputs encoded before lack their last columns."""
         return replace(self, x=self.x.extended(X))
 
-    def domain(self, n: int, grid: Any = None, locations: Any = None) -> Domain:
+    def domain(
+        self, n: int, grid: ArrayLike | None = None, locations: ArrayLike | None = None
+    ) -> Domain:
         """Where to predict ``n`` curves; by default on the training grid."""
         return self.y.domain(n, grid, locations)
 
-    def sample(self, X: Any, Y: Any, sample_weight: Any = None, locations: Any = None) -> Sample:
+    def sample(
+        self,
+        X: ArrayLike,
+        Y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        locations: ArrayLike | None = None,
+    ) -> Sample:
         """Later pairs. Y's columns take their places on the training grid if all lie on it."""
         check_alignment(X=X, Y=Y, sample_weight=sample_weight, locations=locations)
         inputs = self.inputs(X)
         return self._sample(inputs, *self.y.read(Y, len(inputs), locations), sample_weight)
 
-    def as_given(self, values: Array, Y: Any, locations: Any = None) -> Array:
+    def as_given(self, values: Array, Y: ArrayLike, locations: ArrayLike | None = None) -> Array:
         """A result for each entry of `sample`'s Y, in the columns of Y as it was given."""
         return self.y.as_given(values, Y, locations)
 
-    def frame(self, values: Array, X: Any, grid: Any = None, locations: Any = None) -> Any:
+    def frame(
+        self,
+        values: Array,
+        X: ArrayLike,
+        grid: ArrayLike | None = None,
+        locations: ArrayLike | None = None,
+    ) -> Any:
         """Curves as a pandas DataFrame, with X's row labels and the labels of their locations."""
         import pandas as pd
 
         columns = self.y.columns(grid) if locations is None else getattr(locations, "columns", None)
         return pd.DataFrame(values.reshape(len(values), -1), index=row_labels(X), columns=columns)
 
-    def _sample(self, X: Array, Y: Array, domain: Domain, sample_weight: Any) -> Sample:
+    def _sample(
+        self, X: Array, Y: Array, domain: Domain, sample_weight: ArrayLike | None
+    ) -> Sample:
         n = len(X)
         weights = np.ones(n)
         if sample_weight is not None:
@@ -91,14 +108,14 @@ class TableSchema:
 
 
 def read_sample(
-    X: Any,
-    Y: Any,
-    sample_weight: Any = None,
-    locations: Any = None,
+    X: ArrayLike,
+    Y: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    locations: ArrayLike | None = None,
     *,
-    grid: Any = None,
-    quadrature: Any = "uniform",
-    variables: Any = None,
+    grid: ArrayLike | None = None,
+    quadrature: ArrayLike = "uniform",
+    variables: ArrayLike | None = None,
     precomputed: bool = False,
     numeric_levels: bool = False,
     admit: Callable[[Array], None] = lambda inputs: None,

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..numerics import Array
 from .frames import column_labels, row_labels
@@ -14,7 +15,7 @@ _TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum|all|mean|average", re.I)
 _ROUNDING = 1e-3  # a total is often written with fewer digits
 
 
-def names_a_total(label: Any) -> bool:
+def names_a_total(label: Hashable) -> bool:
     """Whether a label is a word such as "Total" or "All"."""
     label = label[0] if isinstance(label, tuple) and label else label
     return isinstance(label, str) and bool(_TOTAL.fullmatch(label.strip()))
@@ -35,7 +36,7 @@ def total_error(what: str) -> ValueError:
     return ValueError(f"{what} is the total or the mean of the others, not data. Drop it.")
 
 
-def refuse_totals(values: Array, table: Any, name: str) -> None:
+def refuse_totals(values: Array, table: ArrayLike, name: str) -> None:
     """Refuse a table of curves whose last row or column sums up the others."""
     rows, columns = row_labels(table), column_labels(table)
     matrix = values.reshape(len(values), -1)
