@@ -77,18 +77,19 @@ def score(predictor: Predictor, tables: TableSchema, X: Any, Y: Any, sample_weig
     """The pooled R², from sums that the workers take."""
     import dask
 
-    def sums(X: Array, Y: Array, weights: Array, first_row: int) -> list[tuple[float, ...]]:
+    def sums(X: Array, Y: Array, weights: Array, first_row: int) -> tuple[float, ...]:
         X, Y, weights = checked(X, Y, weights, first_row)
         sample = tables.sample(X, Y)
         if not (seen := ~np.isnan(sample.Y) & (weights > 0)[:, None]).any():
-            return []
+            return ()
         y, w = sample.Y[seen], weights[np.nonzero(seen)[0]]
         error, mean = y - predictor(sample.X, sample.domain)[seen], w @ y / w.sum()
-        return [(w.sum(), mean, w @ (y - mean) ** 2, w @ error**2, y.min(), y.max())]
+        return w.sum(), mean, w @ (y - mean) ** 2, w @ error**2, y.min(), y.max()
 
     arrays = weighted_blocks(0, X, Y, sample_weight)
     tables.sample(*(np.ones((1, *array.shape[1:])) for array in arrays))
-    if not (found := sum(dask.compute(*(dask.delayed(sums)(*b) for b in delayed(arrays))), [])):
+    parts = dask.compute(*(dask.delayed(sums)(*block) for block in delayed(arrays)))
+    if not (found := [part for part in parts if part]):
         raise ValueError("Y has no observed value to score: all of it is NaN or has zero weight.")
     mass, means, scatter, errors, *extremes = np.transpose(found)
     if is_constant(np.ravel(extremes)):

@@ -27,7 +27,7 @@ def is_missing(label: Hashable) -> bool:
     return isinstance(label, timed) and bool(label != label)
 
 
-def parse(label: Hashable) -> tuple[str, Any]:
+def parse(label: Any) -> tuple[str, Any]:
     """A label's kind and value: a number, hours, a datetime, or the label if it is a "name"."""
     if is_missing(label):
         return "missing", None

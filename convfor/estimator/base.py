@@ -244,7 +244,9 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """
         tables = fitted(self).tables
         shares = self._shares(tables.sample(X, Y, None, locations))
-        return tuple(tables.as_given(share, Y, locations).reshape(np.shape(Y)) for share in shares)
+        return tuple(
+            tables.y.as_given(share, Y, locations).reshape(np.shape(Y)) for share in shares
+        )
 
     def _shares(self, sample: Sample) -> list[Array]:
         return inspection.shares(self._model.predictor, self.loss, sample)
@@ -312,9 +314,9 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         tables = model.tables
         grid = None if tables.default_grid is None else tables.default_grid.points.copy()
         self.__dict__.pop("feature_names_in_", None)
-        if tables.feature_names is not None:
-            self.feature_names_in_ = np.array(tables.feature_names, dtype=object)
-        self.n_features_in_ = tables.n_features
+        if (names := tables.x.feature_names) is not None:
+            self.feature_names_in_ = names
+        self.n_features_in_ = tables.x.width
         self.grid_ = grid[:, 0] if grid is not None and grid.shape[1] == 1 else grid
         self.__dict__.update(attributes, _model=model)
         return self

@@ -22,9 +22,8 @@ from ..noise.record import Record
 from ..numerics import Array
 from ..report import write_report
 from ..selection import Plan, ProgressBar, Tuner, Validation, as_cv_results, holdout_of
-from ..selection.validation import check_time_order
 from ..tables import Sample, check_alignment
-from ..tables.frames import row_labels
+from ..tables.rows import check_time_order, read_groups, read_row_labels, read_trusted
 from .base import CurveRegressor, curves_given
 from .regressor import FunctionalRegressor, recipe_of, with_fit
 
@@ -184,12 +183,12 @@ class FunctionalRegressorCV(CurveRegressor):
         own, curves = self.get_params(deep=False), curves_given(Y, y)
         masking, in_order = _read_switches(own)
         sample, tables = self._read(X, curves, sample_weight, locations)
-        check_alignment(X=X, groups=groups, trusted=trusted)
-        trusted = read_trusted(trusted, len(sample.Y))
+        check_alignment(X=X, Y=curves, groups=groups, trusted=trusted)
+        trusted, groups = read_trusted(trusted, len(sample.Y)), read_groups(groups, len(sample.Y))
         shared = {name: value for name, value in own.items() if name not in _SEARCH_ONLY}
         plan = Plan.of(own["loss"], own["param_grid"], shared)
         if in_order:
-            check_time_order(_labels(X, curves))
+            check_time_order(read_row_labels(X, curves))
         holdout = holdout_of(sample, groups, in_order)
         validation = Validation.of(holdout, sample, own["cv"], groups, own["random_state"])
         if not validation.possible:
@@ -197,7 +196,9 @@ class FunctionalRegressorCV(CurveRegressor):
 
         with ProgressBar(own["verbose"]) as progress, Parallel(n_jobs=own["n_jobs"]) as parallel:
             tuner = Tuner(plan, sample, validation, parallel, progress)
-            record = Record.of(sample, _labels(X, curves), trusted, masking, holdout, tuner.period)
+            record = Record.of(
+                sample, read_row_labels(X, curves), trusted, masking, holdout, tuner.period
+            )
             check_data_size(sample.X, sample.Y, own["max_memory"], record.upkeep)
             tuner = replace(tuner, reserved=record.upkeep)
             selection, assessed = tune(tuner, record)
@@ -257,10 +258,12 @@ class FunctionalRegressorCV(CurveRegressor):
                 "With kernel='precomputed', update lacks the kernel among the new inputs. Call "
                 "fit on the Gram matrix of all inputs, with best_params_ fixed to save the search."
             )
-        check_alignment(X=X, trusted=trusted)
+        check_alignment(X=X, Y=Y, trusted=trusted)
         new, first = model.tables.sample(X, Y, sample_weight, locations), len(record.labels)
         forecast = model.predictor(new.X, new.domain)
-        record = record.extended(new, _labels(X, Y), read_trusted(trusted, len(new.Y)), forecast)
+        record = record.extended(
+            new, read_row_labels(X, Y), read_trusted(trusted, len(new.Y)), forecast
+        )
         if record.holdout.in_order:
             check_time_order(record.labels[first - 1 :])
         _warn_of_new_variation(record.sample, first)
@@ -462,12 +465,6 @@ def _read_switches(own: dict[str, Any]) -> tuple[bool | str, bool]:
     return masking if isinstance(masking, str) else bool(masking), bool(in_order)
 
 
-def _labels(X: ArrayLike, Y: ArrayLike) -> Array | None:
-    """The labels of the rows, if either table has any."""
-    index = row_labels(Y) if row_labels(X) is None else row_labels(X)
-    return None if index is None else np.fromiter(index, dtype=object, count=len(index))
-
-
 def _warn_of_new_variation(sample: Sample, first: int) -> None:
     """The search could give no weight to a variable that was constant before row ``first``."""
     before, now = (np.ptp(X, axis=0) for X in (sample.X[:first], sample.X))
@@ -488,22 +485,3 @@ def _unmasked(record: Record, chosen: dict[str, Any]) -> TrainingSet:
 def _within(sample: Sample, chosen: dict[str, Any]) -> Sample:
     """Under a transform that the search chose, a negative value counts as 0."""
     return replace(sample, Y=np.maximum(sample.Y, 0)) if chosen.get("output_transform") else sample
-
-
-def read_trusted(trusted: Any, n: int) -> Array:
-    """Check the argument ``trusted``."""
-    if trusted is None:
-        return np.zeros(n, dtype=bool)
-    given = np.asarray(trusted)
-    if given.shape != (n,) or not all(value in (0, 1) for value in set(map(_plain, given))):
-        raise ValueError(
-            f"trusted must hold True or False for each of the {n} curves, but it has shape "
-            f"{given.shape} and begins {given.ravel()[:3].tolist()}. To trust rows by number, pass "
-            "numpy.isin(range(len(X)), numbers)."
-        )
-    return given.astype(bool)
-
-
-def _plain(value: Any) -> Any:
-    """None for a missing value of pandas, which refuses to be compared."""
-    return value if isinstance(value, (int, float, np.bool_, np.number)) else None

@@ -61,7 +61,8 @@ class FittedModel:
         X, grid, locations, as_frame = query
         if as_frame:
             return self.tables.frame(curves, X, grid, locations)
-        vector = self.tables.flat and grid is None if locations is None else np.ndim(locations) == 1
+        flat = self.tables.y.flat and grid is None
+        vector = flat if locations is None else np.ndim(locations) == 1
         return curves[..., 0] if vector else curves
 
 

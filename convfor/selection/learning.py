@@ -12,9 +12,8 @@ from ..linalg.ridge import SpectralRidge
 from ..numerics import Array
 from ..tables.sample import Sample
 from ..transforms import TRANSFORMS
-from ..variables import Variable
+from ..variables import Variable, guess_from_values
 from .evidence import KernelFamily
-from .grouping import groupings
 from .progress import ProgressBar
 from .subsample import Subsample
 
@@ -55,7 +54,9 @@ def learn(
     subsample, whole = (
         Subsample.of(sample, holdout, min(most_curves, n)) for n in (_FIRST_CURVES, most_curves)
     )
-    readings = [sample.variables] if sample.grouped else groupings(subsample.inputs)
+    readings = [sample.variables]
+    if not sample.grouped:
+        readings = guess_from_values(subsample.inputs.values, sample.variables)
     if not clean:
         subsample, whole = (_tamed(each, readings[-1]) for each in (subsample, whole))
     Y, found = transformed(subsample.Y, transforms[0]), []

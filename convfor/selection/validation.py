@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import copy
-import datetime
 from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_random_state
 
 from ..holdout import Holdout, Split
 from ..numerics import Array, fingerprints
-from ..tables import Sample
-from ..tables.notice import warn
+from ..tables import Sample, group_codes
 
 
 def find_twins(sample: Sample) -> Array:
@@ -37,27 +34,12 @@ def find_twins(sample: Sample) -> Array:
     return np.where(np.isin(twins, twins[rows[differs]]), np.arange(len(twins)), twins)
 
 
-def check_time_order(labels: Array | None) -> None:
-    """Warn if the rows are labelled with dates, and those go back."""
-    if labels is None or len({(type(each), getattr(each, "tzinfo", 0)) for each in labels}) > 1:
-        return
-    if isinstance(labels[0], datetime.date) and (back := labels[1:] < labels[:-1]).any():
-        warn(
-            f"time_ordered=True needs the oldest row first, but {labels[1:][back][0]} comes after "
-            f"{labels[:-1][back][0]}. Sort the rows by date, and give update only new ones."
-        )
-
-
-def holdout_of(sample: Sample, groups: ArrayLike | None, in_order: bool) -> Holdout:
+def holdout_of(sample: Sample, groups: Array | None, in_order: bool) -> Holdout:
     """Groups are held out whole, and no curve is ever predicted from a copy of itself."""
     usable, twins = _usable(sample), find_twins(sample)
     if groups is None:
         return Holdout(twins, in_order)
-    if len(groups := np.asarray(groups)) != len(twins):
-        raise ValueError(
-            f"groups has {len(groups)} entries but X has {len(twins)} rows. "
-            "Pass one group for each curve."
-        )
+    groups = group_codes(groups)
     for labels in ((groups, twins), (groups,)):  # copies may tie all groups together
         if (holdout := Holdout.tying(*labels, in_order=in_order))[usable].count > 1:
             return holdout
@@ -76,7 +58,12 @@ class Validation:
 
     @classmethod
     def of(
-        cls, holdout: Holdout, sample: Sample, cv: object, groups: object, random_state: object
+        cls,
+        holdout: Holdout,
+        sample: Sample,
+        cv: object,
+        groups: Array | None,
+        random_state: object,
     ) -> Validation:
         """A number as ``cv`` means so many of the holdout's own folds."""
         counted = cv is None or isinstance(cv, Integral)
@@ -110,10 +97,12 @@ class Validation:
         return self.given, self.given if complete else partition
 
 
-def _given(cv: object, sample: Sample, groups: object) -> list[Split]:
+def _given(cv: object, sample: Sample, groups: Array | None) -> list[Split]:
     """The user's splits that have curves on both sides."""
     rows, usable, splits = np.arange(len(sample.Y)), _usable(sample), []
     twins = find_twins(sample)
+    if groups is not None and {type(group) for group in groups} not in ({str}, {int}, {float}):
+        groups = group_codes(groups)  # splitters sort them
     for train, test in check_cv(cv).split(sample.X, sample.Y, groups):
         train, test = np.intersect1d(rows[train], usable), np.intersect1d(rows[test], usable)
         apart = train[np.isin(train, test) | ~np.isin(twins[train], twins[test])]

@@ -82,7 +82,7 @@ def read_column(values: Array, label: Hashable, name: str) -> Array:
 
 def as_inputs(X: ArrayLike, gaps: bool = False) -> Array:
     """X as a matrix, with NaN only if ``gaps`` allows it."""
-    if hasattr(X, "to_frame") and len(X.shape) == 1:
+    if hasattr(X, "to_frame") and len(np.shape(X)) == 1:
         raise ValueError("X is a Series but must be a table. Reshape your data with X.to_frame().")
     return check_inputs(as_numbers(X, "X"), X, gaps)
 

@@ -55,7 +55,7 @@ def row_labels(table: Table) -> Index | None:
     return table.index if is_pandas(table) else None
 
 
-def row_name(table: Table, row: int) -> str:
+def row_name(table: Table, row: int | np.integer) -> str:
     """A row's position, and its label if that says more."""
     label = str(table.index[row]) if is_pandas(table) else str(row)
     return f"row {row}" if label == str(row) else f"row {row} (label {label})"

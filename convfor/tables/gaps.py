@@ -14,7 +14,7 @@ from ..domain import as_grid
 from ..numerics import Array
 from .arrays import as_inputs, refuse_saved_index
 from .frames import column_labels, column_types, is_frame, objects, row_name, select, with_columns
-from .grouping import curve_locations, group_columns, guess_variables, variable_names
+from .grouping import curve_locations, group_columns, guess_from_labels, variable_names
 from .inputs import InputSchema, category_columns
 from .labels import are_positions, check_alignment
 from .locations import read_grid, read_labels, warn_if_uneven
@@ -78,7 +78,7 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             as_inputs(select(X, numeric), gaps=True)
         names = variable_names(labels, self.variables, width)
         if names is None and labels is not None:
-            names = guess_variables(labels, types, categories, one_grid=self.grid is not None)
+            names = guess_from_labels(labels, types, categories, one_grid=self.grid is not None)
         curves = {
             name: columns
             for name, members in group_columns(names or (0,) * width).items()
@@ -114,14 +114,14 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             values = as_inputs(X, gaps=True)
             self._columns.column_order(None, values.shape[1])
             return self._fill(values.copy(), X)
-        order = self._columns.column_order(column_labels(X), X.shape[1])
+        order = self._columns.column_order(column_labels(X), np.shape(X)[1])
         X = X if order is None else select(X, order.tolist())
-        values = np.zeros(X.shape)
+        values = np.zeros(np.shape(X))
         if self._numeric:
             values[:, self._numeric] = as_inputs(select(X, self._numeric), gaps=True)
         gappy = np.flatnonzero(np.isnan(values).any(axis=0))
         self._fill(values, X)
-        if has_categories or variable_names(column_labels(X), None, X.shape[1]):
+        if has_categories or variable_names(column_labels(X), None, np.shape(X)[1]):
             return with_columns(X, {int(k): values[:, k] for k in gappy})
         return values
 

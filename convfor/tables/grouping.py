@@ -53,7 +53,7 @@ def curve_locations(labels: Labels | None, members: list[int]) -> Array | None:
     return locations_in(tuple(c[1:] if isinstance(c, tuple) and len(c) > 1 else c for c in own))
 
 
-def guess_variables(
+def guess_from_labels(
     labels: Labels, types: list[str], categories: list[int], one_grid: bool
 ) -> Labels:
     """The variable of each column of a flat table, as far as its labels and types tell.

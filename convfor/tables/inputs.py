@@ -48,7 +48,7 @@ class InputSchema:
                 for k in category_columns(X, types, as_numbers)
             )
             schema = cls(len(labels), labels, categories)
-            admit(np.broadcast_to(0.0, (len(X), schema._starts[-1])))
+            admit(np.broadcast_to(0.0, (np.shape(X)[0], schema._starts[-1])))
             values = schema._encode(X, None)
         names = variable_names(labels, variables, schema.width)
         if labels is not None or names is not None:
@@ -86,7 +86,7 @@ class InputSchema:
             return self
         order = self.column_order(column_labels(X), X.shape[1])
         X = X if order is None else select(X, order.tolist())
-        types, variables, categories = column_types(X), list(self.variables), []
+        types, variables, categories = column_types(X), list(self.variables), list[Category]()
         places = list(range(self._starts[-1]) if self.layout is None else np.argsort(self.layout))
         for old in reversed(self.categories):
             k, end = old.position, self._starts[old.position + 1]

@@ -59,7 +59,7 @@ def read_grid(
 
 
 def read_locations(
-    locations: ArrayLike | None, n: int, Y: Array | None = None, rulers: Rulers = ()
+    locations: ArrayLike, n: int, Y: Array | None = None, rulers: Rulers = ()
 ) -> tuple[Array, Rulers]:
     """Each curve's own locations as an n × m × d array, padded with NaN."""
     if is_frame(locations):

@@ -70,8 +70,8 @@ class OutputSchema:
         points, rulers = read_labels(labels, "Y") if by_label else read_grid(grid, curves.shape[1])
         domain = Grid.of(points, quadrature, rulers)
         names = tuple(Y.columns.names) if is_pandas(Y) and not flat else (None,)
-        if flat and getattr(Y, "name", None) is not None:
-            labels = (Y.name,)
+        if flat and (name := getattr(Y, "name", None)) is not None:
+            labels = (name,)
         return cls(domain, rulers, labels, names, flat, False, by_label), curves, domain
 
     def domain(
@@ -171,7 +171,7 @@ class OutputSchema:
                 return grid, places
         return own, None
 
-    def _labelled_places(self, grid: ArrayLike | None) -> Array | None:
+    def _labelled_places(self, grid: ArrayLike) -> Array | None:
         """The training columns that ``grid`` names, where their labels are not their locations."""
         if self.labels is None or self.by_label or self.flat:
             return None
@@ -199,7 +199,7 @@ class OutputSchema:
 
 
 def _locations_of(
-    Y: ArrayLike, curves: Array, locations: ArrayLike | None, rulers: Rulers
+    Y: ArrayLike, curves: Array, locations: ArrayLike, rulers: Rulers
 ) -> tuple[Array, Rulers]:
     """The locations of Y's entries. Two tables with the same labels are paired by them."""
     ours, theirs = column_labels(Y), column_labels(locations)

@@ -28,16 +28,6 @@ class TableSchema:
     y: OutputSchema
 
     @property
-    def n_features(self) -> int:
-        """The number of columns in the user's X."""
-        return self.x.width
-
-    @property
-    def feature_names(self) -> Array | None:
-        """The labels of X's columns, if all are strings."""
-        return self.x.feature_names
-
-    @property
     def variables(self) -> tuple[Variable, ...]:
         """The variables of X, with their columns in the encoded matrix."""
         return self.x.variables
@@ -46,11 +36,6 @@ class TableSchema:
     def default_grid(self) -> Grid | None:
         """Where the model predicts unless it is told otherwise."""
         return self.y.grid
-
-    @property
-    def flat(self) -> bool:
-        """Whether Y was given as a vector."""
-        return self.y.flat
 
     def inputs(self, X: ArrayLike) -> Array:
         """A later X, aligned by label and encoded."""
@@ -77,10 +62,6 @@ class TableSchema:
         check_alignment(X=X, Y=Y, sample_weight=sample_weight, locations=locations)
         inputs = self.inputs(X)
         return self._sample(inputs, *self.y.read(Y, len(inputs), locations), sample_weight)
-
-    def as_given(self, values: Array, Y: ArrayLike, locations: ArrayLike | None = None) -> Array:
-        """A result for each entry of `sample`'s Y, in the columns of Y as it was given."""
-        return self.y.as_given(values, Y, locations)
 
     def frame(
         self,
