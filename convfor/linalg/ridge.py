@@ -18,7 +18,7 @@ _ROUNDING = 1e-13
 class SpectralRidge:
     """Minimises Σ w_i‖y_i − b − f(x_i)‖² + λ‖f‖², where the weights sum to 1 and b is free.
 
-    Y is a complete table. A penalty is a number, or an array with one for each column of Y.
+    Y is a complete table. Where a penalty may be an array, it has one for each column of Y.
     """
 
     weights: Array
@@ -66,20 +66,19 @@ class SpectralRidge:
             return self.scores @ coefficients
         return coefficients[0] + (rows - self.centre) @ self.axes @ coefficients[1:]
 
-    def residuals(self, Y: Array, penalty: Array | float, holdout: Holdout) -> Array:
+    def residuals(self, Y: Array, penalty: float, holdout: Holdout) -> Array:
         """Each row less its prediction by the fit without its unit: (I − H_uu)⁻¹ (y − ŷ)_u."""
-        residuals, gains = Y - self.predict(Y, penalty), self._gains(penalty)
+        residuals, gains = Y - self.predict(Y, penalty), self._gains(penalty)[:, 0]
         for rows in holdout.by_size:
-            scores, weights = self.scores[rows], self.weights[rows][..., None]
+            scores, own = self.scores[rows], residuals[rows]
+            left, right = scores * gains, (scores * self.weights[rows][..., None]).swapaxes(1, 2)
+            one = np.eye(min(scores.shape[1:])) * (1 + _ROUNDING)
             if rows.shape[1] == 1:
-                leverages = weights * (scores[:, 0] ** 2 @ gains)[:, None]
-                residuals[rows] /= np.maximum(1 - leverages, _ROUNDING)
-                continue
-            weighted, own = (scores * weights).swapaxes(1, 2), residuals[rows]
-            for k, gain in enumerate(gains.T):
-                columns = slice(k, k + 1 if np.ndim(penalty) else None)
-                own[..., columns] = _without(scores * gain, weighted, own[..., columns])
-            residuals[rows] = own
+                residuals[rows] = own / np.maximum(one - left @ right, _ROUNDING)
+            elif rows.shape[1] <= len(gains):
+                residuals[rows] = np.linalg.solve(one - left @ right, own)
+            else:  # the same, solved on the shorter side
+                residuals[rows] = own + left @ np.linalg.solve(one - right @ left, right @ own)
         return residuals
 
     def best_penalty(
@@ -94,15 +93,6 @@ class SpectralRidge:
         gains = 1 / (self.spectrum[:, None] + penalty)
         gains[0] = 1
         return gains
-
-
-def _without(left: Array, right: Array, residuals: Array) -> Array:
-    """(I − left @ right)⁻¹ @ residuals for a stack of units, solved on the shorter side."""
-    size, rank = left.shape[1:]
-    identity = np.eye(min(size, rank)) * (1 + _ROUNDING)
-    if size <= rank:
-        return np.linalg.solve(identity - left @ right, residuals)
-    return residuals + left @ np.linalg.solve(identity - right @ left, right @ residuals)
 
 
 def _eigenpairs(matrix: Array) -> tuple[Array, Array]:

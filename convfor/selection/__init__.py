@@ -6,13 +6,5 @@ from .results import Selection, as_cv_results
 from .tuner import Tuner
 from .validation import Validation, find_twins, holdout_of
 
-__all__ = [
-    "Plan",
-    "ProgressBar",
-    "Selection",
-    "Tuner",
-    "Validation",
-    "as_cv_results",
-    "find_twins",
-    "holdout_of",
-]
+__all__ = ["Plan", "ProgressBar", "Selection", "Tuner", "Validation"]
+__all__ += ["as_cv_results", "find_twins", "holdout_of"]

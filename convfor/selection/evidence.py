@@ -10,12 +10,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
 from scipy.fft import dct
 from scipy.optimize import minimize
 
+from ..fitting.intercept import centre
 from ..kernels import Gaussian, Kernel, Linear, Matern
 from ..kernels.base import KernelSum
 from ..kernels.points import BANDS, in_order, unit_factor
@@ -132,7 +134,8 @@ class KernelFamily:
         self, Y: Array, earlier: KernelEstimate, steps: int, count: Callable[[], object]
     ) -> KernelEstimate:
         """The most probable logarithms for some curves, starting from an ``earlier`` estimate."""
-        centred = self.subsample.centred(Y) * np.sqrt(self.subsample.measure)
+        weights, measure = self.subsample.inputs.weights, self.subsample.measure
+        centred = (Y - centre(Y, weights, None)) * np.sqrt(np.outer(weights, measure))
         scores, sizes, _ = np.linalg.svd(centred, full_matrices=False)
         kept = np.flatnonzero(sizes[:_SCORES] > 1e-6 * sizes[0])
         if not len(kept):
@@ -210,9 +213,7 @@ class KernelFamily:
             unit = unit_factor(self.subsample.inputs, self.variables[0].columns) ** 2 or 1.0
             factors[2], gamma = rounded(factors[2]) * unit, rounded(gamma) * unit
             factors[:2] = list(map(rounded, factors[:2]))
-            return KernelSum.of(
-                *(float(f) * term for f, term in zip(factors, terms, strict=True))
-            ), gamma
+            return KernelSum.of(*map(mul, factors.tolist(), terms)), gamma
         weighted = (
             rounded(factor) * term.weighted(self._named(own / total))
             for factor, term, own, total in zip(factors, terms, weights, totals, strict=True)

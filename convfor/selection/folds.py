@@ -78,35 +78,25 @@ class Fold:
         return errors, best
 
 
-@dataclass(frozen=True)
 class Folds:
-    """The folds that score candidates, and the workers that fit them."""
+    """The folds that score candidates: the last splits, as many as hold out enough curves."""
 
-    sample: Sample
-    splits: list[Split]
-    each: list[Fold]
-    spare: float  # the numbers that one fold may hold
-    parallel: Parallel
-    progress: ProgressBar
-
-    @classmethod
-    def for_scoring(
-        cls,
+    def __init__(
+        self,
         sample: Sample,
         splits: list[Split],
         spare: float,
         parallel: Parallel,
-        progress: ProgressBar,
-    ) -> Folds:
-        """As many of the last splits as it takes to hold out enough curves."""
+        bar: ProgressBar,
+    ) -> None:
+        self.sample, self.parallel, self.progress = sample, parallel, bar
         splits = [(a, scattered(b, _MOST_HELD_OUT)) for a, b in _in_use(sample, splits)]
         splits = [(train, test) for train, test in splits if sample[test].mass.any()]
         held = np.cumsum([len(test) for _, test in reversed(splits)])
         # The last splits are those of a time series that have the most, and the newest, data.
-        splits = splits[-max(2, int(np.searchsorted(held, _ENOUGH_CURVES)) + 1) :]
-        spare /= len(splits) + 1
-        each = [Fold.of(sample, *split, spare) for split in splits]
-        return cls(sample, splits, each, spare, parallel, progress)
+        self.splits = splits[-max(2, int(np.searchsorted(held, _ENOUGH_CURVES)) + 1) :]
+        self.spare = spare / (len(self.splits) + 1)  # the numbers that one fold may hold
+        self.each = [Fold.of(sample, *split, self.spare) for split in self.splits]
 
     def out_of_fold(self, recipe: Recipe, splits: list[Split], known: list[EarlierFit]) -> Array:
         """Each curve as predicted by the recipe fitted without it; NaN if no split holds it out."""

@@ -12,7 +12,7 @@ from ..linalg.ridge import SpectralRidge
 from ..numerics import Array
 from ..tables.sample import Sample
 from ..transforms import TRANSFORMS
-from ..variables import Variable, guess_from_values
+from ..variables import guess_from_values
 from .evidence import KernelFamily
 from .progress import ProgressBar
 from .subsample import Subsample
@@ -58,7 +58,8 @@ def learn(
     if not sample.grouped:
         readings = guess_from_values(subsample.inputs.values, sample.variables)
     if not clean:
-        subsample, whole = (_tamed(each, readings[-1]) for each in (subsample, whole))
+        families = (KernelFamily.of(each, readings[-1], len(each.Y)) for each in (subsample, whole))
+        subsample, whole = (f.subsample.tamed(f.gram(f.prior)) for f in families)
     Y, found = transformed(subsample.Y, transforms[0]), []
     for variables in readings:
         family = KernelFamily.of(subsample, variables, len(whole.Y))
@@ -77,11 +78,6 @@ def learn(
     return LearnedKernel(family, estimate.logarithms, name)
 
 
-def _tamed(subsample: Subsample, variables: tuple[Variable, ...]) -> Subsample:
-    family = KernelFamily.of(subsample, variables, len(subsample.Y))
-    return subsample.tamed(family.gram(family.prior))
-
-
 def transformed(Y: Array, name: str | None) -> Array:
     """Completed curves on a scale. Interpolation may have taken some values below zero."""
     return TRANSFORMS[name](np.maximum(Y, 0)) if name else Y
@@ -96,6 +92,7 @@ def _best_transform(subsample: Subsample, gram: Array, names: list[str | None]) 
     def error(name: str | None) -> float:
         predicted = subsample.left_out(ridge, transformed(subsample.Y, name))
         bounded = np.minimum(TRANSFORMS[name].inverse(predicted), 1e100)
-        return subsample.error(bounded) * (1 + _TRANSFORM_GAIN * bool(name))
+        errors = ridge.weights @ (subsample.Y - bounded) ** 2
+        return errors @ subsample.measure * (1 + _TRANSFORM_GAIN * bool(name))
 
     return min(names, key=error)

@@ -80,14 +80,8 @@ class Space:
         groups = [[{name}] for name in self.axes if name != "gamma"]
         if "gamma" in self.axes:
             groups.append([{"gamma"}, {"gamma", "lam"}])
-        return [
-            [
-                tuple(sign * (name in step) for name in self.axes)
-                for step in group
-                for sign in (-1, 1)
-            ]
-            for group in groups
-        ]
+        steps = [[np.isin(list(self.axes), list(step)) for step in group] for group in groups]
+        return [[tuple((sign * s).tolist()) for s in group for sign in (-1, 1)] for group in steps]
 
 
 def make_space(

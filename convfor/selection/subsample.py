@@ -57,12 +57,6 @@ class Subsample:
         measure = self.measure[kept] / self.measure[kept].sum()
         return replace(self, Y=self.Y[:, kept], points=self.points[kept], measure=measure)
 
-    def centred(self, Y: Array) -> Array:
-        """Curves less their mean, each multiplied by the root of its weight."""
-        weights = self.inputs.weights
-        deviations = Y - Y[0] - np.average(Y - Y[0], axis=0, weights=weights)
-        return deviations * np.sqrt(weights)[:, None]
-
     @property
     def locations(self) -> TrainingPoints:
         """What an output kernel is bound to."""
@@ -73,10 +67,6 @@ class Subsample:
         """Each curve as a ridge predicts it without its unit, at the best penalty."""
         penalty = ridge.best_penalty(Y * np.sqrt(self.measure), self.holdout)
         return Y - ridge.residuals(Y, penalty, self.holdout)
-
-    def error(self, predicted: Array) -> float:
-        """The mean squared error of some predictions of Y."""
-        return float(np.mean(self.inputs.weights * ((self.Y - predicted) ** 2 @ self.measure)))
 
     def tamed(self, gram: Array) -> Subsample:
         """The subsample with outliers pulled in to where kernel ridge expects the curves."""

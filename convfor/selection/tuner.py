@@ -98,9 +98,10 @@ class Tuner:
 
         self.progress.begin("tuning")
         spaces = [self._space(*case, learned, len(names) > 1, scale) for case in cases]
-        folds = Folds.for_scoring(sample, splits, self.spare, self.parallel, self.progress)
+        folds = Folds(sample, splits, self.spare, self.parallel, self.progress)
         search = PatternSearch(folds, score)
-        if learned and _has_closed_form(learned, spaces[0]):
+        closed = len(self.data.X) >= _LEAST_CURVES and not spaces[0].recipe.output_kernel.grid_only
+        if learned and closed and spaces[0].chosen.get("kernel") == learned.kernel[0]:
             best = search.run(spaces, best_ticks(learned.subsample, spaces[0]))
             if best.parameters.get("kernel") == learned.kernel[0]:
                 best = self._with_concurrent(best, learned, search)
@@ -193,14 +194,6 @@ class Tuner:
             best, recipe=recipe.updated(**change), parameters=best.parameters | change
         )
         return search.challenge(best, variant)
-
-
-def _has_closed_form(learned: LearnedKernel, space: Space) -> bool:
-    return (
-        len(learned.subsample.Y) >= _LEAST_CURVES
-        and not space.recipe.output_kernel.grid_only
-        and space.chosen.get("kernel") == learned.kernel[0]
-    )
 
 
 def _quantile_score(recipes: list[Recipe]) -> ConvexFunction | None:

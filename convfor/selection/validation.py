@@ -22,16 +22,11 @@ def find_twins(sample: Sample) -> Array:
     repeated trials that happened to agree, as counts do.
     """
     usable, twins = _usable(sample), np.arange(len(sample.Y))
-    _, first, inputs = np.unique(
-        fingerprints(sample.X)[usable], return_index=True, return_inverse=True
-    )
-    rows, originals = usable[usable != usable[first][inputs]], usable[first][inputs]
-    twins[usable] = originals
-    ours, theirs = sample[rows], sample[twins[rows]]
-    differs = _differ(ours.X, theirs.X) | _differ(ours.Y, theirs.Y)
-    if not sample.domain.shared:
-        differs |= _differ(ours.domain.locations, theirs.domain.locations)
-    return np.where(np.isin(twins, twins[rows[differs]]), np.arange(len(twins)), twins)
+    _, first, inputs = np.unique(sample.X[usable], axis=0, return_index=True, return_inverse=True)
+    twins[usable] = usable[first][inputs.ravel()]
+    tables = [sample.Y] + [sample.domain.locations] * (not sample.domain.shared)
+    keys = sum(fingerprints(np.nan_to_num(t, nan=np.e).reshape(len(t), -1)) for t in tables)
+    return np.where(np.isin(twins, twins[keys != keys[twins]]), np.arange(len(twins)), twins)
 
 
 def holdout_of(sample: Sample, groups: Array | None, in_order: bool) -> Holdout:
@@ -111,11 +106,6 @@ def _given(cv: object, sample: Sample, groups: Array | None) -> list[Split]:
     if not splits:
         raise ValueError("cv gave no split with observed curves on both sides. Pass cv=5.")
     return splits
-
-
-def _differ(ours: Array, theirs: Array) -> Array:
-    unequal = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
-    return unequal.any(axis=tuple(range(1, ours.ndim)))
 
 
 def _usable(sample: Sample) -> Array:

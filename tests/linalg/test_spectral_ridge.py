@@ -11,7 +11,7 @@ from convfor.linalg.ridge import SpectralRidge
 UNITS = np.r_[np.zeros(9), np.arange(1, 6), np.tile([6, 7, 8], 2)]
 
 
-@pytest.mark.parametrize("penalty", [0.05, np.array([1e-4, 0.1, 3])])
+@pytest.mark.parametrize("penalty", [0.05, 1e-4])
 @pytest.mark.parametrize("width", [4, 30])
 @pytest.mark.parametrize("from_gram", [False, True])
 def test_held_out_residuals_are_those_of_refitting(penalty, width, from_gram):
