@@ -61,9 +61,7 @@ def output_spectrum(subsample: Subsample, recipe: Recipe) -> tuple[Array, Array]
 def _best_penalty(errors: Array, values: Array) -> tuple[float, float]:
     """From a table with a row for each penalty and a column for each eigenfunction."""
     logs = np.log(_PENALTIES)
-    totals = sum(
-        np.interp(logs - np.log(v), logs, e) for v, e in zip(values, errors.T, strict=True)
-    )
+    totals = np.sum([np.interp(logs - s, logs, e) for s, *e in np.c_[np.log(values), errors.T]], 0)
     best = np.flatnonzero(totals <= (1 + _TIE) * totals.min())[-1]
     return _PENALTIES[best], totals[best]
 

@@ -41,8 +41,8 @@ def propose_concurrent(learned: LearnedKernel, recipe: Recipe) -> Kernel | None:
         features = concurrent_map(term, inputs, grid)(inputs.values, grid)
         features -= features.mean(axis=0)  # the intercept takes that part
         turned = (vectors.T @ np.dstack([features, Y])).swapaxes(0, 1)
-        pairs = zip(turned, penalty / values, strict=True)
-        left = np.stack([ridge.residuals(*pair, subsample.holdout) for pair in pairs], axis=1)
+        each = zip(turned, penalty / values, strict=True)
+        left = np.stack([ridge.residuals(t, p, subsample.holdout) for t, p in each], axis=1)
         errors = _errors(left * np.sqrt(ridge.weights)[:, None, None], subsample, penalty)
         if errors.min() < least:
             best, least = rounded(_FACTORS[errors.argmin()]) * term, errors.min()

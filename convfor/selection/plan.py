@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,8 +34,7 @@ class Plan:
         learned = {name for name in _LEARNED if _is_auto(parameters[name])}
         fixed = {k: v for k, v in parameters.items() if v is not None and k not in learned}
         free = learned | ({"lam", "gamma", "output_gamma", "fit_intercept"} - fixed.keys())
-        given = param_grid or {}
-        grids = [given] if isinstance(given, Mapping) else list(given)
+        grids = ParameterGrid(param_grid or {}).param_grid
         if isinstance(loss, (list, tuple)):
             grids, loss = [{"loss": loss, **grid} for grid in grids], None
         if loss is None:

@@ -24,8 +24,10 @@ def find_twins(sample: Sample) -> Array:
     usable, twins = _usable(sample), np.arange(len(sample.Y))
     _, first, inputs = np.unique(sample.X[usable], axis=0, return_index=True, return_inverse=True)
     twins[usable] = usable[first][inputs.ravel()]
-    tables = [sample.Y] + [sample.domain.locations] * (not sample.domain.shared)
-    keys = sum(fingerprints(np.nan_to_num(t, nan=np.e).reshape(len(t), -1)) for t in tables)
+    tables = [sample.Y] + (
+        [] if sample.domain.shared else [*sample.domain.locations.transpose(2, 0, 1)]
+    )
+    keys = fingerprints(np.nan_to_num(np.hstack(tables), nan=np.e))
     return np.where(np.isin(twins, twins[keys != keys[twins]]), np.arange(len(twins)), twins)
 
 
@@ -94,8 +96,7 @@ class Validation:
 
 def _given(cv: object, sample: Sample, groups: Array | None) -> list[Split]:
     """The user's splits that have curves on both sides."""
-    rows, usable, splits = np.arange(len(sample.Y)), _usable(sample), []
-    twins = find_twins(sample)
+    rows, usable, twins, splits = np.arange(len(sample.Y)), _usable(sample), find_twins(sample), []
     if groups is not None and {type(group) for group in groups} not in ({str}, {int}, {float}):
         groups = group_codes(groups)  # splitters sort them
     for train, test in check_cv(cv).split(sample.X, sample.Y, groups):
