@@ -138,7 +138,8 @@ def _coordinates(column: Any, curves: Array, seen: Array, origin: Any) -> Array:
     codes, distinct = column[seen].factorize()
     ruler = Ruler.of(labels := cells(distinct), what)
     # Python's datetime objects count from the first midnight, as column labels do.
-    plain = column.dtype == object and type(labels[0]) is dt.datetime and not labels[0].tzinfo
+    first = column[seen].iloc[0]
+    plain = type(first) is dt.datetime and first.tzinfo is None
     if ruler.kind != "date" or (plain and origin is None):
         return ruler.read(labels, what)[codes]
     if origin is None:

@@ -3,8 +3,10 @@
 import os
 import pickle
 
+import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
@@ -41,6 +43,12 @@ def client():
         yield client
 
 
+@pytest.fixture
+def no_cluster():
+    with dask.config.set(scheduler="synchronous"):
+        yield
+
+
 def lazy(*tables, rows=100):
     return [da.from_array(table, chunks=rows) for table in tables]
 
@@ -56,7 +64,7 @@ def lazy(*tables, rows=100):
     ],
     ids=lambda settings: repr(settings["loss"]),
 )
-def test_it_is_the_fit_in_memory(settings, client):
+def test_it_is_the_fit_in_memory(settings, no_cluster):
     tables = X[:500], GAPPY[:500], WEIGHTS[:500]
     local = FunctionalRegressor(**SMALL | settings).fit(*tables)
     model = clone(local).fit(*lazy(*tables[:2]), da.from_array(tables[2], chunks=170))
@@ -71,7 +79,7 @@ def test_it_is_the_fit_in_memory(settings, client):
     assert_allclose(model.score(*lazy(*tables)), local.score(*tables), atol=1e-5)
 
 
-def test_beyond_the_sample_the_gap_holds_for_all_rows(client, tmp_path):
+def test_beyond_the_sample_the_gap_holds_for_all_rows(no_cluster, tmp_path):
     """With a linear kernel, P and D are easy to write down in full."""
     settings = SMALL | {"kernel": "linear", "fit_intercept": False, "tol": 1e-6}
     rare = GAPPY.copy()
@@ -115,8 +123,6 @@ def test_a_lost_worker_costs_only_time(client, monkeypatch, tmp_path):
 
 
 def test_a_vector_with_no_client_and_an_early_stop():
-    import dask
-
     model = FunctionalRegressor(Huber(0.1), output_transform="sqrt", **SMALL)
     x, y = X[:300], np.abs(Y[:300, 0])
     with dask.config.set(scheduler="synchronous"):
@@ -126,6 +132,21 @@ def test_a_vector_with_no_client_and_an_early_stop():
         with pytest.raises(ValueError, match="starts at row 200: X has NaN in row 7"):
             model.fit(*lazy(np.where(np.arange(300)[:, None] == 207, np.nan, x), y))
     assert_allclose(predicted, model.fit(x, y).predict(x), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("curves", "first", "message"),
+    [
+        (np.nan, 1, "no observed value"),
+        (np.inf, 1, "infinity"),
+        (1, -5, "non-negative"),
+        (1, np.nan, "finite"),
+    ],
+)
+def test_score_checks_its_blocks(curves, first, message, no_cluster):
+    model = FunctionalRegressor(**SMALL).fit(*lazy(X[:200], Y[:200]), pd.Series(WEIGHTS[:200]))
+    with pytest.raises(ValueError, match=message):
+        model.score(*lazy(X[:200], Y[:200] * curves, np.r_[first, np.ones(199)]))
 
 
 def poisoned(*shape):
@@ -156,6 +177,9 @@ def test_so_are_arrays_and_other_methods():
         (lambda: model.fit(x, y[:150]), "X has 200 rows but Y has 150"),
         (lambda: model.fit(x[y[:, 0] > 0], y), "unknown size"),
         (lambda: model.fit(x, y, locations=y), "common grid"),
+        (lambda: model.fit(X[:30], Y[:30]).importance(x, y), "Pass a sample"),
+        (lambda: model.fit(X[:30], Y[:30]).effect(x, 0), "Pass a sample"),
+        (lambda: model.fit(X[:30], Y[:30]).decompose(X[:200], y), "Pass a sample"),
         (lambda: model.primal(x, y), "Pass a sample"),
         (lambda: FunctionalRegressorCV().fit(x, y), "Pass a sample"),
         (lambda: model.fit(X[:30], Y[:30]).predict(y), "8 features"),

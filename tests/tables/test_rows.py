@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from dateutil.tz import tzoffset
 from numpy.testing import assert_array_equal
 
 from convfor.tables import read_sample
@@ -24,7 +25,7 @@ SPELLINGS = {
     "periods": DAYS.to_period("D"),
     "python": DAYS.date,
     "zoneinfo": DAYS.tz_localize("Europe/Paris"),
-    "dateutil": DAYS.tz_localize("dateutil/Europe/Paris"),
+    "dateutil": DAYS.tz_localize(tzoffset(None, 3600)),
     "offsets": [day.isoformat() for day in DAYS.tz_localize("Europe/Paris")],
     "levels": pd.MultiIndex.from_product([["north"], DAYS]),
 }
