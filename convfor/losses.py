@@ -8,9 +8,10 @@ from functools import cached_property
 from math import inf
 
 from .functions import Ball, ConvexFunction, Node, Norm, SquaredNorm
+from .functions.calculus.weighted import Weighted
 from .functions.conic import Conic, Expression
-from .functions.custom.adapter import user_atoms
-from .functions.custom.probing import fault, probe_width
+from .functions.custom.adapter import UserAtom, user_atoms
+from .functions.custom.probing import WIDTH, fault, probe_width
 from .functions.notation import Style
 from .functions.sites import Sites
 from .functions.traits import Traits
@@ -61,6 +62,9 @@ class Loss(ConvexFunction):
 
     def conjugate(self) -> ConvexFunction:
         return self.simplify().conjugate()
+
+    def value(self, R: Array, mu: Array) -> Array:
+        return self.simplify().value(R, mu)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
         return self.simplify().conic(R, mu)
@@ -169,3 +173,12 @@ def loss_on(loss: object, grid: Array, columns: Array | None = None, gaps: bool 
         if reason := fault(atom, probe_width(atom, width)):
             raise ValueError(f"{atom!r} cannot be part of a usable loss: {reason}.")
     return function.bound_to(sites)
+
+
+def held_width(f: Node) -> int | None:
+    """The number of locations that some part of a function holds values for."""
+    if isinstance(f, Weighted) and not callable(f.weight):
+        return len(f.weight)
+    if isinstance(f, UserAtom) and (width := probe_width(f.atom)) != WIDTH:
+        return width
+    return next(filter(None, map(held_width, f.children())), None)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -44,7 +43,7 @@ TRANSFORMS = {
 }
 
 
-def as_transform(name: Any) -> Transform:
+def as_transform(name: object) -> Transform:
     """The transform that the parameter ``output_transform`` names."""
     if isinstance(name, Transform):
         return name

@@ -4,6 +4,7 @@
 what the solvers read.
 """
 
+# ruff: noqa: F401
 from .atoms.norms import Ball, Norm, SquaredNorm
 from .atoms.pointwise import Box, Pinball
 from .atoms.trend import Trend
@@ -17,23 +18,3 @@ from .calculus.sum import Sum
 from .custom.declared import from_cvxpy
 from .evaluation import feasible
 from .node import Node
-
-__all__ = [
-    "Ball",
-    "Box",
-    "Conjugate",
-    "ConvexFunction",
-    "Envelope",
-    "InfConv",
-    "Node",
-    "Norm",
-    "Pinball",
-    "Scaled",
-    "SquaredNorm",
-    "Sum",
-    "TotalVariation",
-    "Trend",
-    "as_envelope",
-    "feasible",
-    "from_cvxpy",
-]

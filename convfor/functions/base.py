@@ -6,7 +6,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -55,16 +55,15 @@ class ConvexFunction(ABC):
     >>> from convfor import ConvexFunction
     >>> class Quartic(ConvexFunction):
     ...     def conic(self, R, mu):
-    ...         return cp.sum(cp.multiply(mu, R**4), axis=1)
-    >>> float(Quartic()([0, 2]))
-    8.0
+    ...         return cp.sum(cp.multiply(mu / 4, R**4), axis=1)
+    ...     def gradient(self, R, mu):
+    ...         return R**3
+    >>> float(Quartic()([0, 2])), Quartic().prox([2, 10]).round(9)
+    (2.0, array([1., 2.]))
     """
 
-    finite = Trait()
-    separable = Trait()
-    radial = Trait()
-    degree = Trait()
-    quantile = Trait()
+    finite, separable, radial = Trait[bool](), Trait[bool](), Trait[bool]()
+    degree, quantile = Trait[float | None](), Trait[float | None]()
 
     _binding = RECEIVER
     __array_ufunc__ = None  # NumPy scalars then leave `c * f` to __rmul__
@@ -82,7 +81,7 @@ class ConvexFunction(ABC):
     def __call__(
         self, R: ArrayLike, weights: ArrayLike | None = None, grid: ArrayLike | None = None
     ) -> Array:
-        """The value at each row of ``R``.
+        """The value at each row of ``R``: an array of shape (n,), or a scalar for one curve.
 
         Parameters
         ----------
@@ -92,10 +91,6 @@ class ConvexFunction(ABC):
             The measure μ, normalised by row. Uniform by default. A weight of zero marks a gap.
         grid : array-like of shape (m,), (m, d), (n, m) or (n, m, d), optional
             The location of each column or entry, in any order. Evenly over [0, 1] by default.
-
-        Returns
-        -------
-        ndarray of shape (n,), or a scalar for one curve
 
         Examples
         --------
@@ -118,16 +113,10 @@ class ConvexFunction(ABC):
 
         Parameters
         ----------
-        R : array-like of shape (n, m) or (m,)
-            One curve a row. Entries of zero weight are returned as they are.
+        R, weights, grid : array-like
+            As in calling the function. Entries of zero weight are returned as they are.
         step : float, default=1
             A positive step.
-        weights, grid : array-like, optional
-            As in calling the function.
-
-        Returns
-        -------
-        ndarray of the shape of ``R``
 
         Raises
         ------
@@ -163,9 +152,7 @@ class ConvexFunction(ABC):
 
         Parameters
         ----------
-        R : array-like of shape (n, m) or (m,)
-            One curve a row.
-        weights, grid : array-like, optional
+        R, weights, grid : array-like
             As in calling the function. An entry of zero weight goes to the first term.
 
         Returns
@@ -177,8 +164,7 @@ class ConvexFunction(ABC):
         Examples
         --------
         >>> from convfor import Huber
-        >>> noise, spikes = Huber(1).split([0.5, 7])
-        >>> noise, spikes
+        >>> Huber(1).split([0.5, 7])  # noise and spikes
         (array([0.5, 1. ]), array([0., 6.]))
         """
         from .calculus.convolution import InfConv
@@ -222,7 +208,7 @@ class ConvexFunction(ABC):
         """
         from .calculus.weighted import Weighted
 
-        return Weighted(self, w)
+        return Weighted(self, w)  # type: ignore[arg-type]
 
     def of_derivative(self) -> ConvexFunction:
         """The function f of the slopes between consecutive observed locations, on a line.
@@ -292,14 +278,7 @@ class ConvexFunction(ABC):
         """The value at each row as a CVXPY expression, or a pair (expression, constraints).
 
         ``R`` is a CVXPY expression of shape (n, m), and ``mu`` an array of the same shape.
-
-        Examples
-        --------
-        >>> import cvxpy as cp
-        >>> import numpy as np
-        >>> from convfor import Norm
-        >>> Norm(1).conic(cp.Variable((3, 2)), np.full((3, 2), 0.5)).shape
-        (3,)
+        The example of the class defines this method.
         """
 
     def value(self, R: Array, mu: Array) -> Array:
@@ -337,18 +316,7 @@ class ConvexFunction(ABC):
         """The gradient at each row, which a smooth atom may define in place of `proximal`.
 
         It is taken under μ: for f(r) = ∫ φ(r) dμ it is φ′(r), with no factor μ.
-
-        Examples
-        --------
-        >>> import cvxpy as cp
-        >>> from convfor import ConvexFunction
-        >>> class Quartic(ConvexFunction):
-        ...     def conic(self, R, mu):
-        ...         return cp.sum(cp.multiply(mu / 4, R**4), axis=1)
-        ...     def gradient(self, R, mu):
-        ...         return R**3
-        >>> Quartic().prox([2, 10]).round(9)
-        array([1., 2.])
+        The example of the class defines this method.
         """
         raise NotImplementedError(f"{self!r} defines no gradient.")
 
@@ -366,7 +334,7 @@ class ConvexFunction(ABC):
 
     # Value semantics and notation
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
+    def get_params(self, deep: bool = True) -> dict[str, object]:
         """The fields of the function, which a search reaches as ``loss__<field>``.
 
         Examples

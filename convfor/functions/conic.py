@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from ..numerics import Array
 
+
+class _Deferred:
+    """CVXPY, which takes a second to import, from its first use on."""
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(import_module("cvxpy"), name)
+
+
 if TYPE_CHECKING:
     import cvxpy as cp
+else:
+    cp = _Deferred()
 
 Expression: TypeAlias = "cp.Expression"
 Constraints: TypeAlias = "list[cp.Constraint]"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..numerics import Array
-from .conic import Split
+from .conic import Split, cp
 from .ladder import minimise
 
 if TYPE_CHECKING:
@@ -20,8 +20,6 @@ _BATCH = 5000  # entries in one program; beyond that, a solver's time grows fast
 
 def evaluate(function: Node, R: Array, mu: Array) -> Array:
     """The value of each row; a convolution is valued at a feasible split."""
-    import cvxpy as cp
-
     mu = np.broadcast_to(mu, R.shape)
     if function.has_value:
         form = function.form(cp.Constant(R), mu)
@@ -29,11 +27,8 @@ def evaluate(function: Node, R: Array, mu: Array) -> Array:
             return np.reshape(form.value.value, len(R))
     values = np.where(R.any(axis=1) | (not function.built_in), np.inf, 0.0)
     for rows, f, size, unit, split in _solved(function, R, mu):
-        cost = (
-            f.upper_bound(R[rows] / size, mu[rows], split)[1]
-            if split.parts and f.traits.finite
-            else split.cost
-        )
+        mended = split.parts and f.traits.finite
+        cost = f.upper_bound(R[rows] / size, mu[rows], split)[1] if mended else split.cost
         values[rows] = unit * np.asarray(cost)
     return values
 
@@ -83,8 +78,6 @@ def _solved(
     Solvers like numbers of order one, so each batch comes as its rows, the function
     g = f(size·)/unit on those rows, the size, the unit, and g's split of R/size.
     """
-    import cvxpy as cp
-
     sizes = np.abs(R).max(axis=1)
     order, batches = np.argsort(-sizes, kind="stable"), []
     order = order[: np.count_nonzero(sizes)] if function.built_in else order

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    import cvxpy as cp
+from .conic import Constraints, cp
 
 _RUNG = 30.0  # the ratio of one attempt's accuracy to the next
 _FINEST, _COARSEST = 1e-13, 1e-6
@@ -85,16 +84,12 @@ def solve(
     return outcome._replace(n_iter=n_iter)
 
 
-def minimise(objective: cp.Expression, constraints: list, solver: str | None = None) -> bool:
+def minimise(objective: cp.Expression, constraints: Constraints, solver: str | None = None) -> bool:
     """Solve a small program to high accuracy, and say whether it has a solution."""
-    import cvxpy as cp
-
     return solve(cp.Problem(cp.Minimize(objective), constraints), solver).has_point
 
 
 def _attempt(program: cp.Problem, solver: str, accuracy: float, max_iter: int | None) -> Outcome:
-    import cvxpy as cp
-
     limit = max_iter or iteration_limit(solver)
     tolerances, limits = _OPTIONS.get(solver, ("", ""))
     if solver == "HIGHS":  # it refuses a smaller tolerance
@@ -111,7 +106,6 @@ def _attempt(program: cp.Problem, solver: str, accuracy: float, max_iter: int | 
 
 def _quiet(program: cp.Problem) -> cp.Problem:
     """A twin on the same variables, which leaves it to its callers to warn of a status."""
-    import cvxpy as cp
 
     class QuietProgram(cp.Problem):
         def unpack_results(self, solution, chain, inverse_data) -> None:  # type: ignore[no-untyped-def]

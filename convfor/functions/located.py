@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from ..numerics import Array
 from .node import Node
@@ -30,7 +29,7 @@ class Located(Node):
             return self
         return replace(self.mapped(lambda f: f.rows(index)), sites=self.sites.rows(index))  # type: ignore[type-var]
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
+    def get_params(self, deep: bool = True) -> dict[str, object]:
         return {name: value for name, value in super().get_params().items() if name != "sites"}
 
     def line(self, mu: Array, shape: tuple[int, ...]) -> Polyline:

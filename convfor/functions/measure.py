@@ -83,8 +83,3 @@ def orthogonal_part(R: Array, mu: Array, basis: list[Array]) -> Array:
 def dual_exponent(p: float) -> float:
     """The q for which 1/p + 1/q = 1."""
     return np.inf if p == 1 else 1.0 if p == np.inf else p / (p - 1)
-
-
-def select_rows(mu: Array, rows: Array) -> Array:
-    """The measure of some of the rows."""
-    return mu if mu.ndim == 1 else mu[rows]

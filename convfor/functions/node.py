@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from numbers import Real
+from typing import Self
 
 import numpy as np
 
@@ -68,7 +71,7 @@ class Node(ConvexFunction):
     # The normal form
 
     def simplify(self) -> Node:
-        return self if self.built_in else super().simplify()
+        return self.mapped(lambda f: f.simplify()) if self.built_in else super().simplify()
 
     def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
         """The normal form of factor·f(·/stretch), for a simplified f and positive numbers."""
@@ -83,7 +86,7 @@ class Node(ConvexFunction):
         return 1.0, self, 1.0
 
     def merged(self, other: Node) -> Node | None:
-        """F + other as one term, if they are like terms."""
+        """The sum with another function as one term, if they are like terms."""
         (a, f, s), (b, g, t) = self.unscaled(), other.unscaled()
         return f.rescaled(a + b, s) if f.matches(g) and close(s, t) else None
 
@@ -95,6 +98,9 @@ class Node(ConvexFunction):
 
     curvature = 0.0  # a, if this node is (a/2)‖·‖²
     bounds: tuple[float, float] | None = None  # if this node is the indicator of a box
+    single_precision = False  # the `proximal` of an atom also works on float32
+    fuses = False  # the proximal map joins neighbours and never swaps them, as that of TV does
+    measure_free = False  # f reads of μ only where it is positive, and `prox_map` takes any weights
 
     @property
     def has_value(self) -> bool:
@@ -109,21 +115,6 @@ class Node(ConvexFunction):
     def located(self) -> bool:
         """Whether some part reads the sites of the entries."""
         return any(child.located for child in self.children())
-
-    @property
-    def single_precision(self) -> bool:
-        """Whether the `proximal` of an atom also works on float32."""
-        return False
-
-    @property
-    def fuses(self) -> bool:
-        """Whether the proximal map joins neighbours and never swaps them, as that of TV does."""
-        return False
-
-    @property
-    def measure_free(self) -> bool:
-        """Whether f reads of μ only where it is positive, and `prox_map` takes any weights."""
-        return False
 
     # For the solvers
 
@@ -193,6 +184,27 @@ class Node(ConvexFunction):
         from .custom.probing import mean_slope
 
         return mean_slope(self, size, 2)
+
+
+class Wrapper(Node):
+    """A dataclass around one ``function``, which it keeps as it was written."""
+
+    function: ConvexFunction
+
+    @cached_property
+    def inner(self) -> Node:
+        """The function as a node."""
+        return as_node(self.function)
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.inner,)
+
+    def around(self, function: ConvexFunction) -> Self:
+        """The same rule on another function."""
+        return self if function is self.function else replace(self, function=function)  # type: ignore[type-var]
+
+    def mapped(self, change: Callable[[Node], Node]) -> Self:
+        return self.around(change(self.inner))
 
 
 def as_node(f: ConvexFunction) -> Node:

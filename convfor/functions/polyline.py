@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.linalg.lapack import dpttrf, dpttrs
 
 from ..numerics import Array
-from .conic import Expression
+from .conic import Expression, cp
 from .sites import Sites
 
 
@@ -136,6 +136,4 @@ class Polyline:
         return sparse.csr_array((signs, places), (size, nodes)) @ values
 
     def _applied(self, matrix: sparse.sparray, table: Expression) -> Expression:
-        import cvxpy as cp
-
         return cp.reshape(matrix @ cp.vec(table, order="C"), self.shape, order="C")

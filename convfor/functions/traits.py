@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from math import inf
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
     from .base import ConvexFunction
+
+T = TypeVar("T")
 
 
 class Traits(NamedTuple):
@@ -39,13 +41,13 @@ class Traits(NamedTuple):
         return round(up / (down + up), 13)
 
 
-class Trait:
+class Trait(Generic[T]):
     """One of the `Traits` as an attribute of a function, which a user's atom may set."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __get__(self, f: ConvexFunction | None, owner: type | None = None) -> Any:
+    def __get__(self, f: ConvexFunction | None, owner: type | None = None) -> T:
         return getattr(Traits() if f is None else f._traits(), self.name)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..functions import ConvexFunction
+from ..losses import held_width
 from .common import as_text, axes_for, labelled
 
 if TYPE_CHECKING:
@@ -50,19 +51,16 @@ def conjugate(
 
 
 def _profile(function: ConvexFunction, limit: float, name: str, ax: Axes | None) -> Axes:
-    ax, sizes, top = (
-        axes_for(ax),
-        np.linspace(-limit, limit, 241 if function.simplify().has_value else 41),
-        0.0,
-    )
+    plain, ax, top = function.simplify(), axes_for(ax), 0.0
+    sizes, m = np.linspace(-limit, limit, 241 if plain.has_value else 41), held_width(plain) or 9
     for shape, label, style in (
-        (np.ones(9), "whole curve", "-"),
-        (3 * np.eye(9)[0], "narrow spike", "--"),
+        (np.ones(m), "whole curve", "-"),
+        (np.sqrt(m) * np.eye(1, m), "narrow spike", "--"),
     ):
         values = function(np.outer(sizes, shape))
         finite = np.isfinite(values)
         (line,) = ax.plot(sizes, np.where(finite, values, np.nan), style, label=label)
-        top = max(top, 1.5 * values[finite].max()) or 1.0
+        top = max(top, 1.5 * values[finite].max(initial=0)) or 1.0
         for edge in np.flatnonzero(np.diff(finite)):  # a dotted wall rises to infinity
             inside = edge if finite[edge] else edge + 1
             ax.vlines(sizes[inside], values[inside], top, color=line.get_color(), linestyle=":")

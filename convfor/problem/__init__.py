@@ -1,5 +1,6 @@
 """The optimisation problem that every solver receives, and the certificate of a solution."""
 
+# ruff: noqa: F401
 from .certificate import Sums, Sweep, block_sums, certify, conjugate_at, smooth_solution, sweep
 from .design import Design, ExtendedDesign, TriangularDesign
 from .features import GridFeatures, IdentityFeatures, OutputFeatures, RaggedFeatures
@@ -7,29 +8,3 @@ from .hessian import Hessian, Operator
 from .problem import Block, Problem
 from .solution import Monitor, Settings, Solution, Stop
 from .weights import Weights
-
-__all__ = [
-    "Block",
-    "Design",
-    "ExtendedDesign",
-    "GridFeatures",
-    "Hessian",
-    "IdentityFeatures",
-    "Operator",
-    "OutputFeatures",
-    "Problem",
-    "Monitor",
-    "RaggedFeatures",
-    "Settings",
-    "Solution",
-    "Stop",
-    "Sums",
-    "Sweep",
-    "TriangularDesign",
-    "Weights",
-    "block_sums",
-    "certify",
-    "conjugate_at",
-    "smooth_solution",
-    "sweep",
-]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from ..functions.conic import Constraints, Expression, cp
 from ..numerics import Array, row_blocks
 from .features import IdentityFeatures, OutputFeatures
 from .hessian import BorderedHessian, Hessian, LowRankHessian
@@ -57,10 +58,8 @@ class Design:
         """Add ΦᵀB to ``total``. A block of rows may reach only some of the coefficients."""
         total += self.adjoint(B)
 
-    def adjoint_conic(self, B: Any, gain: float) -> tuple[Any, list[Any]]:
+    def adjoint_conic(self, B: Expression, gain: float) -> tuple[Expression, Constraints]:
         """gain·ΦᵀB for a CVXPY expression, and the constraints that define it."""
-        import cvxpy as cp
-
         # Two stages keep the program sparse: Φ_Xᵀ B Φ_Θ at once would couple all entries.
         scores = cp.Variable((len(self.inputs), self.ranks[1]), name="B")
         return (gain * self.inputs.T) @ scores, [self.outputs.contract_conic(B) == scores]
@@ -177,9 +176,7 @@ class ExtendedDesign(Design):
     def adjoint(self, B: Array) -> Array:
         return self.join(super().adjoint(B), B.ravel() @ self._table)
 
-    def adjoint_conic(self, B: Any, gain: float) -> tuple[Any, list[Any]]:
-        import cvxpy as cp
-
+    def adjoint_conic(self, B: Expression, gain: float) -> tuple[Expression, Constraints]:
         matrix, constraints = super().adjoint_conic(B, gain)
         w = (gain * self._table.T) @ cp.vec(B, order="C")
         return cp.hstack([cp.vec(matrix, order="C"), w]), constraints

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from ..functions.conic import Expression, cp
 from ..numerics import Array
 from .weights import Weights
 
@@ -25,7 +25,7 @@ class OutputFeatures(ABC):
         """The adjoint of `expand`."""
 
     @abstractmethod
-    def contract_conic(self, B: Any) -> Any:
+    def contract_conic(self, B: Expression) -> Expression:
         """`contract` for a CVXPY expression."""
 
     @abstractmethod
@@ -84,7 +84,7 @@ class IdentityFeatures(OutputFeatures):
     def contract(self, B: Array) -> Array:
         return B * self.scales
 
-    def contract_conic(self, B: Any) -> Any:
+    def contract_conic(self, B: Expression) -> Expression:
         return B @ sparse.diags_array(self.scales)
 
     def at(self, rows: Array, columns: Array) -> Array:
@@ -116,9 +116,7 @@ class RaggedFeatures(OutputFeatures):
         by_curve = sparse.csr_array((B[self.observed], np.arange(len(self.matrix)), self.starts))
         return by_curve @ self.matrix
 
-    def contract_conic(self, B: Any) -> Any:
-        import cvxpy as cp
-
+    def contract_conic(self, B: Expression) -> Expression:
         parts = np.split(self.matrix, self.starts[1:-1])
         operator = sparse.block_diag([sparse.coo_array(part.T) for part in parts])
         flat = sparse.csr_array(operator) @ B[np.nonzero(self.observed)]

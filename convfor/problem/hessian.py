@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -30,7 +29,8 @@ class Hessian:
 
     def inverse(self, lam: float, stiffness: float = 1.0) -> Operator:
         """The map (λ + stiffness·M)⁻¹."""
-        return partial(_divided, lam + stiffness * self.diagonal)
+        divisor = lam + stiffness * self.diagonal
+        return lambda V: V / divisor.reshape(V.shape)
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class LowRankHessian(Hessian):
             G = V.reshape(self.diagonal.shape).copy()
             # The largest axes come last, and so also take out what the others' rounding added.
             for axes, share in zip(self.axes[::-1], shares[::-1], strict=True):
-                G += _combination(axes, share * _coordinates(axes, G))
+                G += axes @ (share * _coordinates(axes, G)).astype(axes.dtype, copy=False)
             G *= outside
             return G.reshape(V.shape)
 
@@ -105,11 +105,3 @@ class LowRankHessian(Hessian):
 
 def _coordinates(axes: Array, C: Array) -> Array:
     return axes.T @ C.astype(axes.dtype, copy=False)
-
-
-def _combination(axes: Array, coordinates: Array) -> Array:
-    return axes @ coordinates.astype(axes.dtype, copy=False)
-
-
-def _divided(divisor: Array, V: Array) -> Array:
-    return V / divisor.reshape(V.shape)

@@ -7,12 +7,12 @@ from numpy.typing import ArrayLike
 
 from ..functions import ConvexFunction, Node, feasible
 from ..functions.base import defines
-from ..functions.calculus.weighted import Weighted
-from ..functions.custom.adapter import UserAtom, user_atoms
+from ..functions.custom.adapter import user_atoms
 from ..functions.custom.probing import WIDTH, is_convex, probe_width
 from ..functions.ladder import minimise
 from ..functions.measure import integral
 from ..functions.sites import Sites
+from ..losses import held_width
 from ..numerics import Array
 
 _SIZES = np.array([0.02, 0.1, 0.3, 1.0, 3.0, 10.0])[:, None]  # one row of each
@@ -54,7 +54,7 @@ def check_function(
     seed = np.random.default_rng(random_state).integers(2**32)
     plain = function.simplify()
     if grid is None:
-        grid = np.linspace(0, 1, _held_width(plain) or WIDTH) ** 1.5
+        grid = np.linspace(0, 1, held_width(plain) or WIDTH) ** 1.5
     points = np.asarray(grid, dtype=float).reshape(len(grid), -1)  # type: ignore[arg-type]
     for atom in user_atoms(plain):
         if not is_convex(atom, probe_width(atom, len(points))):
@@ -63,15 +63,6 @@ def check_function(
         _check(function, points, tol, np.random.default_rng(seed), "CLARABEL")
     except AssertionError:  # each solver is inaccurate on some cones, but a real fault fails both
         _check(function, points, tol, np.random.default_rng(seed), "SCS")
-
-
-def _held_width(f: Node) -> int | None:
-    """The number of locations that some part of a function holds values for."""
-    if isinstance(f, Weighted) and not callable(f.weight):
-        return len(f.weight)
-    if isinstance(f, UserAtom) and (width := probe_width(f.atom)) != WIDTH:
-        return width
-    return next(filter(None, map(_held_width, f.children())), None)
 
 
 def _check(

@@ -65,6 +65,14 @@ def test_a_loss_and_its_conjugate(ax):
     assert_allclose(values, np.where(abs(a) <= 0.5 + 1e-12, a**2 / 2, np.nan))
 
 
+@pytest.mark.parametrize("weight", [[2.0] * 5, lambda theta: 2 + 0 * theta])
+def test_a_weighted_loss_and_its_conjugate(weight, ax):
+    r, values = plot.loss(Huber(9).weighted(weight), limit=1, ax=ax).lines[1].get_data()
+    assert_allclose(values, 2 * r**2)
+    a, values = plot.conjugate(Huber(9).weighted(weight), limit=1).lines[0].get_data()
+    assert_allclose(values, a**2 / 8)
+
+
 PRICES = ["from $5", "$9 to $\\frac"]
 SHOP = pd.DataFrame({"$x$": X[:, 0], "price in $": pd.Categorical(PRICES * 20)})
 LINEAR = FunctionalRegressor(Huber(0.1), kernel="linear").fit(SHOP, Y)

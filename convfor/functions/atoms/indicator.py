@@ -25,5 +25,8 @@ class Indicator(Node):
     def value(self, R: Array, mu: Array) -> Array:
         return np.where(self.room(R, mu) >= 1 - ROUNDING, 0.0, np.inf)
 
+    def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
+        return self.proximal(R, 1.0, mu)
+
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
         return self.room(R, mu), np.zeros(len(R))

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ...numerics import Array, check_number
-from ..conic import Conic, Constraints, Expression, Split
+from ..conic import Conic, Constraints, Expression, Split, cp
 from ..measure import dual_exponent, integral, norm
 from ..node import Node, ProxMap, close
 from ..notation import Style, indicator_symbol, norm_symbol, number
@@ -41,8 +42,6 @@ class SquaredNorm(Node):
         return R / (1 + step)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        import cvxpy as cp
-
         return cp.sum(cp.multiply(mu / 2, cp.square(R)), axis=1)
 
     def _written(self, style: Style) -> str:
@@ -69,20 +68,13 @@ class Norm(Node):
 
     def __post_init__(self) -> None:
         check_number(self.p, "p", 1, ends="[]")
-        vars(self).update(p=float(self.p))
+        p = float(self.p)
+        vars(self).update(p=p, single_precision=p in (1, 2), measure_free=p == np.inf)
 
     @property
     def traits(self) -> Traits:
         p = self.p
         return Traits(separable=p == 1, radial=p == 2, degree=1, rates=(1, 1) if p == 1 else None)
-
-    @property
-    def single_precision(self) -> bool:
-        return self.p in (1, 2)
-
-    @property
-    def measure_free(self) -> bool:
-        return self.p == np.inf
 
     def value(self, R: Array, mu: Array) -> Array:
         return norm(R, self.p, mu)
@@ -98,8 +90,6 @@ class Norm(Node):
         return lambda R, step: R - project(R, step)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        import cvxpy as cp
-
         if self.p == 1:
             return cp.sum(cp.multiply(mu, cp.abs(R)), axis=1)
         size = cp.Variable(len(mu))
@@ -141,16 +131,12 @@ class Ball(Indicator):
         check_number(self.radius, "radius")
         p, radius = float(self.p), float(self.radius)
         bounds = (-radius, radius) if p == np.inf or radius == 0 else None
-        vars(self).update(p=p, radius=radius, bounds=bounds)
+        vars(self).update(p=p, radius=radius, bounds=bounds, single_precision=p in (2, np.inf))
 
     @property
     def traits(self) -> Traits:
         box, solid = self.bounds is not None, self.radius > 0
         return SET._replace(separable=box, radial=self.p == 2, interior=solid)
-
-    @property
-    def single_precision(self) -> bool:
-        return self.p in (2, np.inf)
 
     def conjugate(self) -> Node:
         return (self.radius * Norm(dual_exponent(self.p))).simplify()
@@ -163,8 +149,6 @@ class Ball(Indicator):
         return lambda R, step: project(R, self.radius)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        import cvxpy as cp
-
         radii = cp.Constant(np.full(len(mu), self.radius))
         return 0 * radii, _norm_at_most(R, self.p if self.radius else np.inf, radii, mu)
 
@@ -187,11 +171,8 @@ class Ball(Indicator):
         return np.divide(self.radius, sizes, out=np.ones(len(R)), where=sizes > self.radius)
 
     def matches(self, other: Node) -> bool:
-        return (
-            type(other) is type(self)
-            and _same_exponent(self.p, other.p)
-            and close(self.radius, other.radius)
-        )
+        alike = isinstance(other, Ball) and close(self.radius, other.radius)
+        return alike and self.merged(other) is not None
 
     def _written(self, style: Style) -> str:
         if style != "code":
@@ -211,7 +192,6 @@ def _same_exponent(a: float, b: float) -> bool:
 def _norm_at_most(R: Expression, p: float, sizes: Expression, mu: Array) -> Constraints:
     """The constraints ‖r_i‖_p ≤ sizes_i."""
     import cvxpy as cp
-    from scipy.sparse import csr_array
 
     if p < 1 + 1e-12:
         return [cp.sum(cp.multiply(mu, cp.abs(R)), axis=1) <= sizes]

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...numerics import Array, check_number
 from ..calculus.scaled import ZERO
-from ..conic import Conic, Expression, Split
+from ..conic import Conic, Expression, Split, cp
 from ..measure import ROUNDING, integral
 from ..node import Node
 from ..notation import Style, indicator_symbol, number, starred
@@ -45,16 +45,13 @@ class Box(Indicator):
         check_number(self.lower, "lower", -np.inf, 0, ends="[]")
         check_number(self.upper, "upper", 0, ends="[]")
         lower, upper = float(self.lower) + 0.0, float(self.upper) + 0.0
-        vars(self).update(lower=lower, upper=upper, bounds=(lower, upper))
+        single = not any(1e30 < abs(bound) < np.inf for bound in (lower, upper))
+        vars(self).update(lower=lower, upper=upper, bounds=(lower, upper), single_precision=single)
 
     @property
     def traits(self) -> Traits:
         down, up = (np.inf if abs(bound) < np.inf else 0 for bound in (self.lower, self.upper))
         return SET._replace(separable=True, rates=(down, up), interior=self.lower < 0 < self.upper)
-
-    @property
-    def single_precision(self) -> bool:
-        return not any(1e30 < abs(bound) < np.inf for bound in (self.lower, self.upper))
 
     def conjugate(self) -> Node:
         lower, upper, width = self.lower, self.upper, self.upper - self.lower
@@ -84,12 +81,9 @@ class Box(Indicator):
         return self if stretch == 1 else Box(self.lower * stretch, self.upper * stretch)
 
     def merged(self, other: Node) -> Node | None:
-        if type(other) is not type(self):
-            return None
-        return Box(max(self.lower, other.lower), min(self.upper, other.upper)).simplify()
-
-    def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
-        return R.clip(self.lower, self.upper)
+        if type(other) is type(self):
+            return Box(max(self.lower, other.lower), min(self.upper, other.upper)).simplify()
+        return None
 
     def room(self, R: Array, mu: Array) -> Array:
         below, above, factor = -R.min(axis=1), R.max(axis=1), np.ones(len(R))
@@ -100,11 +94,8 @@ class Box(Indicator):
         return factor
 
     def matches(self, other: Node) -> bool:
-        return (
-            type(other) is type(self)
-            and _same_bound(self.lower, other.lower)
-            and _same_bound(self.upper, other.upper)
-        )
+        ends = (self.lower, self.upper)
+        return type(other) is type(self) and all(map(_same_bound, ends, other.bounds or ()))
 
     def _written(self, style: Style) -> str:
         lower, upper = number(self.lower, style), number(self.upper, style)
@@ -146,8 +137,6 @@ class Hinges(Node):
         return R - R.clip(step * self.lower, step * self.upper)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        import cvxpy as cp
-
         costs = cp.maximum(self._rates[0] * R, self._rates[1] * R)
         return cp.sum(cp.multiply(mu, costs), axis=1), self._domain.conic(R, mu)[1]
 
@@ -160,9 +149,6 @@ class Hinges(Node):
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
         factor = self._domain.room(R, mu)
         return factor, factor * integral(np.maximum(self._rates[0] * R, self._rates[1] * R), mu)
-
-    def matches(self, other: Node) -> bool:
-        return type(other) is type(self) and self.conjugate().matches(other.conjugate())
 
     def _written(self, style: Style) -> str:
         return starred(self.conjugate()._written(style), style)
@@ -210,8 +196,6 @@ class Pinball(Node):
         return R - R.clip(step * (self.tau - 1), step * self.tau)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        import cvxpy as cp
-
         return cp.sum(cp.multiply(mu, cp.maximum(self.tau * R, (self.tau - 1) * R)), axis=1)
 
     def _written(self, style: Style) -> str:

@@ -9,7 +9,7 @@ from numbers import Integral
 import numpy as np
 
 from ...numerics import Array
-from ..conic import Conic, Expression, Split
+from ..conic import Conic, Expression, cp
 from ..located import Located
 from ..measure import agree, beyond_rounding, integral, orthogonal_part
 from ..node import Node, ProxMap
@@ -55,9 +55,6 @@ class _Subspace(Located, Indicator):
     def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
         return self
 
-    def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
-        return self.proximal(R, 1.0, mu)
-
     def room(self, R: Array, mu: Array) -> Array:
         return agree(self.proximal(R, 1.0, mu), R).astype(float)
 
@@ -77,8 +74,7 @@ class Trend(_Subspace):
     Examples
     --------
     >>> from convfor import SquaredNorm, Trend
-    >>> noise, offset = (SquaredNorm() | Trend(0)).split([4, 6])
-    >>> noise, offset
+    >>> (SquaredNorm() | Trend(0)).split([4, 6])  # noise and offset
     (array([-1.,  1.]), array([5., 5.]))
     """
 
@@ -95,8 +91,6 @@ class Trend(_Subspace):
         return Trendless(self.degree, sites=self.sites)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        import cvxpy as cp
-
         rows, columns = np.nonzero(mu)
         terms = [cp.multiply(q[rows, columns], cp.Variable(len(mu))[rows]) for q in self.basis(mu)]
         return 0, [R[rows, columns] == sum(terms)]
@@ -105,9 +99,8 @@ class Trend(_Subspace):
         return min(self, other, key=lambda f: f.degree) if isinstance(other, Trend) else None
 
     def _written(self, style: Style) -> str:
-        if style == "code":
-            return f"Trend({self.degree})"
-        return indicator_symbol([r"\deg" if style == "latex" else "deg", str(self.degree)], style)
+        terms = [r"\deg" if style == "latex" else "deg", str(self.degree)]
+        return f"Trend({self.degree})" if style == "code" else indicator_symbol(terms, style)
 
 
 @dataclass(frozen=True)
@@ -121,8 +114,6 @@ class Trendless(_Subspace):
         return Trend(self.degree, sites=self.sites)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        import cvxpy as cp
-
         return 0, [cp.sum(cp.multiply(mu * q, R), axis=1) == 0 for q in self.basis(mu)]
 
     def merged(self, other: Node) -> Node | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...numerics import Array
-from ..conic import Conic, Expression, Split
+from ..conic import Conic, Expression, Split, cp
 from ..located import Located
 from ..measure import agree
 from ..node import Node, ProxMap
@@ -37,13 +37,8 @@ class TotalVariation(Located):
 
     traits = Traits(degree=1, rates=(0, 0))
 
-    @property
-    def fuses(self) -> bool:
-        return not self.repeated
-
-    @property
-    def measure_free(self) -> bool:
-        return not self.repeated
+    def __post_init__(self) -> None:
+        vars(self).update(fuses=not self.repeated, measure_free=not self.repeated)
 
     def value(self, R: Array, mu: Array) -> Array:
         line = self.line(mu, R.shape)
@@ -59,8 +54,6 @@ class TotalVariation(Located):
         return [(mu > 0).astype(float)]
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        import cvxpy as cp
-
         return cp.sum(cp.abs(self.line(mu, mu.shape).conic_jumps(R)), axis=1)
 
     def slope(self, size: float) -> float:
@@ -86,8 +79,6 @@ class Tube(Located, Indicator):
         return self.into_domain(rest, mu, None)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        import cvxpy as cp
-
         flows, seen = cp.Variable(mu.shape), np.nonzero(mu)
         sources = self.line(mu, mu.shape).conic_sources(flows, self.radius)
         return 0, [R[seen] == sources[seen], flows <= 1, flows >= -1]

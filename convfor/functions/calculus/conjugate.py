@@ -10,11 +10,10 @@ from scipy.sparse import spmatrix
 
 from ...numerics import Array
 from ..base import ConvexFunction
-from ..conic import Conic, Constraints, Expression, Split
-from ..node import Node
+from ..conic import Conic, Constraints, Expression, Split, cp
+from ..node import Node, Wrapper
 from ..notation import RECEIVER, Style, starred
 from ..traits import Traits
-from .wrapper import Wrapper
 
 if TYPE_CHECKING:
     from cvxpy.reductions.dcp2cone.cone_matrix_stuffing import ConeDims
@@ -25,10 +24,6 @@ class Conjugate(Wrapper):
     """f*(a) = sup_r ⟨a, r⟩ − f(r), for an f with no closed form for it.
 
     The conic form comes from conic duality, and the proximal map from Moreau's identity.
-
-    Parameters
-    ----------
-    function : ConvexFunction
     """
 
     function: ConvexFunction
@@ -47,8 +42,6 @@ class Conjugate(Wrapper):
         return R - step * self.inner.proximal(R / step, 1 / step, mu)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        import cvxpy as cp
-
         value, constraints = cp.Variable(len(mu)), []
         measures, group = np.unique(mu, axis=0, return_inverse=True)
         for k, measure in enumerate(measures):
@@ -65,9 +58,6 @@ class Conjugate(Wrapper):
             ]
         return value, constraints
 
-    def simplify(self) -> Node:
-        return self.mapped(lambda f: f.simplify())
-
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
         if split is None or split.cost is None:
             return super().upper_bound(R, mu, split)
@@ -80,8 +70,6 @@ class Conjugate(Wrapper):
 
 def _standard_form(function: Node, mu: Array) -> tuple[spmatrix, Array, Array, Array, ConeDims]:
     """Write f(r) as the least cᵀx with b − Ax in a product of cones and x[columns] = r."""
-    import cvxpy as cp
-
     r, top, marks = cp.Variable((1, len(mu))), cp.Variable(1), cp.Parameter(len(mu))
     form = function.form(r, mu[None])
     program = cp.Problem(
@@ -103,7 +91,6 @@ def _standard_form(function: Node, mu: Array) -> tuple[spmatrix, Array, Array, A
 
 def _in_dual_cones(y: Expression, cones: ConeDims) -> Constraints:
     """Put each row of y in the dual of SCS's cones: zero, orthant, second-order, exp, power."""
-    import cvxpy as cp
 
     def flat(columns: Array) -> Expression:
         return cp.vec(y[:, columns], order="F")

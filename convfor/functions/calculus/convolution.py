@@ -10,7 +10,7 @@ import numpy as np
 from ...numerics import Array
 from ..atoms.norms import ORIGIN, Ball
 from ..base import ConvexFunction, without_prox
-from ..conic import Expression, Form, Split
+from ..conic import Expression, Form, Split, cp
 from ..evaluation import cheapest_shares, evaluate
 from ..node import Node
 from ..traits import Traits, joint_rates
@@ -23,12 +23,7 @@ from .sum import Sum
 class InfConv(Operation):
     """The infimal convolution (f □ g)(r) = inf_u f(r − u) + g(u), also written ``f | g``.
 
-    Each residual is split among the terms in the cheapest way. The conjugate is f* + g*.
-
-    Parameters
-    ----------
-    *terms : ConvexFunction
-        Two or more functions.
+    Each residual is split among two or more terms in the cheapest way. The conjugate is f* + g*.
 
     Examples
     --------
@@ -66,10 +61,6 @@ class InfConv(Operation):
         return rates
 
     @staticmethod
-    def _dual() -> type[Operation]:
-        return Sum
-
-    @staticmethod
     def _merge(f: Node, g: Node) -> Node | None:
         if type(f.unscaled()[1]) is not type(g.unscaled()[1]):
             return None
@@ -90,7 +81,10 @@ class InfConv(Operation):
     @cached_property
     def envelope(self) -> Envelope | None:
         """What `as_envelope` gives. It is kept, because every fit asks for it."""
-        return _envelope(self.parts)
+        if not (delta := sum(1 / term.curvature for term in self.parts if term.curvature)):
+            return None
+        envelope = Envelope(delta, InfConv.of(term for term in self.parts if not term.curvature))
+        return envelope if envelope.dual.has_prox else None
 
     @cached_property
     def _closed_form(self) -> Callable[[Array, Array], Array] | None:
@@ -131,14 +125,11 @@ class InfConv(Operation):
         return self.conjugate().has_prox
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
-        conjugate = self.conjugate()
-        if not conjugate.has_prox:
+        if not self.has_prox:
             raise without_prox(self)
-        return R - step * conjugate.proximal(R / step, 1 / step, mu)
+        return R - step * self.conjugate().proximal(R / step, 1 / step, mu)
 
     def form(self, R: Expression, mu: Array) -> Form:
-        import cvxpy as cp
-
         shares = [cp.Variable(mu.shape) for _ in self.parts]
         form = self._total(R, shares, mu)
         form.constraints.append(sum(shares) == R)
@@ -147,9 +138,7 @@ class InfConv(Operation):
     @cached_property
     def _tolerant(self) -> int:
         """The term that is best able to take whatever the others leave."""
-        keys = [
-            (f.traits.finite, f.traits.solid, f.curvature, f.bounds is None) for f in self.parts
-        ]
+        keys = [(f.traits.finite, f.traits.solid, f.curvature, not f.bounds) for f in self.parts]
         return max(reversed(range(len(keys))), key=keys.__getitem__)
 
     def shared(self, R: Array, mu: Array, split: Split) -> tuple[list[Array], Array]:
@@ -187,15 +176,11 @@ class InfConv(Operation):
         return min(term.slope(size) for term in self.parts)
 
 
+InfConv.dual, Sum.dual = Sum, InfConv
+
+
 def as_envelope(function: Node) -> Envelope | None:
     """A simplified function as a square convolved with the rest, if its gradient is known."""
-    return function.envelope if isinstance(function, InfConv) else _envelope((function,))
-
-
-def _envelope(terms: tuple[Node, ...]) -> Envelope | None:
-    squares = [term for term in terms if term.curvature]
-    if not squares:
-        return None
-    rest = InfConv.of(term for term in terms if not term.curvature)
-    envelope = Envelope(sum(1 / term.curvature for term in squares), rest)
-    return envelope if envelope.dual.has_prox else None
+    if isinstance(function, InfConv):
+        return function.envelope
+    return Envelope(1 / function.curvature, ORIGIN) if function.curvature else None

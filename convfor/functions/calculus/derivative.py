@@ -10,7 +10,7 @@ import numpy as np
 from ...numerics import Array
 from ..atoms.indicator import SET
 from ..atoms.norms import ORIGIN
-from ..conic import Expression, Form, Split, inner
+from ..conic import Expression, Form, Split, cp, inner
 from ..measure import agree, beyond_rounding
 from ..node import Node, ProxMap
 from ..notation import RECEIVER, Style
@@ -61,13 +61,9 @@ class OfDerivative(_OnIntervals):
         f = self.inner.simplify()
         return f.conjugate().bounds if f.traits.separable else None
 
-    @property
-    def fuses(self) -> bool:
-        return self._slope_costs is not None and not self.repeated
-
-    @property
-    def measure_free(self) -> bool:
-        return not self.repeated
+    def __post_init__(self) -> None:
+        apart = not self.repeated
+        vars(self).update(fuses=apart and self._slope_costs is not None, measure_free=apart)
 
     @property
     def has_prox(self) -> bool:
@@ -197,8 +193,6 @@ class OfIntegral(_OnIntervals):
         return Link(link.function, link.mu, 1 / link.gain, projection)
 
     def form(self, R: Expression, mu: Array) -> Form:
-        import cvxpy as cp
-
         line, f, nu = self._parts(mu, mu.shape)
         integrals, seen = cp.Variable(mu.shape), np.nonzero(mu)
         part = f.form(integrals, nu)

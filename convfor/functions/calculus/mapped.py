@@ -11,9 +11,8 @@ from ...numerics import Array
 from ..atoms.norms import ORIGIN
 from ..base import ConvexFunction
 from ..located import Located
-from ..node import Node
+from ..node import Node, Wrapper
 from .scaled import ZERO
-from .wrapper import Wrapper
 
 Projection = Callable[[Array, Array], tuple[Array, Array]]
 
@@ -49,8 +48,8 @@ class Mapped(Wrapper, Located):
         return self.transposed(self.inner.conjugate()).simplify()
 
     def simplify(self) -> Node:
-        mapped = self.mapped(lambda f: f.simplify())
-        return mapped.inner if mapped.inner.matches(self.absorbing) else mapped
+        inner = self.inner.simplify()
+        return inner if inner.matches(self.absorbing) else self.around(inner)
 
     @property
     def absorbing(self) -> Node:

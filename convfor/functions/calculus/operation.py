@@ -28,6 +28,7 @@ class Operation(Node):
 
     neutral: ClassVar[Node]
     absorbing: ClassVar[Node]
+    dual: ClassVar[type[Operation]]  # the operation that the conjugate is
     symbols: ClassVar[dict[str, str]]
     _binding = 0
 
@@ -58,11 +59,6 @@ class Operation(Node):
     @abstractmethod
     def _merge(f: Node, g: Node) -> Node | None:
         """The operation on two like terms, as one term."""
-
-    @staticmethod
-    @abstractmethod
-    def _dual() -> type[Operation]:
-        """The operation that the conjugate is."""
 
     @classmethod
     def of(cls, terms: Iterable[Node]) -> Node:
@@ -95,7 +91,7 @@ class Operation(Node):
 
     @cached_property
     def _conjugate(self) -> Node:
-        return self._dual().of(term.conjugate().simplify() for term in self.parts)
+        return self.dual.of(term.conjugate().simplify() for term in self.parts)
 
     def conjugate(self) -> Node:
         return self._conjugate
@@ -106,9 +102,8 @@ class Operation(Node):
         return self if same else type(self)(*terms)
 
     def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
-        if factor == stretch == 1:
-            return self
-        return self.mapped(lambda term: term.rescaled(factor, stretch))
+        same = factor == stretch == 1
+        return self if same else self.mapped(lambda term: term.rescaled(factor, stretch))
 
     def __reduce__(self) -> tuple[type, tuple[ConvexFunction, ...]]:
         return type(self), self.terms

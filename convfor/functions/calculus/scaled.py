@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,10 +11,9 @@ from ...numerics import Array, check_number
 from ..atoms.norms import ORIGIN, Norm
 from ..base import ConvexFunction
 from ..conic import Expression, Form, Split, inner
-from ..node import Node, ProxMap
+from ..node import Node, ProxMap, Wrapper
 from ..notation import OPERAND, Style, number
 from ..traits import Traits
-from .wrapper import Wrapper
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,7 @@ class Scaled(Wrapper):
         factor, stretch = float(self.factor), float(self.stretch)
         curvature = self.inner.curvature * factor / stretch**2
         vars(self).update(factor=factor, stretch=stretch, curvature=curvature)
+        vars(self).update(fuses=self.inner.fuses, measure_free=self.inner.measure_free)
 
     @cached_property
     def traits(self) -> Traits:
@@ -59,14 +59,6 @@ class Scaled(Wrapper):
         traits, gain = self.inner.traits, self.factor / self.stretch
         rates = traits.rates and (gain * traits.rates[0], gain * traits.rates[1])
         return traits._replace(rates=rates)
-
-    @property
-    def fuses(self) -> bool:
-        return self.inner.fuses
-
-    @property
-    def measure_free(self) -> bool:
-        return self.inner.measure_free
 
     def conjugate(self) -> Node:
         if not self.factor:
@@ -78,45 +70,40 @@ class Scaled(Wrapper):
         return self.factor * self.inner.value(R / self.stretch, mu)
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
+        return self._through(partial(self.inner.proximal, mu=mu), R, step)
+
+    def _through(self, prox: ProxMap, R: Array, step: float) -> Array:
         step = step * (self.factor / self.stretch**2)
-        if self.stretch == 1:
-            return self.inner.proximal(R, step, mu)
-        return self.stretch * self.inner.proximal(R / self.stretch, step, mu)
+        return prox(R, step) if self.stretch == 1 else self.stretch * prox(R / self.stretch, step)
 
     def forgiven(self, mu: Array) -> list[Array]:
         return self.inner.forgiven(mu)
 
     def prox_map(self, mu: Array) -> ProxMap:
-        prox, stretch = self.inner.prox_map(mu), self.stretch
-        if stretch == 1:
-            return lambda R, step: prox(R, step * self.factor)
-        return lambda R, step: stretch * prox(R / stretch, step * self.factor / stretch**2)
+        return partial(self._through, self.inner.prox_map(mu))
 
     def form(self, R: Expression, mu: Array) -> Form:
         part = self.inner.form(R if self.stretch == 1 else R / self.stretch, mu)
         return Form(R, self.factor * part.value, part.constraints, [part])
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
-        if self.traits.finite:
-            return R
-        return self.stretch * self.inner.into_domain(R / self.stretch, mu, inner(split))
+        s = self.stretch
+        return R if self.traits.finite else s * self.inner.into_domain(R / s, mu, inner(split))
 
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
         shrinkage, values = self.inner.upper_bound(R / self.stretch, mu, inner(split))
         return shrinkage, self.factor * values
 
     def slope(self, size: float) -> float:
-        if not self.factor:
-            return np.inf
-        return self.factor / self.stretch * self.inner.slope(size / self.stretch)
+        gain = self.factor / self.stretch
+        return gain * self.inner.slope(size / self.stretch) if gain else np.inf
 
     def simplify(self) -> Node:
         return self.inner.simplify().rescaled(self.factor, self.stretch) if self.factor else ZERO
 
     def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
-        if not self.factor:
-            return ZERO
-        return self.inner.rescaled(self.factor * factor, self.stretch * stretch)
+        factor, stretch = self.factor * factor, self.stretch * stretch
+        return self.inner.rescaled(factor, stretch) if factor else ZERO
 
     def unscaled(self) -> tuple[float, Node, float]:
         return self.factor, self.inner, self.stretch

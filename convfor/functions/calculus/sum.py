@@ -21,12 +21,7 @@ _MAX_PASSES = 10  # of alternating projections
 
 
 class Sum(Operation):
-    """The sum f + g, whose conjugate is the infimal convolution f* □ g*.
-
-    Parameters
-    ----------
-    *terms : ConvexFunction
-        Two or more functions.
+    """The sum f + g of two or more terms, whose conjugate is the infimal convolution f* □ g*.
 
     Examples
     --------
@@ -46,12 +41,6 @@ class Sum(Operation):
             interior=all(traits.solid for traits in each),
             rates=joint_rates([traits for traits in each if traits.rates != (0, 0)] or each, sum),
         )
-
-    @staticmethod
-    def _dual() -> type[Operation]:
-        from .convolution import InfConv
-
-        return InfConv
 
     @staticmethod
     def _merge(f: Node, g: Node) -> Node | None:

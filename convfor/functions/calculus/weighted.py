@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ...numerics import Array
 from ..base import ConvexFunction
-from ..conic import Expression, Form, Split, inner
+from ..conic import Expression, Form, Split, cp, inner
 from ..node import Node, ProxMap
 from ..notation import RECEIVER, Style, number
 from ..sites import Sites
@@ -27,19 +26,18 @@ Profile = Callable[[Array], ArrayLike]  # a function of the location
 class Weighted(Mapped):
     """r ↦ f(w·r), as `ConvexFunction.weighted` builds it. Its conjugate is a ↦ f*(a/w)."""
 
-    weight: Any  # a `Profile`, or values, which become a tuple with one for each location
+    weight: Profile | tuple[float, ...]  # values of any kind become a tuple
 
     needs_line = False
 
     def __post_init__(self) -> None:
-        weight = self.weight
-        if not callable(weight) and not isinstance(weight, _Values):
+        if not callable(weight := self.weight):
             if np.ndim(weight) != 1 or not np.size(weight):
                 raise ValueError(
                     "weighted takes a function of the location, or one value for each location "
                     f"of the grid; got an array of shape {np.shape(weight)}."
                 )
-            vars(self).update(weight=_Values(_positive(weight).tolist()))
+            vars(self).update(weight=tuple(_positive(weight).tolist()))
 
     @property
     def traits(self) -> Traits:
@@ -77,12 +75,10 @@ class Weighted(Mapped):
         return bound
 
     def transposed(self, conjugate: Node) -> Mapped:
-        weight = self.weight
-        if isinstance(weight, Reciprocal):
-            weight = weight.function
-        else:
-            weight = Reciprocal(weight) if callable(weight) else 1 / np.array(weight)
-        return Weighted(conjugate, weight, sites=self.sites)
+        if isinstance(w := self.weight, Reciprocal):
+            return Weighted(conjugate, w.function, sites=self.sites)
+        inverse = Reciprocal(w) if callable(w) else tuple(1 / value for value in w)
+        return Weighted(conjugate, inverse, sites=self.sites)
 
     def summands(self) -> tuple[ConvexFunction, ...]:
         return tuple(self.around(term) for term in self.function.summands())
@@ -142,8 +138,6 @@ class Weighted(Mapped):
         return spread if _links(spread) <= 1 + _links(f) else self
 
     def form(self, R: Expression, mu: Array) -> Form:
-        import cvxpy as cp
-
         part = self.inner.form(cp.multiply(np.broadcast_to(self._w(mu), mu.shape), R), mu)
         return Form(R, part.value, part.constraints, [part])
 
@@ -191,14 +185,8 @@ class Reciprocal:
 
 
 def _links(f: Node) -> int:
-    own = isinstance(f, Mapped) and not f.has_prox
-    if isinstance(f, Weighted) and f.inner.measure_free:
-        own = False
-    return own + sum(map(_links, f.children()))
-
-
-class _Values(tuple[float, ...]):
-    """Weights that have been checked."""
+    free = f.has_prox or (isinstance(f, Weighted) and f.inner.measure_free)
+    return (isinstance(f, Mapped) and not free) + sum(map(_links, f.children()))
 
 
 def _at(weight: Profile, points: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from ...numerics import Array
 from ..base import ConvexFunction, defines
 from ..calculus.conjugate import Conjugate
-from ..conic import Conic, Expression, Split
+from ..conic import Conic, Expression, Split, cp
 from ..evaluation import evaluate
 from ..ladder import minimise
 from ..node import Node, same_fields
@@ -154,8 +154,6 @@ class UserAtom(Node):
     @cached_property
     def _calling(self) -> Calling:
         """The first way of calling that gives the value and proximal map of the conic form."""
-        import cvxpy as cp
-
         atom = self.atom
         own = defines(atom, "value") or atom.has_prox
         if not (own and self._varies_at_gaps(atom.value) and self._reads_gaps):
@@ -185,8 +183,6 @@ class UserAtom(Node):
 
 def _filled(R: Expression, mu: Array, free: bool) -> Expression:
     """``R`` with new variables at the gaps if they are ``free``, else zeros."""
-    import cvxpy as cp
-
     if mu.all():
         return R
     R = cp.multiply(mu > 0, R)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...numerics import Array
 from ..base import ConvexFunction
-from ..conic import Conic, Constraints, Expression
+from ..conic import Conic, Constraints, Expression, cp
 from ..notation import Style, verbatim
 from ..traits import Traits
 from .probing import SHAPE_ERRORS, WIDTH, accepts, probes
@@ -56,8 +56,6 @@ class Declared(ConvexFunction):
 
     @cached_property
     def _finite(self) -> bool:
-        import cvxpy as cp
-
         if not accepts(self, WIDTH):
             return True  # until it is probed at the width that it takes
         mu = np.full(WIDTH, 1 / WIDTH)
@@ -68,8 +66,6 @@ class Declared(ConvexFunction):
             return all(np.isfinite(self.value(s * probes(WIDTH), mu)).all() for s in (1, 30, 1e5))
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        import cvxpy as cp
-
         values, constraints = [], []
         for i, weights in enumerate(mu):
             seen = np.flatnonzero(weights)
@@ -79,8 +75,6 @@ class Declared(ConvexFunction):
         return cp.hstack(values), constraints
 
     def _curve(self, r: Expression, mu: Array) -> tuple[Expression, Constraints]:
-        import cvxpy as cp
-
         try:
             result = self.fn(r, mu)
         except SHAPE_ERRORS:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...numerics import Array
 from ..base import ConvexFunction, defines
+from ..conic import cp
 
 WIDTH = 6  # of the probes, for an atom that takes it
 SHAPE_ERRORS = (ValueError, IndexError)  # of NumPy and CVXPY
@@ -20,8 +21,6 @@ def accepts(atom: ConvexFunction, width: int) -> bool:
         if defines(atom, "value"):
             atom.value(R, mu)
         else:
-            import cvxpy as cp
-
             atom.conic(cp.Constant(R), mu)
     except SHAPE_ERRORS:
         return False
@@ -81,8 +80,6 @@ def is_convex(atom: ConvexFunction, width: int) -> bool:
     """Ask CVXPY's rules. Of NumPy methods, try chords at every scale, along rays and across."""
     unit, mu = probes(width), np.full(width, 1 / width)
     if not defines(atom, "value"):
-        import cvxpy as cp
-
         form = atom.simplify().form(cp.Variable((1, width)), mu[None])
         if not (form.value.is_convex() and all(each.is_dcp() for each in form.constraints)):
             return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ...numerics import Array
-from ..measure import dual_exponent, integral, norm, select_rows
+from ..measure import dual_exponent, integral, norm
 
 _MAX_STEPS = 200  # bisection alone reaches rounding level in fewer
 
@@ -19,7 +19,7 @@ def project_ball(R: Array, q: float, radius: float, mu: Array) -> Array:
     outside = norm(R, q, mu) > radius * (1 + 1e-15)
     result = R.copy()
     if outside.any():
-        rows, mu = R[outside], select_rows(mu, outside)
+        rows, mu = R[outside], np.broadcast_to(mu, R.shape)[outside]
         if q < 1 + 1e-12:
             magnitudes = _on_diamond(np.abs(rows), radius, mu)
         else:
@@ -33,7 +33,7 @@ def _on_diamond(a: Array, radius: float, mu: Array) -> Array:
     # Depths below the row's top keep their digits even where a dwarfs the radius.
     depth = a.max(axis=1, keepdims=True) - a
     order = depth.argsort(axis=1)
-    weight = np.take_along_axis(np.broadcast_to(mu, a.shape), order, axis=1)
+    weight = np.take_along_axis(mu, order, axis=1)
     moment = (weight * np.take_along_axis(depth, order, axis=1)).cumsum(axis=1)
     level = ((radius + moment) / weight.cumsum(axis=1)).min(axis=1, keepdims=True)
     return np.clip(level - depth, 0.0, a)
@@ -45,7 +45,6 @@ def _on_sphere(a: Array, q: float, mu: Array) -> Array:
     Newton's method finds log ν inside a bracket, and bisects when it leaves the bracket or is
     slow. All powers are taken as logarithms, so no q and no size of a overflows.
     """
-    mu = np.broadcast_to(mu, a.shape)
     log_a = np.log(np.maximum(a, 1e-300))
     # At the solution ν = ‖a − x‖_p, which gives the bracket and, for x ∝ a, a first guess.
     size = norm(a, q, mu)
@@ -113,7 +112,7 @@ def project_box_and_ball(R: Array, lower: float, upper: float, radius: float, mu
     result = R.clip(lower, upper)
     outside = norm(result, 2, mu) > radius
     if outside.any():
-        rows, mu = R[outside], select_rows(mu, outside)
+        rows, mu = R[outside], np.broadcast_to(mu, R.shape)[outside]
         squares, caps = rows**2, np.where(rows > 0, upper, lower) ** 2
         clipped = np.zeros(rows.shape, dtype=bool)
         while True:
