@@ -51,13 +51,9 @@ def factor_within(
     try:
         return gram.factor(accuracy, room, rank, offset, smallest)
     except RankTooLarge:
-        raise _refusal(parameter, len(gram.points), room, recipe.max_memory) from None
-
-
-def _refusal(parameter: str, count: int, room: int, max_memory: float) -> ValueError:
-    what = "curves" if parameter == "n_components" else "locations"
-    return ValueError(
-        f"The kernel of {count:,} {what} needs more working memory than max_memory="
-        f"{max_memory:.3g} bytes, which has room for rank {room}. Pass {parameter}="
-        f"{min(room, 500)} to fit with a low-rank kernel, or raise max_memory."
-    )
+        what = "curves" if parameter == "n_components" else "locations"
+        raise ValueError(
+            f"The kernel of {len(gram.points):,} {what} needs more working memory than max_memory="
+            f"{recipe.max_memory:.3g} bytes, which has room for rank {room}. Pass {parameter}="
+            f"{min(room, 500)} to fit with a low-rank kernel, or raise max_memory."
+        ) from None

@@ -65,9 +65,8 @@ class OutputSide:
     def eigenbasis(self, rank: int) -> tuple[Factor, Array]:
         """The factor made of the leading eigenfunctions, and their values on the grid."""
         factor, values = self.gram.eigenbasis(rank)
-        return replace(factor, features=self._by_location(factor.features)), self._by_location(
-            values
-        )
+        features, values = map(self._by_location, (factor.features, values))
+        return replace(factor, features=features), values
 
     def _by_location(self, table: Array) -> Array:
         return table if isinstance(self._order, slice) else table[np.argsort(self._order)]

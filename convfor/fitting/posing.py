@@ -128,18 +128,8 @@ def pose(
         return intercept, deviations(data, Y, intercept)
 
     level = typical_level(loss)
-    intercept, Y = store.get(
-        (
-            data,
-            "targets",
-            recipe.output_kernel,
-            level,
-            recipe.fit_intercept,
-            recipe.output_transform,
-        ),
-        centred,
-        lambda built: built[1].size,
-    )
+    key = data, "Y", recipe.output_kernel, level, recipe.fit_intercept, recipe.output_transform
+    intercept, Y = store.get(key, centred, lambda built: built[1].size)
     if basis is not None:
         Y = (Y * data.point_weights) @ basis @ basis.T
     factors = inputs.features, side.features(outputs), inputs.spectrum, outputs.spectrum

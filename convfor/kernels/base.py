@@ -125,9 +125,11 @@ class Kernel(ABC):
         """φ(x) with k(x, x') = φ(x)·φ(x') for prepared points, if there are few such features."""
         return None
 
-    def operand(self) -> str:
-        """The repr, in brackets if it needs them inside a product."""
-        return repr(self)
+
+def _operand(kernel: Kernel, of_method: bool = False) -> str:
+    """The repr, in brackets if it needs them in a product, or before the call of a method."""
+    loose = (Shifted, ScaledKernel, _Combination) if of_method else (Shifted, KernelSum)
+    return f"({kernel!r})" if isinstance(kernel, loose) else repr(kernel)
 
 
 class _Composite(Kernel):
@@ -159,11 +161,6 @@ class _Wrapper(_Composite):
 
     def _around(self, kernel: Kernel) -> Self:
         return replace(self, kernel=kernel)  # type: ignore[type-var]
-
-    def _receiver(self) -> str:
-        """The repr of the inner kernel, as it must stand before the call of a method."""
-        composite = isinstance(self.kernel, (Shifted, ScaledKernel, _Combination))
-        return f"({self.kernel!r})" if composite else repr(self.kernel)
 
     def with_gamma(self, gamma: float) -> Kernel:
         return self._around(self.kernel.with_gamma(gamma))
@@ -215,9 +212,6 @@ class Shifted(_Wrapper):
     def __repr__(self) -> str:
         return f"{self.kernel!r} + {self.constant:.15g}"
 
-    def operand(self) -> str:
-        return f"({self!r})"
-
 
 @dataclass(frozen=True, repr=False)
 class ScaledKernel(_Wrapper):
@@ -242,7 +236,7 @@ class ScaledKernel(_Wrapper):
         return None if own is None else np.sqrt(self.factor) * own
 
     def __repr__(self) -> str:
-        return f"{self.factor:.15g} * {self.kernel.operand()}"
+        return f"{self.factor:.15g} * {_operand(self.kernel)}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -262,7 +256,7 @@ class OnVariables(_Wrapper):
         return self.kernel.prepare(points[:, self.columns])
 
     def __repr__(self) -> str:
-        return f"{self._receiver()}.on({', '.join(map(repr, self.names))})"
+        return f"{_operand(self.kernel, True)}.on({', '.join(map(repr, self.names))})"
 
 
 @dataclass(frozen=True, repr=False)
@@ -306,7 +300,7 @@ class WeightedKernel(_Wrapper):
         return self.kernel.prepare(self._scaled(points))
 
     def __repr__(self) -> str:
-        return f"{self._receiver()}.weighted({dict(self.weights)!r})"
+        return f"{_operand(self.kernel, True)}.weighted({dict(self.weights)!r})"
 
 
 @dataclass(frozen=True, repr=False)
@@ -357,9 +351,6 @@ class KernelSum(_Combination):
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.terms))
 
-    def operand(self) -> str:
-        return f"({self!r})"
-
 
 class KernelProduct(_Combination):
     """k·l: the terms interact."""
@@ -367,4 +358,4 @@ class KernelProduct(_Combination):
     operation = np.multiply
 
     def __repr__(self) -> str:
-        return " * ".join(term.operand() for term in self.terms)
+        return " * ".join(map(_operand, self.terms))

@@ -5,19 +5,16 @@ from __future__ import annotations
 import numpy as np
 from scipy.optimize import brentq
 
-from ..numerics import Array
+from ..numerics import Array, is_constant
 from .base import Kernel
 from .given import FunctionKernel
 
 
 def find_period(kernel: Kernel, points: Array) -> float | None:
     """The period of a user's kernel, if it has one within four times the span of the points."""
-    if (
-        not isinstance(kernel, FunctionKernel)
-        or points.shape[1] != 1
-        or not (span := np.ptp(points))
-    ):
+    if not isinstance(kernel, FunctionKernel) or points.shape[1] != 1 or is_constant(points, None):
         return None
+    span = np.ptp(points)
     origin, shifts = points.min(axis=0, keepdims=True), np.linspace(0, 4 * span, 2000)
     step, probes = shifts[1], points[:: 1 + len(points) // 8]
 

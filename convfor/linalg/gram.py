@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -27,12 +26,6 @@ _MAX_DENSE = 1500  # the most points at which a user's kernel is checked in full
 
 class RankTooLarge(Exception):
     """The kernel needs more columns than there is room for."""
-
-
-class _Eigenpairs(NamedTuple):
-    values: Array  # of √w K √w, largest first
-    vectors: Array
-    matrix: Array  # K
 
 
 class Gram:
@@ -73,21 +66,19 @@ class Gram:
                 left = self.diagonal - np.einsum("ij,ij->i", factor.features, factor.features)
                 return replace(factor, unseen=left.clip(0, floor), entry_error=_ENTRY_ERROR)
             sample = evenly(np.arange(n), 500)
-            floor = max(floor, -self._eigenpairs(sample, np.ones(len(sample))).values[-1])
+            floor = max(floor, -self._eigenpairs(sample, np.ones(len(sample)))[0][-1])
         elif rank is None and n <= room and (whole := whole_factor(self, accuracy, smallest)):
             return whole
         threshold = floor if rank else max(floor, min(accuracy, self.largest / 2))
         if rank is None and n > room:
-            self._try_sample(threshold, min(room, 1000))
+            rows = evenly(np.arange(n), 2 * (most := min(room, 1000)))
+            trial = kernel.restricted(rows), self.points[rows], self.diagonal[rows]
+            if pivoted_cholesky(*trial, threshold, most)[2].max() > threshold:
+                raise RankTooLarge
 
+        importance = self.weights if rank else 1.0
         features, pivots, residual = pivoted_cholesky(
-            kernel,
-            self.points,
-            self.diagonal,
-            threshold,
-            rank or room,
-            self.weights if rank else 1.0,
-            phase,
+            kernel, self.points, self.diagonal, threshold, rank or room, importance, phase
         )
         if not kernel.positive and residual.min() < -1e-3 * self.largest:
             raise self._indefinite("its factorisation met a negative pivot")
@@ -99,13 +90,15 @@ class Gram:
         return Factor(
             features,
             np.einsum("ij,ij,i->j", features, features, self.weights),
-            FeatureMap(
-                kernel, kernel.anchors(self.points, pivots), invert_upper(features[pivots].T)
-            ),
+            self.feature_map(pivots, invert_upper(features[pivots].T)),
             float(self.weights @ np.maximum(residual, 0)) if seen else 0.0,
             unseen=None if len(pivots) == rank else residual.clip(0, 0 if seen else floor),
             entry_error=_ENTRY_ERROR,
         )
+
+    def feature_map(self, rows: Array, matrix: Array) -> FeatureMap:
+        """The map k(x, the points of these rows) · matrix."""
+        return FeatureMap(self.kernel, self.kernel.anchors(self.points, rows), matrix)
 
     def mean_unseen(self, factor: Factor) -> float:
         """The weighted mean of the diagonal of all that a factor's `residual` does not count."""
@@ -143,12 +136,11 @@ class Gram:
         values, vectors, gram = self._eigenpairs(rows, self.weights)
         k = min(rank, int(np.count_nonzero(values > max(1e-15 * values[0], -2 * values[-1]))))
         matrix = vectors[:, :k] * root / np.sqrt(values[:k])
-        feature_map = FeatureMap(self.kernel, self.kernel.anchors(self.points, rows), matrix)
-        factor = Factor(gram @ matrix, values[:k], feature_map, 0.0, orthogonal=True)
+        factor = Factor(gram @ matrix, values[:k], self.feature_map(rows, matrix), 0.0, True)
         return factor if k else self._null_factor(), vectors[:, :rank] / root
 
-    def _eigenpairs(self, rows: Array, weights: Array) -> _Eigenpairs:
-        """Diagonalise the matrix of some of the points, and check it on the way."""
+    def _eigenpairs(self, rows: Array, weights: Array) -> tuple[Array, Array, Array]:
+        """The eigenvalues of √w K √w at some points, largest first; its eigenvectors; and K."""
         gram, root = self._finite(self.kernel.gram(self.points, rows)), np.sqrt(weights)
         if np.abs(gram - gram.T).max() > _NEGATIVE * np.abs(gram).max():
             raise self._indefinite("it is not symmetric")
@@ -159,19 +151,11 @@ class Gram:
             own = np.linalg.eigvalsh(root[:, None] * (gram - self.kernel.constant) * root)
         if own[0] < -_NEGATIVE * own[-1] - ROUNDING * abs(values[-1]):
             raise self._indefinite(f"its eigenvalues run from {own[0]:.3g} to {own[-1]:.3g}")
-        return _Eigenpairs(values[::-1].copy(), vectors[:, ::-1], gram)
-
-    def _try_sample(self, threshold: float, max_rank: int) -> None:
-        rows = evenly(np.arange(len(self.points)), 2 * max_rank)
-        kernel, points = self.kernel.restricted(rows), self.points[rows]
-        residual = pivoted_cholesky(kernel, points, self.diagonal[rows], threshold, max_rank)[2]
-        if residual.max() > threshold:
-            raise RankTooLarge
+        return values[::-1].copy(), vectors[:, ::-1], gram
 
     def _null_factor(self) -> Factor:
         """The factor of a matrix of zeros: one feature, which is zero."""
-        anchors = self.kernel.anchors(self.points, np.arange(1))
-        feature_map = FeatureMap(self.kernel, anchors, np.zeros((1, 1)))
+        feature_map = self.feature_map(np.arange(1), np.zeros((1, 1)))
         return Factor(np.zeros((len(self.points), 1)), np.zeros(1), feature_map, 0.0, True)
 
     def _finite(self, values: Array) -> Array:

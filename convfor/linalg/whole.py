@@ -11,14 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..numerics import Array, evenly, row_blocks
-from .factor import ROUNDING, Factor, FeatureMap, WholeFactor
-from .lapack import (
-    cholesky_in_place,
-    dense_pivoted_cholesky,
-    invert_upper,
-    times_upper,
-    upper_times,
-)
+from . import lapack
+from .factor import ROUNDING, Factor, WholeFactor
 
 if TYPE_CHECKING:
     from .gram import Gram
@@ -52,7 +46,7 @@ def _looks_full(gram: Gram, threshold: float) -> bool:
     """Whether a sample's pivots fall so slowly that half of all would be well above a threshold."""
     n = len(gram.points)
     sample = gram.kernel.gram(gram.points, evenly(np.arange(n), _TRIAL))
-    pivots = dense_pivoted_cholesky(sample, threshold)[0].diagonal() ** 2
+    pivots = lapack.dense_pivoted_cholesky(sample, threshold)[0].diagonal() ** 2
     early, late = _TRIAL // 2, _TRIAL * 3 // 4  # the last ones have no choice left
     if len(pivots) <= late:
         return False
@@ -69,11 +63,6 @@ def _lower_triangle(gram: Gram) -> Array:
     return lower
 
 
-def _everywhere(gram: Gram, matrix: Array) -> FeatureMap:
-    anchors = gram.kernel.anchors(gram.points, np.arange(len(gram.points)))
-    return FeatureMap(gram.kernel, anchors, matrix)
-
-
 def _diagonalised(gram: Gram) -> Factor:
     """Φ = U√s / √w, where √w K √w = U diag(s) Uᵀ."""
     lower, roots = _lower_triangle(gram), np.sqrt(gram.weights)[:, None]
@@ -88,7 +77,8 @@ def _diagonalised(gram: Gram) -> Factor:
     features, matrix = vectors * np.sqrt(values), vectors / np.sqrt(values)
     features /= roots
     matrix *= roots
-    return Factor(features, values, _everywhere(gram, matrix), 0.0, True, unseen, ROUNDING)
+    feature_map = gram.feature_map(np.arange(len(matrix)), matrix)
+    return Factor(features, values, feature_map, 0.0, True, unseen, ROUNDING)
 
 
 def _triangular(gram: Gram, sample: Array) -> WholeFactor | None:
@@ -99,19 +89,19 @@ def _triangular(gram: Gram, sample: Array) -> WholeFactor | None:
     """
     n, lower, roots = len(gram.points), _lower_triangle(gram), np.sqrt(gram.weights)[:, None]
     lower[np.diag_indices(n)] += ROUNDING * gram.diagonal  # repeated points make K singular
-    if not cholesky_in_place(lower):
+    if not lapack.cholesky_in_place(lower):
         return None
     weighted = sample * roots
     square = weighted.T @ weighted
     square[np.diag_indices_from(square)] += ROUNDING * square.trace()
-    basis = times_upper(weighted, invert_upper(np.linalg.cholesky(square).T))
-    sketch = upper_times(lower.T, basis * roots)
+    basis = lapack.times_upper(weighted, lapack.invert_upper(np.linalg.cholesky(square).T))
+    sketch = lapack.upper_times(lower.T, basis * roots)
     values, vectors = np.linalg.eigh(sketch.T @ sketch)
     kept = np.flatnonzero(values > 100 * ROUNDING * values[-1])[::-1]
     return WholeFactor(
         lower,
         np.einsum("ij,ij,i->j", lower, lower, gram.weights),
-        _everywhere(gram, np.empty((n, 0))),
+        gram.feature_map(np.arange(n), np.empty((n, 0))),
         0.0,
         unseen=np.zeros(n),
         entry_error=ROUNDING,
@@ -124,8 +114,8 @@ def _sample_features(gram: Gram, count: int, smallest: float) -> Array:
     """Nyström features on at most ``count`` points, without those of a pivot below ``smallest``."""
     rows = evenly(np.arange(len(gram.points)), count)
     values = gram.kernel(gram.points, gram.kernel.anchors(gram.points, rows))
-    upper, order = dense_pivoted_cholesky(
+    upper, order = lapack.dense_pivoted_cholesky(
         values[rows], max(smallest, 1e3 * ROUNDING * gram.largest)
     )
     rank = len(upper)
-    return times_upper(values.take(order[:rank], 1), invert_upper(upper[:, :rank]))
+    return lapack.times_upper(values.take(order[:rank], 1), lapack.invert_upper(upper[:, :rank]))

@@ -97,7 +97,7 @@ def cross_check(
         state = clone(recipe.random_state, safe=False)
         each = recipe.updated(solver=name, record_history=True, random_state=state, **limits)
         result, seconds = _timed(partial(fit, each, data))
-        return _Run(name, result, seconds, result.converged or _meets(result, recipe.tol))
+        return _Run(name, result, seconds, result.solution.relative_gap <= recipe.tol)
 
     # The reference is not held to limits meant for another solver.
     reference = built_in(REFERENCE.name, tol=min(recipe.tol, 1e-8), max_iter=None)
@@ -118,10 +118,6 @@ def _timed(call: Callable[[], _Result]) -> tuple[_Result, float]:
     return call(), time.perf_counter() - started
 
 
-def _meets(result: Fit, tol: float) -> bool:
-    return bool(result.solution.relative_gap <= tol)
-
-
 def _primal(program: PrimalProgram[Fit], dual: _Run) -> _Run:
     """The primal program's solution, whose gap is its distance from the value of the dual."""
     result, seconds = _timed(program.solve)
@@ -136,7 +132,7 @@ def _primal(program: PrimalProgram[Fit], dual: _Run) -> _Run:
 def _users(name: str, solve: Callable[[DenseProblem], ArrayLike], posed: Posed, tol: float) -> _Run:
     dual, seconds = _timed(partial(solve, DenseProblem(posed)))
     result = judged(posed, dual)
-    return _Run(name, result, seconds, _meets(result, tol))
+    return _Run(name, result, seconds, result.solution.relative_gap <= tol)
 
 
 def _compared(run: _Run, reference: _Run) -> SolverResult:
@@ -155,7 +151,7 @@ def _compared(run: _Run, reference: _Run) -> SolverResult:
         float(allowed),
         own.n_iter,
         run.seconds,
-        run.converged,
+        bool(run.converged),
         agrees=bool(close and np.isfinite(own.gap)),
         history=np.array([[run.seconds, own.relative_gap]]) if history is None else history,
     )
