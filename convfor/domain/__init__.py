@@ -1,7 +1,7 @@
 """Where curves are observed: their locations, the measure on them, and how times are counted."""
 
 from .domains import Domain, Grid, OwnLocations, distinct_points
-from .quadrature import as_grid, as_weights, quadrature_weights
+from .quadrature import as_weights, even_grid, quadrature_weights
 from .ruler import Ruler, read_points
 
 __all__ = [
@@ -9,7 +9,7 @@ __all__ = [
     "Grid",
     "OwnLocations",
     "Ruler",
-    "as_grid",
+    "even_grid",
     "as_weights",
     "distinct_points",
     "quadrature_weights",

@@ -1,4 +1,4 @@
-"""Checks of the locations of a grid, and the measure on them."""
+"""The default grid, and the measure on the locations of any."""
 
 from __future__ import annotations
 
@@ -8,26 +8,9 @@ from numpy.typing import ArrayLike
 from ..numerics import Array
 
 
-def as_grid(grid: ArrayLike | None, m: int | None = None) -> Array:
-    """Locations as an m × d array; ``None`` spreads ``m`` of them over [0, 1]."""
-    if grid is None and m is not None:
-        return (np.arange(m) / max(m - 1, 1))[:, None]
-    try:
-        points = np.array(grid, dtype=float, ndmin=1)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"grid must be an array of numbers, or 'columns' in the constructor; got {grid!r}."
-        ) from error
-    if points.ndim > 2 or not points.size:
-        raise ValueError(f"grid has shape {points.shape}. Pass m locations, or an m × d array.")
-    if m is not None and len(points) != m:
-        raise ValueError(
-            f"Y has {m} columns but grid has {len(points)} locations. "
-            "Pass one location for each column of Y."
-        )
-    if not np.isfinite(points).all():
-        raise ValueError("grid holds NaN or infinity. Pass finite locations.")
-    return points.reshape(len(points), -1)
+def even_grid(m: int) -> Array:
+    """An m × 1 array of locations spread over [0, 1]."""
+    return (np.arange(m) / max(m - 1, 1))[:, None]
 
 
 def quadrature_weights(quadrature: ArrayLike, grid: Array) -> Array:

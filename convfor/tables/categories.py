@@ -83,14 +83,16 @@ class Category:
         return encoded
 
 
-def holds_text(series: ArrayLike) -> bool:
-    """Whether a column of no declared type holds any text."""
-    return any(isinstance(value, str) for value in cells(series))
+def category_columns(X: ArrayLike, types: list[str], as_numbers: bool) -> list[int]:
+    """The columns that hold categories. With ``as_numbers``, numeric levels stay numbers."""
 
+    def holds_levels(position: int, kind: str) -> bool:
+        values = (value for value in cells(column(X, position)) if not is_missing(value))
+        if kind == "other":
+            return any(isinstance(value, str) for value in values)
+        return not (as_numbers and all(isinstance(v, (int, float, np.number)) for v in values))
 
-def holds_numbers(series: ArrayLike) -> bool:
-    """Whether the levels of a categorical column are all numbers."""
-    return all(isinstance(v, (int, float, np.number)) or is_missing(v) for v in cells(series))
+    return [k for k, t in enumerate(types) if t in ("other", "category") and holds_levels(k, t)]
 
 
 def tidy(value: Any) -> Any:

@@ -63,14 +63,11 @@ def row_name(table: Table, row: int | np.integer) -> str:
 
 def plain_numbers(table: Table) -> Array | None:
     """A table's values, if every column has a numeric or boolean type."""
-    if is_pandas(table):
-        if any(dtype.kind not in "fiub" for dtype in set(table.dtypes.tolist())):
-            return None
-        return np.asarray(table.to_numpy(dtype=float, na_value=np.nan), order="C")
-    frame = _wrapped(table)
-    if not all(dtype.is_numeric() or dtype == nw.Boolean for dtype in frame.schema.values()):
+    if not {"number", "boolean"}.issuperset(column_types(table)):
         return None
-    return np.asarray(frame.select(nw.all().cast(nw.Float64)).to_numpy(), dtype=float, order="C")
+    if is_pandas(table):
+        return np.asarray(table.to_numpy(dtype=float, na_value=np.nan), order="C")
+    return np.asarray(_wrapped(table).select(nw.all().cast(nw.Float64)), dtype=float, order="C")
 
 
 def column_types(table: Table) -> list[str]:
@@ -87,16 +84,9 @@ def column_types(table: Table) -> list[str]:
     return ["number" if t.is_numeric() else named.get(type(t), "other") for t in dtypes]
 
 
-def column(table: Table, position: int) -> Any:
-    """One column of a table, as a Series of the same library."""
-    return table.iloc[:, position] if is_pandas(table) else _wrapped(table)[:, position].to_native()
-
-
-def select(table: Table, positions: list[int]) -> Any:
-    """Some columns of a table, as a table of the same library."""
-    return (
-        table.iloc[:, positions] if is_pandas(table) else _wrapped(table)[:, positions].to_native()
-    )
+def column(table: Table, place: int | list[int]) -> Table:
+    """One column of a table as a Series of the same library, or a list of them as a table."""
+    return table.iloc[:, place] if is_pandas(table) else _wrapped(table)[:, place].to_native()
 
 
 def with_columns(table: Table, columns: dict[int, Array]) -> Any:

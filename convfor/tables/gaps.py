@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..domain import as_grid
+from ..domain import even_grid
 from ..numerics import Array
 from .arrays import as_inputs, refuse_saved_index
-from .frames import column_labels, column_types, is_frame, objects, row_name, select, with_columns
+from .categories import category_columns
+from .frames import column, column_labels, column_types, is_frame, objects, row_name, with_columns
 from .grouping import curve_locations, group_columns, guess_from_labels, variable_names
-from .inputs import InputSchema, category_columns
+from .inputs import InputSchema
 from .labels import are_positions, check_alignment
 from .locations import read_grid, read_labels, warn_if_uneven
 
@@ -75,7 +76,7 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             categories = category_columns(X, types, as_numbers=False)
         numeric = sorted(set(range(width)) - set(categories))
         if labels is not None and (numeric or not categories):
-            as_inputs(select(X, numeric), gaps=True)
+            as_inputs(column(X, numeric), gaps=True)
         names = variable_names(labels, self.variables, width)
         if names is None and labels is not None:
             names = guess_from_labels(labels, types, categories, one_grid=self.grid is not None)
@@ -115,10 +116,10 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             self._columns.column_order(None, values.shape[1])
             return self._fill(values.copy(), X)
         order = self._columns.column_order(column_labels(X), np.shape(X)[1])
-        X = X if order is None else select(X, order.tolist())
+        X = X if order is None else column(X, order.tolist())
         values = np.zeros(np.shape(X))
         if self._numeric:
-            values[:, self._numeric] = as_inputs(select(X, self._numeric), gaps=True)
+            values[:, self._numeric] = as_inputs(column(X, self._numeric), gaps=True)
         gappy = np.flatnonzero(np.isnan(values).any(axis=0))
         self._fill(values, X)
         if has_categories or variable_names(column_labels(X), None, np.shape(X)[1]):
@@ -149,12 +150,11 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             own = labels and tuple(labels[k] for k in columns)
             if by_label and (len(columns) > 1 or len(curves) == 1):
                 grid[columns] = _on_a_line(read_labels(own, "X")[0], len(columns))
-            elif own and isinstance(own[0], tuple):
-                points = curve_locations(labels, columns)
-                grid[columns] = as_grid(None, len(columns))[:, 0] if points is None else points
-            else:
+                continue
+            if not (levels := own and isinstance(own[0], tuple)):
                 warn_if_uneven(own, "X")
-                grid[columns] = as_grid(None, len(columns))[:, 0]
+            points = curve_locations(labels, columns) if levels else None
+            grid[columns] = even_grid(len(columns))[:, 0] if points is None else points
         return grid
 
     def _fill(self, values: Array, X: ArrayLike) -> Array:

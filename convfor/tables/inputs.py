@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 from ..numerics import Array
 from ..variables import Variable
 from .arrays import as_inputs, check_inputs, read_column, refuse_saved_index
-from .categories import Category, holds_numbers, holds_text
-from .frames import Labels, cells, column, column_labels, column_types, is_frame, select
+from .categories import Category, category_columns
+from .frames import Labels, cells, column, column_labels, column_types, is_frame
 from .grouping import curve_locations, group_columns, variable_names
 from .labels import are_positions, match_columns
 from .notice import warn
@@ -85,7 +85,7 @@ class InputSchema:
         if not (self.categories and self.labels and is_frame(X)):
             return self
         order = self.column_order(column_labels(X), X.shape[1])
-        X = X if order is None else select(X, order.tolist())
+        X = X if order is None else column(X, order.tolist())
         types, variables, categories = column_types(X), list(self.variables), list[Category]()
         places = list(range(self._starts[-1]) if self.layout is None else np.argsort(self.layout))
         for old in reversed(self.categories):
@@ -167,16 +167,6 @@ class InputSchema:
             locations = None if points is None else tuple(points.tolist())
             variables.append(Variable(name, columns, None, locations))
         return tuple(variables)
-
-
-def category_columns(X: ArrayLike, types: list[str], as_numbers: bool) -> list[int]:
-    """The columns that hold categories. With ``as_numbers``, numeric levels stay numbers."""
-    return [
-        k
-        for k, kind in enumerate(types)
-        if (kind == "other" and holds_text(column(X, k)))
-        or (kind == "category" and not (as_numbers and holds_numbers(column(X, k))))
-    ]
 
 
 @lru_cache(maxsize=8)  # building them would take much of a small fit's time

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..domain import Ruler, as_grid, read_points
+from ..domain import Ruler, even_grid, read_points
 from ..domain.times import parse, unreadable
 from ..numerics import Array
 from .arrays import as_cells, as_numbers, refuse_infinity, refuse_saved_index
@@ -48,14 +48,25 @@ def read_grid(
     grid: ArrayLike | None, m: int | None = None, rulers: Rulers = ()
 ) -> tuple[Array, Rulers]:
     """A ``grid`` argument as an m × d array; ``None`` spreads ``m`` locations over [0, 1]."""
+    if grid is None and m is not None:
+        return even_grid(m), (Ruler(),)
     if grid is None or isinstance(grid, str) and parse(grid)[0] == "name":
-        return as_grid(grid, m), (Ruler(),)
+        raise ValueError(
+            f"grid must be an array of numbers, or 'columns' in the constructor; got {grid!r}."
+        )
     table = np.atleast_1d(as_cells(grid, "grid"))
     if table.ndim > 2 or not table.size:
         raise ValueError(f"grid has shape {table.shape}. Pass m locations, or an m × d array.")
     table = _coordinates(table) if table.ndim == 1 else table
     points, rulers = read_points(table, "grid", rulers, ordered=True)
-    return as_grid(points, m), rulers
+    if m is not None and len(points) != m:
+        raise ValueError(
+            f"Y has {m} columns but grid has {len(points)} locations. "
+            "Pass one location for each column of Y."
+        )
+    if not np.isfinite(points).all():
+        raise ValueError("grid holds NaN or infinity. Pass finite locations.")
+    return points.copy(), rulers
 
 
 def read_locations(

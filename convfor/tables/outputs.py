@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import get_config
 
-from ..domain import Domain, Grid, OwnLocations, as_grid, distinct_points
+from ..domain import Domain, Grid, OwnLocations, distinct_points, even_grid
 from ..numerics import Array
 from .arrays import as_cells, as_outputs
 from .frames import Labels, column_labels, is_index, is_pandas, objects
@@ -184,7 +184,7 @@ class OutputSchema:
         if (
             numeric
             and len(table) != len(known)
-            and not np.array_equal(known, as_grid(None, len(known)))
+            and not np.array_equal(known, even_grid(len(known)))
         ):
             return None
         if numeric and type(table[0]) is not type(self.labels[0]):
