@@ -51,7 +51,11 @@ def iteration_limit(solver: str) -> int:
 
 
 def attempts(
-    program: cp.Problem, solvers: Sequence[str], accuracy: float, max_iter: int | None = None
+    program: cp.Problem,
+    solvers: Sequence[str],
+    accuracy: float,
+    max_iter: int | None = None,
+    coarsest: float = _COARSEST,
 ) -> Iterator[Outcome]:
     """Solve a program again for as long as the caller asks for more.
 
@@ -62,7 +66,7 @@ def attempts(
     for solver in solvers:
         rung, tunable = accuracy, solver in _OPTIONS
         outcome = _attempt(program, solver, rung, max_iter)
-        while outcome.status == "solver_error" and tunable and rung * _RUNG <= _COARSEST:
+        while outcome.status == "solver_error" and tunable and rung * _RUNG <= coarsest:
             outcome = _attempt(program, solver, rung := rung * _RUNG, max_iter)
         yield outcome
         while outcome.optimal and tunable and _RUNG * _FINEST <= rung <= accuracy:
@@ -74,10 +78,11 @@ def solve(
     solver: str | None = None,
     accuracy: float = 1e-11,
     max_iter: int | None = None,
+    coarsest: float = _COARSEST,
 ) -> Outcome:
     """Solve by an interior point, which proves infeasibility best, or else by SCS."""
     n_iter, solvers = 0, [solver] if solver else ["CLARABEL", "SCS"]
-    for outcome in attempts(program, solvers, accuracy, max_iter):
+    for outcome in attempts(program, solvers, accuracy, max_iter, coarsest):
         n_iter += outcome.n_iter
         if outcome.status in ("optimal", "infeasible", "unbounded"):
             break
@@ -86,7 +91,8 @@ def solve(
 
 def minimise(objective: cp.Expression, constraints: Constraints, solver: str | None = None) -> bool:
     """Solve a small program to high accuracy, and say whether it has a solution."""
-    return solve(cp.Problem(cp.Minimize(objective), constraints), solver).has_point
+    program = cp.Problem(cp.Minimize(objective), constraints)
+    return solve(program, solver, coarsest=_COARSEST if solver else 0).has_point
 
 
 def _attempt(program: cp.Problem, solver: str, accuracy: float, max_iter: int | None) -> Outcome:
