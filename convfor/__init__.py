@@ -5,7 +5,7 @@ from math import inf
 from . import datasets, kernels, metrics, plot
 from ._version import __version__
 from .constraints import Between, Decreasing, Increasing
-from .estimator import FunctionalRegressor, FunctionalRegressorCV
+from .estimator import FunctionalRegressor, FunctionalRegressorCV, MultiCurveRegressor
 from .functions import (
     Ball,
     Box,
@@ -35,6 +35,7 @@ __all__ = [
     "FillGaps",
     "FunctionalRegressor",
     "FunctionalRegressorCV",
+    "MultiCurveRegressor",
     "Huber",
     "Increasing",
     "InfConv",

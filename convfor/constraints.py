@@ -11,7 +11,9 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from .domain import Domain
-from .numerics import Array, check_number
+from .numerics import Array, check_number, typical_size
+
+_RARE = 0.02  # of the curves: fewer cost a band less than its calibration varies
 
 
 class Constraint(ABC):
@@ -20,6 +22,14 @@ class Constraint(ABC):
     @abstractmethod
     def project(self, curves: Array, domain: Domain) -> Array:
         """The nearest curve of the set to each row, under the domain's measure. NaN stays NaN."""
+
+    def through(self, curves: Array, known: Array, domain: Domain) -> Array:
+        """Curves of the set, moved so that they also agree with the values that are ``known``."""
+        return curves
+
+    def slack(self, curves: Array, domain: Domain) -> float:
+        """How far these curves may stray from the set, and still lie in a band that obeys it."""
+        return 0.0
 
 
 @dataclass(frozen=True)
@@ -68,6 +78,22 @@ class _Monotone(Constraint):
                     curve[given], weights=weights[given], increasing=self.increasing
                 ).x
         return result
+
+    def through(self, curves: Array, known: Array, domain: Domain) -> Array:
+        rising = np.argsort(domain.locations[..., 0] * (1 if self.increasing else -1), axis=-1)
+        order = np.broadcast_to(rising, curves.shape)
+        ordered, bounds = np.take_along_axis(known, order, 1), np.empty((2, *curves.shape))
+        np.put_along_axis(bounds[0], order, np.fmax.accumulate(ordered, axis=1), 1)
+        np.put_along_axis(
+            bounds[1], order[:, ::-1], np.fmin.accumulate(ordered[:, ::-1], axis=1), 1
+        )
+        return np.where(np.isnan(curves), np.nan, np.fmin(np.fmax(curves, bounds[0]), bounds[1]))
+
+    def slack(self, curves: Array, domain: Domain) -> float:
+        # Noise from point to point breaks any direction. Its median bend is 1.65 σ; this is 4 σ.
+        order = np.broadcast_to(np.argsort(domain.locations[..., 0], axis=-1), curves.shape)
+        bends = np.abs(np.diff(np.take_along_axis(curves, order, 1), 2, axis=1))
+        return 2.4 * float(np.median(bends[bends > 0])) if (bends > 0).any() else 0.0
 
 
 @dataclass(frozen=True)
@@ -123,12 +149,29 @@ def check_domain(constraints: tuple[Constraint, ...], domain: Domain) -> None:
             )
 
 
-def project(curves: Array, constraints: tuple[Constraint, ...], domain: Domain) -> Array:
-    """The nearest curves that obey all constraints.
+def project(
+    curves: Array, constraints: tuple[Constraint, ...], domain: Domain, known: Array | None = None
+) -> Array:
+    """The nearest curves that obey all constraints, and that take the ``known`` values.
 
     Clipping a monotone fit keeps it monotone and gives the projection on the intersection, so
     the bounds come last. Each step keeps the order of two curves, so a band stays a band.
     """
     for constraint in sorted(constraints, key=lambda each: isinstance(each, Between)):
         curves = constraint.project(curves, domain)
-    return curves
+        curves = curves if known is None else constraint.through(curves, known, domain)
+    return curves if known is None else np.where(np.isnan(known), curves, known)
+
+
+def breach(curves: Array, constraints: tuple[Constraint, ...], domain: Domain) -> str | None:
+    """What to say if good curves break a constraint, and so lie outside every band."""
+    for constraint in constraints:
+        moves = np.nan_to_num(np.abs(constraint.project(curves, domain) - curves)).max(axis=1)
+        broken = moves > constraint.slack(curves, domain) + 1e-6 * typical_size(curves)
+        if broken.sum() > max(_RARE * len(curves), 1):
+            return (
+                f"{broken.mean():.0%} of the good training curves break {constraint!r}, by up to "
+                f"{moves.max():.3g}. Predictions, bands and samples obey it, so a band may not "
+                "hold such curves. Loosen the constraint, or correct Y so that it obeys."
+            )
+    return None

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .domain import as_weights
-from .numerics import Array, is_constant
-from .tables import as_outputs, check_alignment
-from .tables.frames import column_labels
+from .numerics import Array, check_levels, is_constant
+from .tables import as_numbers, as_outputs, check_alignment
+from .tables.frames import column_labels, is_frame
 from .tables.labels import shared_order
 
-__all__ = ["nmse", "pooled_r2"]
+__all__ = ["crps", "nmse", "pinball", "pooled_r2"]
 
 
-def nmse(Y_true: Any, Y_pred: Any, *, sample_weight: Any = None) -> float:
+def nmse(Y_true: ArrayLike, Y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
     """The paper's error (1/nm) Σ (y − ŷ)²; with gaps, the mean over the observed entries.
 
     Parameters
@@ -40,7 +39,9 @@ def nmse(Y_true: Any, Y_pred: Any, *, sample_weight: Any = None) -> float:
     return float(weights @ (true - predicted) ** 2)
 
 
-def pooled_r2(Y_true: Any, Y_pred: Any, *, sample_weight: Any = None) -> float:
+def pooled_r2(
+    Y_true: ArrayLike, Y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> float:
     """R² = 1 − Σ (y − ŷ)² / Σ (y − ȳ)², with ȳ the mean of all observed entries.
 
     Parameters
@@ -68,7 +69,92 @@ def pooled_r2(Y_true: Any, Y_pred: Any, *, sample_weight: Any = None) -> float:
     return float(1 - weights @ (true - predicted) ** 2 / (weights @ (true - weights @ true) ** 2))
 
 
-def _observed(Y_true: Any, Y_pred: Any, sample_weight: Any) -> tuple[Array, Array, Array]:
+def pinball(Y: ArrayLike, quantiles: ArrayLike, levels: ArrayLike) -> float:
+    """The mean of max(τ·(y − q), (τ − 1)·(y − q)), over the levels τ and the observed entries.
+
+    Parameters
+    ----------
+    Y : array-like of shape (n, m) or (n,)
+        NaN marks a gap.
+    quantiles : array-like of shape (len(levels), n, m)
+        As ``predict_quantiles`` gives them.
+    levels : array-like of numbers between 0 and 1
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> from convfor.metrics import pinball
+    >>> pinball([[4, None]], [[[0, 0]], [[8, 0]]], [0.25, 0.5])
+    1.5
+    """
+    shares = check_levels(levels)
+    true, predicted = _stacked(Y, quantiles, "quantiles", 0)
+    if predicted.shape[1] != len(shares):
+        raise ValueError(
+            f"quantiles holds {predicted.shape[1]} tables but there are {len(shares)} levels. Pass "
+            "the levels that predict_quantiles was given."
+        )
+    residuals = true[:, None] - predicted
+    return float(np.maximum(shares * residuals, (shares - 1) * residuals).mean())
+
+
+def crps(Y: ArrayLike, samples: ArrayLike) -> float:
+    """The continuous ranked probability score E|s − y| − E|s − s′| / 2, over the observed entries.
+
+    s and s′ are drawn independently from the samples of an entry. Lower is better, and for a
+    single sample it is the mean absolute error.
+
+    Parameters
+    ----------
+    Y : array-like of shape (n, m) or (n,)
+        NaN marks a gap.
+    samples : array-like of shape (n, n_samples, m)
+        As ``sample`` gives them.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> from convfor.metrics import crps
+    >>> crps([[1, None]], [[[0, 0], [2, 0]]])
+    0.5
+    """
+    true, drawn = _stacked(Y, samples, "samples", 1)
+    drawn.sort()
+    count = drawn.shape[1]
+    half_gap = drawn @ (2 * np.arange(count) + 1 - count) / count**2
+    return float(np.abs(drawn - true[:, None]).mean() - half_gap.mean())
+
+
+def _stacked(Y: ArrayLike, tables: ArrayLike, name: str, axis: int) -> tuple[Array, Array]:
+    """The observed entries, and a row for each with its values in tables stacked along an axis."""
+    true, values = as_outputs(Y), as_numbers(tables, name)
+    if is_frame(tables) and not values.size % true.size:  # one table below the other
+        values = values[:, shared_order(column_labels(tables), column_labels(Y), name, "Y")]
+        values = values.reshape(*true.shape[:axis], -1, *true.shape[axis:])
+    if values.shape == true.shape:
+        values = np.expand_dims(values, axis)
+    if values.shape[:axis] + values.shape[axis + 1 :] != true.shape:
+        wanted = (*true.shape[:axis], "k", *true.shape[axis:])
+        raise ValueError(
+            f"{name} has shape {values.shape}, but Y has {true.shape}. Pass k tables like Y in "
+            f"the shape ({', '.join(map(str, wanted))})."
+        )
+    if (gaps := np.isnan(true)).all():
+        raise ValueError("Y has no observed value to score: it is all NaN.")
+    if np.isnan(values := np.moveaxis(values, axis, -1)[~gaps]).any():
+        raise ValueError(f"{name} is NaN where Y is observed. Pass the true curves first.")
+    return true[~gaps], values
+
+
+def _observed(
+    Y_true: ArrayLike, Y_pred: ArrayLike, sample_weight: ArrayLike | None
+) -> tuple[Array, Array, Array]:
     """The observed entries, their predictions, and weights that sum to 1."""
     check_alignment(Y_true=Y_true, Y_pred=Y_pred, sample_weight=sample_weight)
     true, predicted = as_outputs(Y_true, name="Y_true"), as_outputs(Y_pred, name="Y_pred")

@@ -123,3 +123,13 @@ def check_count(value: object, name: str) -> None:
         isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1
     ):
         raise ValueError(f"{name} must be a positive integer or None, got {value!r}.")
+
+
+def check_levels(levels: ArrayLike) -> Array:
+    """The levels of quantiles as a vector, if each lies strictly between 0 and 1."""
+    given = np.atleast_1d(np.array(levels, dtype=object))
+    if given.ndim != 1 or not given.size:
+        raise ValueError(f"levels must be a list such as [0.1, 0.5, 0.9], got {levels!r}.")
+    for level in given:
+        check_number(level, "Each of levels", 0, 1, ends="()")
+    return given.astype(float)

@@ -17,6 +17,7 @@ class Transform:
     name: str | None
     forward: Callable[[Array], Array] = field(compare=False, repr=False)
     inverse: Callable[[Array], Array] = field(compare=False, repr=False)
+    range: tuple[float, float] = (0.0, np.inf)  # of Y
 
     def __call__(self, Y: Array) -> Array:
         if self.name and (negative := Y < 0).any():
@@ -37,7 +38,7 @@ def _expm1(logarithms: Array) -> Array:
 
 
 TRANSFORMS = {
-    None: Transform(None, np.asarray, np.asarray),
+    None: Transform(None, np.asarray, np.asarray, (-np.inf, np.inf)),
     "sqrt": Transform("sqrt", np.sqrt, _square),
     "log1p": Transform("log1p", np.log1p, _expm1),
 }

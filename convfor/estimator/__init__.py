@@ -1,6 +1,7 @@
-"""The two estimators: users' tables and parameters in, labelled results out."""
+"""The estimators: users' tables and parameters in, labelled results out."""
 
+from .multi import MultiCurveRegressor
 from .regressor import FunctionalRegressor
 from .tuned import FunctionalRegressorCV
 
-__all__ = ["FunctionalRegressor", "FunctionalRegressorCV"]
+__all__ = ["FunctionalRegressor", "FunctionalRegressorCV", "MultiCurveRegressor"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -13,18 +14,23 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from .. import inspection
-from ..constraints import project
+from ..constraints import breach
 from ..fitting import TrainingSet, fit
 from ..fitting.memory import check_data_size
-from ..model import Query, TunedModel, tuned
-from ..model.procedure import Assessed, judge_latest, tune
+from ..model import JointModel, Query, TunedModel, tuned
+from ..model.procedure import tune
+from ..model.updating import extend
+from ..noise.bands import Bands
 from ..noise.record import Record
 from ..numerics import Array
 from ..report import write_report
 from ..selection import Plan, ProgressBar, Tuner, Validation, as_cv_results, holdout_of
 from ..tables import Sample, check_alignment
+from ..tables.groups import Groups
+from ..tables.notice import warn
 from ..tables.rows import check_time_order, read_groups, read_row_labels, read_trusted
 from .base import CurveRegressor, curves_given
+from .forecasting import Forecaster
 from .regressor import FunctionalRegressor, recipe_of, with_fit
 
 if TYPE_CHECKING:
@@ -33,7 +39,7 @@ if TYPE_CHECKING:
 _SEARCH_ONLY = ("loss", "param_grid", "cv", "mask_outliers", "time_ordered", "n_jobs", "verbose")
 
 
-class FunctionalRegressorCV(CurveRegressor):
+class FunctionalRegressorCV(Forecaster, CurveRegressor):
     """A `FunctionalRegressor` that tunes itself, masks outliers and gives prediction bands.
 
     Bad curves, stretches and points are found first, by a model of the noise, and are masked.
@@ -109,6 +115,7 @@ class FunctionalRegressorCV(CurveRegressor):
     best_estimator_: FunctionalRegressor
 
     __metadata_request__fit = {"locations": True, "groups": True, "trusted": True}
+    __metadata_request__predict = {"locations": True, "groups": True, "observed": True}
 
     def __init__(
         self,
@@ -162,7 +169,8 @@ class FunctionalRegressorCV(CurveRegressor):
         X, Y, sample_weight, locations, y
             As in `FunctionalRegressor.fit`.
         groups : array-like of shape (n,), optional
-            Curves of one group are never split between training and validation.
+            Each curve's subject or site. Every step then holds out whole groups, so the model and
+            its bands are for a new group, unless `predict` is given a known one.
         trusted : array-like of bool, of shape (n,), optional
             Curves that are known to be good. Nothing in them is masked.
 
@@ -187,8 +195,9 @@ class FunctionalRegressorCV(CurveRegressor):
         trusted, groups = read_trusted(trusted, len(sample.Y)), read_groups(groups, len(sample.Y))
         shared = {name: value for name, value in own.items() if name not in _SEARCH_ONLY}
         plan = Plan.of(own["loss"], own["param_grid"], shared)
+        labels = read_row_labels(X, curves)
         if in_order:
-            check_time_order(read_row_labels(X, curves))
+            check_time_order(labels)
         holdout = holdout_of(sample, groups, in_order)
         validation = Validation.of(holdout, sample, own["cv"], groups, own["random_state"])
         if not validation.possible:
@@ -196,18 +205,17 @@ class FunctionalRegressorCV(CurveRegressor):
 
         with ProgressBar(own["verbose"]) as progress, Parallel(n_jobs=own["n_jobs"]) as parallel:
             tuner = Tuner(plan, sample, validation, parallel, progress)
-            record = Record.of(
-                sample, read_row_labels(X, curves), trusted, masking, holdout, tuner.period
-            )
+            named = Groups.of(groups, len(sample.Y))
+            record = Record.of(sample, labels, trusted, masking, holdout, tuner.period, named)
             check_data_size(sample.X, sample.Y, own["max_memory"], record.upkeep)
             tuner = replace(tuner, reserved=record.upkeep)
-            selection, assessed = tune(tuner, record)
+            selection, record = tune(tuner, record)
             winner, trials = selection.best, selection.trials
             progress.begin("refitting")
             best = clone(FunctionalRegressor(**plan.fixed))
             best.set_params(**clone(winner.parameters, safe=False))
             best.set_params(**(ranks := tuner.ranks(recipe_of(best))))
-            result = fit(recipe_of(best), _unmasked(assessed.record, winner.parameters))
+            result = fit(recipe_of(best), _unmasked(record, winner.parameters))
         with_fit(best, result, tables)
         searched = {
             "best_params_": winner.parameters | ranks,
@@ -215,7 +223,8 @@ class FunctionalRegressorCV(CurveRegressor):
             "best_index_": next(k for k, trial in enumerate(trials) if trial is winner),
             "cv_results_": as_cv_results(trials),
         }
-        return self._adopt(best, assessed, assessed.record.warning, searched)
+        bands = record.bands()
+        return self._adopt(best, record, bands, record.scores(bands), record.warning, searched)
 
     def update(
         self,
@@ -225,16 +234,17 @@ class FunctionalRegressorCV(CurveRegressor):
         locations: ArrayLike | None = None,
         *,
         trusted: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Add newer curves without tuning again. If this fails, the model stays as it was.
 
         The new curves are forecast and flagged first. Then the model is refitted to old and new
         with ``best_params_``, and the bands are calibrated again. ``outlier_curves_`` and its
-        like grow by the new rows.
+        like grow by the new rows. A row with the same date and inputs as an old one replaces it.
 
         Parameters
         ----------
-        X, Y, sample_weight, locations, trusted
+        X, Y, sample_weight, locations, trusted, groups
             As in `fit`, for the new curves alone.
 
         Returns
@@ -252,77 +262,18 @@ class FunctionalRegressorCV(CurveRegressor):
         array([False,  True, False])
         """
         model, best = tuned(self), clone(self.best_estimator_)
-        record = model.record
         if best.__sklearn_tags__().input_tags.pairwise:
             raise ValueError(
                 "With kernel='precomputed', update lacks the kernel among the new inputs. Call "
                 "fit on the Gram matrix of all inputs, with best_params_ fixed to save the search."
             )
-        check_alignment(X=X, Y=Y, trusted=trusted)
-        new, first = model.tables.sample(X, Y, sample_weight, locations), len(record.labels)
-        forecast = model.predictor(new.X, new.domain)
-        record = record.extended(
-            new, read_row_labels(X, Y), read_trusted(trusted, len(new.Y)), forecast
-        )
-        if record.holdout.in_order:
-            check_time_order(record.labels[first - 1 :])
-        _warn_of_new_variation(record.sample, first)
+        tables, record, rows = extend(model, X, Y, sample_weight, locations, trusted, groups)
         check_data_size(record.sample.X, record.sample.Y, best.max_memory, record.upkeep)
-        assessed = judge_latest(record, first)
-        with_fit(
-            best, fit(recipe_of(best), _unmasked(assessed.record, self.best_params_)), model.tables
-        )
-        return self._adopt(best, assessed, assessed.record.warning_for(slice(first, None)), {})
-
-    def predict_band(
-        self,
-        X: ArrayLike,
-        coverage: float = 0.9,
-        pointwise: bool = False,
-        *,
-        grid: ArrayLike | None = None,
-        locations: ArrayLike | None = None,
-        as_frame: bool = False,
-    ) -> tuple[Any, Any]:
-        """A band [ŷ − q·σ₋, ŷ + q·σ₊] that holds a whole new curve with probability ``coverage``.
-
-        σ₋ and σ₊ are the sizes of residuals below and above the prediction. They depend on the
-        location, the predicted level and the input. q is calibrated on out-of-fold residuals.
-
-        Parameters
-        ----------
-        X, grid, locations, as_frame
-            As in `predict`.
-        coverage : float, default=0.9
-        pointwise : bool, default=False
-            Hold that share of the points, instead of that share of whole curves.
-
-        Returns
-        -------
-        lower, upper : ndarray of the shape that `predict` returns
-
-        Raises
-        ------
-        ValueError
-            If there were too few training curves for this coverage.
-
-        Examples
-        --------
-        >>> from convfor import FunctionalRegressorCV
-        >>> from convfor.datasets import make_curves
-        >>> X, Y = make_curves(240, 10, n_features=5, noise=0.1, random_state=0)
-        >>> lower, upper = FunctionalRegressorCV().fit(X[:40], Y[:40]).predict_band(X[40:])
-        >>> bool(((lower <= Y[40:]) & (Y[40:] <= upper)).all(axis=1).mean() > 0.8)
-        True
-        """
-        model, query = tuned(self), Query(X, grid, locations, as_frame)
-        inputs, domain = model.read(query)
-        predicted = model.predictor(inputs, domain)
-        lower, upper = (
-            model.labelled(project(edge, model.predictor.constraints, domain), query)
-            for edge in model.bands.edges(inputs, domain, predicted, coverage, pointwise)
-        )
-        return lower, upper
+        data = _unmasked(record, self.best_params_)
+        with_fit(best, fit(recipe_of(best), data), tables)
+        bands, scores = record.bands(), np.resize(self.outlier_scores_, len(record.labels))
+        scores[rows] = record[rows].scores(bands)
+        return self._adopt(best, record, bands, scores, record.warning_for(rows), {})
 
     def outlier_score(
         self, X: ArrayLike, Y: ArrayLike, locations: ArrayLike | None = None
@@ -430,29 +381,55 @@ class FunctionalRegressorCV(CurveRegressor):
         sample = _within(sample, self.best_params_)
         return inspection.shares(self._model.predictor, self.best_estimator_.loss, sample)
 
+    @cached_property
+    def _joint(self) -> JointModel:
+        return JointModel((tuned(self),))
+
+    def _queries(self, query: Query) -> list[Query]:
+        return [query]
+
+    def _labelled(self, curves: Array, query: Query) -> Any:
+        return self._model.labelled(curves, query)
+
+    def _as_given(self, curves: Array, Y: ArrayLike, locations: ArrayLike | None) -> Array:
+        return self._model.tables.y.as_given(curves, Y, locations)
+
+    def _as_trained(self, curves: Array, as_frame: bool) -> Any:
+        model = tuned(self)
+        if not as_frame:
+            return curves[:, 0] if model.tables.y.flat else curves
+        import pandas as pd
+
+        columns = None if model.tables.y.own_locations else model.tables.y.columns()
+        return pd.DataFrame(curves, pd.Index(list(model.record.labels)), columns)
+
     def _adopt(
         self,
         best: FunctionalRegressor,
-        assessed: Assessed,
+        record: Record,
+        bands: Bands,
+        scores: Array,
         warning: str | None,
         searched: dict[str, Any],
     ) -> Self:
-        """Take on a result. The warning comes first, as the user may have made it an error."""
-        if warning:
-            warnings.warn(warning, stacklevel=3)
-        faults = assessed.record.faults
+        """Take on a result. Warnings come first, as the user may have made them errors."""
+        tables, predictor, faults = best._model.tables, best._model.predictor, record.faults
+        good = record[record.some(record.good_rows, 1000)]
+        curves = np.where(good.good, good.sample.Y, np.nan)
+        for message in filter(
+            None, (warning, breach(curves, predictor.constraints, good.sample.domain))
+        ):
+            warn(message)
         attributes = {
             "best_estimator_": best,
             "n_iter_": best.n_iter_,
             "n_components_": best.n_components_,
             "outlier_curves_": faults.curves,
             "outlier_points_": faults.points,
-            "outlier_scores_": assessed.scores,
+            "outlier_scores_": scores,
         }
-        model = TunedModel(
-            best._model.tables, best._model.predictor, assessed.bands, assessed.record
-        )
-        return self._keep(model, attributes | searched)
+        self.__dict__.pop("_joint", None)
+        return self._keep(TunedModel(tables, predictor, bands, record), attributes | searched)
 
 
 def _read_switches(own: dict[str, Any]) -> tuple[bool | str, bool]:
@@ -463,18 +440,6 @@ def _read_switches(own: dict[str, Any]) -> tuple[bool | str, bool]:
     if not isinstance(in_order, (bool, np.bool_)):
         raise TypeError(f"time_ordered must be True or False, got {in_order!r}.")
     return masking if isinstance(masking, str) else bool(masking), bool(in_order)
-
-
-def _warn_of_new_variation(sample: Sample, first: int) -> None:
-    """The search could give no weight to a variable that was constant before row ``first``."""
-    before, now = (np.ptp(X, axis=0) for X in (sample.X[:first], sample.X))
-    for variable in sample.variables:
-        if now[list(variable.columns)].any() and not before[list(variable.columns)].any():
-            warnings.warn(
-                f"The variable {variable.name!r} was constant until now, so the model may ignore "
-                "it. Call fit on all the data to learn what it does.",
-                stacklevel=3,
-            )
 
 
 def _unmasked(record: Record, chosen: dict[str, Any]) -> TrainingSet:

@@ -64,6 +64,10 @@ class Predictor:
         """The curves that users see, and NaN where a curve has no location."""
         return project(self.transform.inverse(self.raw(X, domain)), self.constraints, domain)
 
+    def allowed(self, curves: Array, domain: Domain) -> Array:
+        """The nearest curves that the transform can give, and that obey the constraints."""
+        return project(curves.clip(*self.transform.range), self.constraints, domain)
+
     def raw(self, X: Array, domain: Domain) -> Array:
         """The values of h itself, which the loss sees."""
         if domain.dimension != self.dimension:

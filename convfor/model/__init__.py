@@ -1,5 +1,17 @@
-"""A fitted model, and the procedure that tunes one."""
+"""A fitted model, the procedures that tune and update one, and its forecasts."""
 
 from .fitted import Estimator, FittedModel, Query, TunedModel, fitted, tuned
+from .forecast import Forecast, JointModel
+from .request import Request
 
-__all__ = ["Estimator", "FittedModel", "Query", "TunedModel", "fitted", "tuned"]
+__all__ = [
+    "Estimator",
+    "FittedModel",
+    "Forecast",
+    "JointModel",
+    "Query",
+    "Request",
+    "TunedModel",
+    "fitted",
+    "tuned",
+]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
@@ -13,10 +14,16 @@ from sklearn.utils.validation import check_is_fitted
 from ..domain import Domain
 from ..fitting import Predictor
 from ..noise.bands import Bands
+from ..noise.faults.flags import Flags
+from ..noise.faults.screening import Screen
 from ..noise.findings import findings_table
 from ..noise.record import Record
+from ..noise.subjects import Subjects
 from ..numerics import Array
-from ..tables import TableSchema, check_alignment
+from ..selection import find_twins
+from ..tables import TableSchema, check_alignment, read_groups
+from ..tables.groups import Groups
+from ..tables.notice import warn
 from ..variables import Variable
 
 if TYPE_CHECKING:
@@ -30,6 +37,8 @@ class Query(NamedTuple):
     grid: ArrayLike | None = None
     locations: ArrayLike | None = None
     as_frame: bool = False
+    groups: ArrayLike | None = None
+    observed: ArrayLike | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +67,7 @@ class FittedModel:
 
     def labelled(self, curves: Array, query: Query) -> Array | DataFrame:
         """Curves in the shape, and with the labels, that the query implies."""
-        X, grid, locations, as_frame = query
+        X, grid, locations, as_frame, *_ = query
         if as_frame:
             return self.tables.frame(curves, X, grid, locations)
         flat = self.tables.y.flat and grid is None
@@ -83,9 +92,65 @@ class TunedModel(FittedModel):
             )
         return self.kept
 
+    @property
+    def groups(self) -> Groups:
+        """Those of the training rows."""
+        if self.record.groups is None:
+            raise ValueError(
+                "This model was saved by an earlier release, which did not keep the groups. It "
+                "must be refitted first: call fit(X, Y, groups=groups)."
+            )
+        return self.record.groups
+
+    @cached_property
+    def subjects(self) -> Subjects | None:
+        """The own curves of the groups, if they can be had."""
+        return Subjects.of(self.record, self.groups, self.predictor)
+
+    def source(self, familiar: bool) -> TunedModel | Subjects:
+        """What holds the record and the bands for a row from a known group, or from a new one."""
+        return familiar and self.subjects or self
+
+    def read(self, query: Query) -> tuple[Array, Domain]:
+        """The encoded inputs, and the domain of their curves. It warns of inputs far out."""
+        X, domain = super().read(query)
+        if self.bands.extent and (message := self.bands.extent.warning(X, self.tables.variables)):
+            warn(message)
+        return X, domain
+
+    def group_numbers(self, groups: ArrayLike | None, n: int) -> Array:
+        """Each row's number among the groups that have their own curve, or −1."""
+        if (labels := read_groups(groups, n, blanks=True)) is None:
+            return np.full(n, -1)
+        if self.subjects:
+            return self.groups.numbers_of(labels)
+        if not self.groups.names or (self.groups.numbers_of(labels) >= 0).any():
+            warn(
+                "Every row is predicted as from a new group: too few training curves shared a "
+                "group to learn its own curve. Pass groups= to fit, with several curves of each."
+            )
+        return np.full(n, -1)
+
+    def curves(self, X: Array, domain: Domain, groups: Array) -> Array:
+        """The predictions for rows whose groups are given by number."""
+        curves = self.predictor(X, domain)
+        if len(rows := np.flatnonzero(groups >= 0)) and self.subjects:
+            own = self.subjects.predicted(curves[rows], X[rows], domain[rows], groups[rows])
+            curves[rows] = self.predictor.allowed(own, domain[rows])
+        return curves
+
+    def flags(self, new: Record) -> Flags:
+        """The faults of rows that training did not have, by their predictions."""
+        if not self.record.mask_outliers:
+            return new.flags
+        both = self.record.followed_by(new)
+        known = both.curves(both.space).without(np.isnan(both.predicted))
+        flags = Screen.of(known, find_twins(both.sample)).flag(both.predicted, both.flagged)
+        return replace(both, flags=flags)[np.arange(-len(new.labels), 0)].flags
+
     def novelty(self, X: ArrayLike) -> Array:
         """How far each input is from the training inputs."""
-        return (self.bands.space or self.record.read()[0])(self.tables.inputs(X)).novelty
+        return (self.bands.space or self.record.space)(self.tables.inputs(X)).novelty
 
     def findings(self) -> DataFrame:
         """The flagged curves and stretches."""

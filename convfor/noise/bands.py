@@ -9,8 +9,9 @@ import numpy as np
 from ..domain import Domain
 from ..numerics import Array
 from . import rules
-from .calibration import Calibration, calibrate
+from .calibration import Calibration, Tally, calibrate
 from .curves import Curves
+from .extent import Extent
 from .faults.flags import WILD, Flags
 from .faults.mixture import MEDIAN_TO_SIGMA, fit_mixture
 from .inputs import InputSpace, Placed
@@ -26,14 +27,15 @@ class Bands:
     space: InputSpace | None  # None in a model saved in format 1
     spread: Spread | None  # None if no curve could be held out
     calibrations: tuple[Calibration, Calibration]  # for whole curves, and for points
+    extent: Extent | None = None  # an old file lacks it
 
-    def edges(
-        self, X: Array, domain: Domain, predicted: Array, coverage: float, pointwise: bool
-    ) -> tuple[Array, Array]:
-        """The lower and the upper edge."""
-        multiplier = self.calibrations[bool(pointwise)].multiplier(coverage)
-        below, above = self._spread().reach(domain, predicted, self._place(X))
-        return predicted - multiplier * below, predicted + multiplier * above
+    def reach(
+        self, X: Array, domain: Domain, predicted: Array, doubt: Array | float = 0.0
+    ) -> Array:
+        """The unit of the band below and above, for a prediction with the variance ``doubt``."""
+        spread, inputs = self._spread(), self._place(X)
+        reach = np.array(spread.reach(domain, predicted, inputs))
+        return reach * np.hypot(1, np.sqrt(doubt) / spread.sigma(domain, predicted, inputs))
 
     def scores(self, X: Array, Y: Array, domain: Domain, predicted: Array) -> Array:
         """Each curve's residual over the usual one."""
@@ -52,52 +54,22 @@ class Bands:
         return self.spread
 
 
-@dataclass(frozen=True, eq=False)
-class Conformity:
-    """The good curves' residuals, each in units that were fitted without it, as a new one's are."""
-
-    sizes: Array  # NaN at gaps
-    chances: Array  # that each point is bad
-    width: float  # the number of points of a new curve
-    time_ordered: bool
-
-    @classmethod
-    def of(
-        cls, curves: Curves, predicted: Array, flags: Flags, rows: Array, time_ordered: bool
-    ) -> Conformity:
-        """Of the given rows, which hold good curves."""
-        mask, count = flags.mask, _PARTS if len(rows) < 200 else 3  # few curves can spare few
-        sizes, folds = np.empty((len(rows), mask.shape[1])), np.arange(len(rows)) % count
-        for own in folds == np.unique(folds)[:, None]:
-            others = curves.thinned(rows if own.all() else rows[~own])
-            spread = fit_spread(curves[others].without(mask[others]), predicted[others])
-            held = rows[own]
-            judged = curves[held].without(mask[held] & (flags.kinds[held] != WILD))
-            sizes[own] = spread.sizes(judged, predicted[held])
-        # A new curve has the whole grid, or else as many points as these.
-        seen = curves.seen[rows]
-        width = seen.any(axis=0).sum() if curves.domain.shared else seen.sum() / max(len(rows), 1)
-        chances = _sharpened(flags.chances[rows], np.where(curves.tied[rows], np.nan, sizes))
-        return cls(sizes, chances, float(width), time_ordered)
-
-    def calibrations(self, rows: Array | slice = slice(None)) -> tuple[Calibration, Calibration]:
-        """From some of the curves; if they are in time order, mostly from the latest of those."""
-        memory = rules.RECENT if self.time_ordered else np.inf
-        return calibrate(self.sizes[rows], self.chances[rows], self.width, memory)
-
-    def coverage(self, level: float, pointwise: bool) -> float:
-        """The share inside the band when it is calibrated on other curves, or on earlier ones."""
-        positions, inside = np.arange(len(self.sizes)), []
-        blocks = np.array_split(positions, _PARTS)
-        for block in filter(len, blocks[_PARTS // 2 :] if self.time_ordered else blocks):
-            others = positions < block[0] if self.time_ordered else ~np.isin(positions, block)
-            calibration = self.calibrations(others)[bool(pointwise)]
-            if not calibration.reaches(level):
-                return np.nan
-            sizes = np.where(self.chances[block] > 0.5, np.nan, self.sizes[block])
-            missed = sizes > calibration.multiplier(level)
-            inside.append(~missed[~np.isnan(sizes)] if pointwise else ~missed.any(axis=1))
-        return float(np.concatenate(inside).mean()) if inside else np.nan
+def calibrate_bands(
+    curves: Curves, predicted: Array, flags: Flags
+) -> tuple[Calibration, Calibration]:
+    """From good curves' residuals, in units that were fitted without it, as a new one's are."""
+    holdout, mask = curves.holdout, flags.mask
+    folds = holdout.codes % (_PARTS if holdout.count < 200 else 3)  # few can spare few
+    sizes, judged = np.empty(mask.shape), curves.without(mask & (flags.kinds != WILD))
+    for own in folds == np.unique(folds)[:, None]:
+        others, held = curves.thinned(np.flatnonzero(~own | own.all())), np.flatnonzero(own)
+        spread = fit_spread(curves[others].without(mask[others]), predicted[others])
+        sizes[held] = spread.sizes(judged[held], predicted[held])
+    # A new curve has the whole grid, or else as many points as these.
+    seen = curves.seen
+    width = seen.any(axis=0).sum() if curves.domain.shared else seen.sum() / len(seen)
+    chances = _sharpened(flags.chances, np.where(curves.tied, np.nan, sizes))
+    return calibrate(sizes, chances, float(width), Tally.of(holdout))
 
 
 def _sharpened(chances: Array, sizes: Array) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,11 +13,15 @@ from ..holdout import Holdout
 from ..numerics import Array, evenly, row_blocks
 from ..selection import find_twins
 from ..tables import Sample
+from ..tables.groups import Groups
 from . import rules
-from .bands import Bands, Conformity
+from .bands import Bands, calibrate_bands
+from .calibration import Calibration
 from .curves import ENOUGH_ENTRIES, Curves
+from .extent import Extent
 from .faults.flags import RUN, SENTINEL, WILD, Flags
 from .inputs import MAX_ANCHORS, InputSpace
+from .knots import Knots
 from .spread import fit_spread
 
 _MAX_CALIBRATED = 5000
@@ -39,6 +44,7 @@ class Record:
     holdout: Holdout
     period: float | None  # of the output kernel
     doubtful: bool = False  # half of the data agrees on a far closer fit than the whole
+    groups: Groups | None = None  # an old file does not say whether there were any
 
     @classmethod
     def of(
@@ -49,12 +55,36 @@ class Record:
         mask_outliers: bool | str,
         holdout: Holdout,
         period: float | None,
+        groups: Groups | None,
     ) -> Record:
         """With nothing found yet. It copies the arrays, which the caller may go on to change."""
         own, shape = copy.deepcopy(sample), sample.Y.shape
         labels = np.arange(shape[0]) if labels is None else labels
         unknown = np.broadcast_to(np.nan, shape)
-        return cls(own, labels, trusted, unknown, Flags.none(shape), mask_outliers, holdout, period)
+        flags = Flags.none(shape)
+        return cls(
+            own, labels, trusted, unknown, flags, mask_outliers, holdout, period, groups=groups
+        )
+
+    def of_later(self, sample: Sample, predicted: Array) -> Record:
+        """One like this, of other rows and their forecasts. They are numbered on."""
+        rows, trusted = np.arange(len(sample.Y)), np.zeros(len(sample.Y), bool)
+        labels, alone = len(self.labels) + rows, replace(self.holdout, units=rows)
+        groups = self.groups and self.groups.later(None, len(rows))
+        record = Record.of(sample, labels, trusted, self.mask_outliers, alone, self.period, groups)
+        return replace(record, predicted=np.where(sample.mass[:, None] > 0, predicted, np.nan))
+
+    def __getitem__(self, rows: Array) -> Record:
+        return replace(
+            self,
+            sample=self.sample[rows],
+            labels=self.labels[rows],
+            trusted=self.trusted[rows],
+            predicted=self.predicted[rows],
+            flags=Flags(*(table[rows] for table in vars(self.flags).values())),
+            holdout=self.holdout[rows],
+            groups=self.groups and replace(self.groups, numbers=self.groups.numbers[rows]),
+        )
 
     @property
     def flagged(self) -> Array:
@@ -104,54 +134,69 @@ class Record:
         # Three tables more, the inputs' features, and the noise model's work on some of the curves.
         return n * (3 * m + width + min(n, MAX_ANCHORS)) + 36 * min(n * m, ENOUGH_ENTRIES)
 
-    def coverage(self, level: float = 0.9, pointwise: bool = False) -> float:
-        """The share of the good curves, or points, that a band calibrated without them holds."""
-        return self.conformity(self.read()[1]).coverage(level, pointwise)
+    @property
+    def good(self) -> Array:
+        """The entries that carry weight and are no faults."""
+        return weighted_entries(self.sample) & ~self.faults.mask
 
-    def band(self, level: float = 0.9) -> tuple[Array, Array]:
-        """The band around the held-out predictions."""
-        sample, bands = self.sample, self.bands(*self.read())
-        return bands.edges(sample.X, sample.domain, self.predicted, level, False)
+    @cached_property
+    def good_rows(self) -> Array:
+        """The rows with good entries and a held-out prediction, without their copies."""
+        good = (self.good & ~np.isnan(self.predicted)).any(axis=1)
+        return np.flatnonzero(good & (find_twins(self.sample) == np.arange(len(good))))
 
-    def read(self) -> tuple[InputSpace, Curves]:
+    @cached_property
+    def non_negative(self) -> bool:
+        """Whether no good value is below zero."""
+        return not (self.good & (self.sample.Y < 0)).any()
+
+    @cached_property
+    def knots(self) -> Knots:
+        """Locations that stand for all at which good values were observed."""
+        return Knots.of(self.sample.domain.with_period(self.period), self.good)
+
+    @cached_property
+    def space(self) -> InputSpace:
+        """That of the inputs."""
+        sample = self.sample
+        return InputSpace.of(sample.X[sample.mass > 0], sample.variables, sample.grouped)
+
+    def curves(self, space: InputSpace) -> Curves:
         """The sample as the noise model reads it."""
-        sample, counted = self.sample, weighted_entries(self.sample)
-        space = InputSpace.of(sample.X[counted.any(axis=1)], sample.variables, sample.grouped)
-        domain = sample.domain.with_period(self.period)
-        Y = np.where(counted, sample.Y, np.nan)
-        return space, Curves.of(Y, domain, space(sample.X), self.holdout)
+        sample, domain = self.sample, self.sample.domain.with_period(self.period)
+        Y = np.where(weighted_entries(sample), sample.Y, np.nan)
+        return Curves.of(Y, domain, space(sample.X), self.holdout)
 
-    def bands(self, space: InputSpace, curves: Curves) -> Bands:
-        """Fit the bands. The arguments are those that `read` gives."""
-        rows = curves.thinned(self._good_rows(curves))
-        good = curves[rows].without(self.faults.mask[rows])
-        spread = fit_spread(good, self.predicted[rows]) if len(rows) else None
-        return Bands(space, spread, self.conformity(curves).calibrations())
+    def some(self, rows: Array, count: int) -> Array:
+        """At most so many of the rows: the latest, or without an order an even spread."""
+        return rows[-count:] if self.holdout.in_order else evenly(rows, count)
 
-    def conformity(self, curves: Curves) -> Conformity:
-        """The held-out residuals that calibrate the bands."""
-        rows = self._good_rows(curves)
-        rows = rows[-_MAX_CALIBRATED:] if self.holdout.in_order else evenly(rows, _MAX_CALIBRATED)
-        return Conformity.of(curves, self.predicted, self.faults, rows, self.holdout.in_order)
+    def bands(self) -> Bands:
+        """Fit the bands."""
+        space, rows = self.space, self.good_rows
+        if not len(rows):
+            return Bands(space, None, (Calibration.none(), Calibration.none()))
+        part = self[evenly(rows, _MAX_CALIBRATED)]
+        curves = part.curves(space).without(part.faults.mask)
+        few = curves.thinned(np.arange(len(part.labels)))
+        spread = fit_spread(curves[few], part.predicted[few])
+        part = self[self.some(rows, _MAX_CALIBRATED)]
+        calibrations = calibrate_bands(part.curves(space), part.predicted, part.faults)
+        return Bands(space, spread, calibrations, Extent.of(self.sample.X[self.good.any(axis=1)]))
 
-    def scores(self, bands: Bands, curves: Curves) -> Array:
+    def scores(self, bands: Bands) -> Array:
         """Each curve's held-out residual over the usual one."""
-        scores = np.full(len(curves.Y), np.nan)
-        if bands.spread is None:
-            return scores
-        for rows in row_blocks(*curves.Y.shape):
-            part = curves[rows]
-            scores[rows] = bands.spread.scores(
-                part.Y, part.domain, self.predicted[rows], part.inputs
-            )
+        scores, Y = np.full(len(self.labels), np.nan), self.sample.Y
+        Y = np.where(weighted_entries(self.sample), Y, np.nan)
+        for rows in row_blocks(*Y.shape) if bands.spread else ():
+            X, domain = self.sample.X[rows], self.sample.domain[rows]
+            scores[rows] = bands.scores(X, Y[rows], domain, self.predicted[rows])
         return scores
 
-    def extended(
-        self, sample: Sample, labels: Array | None, trusted: Array, predicted: Array
-    ) -> Record:
-        """With more rows, as yet unflagged. Rows without ``labels`` are numbered on."""
-        old, n = self.sample, len(self.labels)
-        width = max(old.Y.shape[1], sample.Y.shape[1])
+    def followed_by(self, later: Record) -> Record:
+        """With more rows, whose groups and columns of X may go on beyond those of these."""
+        old, new = self.sample, later.sample
+        n, width = len(old.Y), max(old.Y.shape[1], new.Y.shape[1])
 
         def joined(first: Array, second: Array, fill: float = np.nan) -> Array:
             table = np.full((n + len(second), width, *first.shape[2:]), fill, first.dtype)
@@ -160,33 +205,29 @@ class Record:
 
         domain = old.domain
         if isinstance(domain, OwnLocations):
-            domain = replace(domain, locations=joined(domain.locations, sample.domain.locations))
-        elif not np.array_equal(domain.locations, sample.domain.locations):
-            raise ValueError(
-                "update needs curves on the grid that the model was fitted to. Pass the same "
-                "columns, with NaN at gaps, or fit the model with locations."
-            )
-        ids, weights = np.arange(n + len(trusted)), np.r_[old.sample_weight, sample.sample_weight]
-        X, Y = np.vstack([old.X, sample.X]), joined(old.Y, sample.Y)
-        labels = ids[n:] if labels is None else labels
-        flags = self.flags, Flags.none(sample.Y.shape)
+            domain = replace(domain, locations=joined(domain.locations, new.domain.locations))
+        X = np.vstack([np.pad(old.X, [(0, 0), (0, new.X.shape[1] - old.X.shape[1])]), new.X])
+        weights, ids = np.r_[old.sample_weight, new.sample_weight], np.arange(len(X))
+        sample = replace(new, X=X, Y=joined(old.Y, new.Y), sample_weight=weights, domain=domain)
+        groups, ties = None, [np.r_[self.holdout.codes, ids[n:]]]
+        if self.groups and later.groups:
+            numbers = np.r_[self.groups.numbers, later.groups.numbers]
+            groups = replace(later.groups, numbers=numbers)
+            ties.append(np.where(numbers < 0, -1 - ids, numbers))
         return replace(
             self,
-            sample=replace(old, X=X, Y=Y, sample_weight=weights, domain=domain, ids=ids),
-            labels=np.concatenate([self.labels, labels]),
-            trusted=np.r_[self.trusted, trusted],
-            holdout=replace(self.holdout, units=np.r_[self.holdout.codes, ids[n:]]),
-            predicted=joined(self.predicted, np.where(sample.mass[:, None] > 0, predicted, np.nan)),
+            sample=replace(sample, ids=ids),
+            labels=np.concatenate([self.labels, later.labels]),
+            trusted=np.r_[self.trusted, later.trusted],
+            predicted=joined(self.predicted, later.predicted),
+            holdout=Holdout.tying(*ties, in_order=self.holdout.in_order),
+            groups=groups,
             flags=Flags(
-                np.r_[flags[0].curves, flags[1].curves],
-                joined(flags[0].kinds, flags[1].kinds, 0),
-                joined(flags[0].chances, flags[1].chances, 0),
+                np.r_[self.flags.curves, later.flags.curves],
+                joined(self.flags.kinds, later.flags.kinds, 0),
+                joined(self.flags.chances, later.flags.chances, 0),
             ),
         )
-
-    def _good_rows(self, curves: Curves) -> Array:
-        good = (curves.seen & ~self.faults.mask & ~np.isnan(self.predicted)).any(axis=1)
-        return np.flatnonzero(good & (find_twins(self.sample) == np.arange(len(good))))
 
 
 def weighted_entries(sample: Sample) -> Array:

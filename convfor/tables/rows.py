@@ -77,8 +77,8 @@ def check_time_order(labels: Array | None) -> None:
 
 
 def given_again(labels: Array, X: Array, new_labels: Array, new_X: Array) -> Array:
-    """Which old rows come again among the new ones, with the same date and the same inputs."""
-    again, new_dates = np.zeros(len(X), dtype=bool), row_dates(new_labels)
+    """For each old row, the new one that has the same date and the same inputs, or −1."""
+    again, new_dates = np.full(len(X), -1), row_dates(new_labels)
     if np.isnat(new_dates).all():  # row numbers identify nothing
         return again
     dates = row_dates(labels)
@@ -86,7 +86,9 @@ def given_again(labels: Array, X: Array, new_labels: Array, new_X: Array) -> Arr
         same = dates[row] == new_dates
         if isinstance(labels[row], tuple):  # two sites may share a day and its weather
             same[same] = [places_among((c,), (labels[row],)) is not None for c in new_labels[same]]
-        again[row] = np.isclose(X[row], new_X[same], rtol=2e-7, atol=0).all(axis=1).any()
+        same[same] = np.isclose(X[row], new_X[same], rtol=2e-7, atol=0).all(axis=1)
+        same[again[again >= 0]] = False
+        again[row] = same.argmax() if same.any() else -1
     return again
 
 

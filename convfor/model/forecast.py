@@ -1,0 +1,97 @@
+"""All that self-tuned models say of new rows: the curve, its band, and its whole distribution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..noise.distribution import Distribution, Part
+from ..noise.outlook import Outlook
+from ..noise.residuals import scenarios_of
+from ..noise.scenarios import Scenarios
+from ..numerics import Array
+from .fitted import TunedModel
+from .request import Request
+
+
+@dataclass(frozen=True, eq=False)
+class JointModel:
+    """The models of one or more outputs of the same rows, whose errors may go together."""
+
+    models: tuple[TunedModel, ...]
+    _scenarios: dict[bool, Scenarios] = field(default_factory=dict)
+
+    def scenarios(self, familiar: bool) -> Scenarios:
+        """The errors of a row from a known group, or from a new one. They are found once."""
+        if (key := bool(familiar)) not in self._scenarios:
+            sources = [model.source(key) for model in self.models]
+            self._scenarios[key] = scenarios_of([(each.record, each.bands) for each in sources])
+        return self._scenarios[key]
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """The answers to a request for each output. Results hold the outputs side by side."""
+
+    joint: JointModel
+    requests: Sequence[Request]
+
+    def expected(self) -> Array:
+        """The prediction, given what was observed."""
+        if self._informed:
+            return self._law.expected()
+        return np.hstack([request.predicted for request in self.requests])
+
+    def band(self, coverage: float, pointwise: bool) -> Array:
+        """The lower and the upper edge."""
+        if len(self.requests) > 1 and not pointwise:
+            return self._law.band(coverage, pointwise).swapaxes(0, 1)
+        pairs = zip(self._outlooks, self.requests, strict=True)
+        edges = np.dstack([o.edges(r.multipliers(coverage, pointwise)) for o, r in pairs])
+        if self._informed:
+            rows = ~np.isnan(self._law.observed).all(axis=1)
+            edges[rows] = self._law.band(coverage, pointwise)[rows]
+        return edges.swapaxes(0, 1)
+
+    def repaired(self) -> Array:
+        """The good observed values, and the expected ones in place of all others."""
+        there = Forecast(self.joint, [request.at_observed for request in self.requests])
+        good = np.hstack([request.good for request in there.requests])
+        return np.where(np.isnan(good), there.law.expected(), good)
+
+    @cached_property
+    def law(self) -> Distribution:
+        """That of possible curves. Data that was never negative stays so."""
+        parts = list(self._law.parts)
+        for k, (part, model) in enumerate(zip(parts, self.joint.models, strict=True)):
+            if model.record.non_negative:
+                limits = (max(part.outlook.limits[0], 0.0), part.outlook.limits[1])
+                parts[k] = part._replace(outlook=replace(part.outlook, limits=limits))
+        return replace(self._law, parts=tuple(parts))
+
+    @property
+    def _informed(self) -> bool:
+        return any(request.informed for request in self.requests)
+
+    @cached_property
+    def _outlooks(self) -> list[Outlook]:
+        return [request.outlook() for request in self.requests]
+
+    @cached_property
+    def _law(self) -> Distribution:
+        knots = [model.record.knots for model in self.joint.models]
+        ends = np.cumsum([0, *map(len, knots)])
+        familiar = np.all([request.groups >= 0 for request in self.requests], axis=0)
+        given = np.hstack([request.residuals() for request in self.requests])
+        believed = given.copy()
+        for row in np.flatnonzero(~np.isnan(given).all(axis=1)):
+            believed[row] = self.joint.scenarios(familiar[row]).believed(given[row])
+        odd, parts = np.isnan(believed) & ~np.isnan(given), []
+        for k, (request, outlook) in enumerate(zip(self.requests, self._outlooks, strict=True)):
+            columns = slice(ends[k], ends[k + 1])
+            known = request.known(odd[:, columns])
+            parts.append(Part(replace(outlook, known=known), knots[k], columns))
+        return Distribution(tuple(parts), believed, self.joint.scenarios, familiar)

@@ -1,0 +1,142 @@
+"""The law of new curves: each prediction, plus σ times a held-out residual curve."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..numerics import Array
+from .covariance import patterns, regression
+from .knots import Knots
+from .outlook import Outlook
+from .scenarios import Scenarios
+
+_BLOCK_ENTRIES = 2_000_000
+
+
+class Part(NamedTuple):
+    """One output."""
+
+    outlook: Outlook
+    knots: Knots
+    columns: slice  # its place among the knots of all outputs
+
+
+class _Case(NamedTuple):
+    """Rows of which the same is known."""
+
+    rows: Array
+    scenarios: Scenarios
+    seen: Array  # the knots that they were observed at
+    shifts: Array  # what that says of their errors
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    """The joint law of one or more outputs, given what was observed of them.
+
+    Results hold the outputs side by side in their last axis.
+    """
+
+    parts: tuple[Part, ...]
+    observed: Array  # believed residuals at the knots, in units of σ; NaN where none is known
+    scenarios: Callable[[bool], Scenarios]  # of rows from a known group, or from a new one
+    familiar: Array  # whether each row's group is known
+
+    def expected(self) -> Array:
+        """The prediction, moved by what was observed: shape (n, m)."""
+        return self._gathered(1, lambda case: np.zeros((1, 1, len(case.seen))))[:, 0]
+
+    def quantiles(self, levels: Array) -> Array:
+        """The quantiles at each location: shape (n, levels, m)."""
+
+        def errors(case: _Case) -> Array:
+            left = case.scenarios.given(case.seen)
+            left.tally.warn_beyond(max(levels.max(), 1 - levels.min()), "a quantile so far out")
+            return left.quantiles(left.curves, levels)[None]
+
+        return self._gathered(len(levels), errors)
+
+    def band(self, coverage: float, pointwise: bool) -> Array:
+        """Edges that hold all that was not observed: shape (n, 2, m)."""
+
+        def errors(case: _Case) -> Array:
+            whole, open_ = case.scenarios, ~case.seen | case.seen.all()
+            return whole.given(case.seen).band(whole, open_, coverage, pointwise)[None]
+
+        return self._gathered(2, errors)
+
+    def samples(self, count: int, rng: np.random.RandomState) -> Array:
+        """Curves drawn at random: shape (n, count, m)."""
+        samples = np.empty((len(self.observed), count, self._width))
+        for case in self._cases():
+            left = case.scenarios.given(case.seen)
+            for block in self._blocks(case, count):
+                drawn = left.drawn((len(block.rows), count), rng)
+                samples[block.rows] = self._curves(block, drawn, left)
+        return samples
+
+    def interval(self, of: Callable[..., Array], coverage: float) -> Array:
+        """The central interval of one number of each curve: shape (2, n)."""
+        ends, levels = np.empty((2, len(self.observed))), (1 + coverage * np.array([-1, 1])) / 2
+        for case in self._cases():
+            left = case.scenarios.given(case.seen)
+            left.tally.warn_beyond(levels[1], f"an interval with coverage={coverage:g}")
+            for block in self._blocks(case, len(left.curves)):
+                numbers = _numbers(of, self._curves(block, left.curves[None], left))
+                ends[:, block.rows] = left.quantiles(numbers.T, levels)
+        return ends
+
+    @property
+    def _width(self) -> int:
+        return sum(part.outlook.domain.width for part in self.parts)
+
+    def _cases(self) -> Iterator[_Case]:
+        values = self.observed
+        for key, rows in patterns(np.c_[self.familiar, ~np.isnan(values)]):
+            scenarios, seen, shifts = self.scenarios(key[0]), key[1:], np.zeros_like(values[rows])
+            if seen.any():
+                shifts = values[np.ix_(rows, seen)] @ regression(scenarios.covariance, seen)
+            yield _Case(rows, scenarios, seen, shifts)
+
+    def _blocks(self, case: _Case, count: int) -> Iterator[_Case]:
+        size = max(_BLOCK_ENTRIES // (count * self._width), 1)
+        for start in range(0, len(case.rows), size):
+            own = slice(start, start + size)
+            yield case._replace(rows=case.rows[own], shifts=case.shifts[own])
+
+    def _gathered(self, count: int, errors: Callable[[_Case], Array]) -> Array:
+        curves = np.empty((len(self.observed), count, self._width))
+        for case in self._cases():
+            curves[case.rows] = self._curves(case, errors(case))
+        return curves
+
+    def _curves(self, case: _Case, errors: Array, source: Scenarios | None = None) -> Array:
+        """The curves with these errors. Those drawn from a ``source`` keep its variance."""
+        curves = []
+        for outlook, knots, columns in self.parts:
+            domain = outlook.domain[case.rows]
+            own = knots.spread(errors[..., columns], domain)
+            if source is not None:
+                own = own * knots.regain(source.curves[:, columns], domain)
+            shifts = knots.spread(case.shifts[:, None, columns], domain)
+            curves.append(outlook.curves(shifts + own, case.rows))
+        return np.concatenate(curves, axis=2)
+
+
+def _numbers(of: Callable[..., Array], curves: Array) -> Array:
+    """One number for each curve. A curve with its own locations is passed without its padding."""
+    numbers = np.empty(curves.shape[:2])
+    for given, rows in patterns(~np.isnan(curves[:, 0])):
+        own = np.asarray(of(curves[rows][..., given], axis=-1))
+        if own.shape != numbers[rows].shape or np.isnan(own).any():
+            raise ValueError(
+                "of(curves, axis=-1) must give one number for each curve, as numpy.sum does, but "
+                f"for shape {curves[rows].shape} it gave "
+                + ("NaN." if own.shape == numbers[rows].shape else f"shape {own.shape}.")
+            )
+        numbers[rows] = own
+    return numbers

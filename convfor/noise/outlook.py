@@ -1,0 +1,45 @@
+"""What is expected of one output of some new rows, and how errors add to that."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..constraints import Constraint, project
+from ..domain import Domain
+from ..numerics import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Outlook:
+    """Predicted curves, the size of their errors, and the values that they can take."""
+
+    domain: Domain
+    predicted: Array
+    reach: Array  # of the errors downwards, and upwards
+    limits: tuple[float, float]
+    constraints: tuple[Constraint, ...]
+    known: Array | None = None  # the values that were observed, with NaN elsewhere
+
+    @property
+    def sigma(self) -> Array:
+        """The unit of a residual."""
+        return self.reach.mean(axis=0)
+
+    def edges(self, multipliers: Array) -> Array:
+        """The band that extends so many times the reach of each row: shape (n, 2, m)."""
+        errors = multipliers[:, None, None] * self.reach.swapaxes(0, 1) * [[-1], [1]]
+        return self._allowed(self.predicted[:, None] + errors, np.arange(len(errors)))
+
+    def curves(self, errors: Array, rows: Array) -> Array:
+        """For each of some rows, several curves: their ``errors`` are in units of σ."""
+        sigma = self.reach[:, rows].mean(axis=0)
+        return self._allowed(self.predicted[rows, None] + sigma[:, None] * errors, rows)
+
+    def _allowed(self, curves: Array, rows: Array) -> Array:
+        """The nearest curves that obey the limits and constraints, and pass through the known."""
+        repeated, shape = np.repeat(rows, curves.shape[1]), curves.shape
+        known = None if self.known is None else self.known[repeated]
+        flat = curves.reshape(-1, shape[2]).clip(*self.limits)
+        return project(flat, self.constraints, self.domain[repeated], known).reshape(shape)

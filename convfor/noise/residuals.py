@@ -1,0 +1,33 @@
+"""The held-out residual curves of one or more outputs, brought to common knots and units."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..numerics import Array
+from .bands import Bands
+from .calibration import Tally
+from .record import Record
+from .scenarios import Scenarios
+
+_MOST_SCENARIOS = 2000
+
+
+def scenarios_of(outputs: Sequence[tuple[Record, Bands]]) -> Scenarios:
+    """Those of outputs that were fitted to the same rows."""
+    first = outputs[0][0]
+    rows = np.unique(np.concatenate([record.good_rows for record, _ in outputs]))
+    rows = first.some(rows, _MOST_SCENARIOS)
+    tables = [_standardised(record, bands, rows) for record, bands in outputs]
+    widths = tuple(table.shape[1] for table in tables)
+    return Scenarios.of(np.hstack(tables), Tally.of(first.holdout[rows]), widths)
+
+
+def _standardised(record: Record, bands: Bands, rows: Array) -> Array:
+    """Good residuals over their σ, at the knots."""
+    sample, predicted = record.sample[rows], record.predicted[rows]
+    sigma = bands.reach(sample.X, sample.domain, predicted).mean(axis=0)
+    residuals = np.where(record.good[rows], sample.Y, np.nan) - predicted
+    return record.knots.gather(residuals / sigma, sample.domain)

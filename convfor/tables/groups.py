@@ -1,0 +1,41 @@
+"""The groups that a fit has seen, such as subjects or sites."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..numerics import Array
+from .frames import Labels
+from .labels import places_among
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Their names, and each row's number among them: −1 for a row that belongs to none."""
+
+    names: Labels
+    numbers: Array
+
+    @classmethod
+    def of(cls, labels: Array | None, n: int) -> Groups:
+        """Those of ``n`` rows."""
+        return cls((), np.zeros(0, int)).later(labels, n)
+
+    def numbers_of(self, labels: Array) -> Array:
+        """The number of each label, or −1. A name that came back from a file as text is found."""
+        number = {name: k for k, name in enumerate(self.names)}
+        others = [label for label in dict.fromkeys(labels) if label not in number]
+        for label in others if set(map(type, others)) - set(map(type, self.names)) else ():
+            if (places := places_among((label,), self.names)) is not None:
+                number[label] = places[0]
+        return np.array([number.get(label, -1) for label in labels], dtype=int)
+
+    def later(self, labels: Array | None, n: int) -> Groups:
+        """Those of ``n`` later rows. New names are added."""
+        if labels is None:
+            return Groups(self.names, np.full(n, -1))
+        added = tuple(dict.fromkeys(labels[self.numbers_of(labels) < 0]))
+        wider = Groups(self.names + added, self.numbers)
+        return Groups(wider.names, wider.numbers_of(labels))

@@ -1,0 +1,112 @@
+"""A table that holds several output curves side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..numerics import Array
+from .arrays import as_cells
+from .frames import Labels, column_labels, is_frame, select
+from .labels import match_columns
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+@dataclass(frozen=True)
+class OutputLayout:
+    """Which output each column of Y belongs to."""
+
+    owners: Labels
+    labels: Labels | None  # of Y's columns
+    level_names: Labels  # of those labels
+
+    @classmethod
+    def of(cls, Y: ArrayLike, outputs: ArrayLike | None) -> OutputLayout:
+        """From the parameter ``outputs``, or else from the first of two levels of labels."""
+        labels, shape = column_labels(Y), _table(Y, "Y").shape
+        if outputs is None and not (labels and _has_levels(Y)):
+            raise ValueError(
+                "MultiCurveRegressor needs the output of each column of Y. Pass a DataFrame "
+                "with (output, location) columns, as pandas.concat({'a': A, 'b': B}, axis=1) "
+                "makes, or name each column's output with outputs=."
+            )
+        owners = [label[0] for label in labels] if outputs is None else outputs
+        if isinstance(owners, (str, dict)) or len(owners) != shape[1]:
+            raise ValueError(
+                f"outputs must name the output of each of Y's {shape[1]} columns, as "
+                f"['flow'] * 24 + ['level'] * 12 does; got {outputs!r:.80}."
+            )
+        names = tuple(getattr(getattr(Y, "columns", None), "names", (None,)))
+        return cls(tuple(getattr(owners, "tolist", lambda: owners)()), labels, names)
+
+    @property
+    def names(self) -> list[Hashable]:
+        """The outputs, in the order of their first columns."""
+        return list(dict.fromkeys(self.owners))
+
+    @property
+    def order(self) -> Array:
+        """Where each column of Y stands when the outputs are laid side by side."""
+        return np.argsort(np.argsort(self._numbers, kind="stable"))
+
+    def places(self, table: ArrayLike, name: str) -> Array:
+        """Which column of Y each column of a later table is."""
+        places = match_columns(column_labels(table), self.labels, name)
+        if places is None and (width := _table(table, name).shape[1]) != len(self.owners):
+            raise ValueError(
+                f"{name} has {width} columns, but the outputs have {len(self.owners)} together. "
+                "Pass all columns of Y, with NaN at gaps."
+            )
+        return np.arange(len(self.owners)) if places is None else places
+
+    def parts(self, table: ArrayLike | None, name: str) -> list[ArrayLike | None]:
+        """Each output's columns of a table like Y. A labelled table may lack some: None."""
+        if table is None:
+            return [None] * len(self.names)
+        numbers, table = self._numbers[self.places(table, name)], _table(table, name)
+        return [_columns(table, np.flatnonzero(numbers == k)) for k in range(len(self.names))]
+
+    def frame(self, frames: list[DataFrame], as_trained: bool) -> DataFrame:
+        """The outputs' results as one table; ``as_trained``, with the columns of Y."""
+        import pandas as pd
+
+        table = pd.concat(frames, axis=1, keys=self.names)
+        if not as_trained:
+            return table
+        table = table.iloc[:, self.order]
+        if self.labels is None:
+            return table
+        return table.set_axis(pd.Index(list(self.labels)).set_names(list(self.level_names)), axis=1)
+
+    @property
+    def _numbers(self) -> Array:
+        number = {name: k for k, name in enumerate(self.names)}
+        return np.array([number[owner] for owner in self.owners])
+
+
+def _table(table: ArrayLike, name: str) -> Array | DataFrame:
+    table = table if is_frame(table) else as_cells(table, name)
+    if len(table.shape) < 2:
+        raise ValueError(f"{name} must be a table with the columns of all outputs, side by side.")
+    return table
+
+
+def _has_levels(table: ArrayLike) -> bool:
+    return getattr(getattr(table, "columns", None), "nlevels", 1) > 1
+
+
+def _columns(table: Array | DataFrame, positions: Array) -> ArrayLike | None:
+    """Some columns, without the level of their labels that names the output."""
+    if not len(positions):
+        return None
+    if not is_frame(table):
+        return table[:, positions]
+    part = select(table, positions.tolist())
+    named = _has_levels(part) and part.columns.get_level_values(0).nunique() == 1
+    return part.droplevel(0, axis=1) if named else part
