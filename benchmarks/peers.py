@@ -49,7 +49,7 @@ def extra_trees(X, Y, X_new):
     return trees.fit(X, filled(Y)).predict(X_new)
 
 
-def boosting(X, Y, X_new):
+def boosting(X, Y, X_new, **loss):
     """Gradient boosting on one row for each observed point."""
     Y = np.asarray(Y, dtype=float)
     rows, new_rows = np.split(_by_point(pd.concat([X, X_new]), Y.shape[1]), [len(X)])
@@ -61,6 +61,7 @@ def boosting(X, Y, X_new):
         max_features=0.6,
         early_stopping=False,
         random_state=0,
+        **loss,
     ).fit(rows[~np.isnan(Y)], Y[~np.isnan(Y)])
     return model.predict(new_rows.reshape(-1, rows.shape[2])).reshape(len(X_new), -1)
 

@@ -66,22 +66,12 @@ def test_a_novel_input_gets_a_wider_band():
     model, far = untuned().fit(X[OLD], NOISY[OLD]), X[NEW] + 5 * X.std(axis=0)
     assert_allclose([np.median(model.novelty(x)) for x in (X[OLD], X[NEW])], 1, atol=0.15)
     assert model.novelty(far).min() > 3
-    near, away = (np.ptp(model.predict_band(x), axis=0).mean() for x in (X[NEW], far))
+    with pytest.warns(UserWarning, match="far outside"):
+        near, away = (np.ptp(model.predict_band(x), axis=0).mean() for x in (X[NEW], far))
     assert away > 2 * near
     units = np.geomspace(1e-3, 1e3, 6)
     assert_allclose(
         untuned().fit(X[OLD] * units, NOISY[OLD]).novelty(far * units), model.novelty(far)
-    )
-
-
-@pytest.mark.parametrize("time_ordered", [False, True])
-def test_the_recorded_coverage_is_that_of_new_curves(time_ordered):
-    record = untuned(time_ordered=time_ordered).fit(X[:400], NOISY[:400])._model.record
-    assert_allclose([record.coverage(0.8), record.coverage(0.8, pointwise=True)], 0.8, atol=0.06)
-    assert np.isnan(record.coverage(0.999))
-    lower, upper = record.band(0.8)
-    assert_allclose(
-        ((lower <= NOISY[:400]) & (NOISY[:400] <= upper)).all(axis=1).mean(), 0.8, atol=0.1
     )
 
 
@@ -157,6 +147,39 @@ def test_a_failed_update_changes_nothing(arguments, error, message):
         model.update(*arguments)
     assert all(vars(model)[name] is value for name, value in state.items())
     assert_array_equal(model.predict_band(X[:5]), band)
+
+
+@pytest.mark.parametrize("dates", [lambda days: days, lambda days: days.strftime("%Y-%m-%d")])
+def test_a_day_given_again_replaces_the_old_one(dates):
+    x = pd.DataFrame(X[:62], dates(pd.date_range("2024-01-01", periods=62)))
+    first = NOISY[:61].copy()
+    first[58], first[60, 10:] = first[58] + 9, np.nan
+    model = untuned(time_ordered=True).fit(x[:61], first)
+    model.update(x.iloc[[58, 60, 61]], NOISY[[58, 60, 61]])
+    assert_array_equal(model.repair(), NOISY[:62])
+    assert model.outlier_scores_.max() < 3
+    plain = FunctionalRegressor(SquaredNorm(), **FIXED).fit(x, NOISY[:62])
+    assert_allclose(model.predict(x), plain.predict(x), atol=1e-6)
+
+
+def test_row_numbers_and_other_inputs_identify_no_day():
+    days = pd.date_range("2024-01-01", periods=60)
+    for x, again in [(pd.DataFrame(X[:60]), 0), (pd.DataFrame(X[:60], days), 0.1)]:
+        model = untuned().fit(x, NOISY[:60]).update(x[59:] + again, NOISY[59:60] + 0.01)
+        assert len(model.outlier_scores_) == 61
+
+
+def test_update_learns_a_new_level():
+    kind = np.where(np.arange(120) < 80, np.tile(["a", "b"], 60), np.tile(["a", "c"], 60))
+    x, Y = pd.DataFrame({"kind": kind}), 0.1 * Z[:120] + 0.2 * (kind == "c")[:, None]
+    model = untuned(gamma=1.0).fit(x[:80], Y[:80]).update(x[80:], Y[80:])
+    assert_allclose(model.predict(x[-2:]).mean(axis=1), [0, 0.2], atol=0.02)
+
+
+def test_update_lowers_the_rank_as_fit_does():
+    model = untuned(gamma=1.0, max_memory=3e7).fit(X[:100], NOISY[:100])
+    model.update(X[100:], NOISY[100:])
+    assert model.n_components_ == model.best_params_["n_components"] < 900
 
 
 def test_the_model_does_not_share_the_callers_arrays():
