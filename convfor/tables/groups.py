@@ -8,7 +8,7 @@ import numpy as np
 
 from ..numerics import Array
 from .frames import Labels
-from .labels import places_among
+from .labels import meanings
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +25,11 @@ class Groups:
 
     def numbers_of(self, labels: Array) -> Array:
         """The number of each label, or −1. A name that came back from a file as text is found."""
-        number = {name: k for k, name in enumerate(self.names)}
-        others = [label for label in dict.fromkeys(labels) if label not in number]
-        for label in others if set(map(type, others)) - set(map(type, self.names)) else ():
-            if (places := places_among((label,), self.names)) is not None:
-                number[label] = places[0]
-        return np.array([number.get(label, -1) for label in labels], dtype=int)
+        exact = {name: k for k, name in enumerate(self.names)}
+        meant = {key: k for k, key in enumerate(meanings(self.names))}
+        meant = meant if len(meant) == len(exact) else {}
+        pairs = zip(labels, meanings(labels), strict=True)
+        return np.array([exact.get(label, meant.get(key, -1)) for label, key in pairs], dtype=int)
 
     def later(self, labels: Array | None, n: int) -> Groups:
         """Those of ``n`` later rows. New names are added."""

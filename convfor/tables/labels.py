@@ -24,7 +24,7 @@ def check_alignment(**tables: Any) -> None:
             and index.equals(reference)
         ):
             continue
-        ours, theirs = _keys(reference), _keys(index)
+        ours, theirs = meanings(reference), meanings(index)
         known = set(ours)
         differing = [row for row, label in enumerate(theirs) if label != ours[row]]
         if not any(theirs[row] in known for row in differing):
@@ -52,7 +52,7 @@ def are_positions(labels: Iterable[Hashable]) -> bool:
 
 def places_among(labels: Labels, known: Labels) -> Array | None:
     """The place of each label among the known ones, or None if any has no single place."""
-    for keys in (_exact_keys, _keys):
+    for keys in (_exact_keys, meanings):
         ours, theirs = keys(known), keys(labels)
         if ours == theirs:
             return np.arange(len(known))
@@ -71,8 +71,8 @@ def match_columns(
     places = places_among(labels, known)
     if places is not None and len(set(places.tolist())) == len(places):
         return None if np.array_equal(places, np.arange(len(known))) else places
-    ours = set(_keys(known))
-    unseen = [label for label, key in zip(labels, _keys(labels), strict=True) if key not in ours]
+    ours = set(meanings(known))
+    unseen = [label for label, key in zip(labels, meanings(labels), strict=True) if key not in ours]
     if are_positions(labels) or are_positions(known) and len(unseen) == len(labels):
         return None
     cause = f"has columns that differ from those of {other}, and some of their labels repeat"
@@ -88,7 +88,7 @@ def shared_order(labels: Labels | None, known: Labels | None, name: str, other: 
     """The index that puts columns in the order of the known ones, if they share any label."""
     if not labels or not known or len(labels) != len(known):
         return slice(None)
-    if set(_keys(labels)).isdisjoint(_keys(known)):
+    if set(meanings(labels)).isdisjoint(meanings(known)):
         return slice(None)
     places = match_columns(labels, known, name, other)
     return slice(None) if places is None else np.argsort(places)
@@ -104,9 +104,9 @@ def _exact_keys(labels: Iterable[Hashable]) -> list[Hashable]:
     ]
 
 
-def _keys(labels: Iterable[Hashable]) -> list[Hashable]:
+def meanings(labels: Iterable[Hashable]) -> list[Hashable]:
     """What the labels mean, so that 8 is "8", and a time is the text that a file holds for it."""
-    return [tuple(_keys(c)) if isinstance(c, tuple) else _meaning(c) for c in labels]
+    return [tuple(meanings(c)) if isinstance(c, tuple) else _meaning(c) for c in labels]
 
 
 def _meaning(label: Hashable) -> Hashable:

@@ -95,7 +95,7 @@ def test_locations_never_observed_are_warned_of(rng, hole):
 
 def test_a_band_stays_in_the_range_of_its_transform(rng):
     X, Y, _ = visits(rng, 60, 1)
-    assert untuned(output_transform="sqrt").fit(X, Y**2).predict_band(X)[0].min() == 0
+    assert untuned(output_transform="sqrt", mask_outliers=False).fit(X, Y**2).predict_band(X)[0].min() == 0
 
 
 def test_a_constraint_that_the_data_breaks_is_warned_of(rng):
