@@ -32,7 +32,7 @@ def quantile_boosting(folder, name, k):
 
 def holds(band, Y):
     """The share of the curves that lie inside; gaps count as inside."""
-    return np.mean(~((Y < band[0]) | (Y > band[1])).reshape(len(Y), -1).any(axis=1))
+    return np.mean(~((band[0] > Y) | (band[1] < Y)).reshape(len(Y), -1).any(axis=1))
 
 
 def stretches(shape, share, rng):

@@ -11,7 +11,7 @@ from convfor import FunctionalRegressorCV, metrics
 def judged(model, X, Y, **groups):
     """The share of the curves inside the 90 % band, and its mean width."""
     lower, upper = model.predict_band(X, **groups)
-    return np.mean(~((Y < lower) | (Y > upper)).any(axis=1)), np.mean(upper - lower)
+    return np.mean(~((lower > Y) | (upper < Y)).any(axis=1)), np.mean(upper - lower)
 
 
 def trait_share(model, X, Y):

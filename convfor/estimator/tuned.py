@@ -24,7 +24,7 @@ from ..noise.bands import Bands
 from ..noise.record import Record
 from ..numerics import Array
 from ..report import write_report
-from ..selection import Plan, ProgressBar, Tuner, Validation, as_cv_results, holdout_of
+from ..selection import Plan, ProgressBar, Tuner, Validation, as_cv_results, holdout_of, ranks
 from ..tables import Sample, check_alignment
 from ..tables.groups import Groups
 from ..tables.notice import warn
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _SEARCH_ONLY = ("loss", "param_grid", "cv", "mask_outliers", "time_ordered", "n_jobs", "verbose")
+_LIMITS = ("max_memory", "n_components", "n_output_components")  # update takes them as they are now
 
 
 class FunctionalRegressorCV(Forecaster, CurveRegressor):
@@ -214,11 +215,11 @@ class FunctionalRegressorCV(Forecaster, CurveRegressor):
             progress.begin("refitting")
             best = clone(FunctionalRegressor(**plan.fixed))
             best.set_params(**clone(winner.parameters, safe=False))
-            best.set_params(**(ranks := tuner.ranks(recipe_of(best))))
+            best.set_params(**(low := ranks(recipe_of(best), tuner.data, record.upkeep)))
             result = fit(recipe_of(best), _unmasked(record, winner.parameters))
         with_fit(best, result, tables)
         searched = {
-            "best_params_": winner.parameters | ranks,
+            "best_params_": winner.parameters | low,
             "best_score_": -winner.error,
             "best_index_": next(k for k, trial in enumerate(trials) if trial is winner),
             "cv_results_": as_cv_results(trials),
@@ -268,12 +269,15 @@ class FunctionalRegressorCV(Forecaster, CurveRegressor):
                 "fit on the Gram matrix of all inputs, with best_params_ fixed to save the search."
             )
         tables, record, rows = extend(model, X, Y, sample_weight, locations, trusted, groups)
-        check_data_size(record.sample.X, record.sample.Y, best.max_memory, record.upkeep)
-        data = _unmasked(record, self.best_params_)
+        check_data_size(record.sample.X, record.sample.Y, self.max_memory, record.upkeep)
+        data, own = _unmasked(record, self.best_params_), self.get_params(deep=False)
+        best.set_params(**{name: own[name] for name in _LIMITS if own[name]})
+        best.set_params(**(low := ranks(recipe_of(best), data, record.upkeep)))
         with_fit(best, fit(recipe_of(best), data), tables)
         bands, scores = record.bands(), np.resize(self.outlier_scores_, len(record.labels))
         scores[rows] = record[rows].scores(bands)
-        return self._adopt(best, record, bands, scores, record.warning_for(rows), {})
+        searched = {"best_params_": self.best_params_ | low}
+        return self._adopt(best, record, bands, scores, record.warning_for(rows), searched)
 
     def outlier_score(
         self, X: ArrayLike, Y: ArrayLike, locations: ArrayLike | None = None

@@ -110,7 +110,7 @@ class Record:
         )
         return self.warning_for(slice(None)) or (hidden if self.doubtful else None)
 
-    def warning_for(self, rows: slice) -> str | None:
+    def warning_for(self, rows: Array | slice) -> str | None:
         """The same for some of the rows."""
         faults, seen = self.faults, weighted_entries(self.sample)[rows]
         whole, kinds = (

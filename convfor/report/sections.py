@@ -21,7 +21,6 @@ from ..plot.common import new_axes, plain
 from ..plot.flags import flagged_curve, line_of, worst_curves
 from .markup import Html, heading, page, paragraph, picture, table, tile, tiles
 
-_LEVELS = (0.5, 0.8, 0.9, 0.95)
 _MOST_PICTURES, _MOST_LINES = 24, 1000
 _MOST_SHUFFLED = 500  # curves behind the heat map
 
@@ -37,7 +36,6 @@ def write_report(search: BaseEstimator, path: str | os.PathLike[str], title: str
         *_accuracy(record, errors),
         *_importance(model, search),
         *_flags(model),
-        *_bands(record),
         *_chosen(search),
     ]
     target.write_text(page(title, parts), encoding="utf-8")
@@ -67,7 +65,6 @@ def _summary(record: Record, errors: Array) -> Iterator[Html]:
             tile(
                 f"{record.flagged.any(axis=1).sum():,}", f"of {n:,} curves have something flagged"
             ),
-            tile(_percent(record.coverage(0.9)), "of good curves lie in the 90 % band"),
         ]
     )
 
@@ -139,17 +136,6 @@ def _flags(model: TunedModel) -> Iterator[Html]:
             for *places, score, reason, masked in columns.itertuples(index=False)
         ),
     )
-
-
-def _bands(record: Record) -> Iterator[Html]:
-    yield heading("Do the bands hold?")
-    yield paragraph(
-        "A band is meant to hold a stated share of new curves from end to end. A pointwise band "
-        "is narrower, and is meant to hold that share of single points. These are the shares "
-        "that they held of the held-out curves that were not flagged."
-    )
-    rows = ([*map(_percent, (c, record.coverage(c), record.coverage(c, True)))] for c in _LEVELS)
-    yield table(["Meant to hold", "Whole curves held", "Points held by the pointwise band"], rows)
 
 
 def _chosen(model: BaseEstimator) -> Iterator[Html]:

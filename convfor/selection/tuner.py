@@ -111,21 +111,6 @@ class Tuner:
         predicted = folds.out_of_fold(best.recipe, partition, search.known)
         return Selection(best, search.trials, predicted, sample.Y - predicted)
 
-    def ranks(
-        self, recipe: Recipe, most: int = _MAX_EXACT, rank: int = _FINAL_RANK
-    ) -> dict[str, int]:
-        """Ranks for the kernels of more than ``most`` points, where the user gave none."""
-        data = self.data
-        counts = {"n_components": len(data.X), "n_output_components": len(data.points)}
-        if recipe.n_basis or recipe.output_kernel == Identity():
-            del counts["n_output_components"]
-        rooms = {name: largest_rank(self.spare / 3, 3 * count) for name, count in counts.items()}
-        return {
-            name: min(rank, rooms[name])
-            for name, count in counts.items()
-            if count > min(most, rooms[name]) and not getattr(recipe, name)
-        }
-
     def _transforms(self, cases: list[tuple[dict[str, object], set[str]]]) -> list[str | None]:
         """The transforms to choose among: only the given one, if anything given has Y's units."""
         for chosen, free in cases:
@@ -157,7 +142,9 @@ class Tuner:
             # The width stays as it was learned: a search over it would follow the folds' noise.
             chosen, axes["gamma"] = chosen | {"kernel": kernel}, Axis(gamma, 0, 0, 0)
         recipe = self.template.updated(**chosen)
-        recipe = recipe.updated(**self.ranks(recipe, _SEARCH_RANK, _SEARCH_RANK))
+        recipe = recipe.updated(
+            **ranks(recipe, self.data, self.reserved, _SEARCH_RANK, _SEARCH_RANK)
+        )
         stretch = self._stretch(recipe)
         if "kappa" in free:
             axes["kappa"] = threshold_axis(stretch * self.spread, scale and stretch * scale)
@@ -194,6 +181,26 @@ class Tuner:
             best, recipe=recipe.updated(**change), parameters=best.parameters | change
         )
         return search.challenge(best, variant)
+
+
+def ranks(
+    recipe: Recipe,
+    data: TrainingSet,
+    reserved: int,
+    most: int = _MAX_EXACT,
+    rank: int = _FINAL_RANK,
+) -> dict[str, int]:
+    """Ranks for the kernels of more than ``most`` points, where the user gave none."""
+    spare = spare_memory(recipe, data) - reserved
+    counts = {"n_components": len(data.X), "n_output_components": len(data.points)}
+    if recipe.n_basis or recipe.output_kernel == Identity():
+        del counts["n_output_components"]
+    rooms = {name: largest_rank(spare / 3, 3 * count) for name, count in counts.items()}
+    return {
+        name: min(rank, rooms[name])
+        for name, count in counts.items()
+        if count > min(most, rooms[name]) and not getattr(recipe, name)
+    }
 
 
 def _quantile_score(recipes: list[Recipe]) -> ConvexFunction | None:

@@ -28,7 +28,7 @@ def visits(rng, subjects, each):
 
 
 def held(band, Y):
-    return ((band[0] <= Y) & (Y <= band[1])).all(axis=1).mean()
+    return ((band[0] <= Y) & (band[1] >= Y)).all(axis=1).mean()
 
 
 def test_a_group_counts_once_however_many_curves_it_has():
@@ -95,7 +95,10 @@ def test_locations_never_observed_are_warned_of(rng, hole):
 
 def test_a_band_stays_in_the_range_of_its_transform(rng):
     X, Y, _ = visits(rng, 60, 1)
-    assert untuned(output_transform="sqrt", mask_outliers=False).fit(X, Y**2).predict_band(X)[0].min() == 0
+    assert (
+        untuned(output_transform="sqrt", mask_outliers=False).fit(X, Y**2).predict_band(X)[0].min()
+        == 0
+    )
 
 
 def test_a_constraint_that_the_data_breaks_is_warned_of(rng):
