@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from ..numerics import Array
 from .arrays import as_cells
-from .frames import Labels, column_labels, is_frame, select
+from .frames import Labels, column_labels, is_frame, is_pandas
 from .labels import match_columns
 
 if TYPE_CHECKING:
@@ -107,6 +107,6 @@ def _columns(table: Array | DataFrame, positions: Array) -> ArrayLike | None:
         return None
     if not is_frame(table):
         return table[:, positions]
-    part = select(table, positions.tolist())
+    part = table.iloc[:, positions] if is_pandas(table) else table[:, positions.tolist()]
     named = _has_levels(part) and part.columns.get_level_values(0).nunique() == 1
     return part.droplevel(0, axis=1) if named else part
