@@ -15,6 +15,8 @@ from ..linalg import FeatureMap
 from ..numerics import Array, evenly, row_blocks
 from ..problem import Block, Design, Sums, Weights, block_sums
 from ..tables import as_inputs, as_outputs
+from ..tables.arrays import refuse_empty_rows
+from ..tables.inputs import InputSchema
 from ..transforms import Transform
 
 
@@ -31,7 +33,9 @@ def checked(X: Array, Y: Array, weights: Array, first_row: int) -> tuple[Array, 
     """A block, read as data in memory is. All of its weights may be zero."""
     try:
         as_weights(np.append(weights, 1), len(X) + 1, "sample_weight", "curve")
-        return as_inputs(X), as_outputs(Y), np.asarray(weights, dtype=float)
+        X = as_inputs(X)
+        refuse_empty_rows(X, np.arange(len(X)), X)
+        return X, as_outputs(Y), np.asarray(weights, dtype=float)
     except ValueError as error:
         raise ValueError(f"In the block that starts at row {first_row}: {error}") from None
 
@@ -65,6 +69,7 @@ class Prepared(NamedTuple):
 class Shared:
     """All that a worker needs of the posed problem. It holds no training curves."""
 
+    schema: InputSchema
     inputs: FeatureMap
     design: Design  # without rows
     envelope: Envelope
@@ -75,11 +80,12 @@ class Shared:
     intercept: Array
 
     @classmethod
-    def of(cls, posed: Posed) -> Shared:
+    def of(cls, posed: Posed, schema: InputSchema) -> Shared:
         """Take it from the problem that was posed on a sample."""
         problem, data = posed.problem, posed.data
         assert problem.envelope is not None
         return cls(
+            schema,
             posed.inputs.map,
             problem.design[:0],
             problem.envelope,
@@ -104,7 +110,7 @@ def prepare(shared: Shared, X: Array, Y: Array, weights: Array) -> Prepared:
     observed = observed[rows]
     omega = Weights.of(weights[rows], shared.domain.measure, None if observed.all() else observed)
     targets = np.where(observed, Y[rows] - shared.intercept, 0.0)
-    X = as_inputs(X)[rows]
+    X = shared.schema.read(X[rows])
     kept = X if shared.terms.maps else np.empty((len(X), 0))
     return Prepared(rows, targets, kept, shared.inputs(X), tuple(vars(omega).values()))
 

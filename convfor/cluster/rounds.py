@@ -68,7 +68,7 @@ def fit(
     sample, tables = read(*map(np.concatenate, parts))
     posed = pose(recipe, TrainingSet(sample), orthogonal=True)
 
-    shared = dask.delayed(blocks.Shared.of(posed), traverse=False)
+    shared = dask.delayed(blocks.Shared.of(posed, tables.x), traverse=False)
     prepare = dask.delayed(blocks.prepare)
     held = dask.persist(
         *(prepare(shared, *each) for each, m in zip(rows, masses, strict=True) if m)

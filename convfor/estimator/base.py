@@ -324,6 +324,7 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = _is_named(self.kernel, "precomputed")
+        tags.input_tags.allow_nan = not tags.input_tags.pairwise
         return tags
 
 

@@ -192,7 +192,7 @@ class FunctionalRegressor(CurveRegressor):
         Parameters
         ----------
         X : array-like or DataFrame of shape (n, n_features)
-            One input a row, without NaN (see `FillGaps`). Text columns are categories.
+            One input a row. Text columns are categories, and NaN is filled in from the rest.
             With ``n_components``, X, Y and the weights may be Dask arrays.
         Y : array-like of shape (n, m) or (n,)
             One curve a row. NaN marks a gap, which the loss leaves out.

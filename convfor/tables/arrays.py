@@ -80,14 +80,14 @@ def read_column(values: Array, label: Hashable, name: str) -> Array:
         raise TypeError(f"Column {label!r} of {name} must hold numbers: {error}.") from None
 
 
-def as_inputs(X: ArrayLike, gaps: bool = False) -> Array:
-    """X as a matrix, with NaN only if ``gaps`` allows it."""
+def as_inputs(X: ArrayLike) -> Array:
+    """X as a matrix, with NaN at gaps."""
     if hasattr(X, "to_frame") and len(np.shape(X)) == 1:
         raise ValueError("X is a Series but must be a table. Reshape your data with X.to_frame().")
-    return check_inputs(as_numbers(X, "X"), X, gaps)
+    return check_inputs(as_numbers(X, "X"), X)
 
 
-def check_inputs(values: Array, X: ArrayLike, gaps: bool = False) -> Array:
+def check_inputs(values: Array, X: ArrayLike) -> Array:
     """The numbers read from X, if they form a matrix that a kernel can take."""
     if values.ndim > 2:
         raise ValueError(
@@ -104,10 +104,7 @@ def check_inputs(values: Array, X: ArrayLike, gaps: bool = False) -> Array:
             raise ValueError(
                 f"X has 0 {noun}(s) (shape={values.shape}) while a minimum of 1 is required."
             )
-    if not np.isfinite(values).all():
-        refuse_infinity(values, X, "X")
-        if not gaps:
-            raise _gap_error(np.isnan(values), X)
+    refuse_infinity(values, X, "X")
     return values
 
 
@@ -135,6 +132,17 @@ def as_outputs(Y: ArrayLike, n: int | None = None, name: str = "Y") -> Array:
     if values is not Y:
         refuse_totals(values, Y, name)
     return values
+
+
+def refuse_empty_rows(values: Array, rows: Array, X: ArrayLike) -> None:
+    """Refuse those of some ``rows`` of X with gaps that are no inputs: blank lines and totals."""
+    if is_pandas(X) and (total := next(filter(names_a_total, X.index[rows]), None)):
+        raise total_error(f"Row {total!r} of X")
+    if len(empty := rows[np.isnan(values).all(axis=1)]):
+        raise ValueError(
+            f"X has nothing observed, only NaN, in {row_name(X, empty[0])}"
+            f"{f' and {len(empty) - 1} more' * (len(empty) > 1)}. Drop such rows from X and Y."
+        )
 
 
 def refuse_saved_index(table: ArrayLike, name: str) -> None:
@@ -172,19 +180,6 @@ def text_error(strays: list[Any], label: Hashable, name: str, more: str = "") ->
         "Move an id column to the index (index_col=), read decimal commas with decimal=',' and "
         f"separators with thousands=, and name the marks of missing values with na_values=."
         f"{more}"
-    )
-
-
-def _gap_error(gaps: Array, X: ArrayLike) -> ValueError:
-    rows = np.flatnonzero(gaps.any(axis=1))
-    if is_pandas(X) and names_a_total(X.index[rows[0]]):
-        return total_error(f"Row {X.index[rows[0]]!r} of X")
-    place = row_name(X, rows[0]) + (f" and {len(rows) - 1} more" if len(rows) > 1 else "")
-    if is_pandas(X) and len(X) > 1 and (empty := X.isna().all().to_numpy()).any():
-        place += f", and its column {X.columns[empty.argmax()]!r} is empty"
-    return ValueError(
-        f"X has NaN in {place}. Drop empty rows and columns, and interpolate the input curves "
-        "first: make_pipeline(FillGaps(), model)."
     )
 
 

@@ -63,8 +63,8 @@ class Category:
         shares = self.shares + (0.0,) * (len(levels) - len(self.levels))
         return Category(self.position, levels, shares)
 
-    def encode(self, series: ArrayLike, label: Hashable) -> Array:
-        """One column for each level. An unseen or missing level is the average of them all."""
+    def encode(self, series: ArrayLike, label: Hashable, quiet: bool = False) -> Array:
+        """One column for each level, all NaN where the level is unseen or missing."""
         entries = _entries(series, label)
         code = {level: k for k, level in enumerate(self.levels)}
         for value in set(entries) - code.keys():  # 1 may have come back from a file as "1"
@@ -72,8 +72,8 @@ class Category:
             code[value] = -1 if places is None else places[0]
         codes = np.array([code[value] for value in entries], dtype=int)
         encoded = (codes[:, None] == np.arange(len(self.levels))).astype(float)
-        if (unseen := codes < 0).any():
-            encoded[unseen] = self.shares
+        encoded[unseen := codes < 0] = np.nan
+        if unseen.any() and not quiet:
             value = entries[unseen.argmax()]
             cause = "a missing value" if value is None else f"{value!r}, unseen in training"
             warn(

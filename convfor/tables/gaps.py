@@ -69,14 +69,14 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         check_alignment(X=X, Y=y)  # later steps of a pipeline no longer see X's labels
         labels, types, categories = column_labels(X), [], []
         if labels is None:
-            width = as_inputs(X, gaps=True).shape[1]
+            width = as_inputs(X).shape[1]
         else:
             refuse_saved_index(X, "X")
             width, types = len(labels), column_types(X)
             categories = category_columns(X, types, as_numbers=False)
         numeric = sorted(set(range(width)) - set(categories))
         if labels is not None and (numeric or not categories):
-            as_inputs(column(X, numeric), gaps=True)
+            as_inputs(column(X, numeric))
         names = variable_names(labels, self.variables, width)
         if names is None and labels is not None:
             names = guess_from_labels(labels, types, categories, one_grid=self.grid is not None)
@@ -112,14 +112,14 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         has_categories = len(self._numeric) < self.n_features_in_
         if not is_frame(X):
-            values = as_inputs(X, gaps=True)
+            values = as_inputs(X)
             self._columns.column_order(None, values.shape[1])
             return self._fill(values.copy(), X)
         order = self._columns.column_order(column_labels(X), np.shape(X)[1])
         X = X if order is None else column(X, order.tolist())
         values = np.zeros(np.shape(X))
         if self._numeric:
-            values[:, self._numeric] = as_inputs(column(X, self._numeric), gaps=True)
+            values[:, self._numeric] = as_inputs(column(X, self._numeric))
         gappy = np.flatnonzero(np.isnan(values).any(axis=0))
         self._fill(values, X)
         if has_categories or variable_names(column_labels(X), None, np.shape(X)[1]):

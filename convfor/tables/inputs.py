@@ -9,20 +9,26 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import ndtri
 
+from ..kernels.points import in_order
 from ..numerics import Array
 from ..variables import Variable
-from .arrays import as_inputs, check_inputs, read_column, refuse_saved_index
+from .arrays import as_inputs, check_inputs, read_column, refuse_empty_rows, refuse_saved_index
 from .categories import Category, category_columns
-from .frames import Labels, cells, column, column_labels, column_types, is_frame
+from .frames import Labels, cells, column, column_labels, column_types, is_frame, row_name
 from .grouping import curve_locations, group_columns, variable_names
-from .labels import are_positions, match_columns
-from .notice import warn
+from .imputation import Imputer
+from .labels import are_positions
+from .names import are_names, input_order
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class InputSchema:
-    """How a user's X becomes a matrix: numbers stay as they are, and categories are one-hot."""
+    """How a user's X becomes a matrix: numbers stay as they are, and categories are one-hot.
+
+    A gap among the numbers gets its expected value, and an unknown level is the average of all.
+    """
 
     width: int  # of the user's table
     labels: Labels | None = None
@@ -30,10 +36,16 @@ class InputSchema:
     named: tuple[Variable, ...] | None = None  # the variables, if the table says more than an array
     grouped: bool = False  # the user said which columns form a variable
     layout: Array | None = None  # the order of the encoded columns, once levels have been added
+    imputer: Imputer | None = None
 
     @classmethod
     def learn(
-        cls, X: ArrayLike, variables: Any, as_numbers: bool, admit: Callable[[Array], None]
+        cls,
+        X: ArrayLike,
+        variables: Any,
+        as_numbers: bool,
+        precomputed: bool,
+        admit: Callable[[Array], None],
     ) -> tuple[InputSchema, Array]:
         """The schema of a training table, and the table encoded."""
         labels = column_labels(X)
@@ -45,7 +57,7 @@ class InputSchema:
             types = column_types(X)
             categories = tuple(
                 Category.of(X, k, labels[k], types[k] == "category")
-                for k in category_columns(X, types, as_numbers)
+                for k in category_columns(X, types, as_numbers or precomputed)
             )
             schema = cls(len(labels), labels, categories)
             admit(np.broadcast_to(0.0, (np.shape(X)[0], schema._starts[-1])))
@@ -53,7 +65,12 @@ class InputSchema:
         names = variable_names(labels, variables, schema.width)
         if labels is not None or names is not None:
             schema = replace(schema, named=schema._describe(names, types), grouped=bool(names))
-        return schema, values
+        if not precomputed:
+            schema._refuse_empty_columns(values)
+            curves = (tuple(in_order(variable).tolist()) for variable in schema.variables)
+            chains = tuple(curves) if schema.grouped else None
+            schema = replace(schema, imputer=Imputer.of(values, chains))
+        return schema, schema._filled(values, X)
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -63,10 +80,28 @@ class InputSchema:
     @property
     def feature_names(self) -> Array | None:
         """scikit-learn's ``feature_names_in_``: the labels, if all are strings."""
-        return np.array(self.labels, dtype=object) if _are_names(self.labels) else None
+        return np.array(self.labels, dtype=object) if are_names(self.labels) else None
 
     def read(self, X: ArrayLike) -> Array:
         """A later table, encoded as the training table was."""
+        return self._filled(self._with_gaps(X), X)
+
+    def draws(self, X: ArrayLike, count: int) -> tuple[Array, Array]:
+        """The rows that have a gap or an unknown level, and ``count`` guesses at all of them."""
+        values, random = self._with_gaps(X, quiet=True), np.random.RandomState(0)
+        rows = np.flatnonzero(np.isnan(values).any(axis=1))
+        values, drawn = values[rows], np.repeat(values[None, rows], count, axis=0)
+        # Each column's noise covers its distribution evenly, and is the same for every row.
+        ranks = (random.uniform(size=(count, values.shape[1])).argsort(axis=0) + 0.5) / count
+        if self.imputer and len(rows):
+            drawn = self.imputer(values, ndtri(ranks))
+        for category, columns in self._blocks:
+            levels = np.searchsorted(np.cumsum(category.shares), ranks[:, columns[0]])
+            place = np.ix_(range(count), np.isnan(values[:, columns[0]]), columns)
+            drawn[place] = (levels[:, None] == np.arange(len(columns)))[:, None]
+        return rows, drawn
+
+    def _with_gaps(self, X: ArrayLike, quiet: bool = False) -> Array:
         if not is_frame(X):
             if self.categories:
                 label = (self.labels or ())[self.categories[0].position]
@@ -78,7 +113,35 @@ class InputSchema:
             self.column_order(None, values.shape[1])
             return values
         refuse_saved_index(X, "X")
-        return self._encode(X, self.column_order(column_labels(X), X.shape[1]))
+        return self._encode(X, self.column_order(column_labels(X), X.shape[1]), quiet)
+
+    def _filled(self, values: Array, X: ArrayLike) -> Array:
+        if not (gaps := np.isnan(values)).any():
+            return values
+        filled, numeric = values.copy(), np.ones(values.shape[1], dtype=bool)
+        for _, columns in self._blocks:
+            numeric[columns] = False
+        if len(rows := np.flatnonzero(gaps[:, numeric].any(axis=1))):
+            refuse_empty_rows(values[rows], rows, X)
+            if self.imputer is None:
+                raise ValueError(
+                    f"X has NaN in {row_name(X, rows[0])}, which a precomputed kernel, or a model "
+                    "saved by an earlier release, cannot fill. Fill it in, or refit such a model."
+                )
+            filled[rows] = self.imputer(values[rows])
+        for category, columns in self._blocks:
+            filled[np.ix_(gaps[:, columns[0]], columns)] = category.shares
+        return filled
+
+    def _refuse_empty_columns(self, values: Array) -> None:
+        if not (empty := np.isnan(values).all(axis=0)).any():
+            return
+        k = self._starts.index(int(empty.argmax()))
+        what = f"Column {self.labels[k] if self.labels else k!r}"
+        for variable in self.variables if self.grouped else ():
+            if empty[list(variable.columns)].all():
+                what = f"Variable {variable.name!r}"
+        raise ValueError(f"{what} of X is empty: nothing is observed in it, only NaN. Drop it.")
 
     def extended(self, X: ArrayLike) -> InputSchema:
         """With a column for each new level in a later table, after all the columns that it had."""
@@ -87,7 +150,7 @@ class InputSchema:
         order = self.column_order(column_labels(X), X.shape[1])
         X = X if order is None else column(X, order.tolist())
         types, variables, categories = column_types(X), list(self.variables), list[Category]()
-        places = list(range(self._starts[-1]) if self.layout is None else np.argsort(self.layout))
+        places = self._places.tolist()
         for old in reversed(self.categories):
             k, end = old.position, self._starts[old.position + 1]
             new = old.extended(column(X, k), self.labels[k], types[k] == "category")
@@ -98,8 +161,19 @@ class InputSchema:
             places[end:end], categories = added, [new, *categories]
         if len(places) == self._starts[-1]:
             return self
-        layout = np.argsort(places)
-        return replace(self, categories=tuple(categories), named=tuple(variables), layout=layout)
+        wider = replace(self, categories=tuple(categories), named=tuple(variables))
+        imputer = self.imputer and self.imputer.widened(len(places))
+        return replace(wider, layout=np.argsort(places), imputer=imputer)
+
+    @property
+    def _places(self) -> Array:
+        return np.arange(self._starts[-1]) if self.layout is None else np.argsort(self.layout)
+
+    @property
+    def _blocks(self) -> list[tuple[Category, Array]]:
+        """Each category, with its encoded columns."""
+        starts, places = self._starts, self._places
+        return [(c, places[starts[c.position] : starts[c.position + 1]]) for c in self.categories]
 
     @property
     def _starts(self) -> list[int]:
@@ -109,31 +183,9 @@ class InputSchema:
 
     def column_order(self, labels: Labels | None, width: int) -> Array | None:
         """Which of a later table's columns is each training column; None if they agree."""
-        places = None
-        if _are_names(labels) and _are_names(self.labels):
-            _require_names(labels or (), self.labels or ())
-        elif (places := match_columns(labels, self.labels, "X")) is None:
-            self._warn_if_unchecked(labels)
-        if width != self.width:
-            lost = ""
-            if places is not None and self.labels:
-                lost = f" It lacks {self.labels[np.setdiff1d(range(self.width), places)[0]]!r}."
-            raise ValueError(
-                f"X has {width} features, but convfor is expecting {self.width} features as input, "
-                f"as in fit.{lost}"
-            )
-        return None if places is None else np.argsort(places)
+        return input_order(labels, width, self.labels, self.width)
 
-    def _warn_if_unchecked(self, labels: Labels | None) -> None:
-        if _are_names(self.labels) and (labels is None or are_positions(labels)):
-            message = "X does not have valid feature names, but the model was fitted with them."
-        elif _are_names(labels) and (self.labels is None or are_positions(self.labels)):
-            message = "X has feature names, but the model was fitted without feature names."
-        else:
-            return
-        warn(f"{message} Columns are paired by position.")
-
-    def _encode(self, X: ArrayLike, order: Array | None) -> Array:
+    def _encode(self, X: ArrayLike, order: Array | None, quiet: bool = False) -> Array:
         if not self.categories:
             values = as_inputs(X)
             return values if order is None else np.ascontiguousarray(values[:, order])
@@ -142,7 +194,7 @@ class InputSchema:
         for k, label in enumerate(self.labels or ()):
             series = column(X, k if order is None else int(order[k]))
             if k in categories:
-                blocks.append(categories[k].encode(series, label))
+                blocks.append(categories[k].encode(series, label, quiet))
             else:
                 blocks.append(read_column(cells(series), label, "X"))
         values = check_inputs(np.column_stack(blocks), X)
@@ -172,24 +224,3 @@ class InputSchema:
 @lru_cache(maxsize=8)  # building them would take much of a small fit's time
 def _one_for_each_column(width: int) -> tuple[Variable, ...]:
     return tuple(Variable(k, (k,)) for k in range(width))
-
-
-def _are_names(labels: Labels | None) -> bool:
-    return labels is not None and set(map(type, labels)) == {str}
-
-
-def _require_names(names: Labels, known: Labels) -> None:
-    """Refuse other names, or another order, in the words that scikit-learn's users know."""
-    if names == known:
-        return
-    lines = ["The feature names should match those that were passed during fit."]
-    for title, odd in [
-        ("unseen at fit time", set(names) - set(known)),
-        ("seen at fit time, yet now missing", set(known) - set(names)),
-    ]:
-        if odd:
-            shown = [*sorted(map(str, odd))[:5], *["..."] * (len(odd) > 5)]
-            lines += [f"Feature names {title}:", *(f"- {name}" for name in shown)]
-    if len(lines) == 1:
-        lines.append("Feature names must be in the same order as they were in fit.")
-    raise ValueError("\n".join([*lines, "Select them with X[list(model.feature_names_in_)]."]))

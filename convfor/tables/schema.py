@@ -41,6 +41,10 @@ class TableSchema:
         """A later X, aligned by label and encoded."""
         return self.x.read(X)
 
+    def input_draws(self, X: ArrayLike, count: int) -> tuple[Array, Array]:
+        """The rows of X that are uncertain, and guesses at them of shape (count, rows, columns)."""
+        return self.x.draws(X, count)
+
     def extended(self, X: ArrayLike) -> TableSchema:
         """With the new levels of X's categories. Inputs encoded before lack their last columns."""
         return replace(self, x=self.x.extended(X))
@@ -107,7 +111,7 @@ def read_sample(
     may refuse the shape of the encoded X, before that takes any memory.
     """
     check_alignment(X=X, Y=Y, sample_weight=sample_weight, locations=locations)
-    x, inputs = InputSchema.learn(X, variables, numeric_levels or precomputed, admit)
+    x, inputs = InputSchema.learn(X, variables, numeric_levels, precomputed, admit)
     if precomputed and (x.categories or inputs.shape[1] != len(inputs)):
         raise ValueError(
             f"With kernel='precomputed', X must be the square Gram matrix; it has shape "

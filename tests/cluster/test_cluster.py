@@ -129,7 +129,7 @@ def test_a_vector_with_no_client_and_an_early_stop():
         predicted = clone(model).fit(*lazy(x), y).predict(*lazy(x)).compute()
         with pytest.warns(ConvergenceWarning):
             clone(model).set_params(max_iter=1).fit(*lazy(x, y))
-        with pytest.raises(ValueError, match="starts at row 200: X has NaN in row 7"):
+        with pytest.raises(ValueError, match="starts at row 200: X has nothing observed.*row 7"):
             model.fit(*lazy(np.where(np.arange(300)[:, None] == 207, np.nan, x), y))
     assert_allclose(predicted, model.fit(x, y).predict(x), atol=1e-4)
 

@@ -169,7 +169,6 @@ def test_bad_data_is_named(data, gappy):
     spoiled[4, 1] = np.nan
     for arguments, message in [
         ((X[:5], Y), "X has 5 rows but Y has 12"),
-        ((spoiled, Y), "NaN in row 4.*FillGaps"),
         ((np.nan_to_num(spoiled, nan=np.inf), Y), "X holds infinity in row 4"),
         ((X, Y + np.inf), "Y holds infinity"),
         ((X, Y * np.nan), "no observed value"),

@@ -214,7 +214,7 @@ def test_what_a_spreadsheet_adds_is_named():
 
     with pytest.raises(ValueError, match="Row 'Total' of X is the total"):
         FunctionalRegressor().fit(read("id,a,b\np,1,2\nq,3,4\nTotal,4,"), [1, 2, 3])
-    with pytest.raises(ValueError, match="column 'Unnamed: 2' is empty"):
+    with pytest.raises(ValueError, match="Column 'Unnamed: 2' of X is empty"):
         FunctionalRegressor().fit(read("id,a,\np,1,\nq,3,"), [1, 2])
     with pytest.warns(UserWarning, match="'Unnamed: 3' of Y is empty"):
         FunctionalRegressor().fit([[0], [1]], read("id,a,b,\np,1,2,\nq,3,4,"))

@@ -3,6 +3,7 @@
 from ...domain import Grid, OwnLocations, Ruler
 from ...tables import Sample, TableSchema
 from ...tables.categories import Category
+from ...tables.imputation import Imputer
 from ...tables.inputs import InputSchema
 from ...tables.outputs import OutputSchema
 from ...variables import Variable
@@ -12,7 +13,8 @@ from . import labels
 ENTRIES = [
     *labels.ENTRIES,
     Entry("TableSchema", TableSchema, "x y"),
-    Entry("InputSchema", InputSchema, "width labels categories named grouped layout"),
+    Entry("InputSchema", InputSchema, "width labels categories named grouped layout imputer"),
+    Entry("Imputer", Imputer, "rows doubts chains"),
     Entry(
         "OutputSchema",
         OutputSchema,
