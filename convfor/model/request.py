@@ -127,7 +127,7 @@ class Request:
     def _doubt(self) -> Array:
         """The variance that the prediction has because X is not known, or lies outside the data."""
         doubt, others = np.zeros_like(self.predicted), []
-        if self.given and hasattr(self.model.tables, "input_draws"):
+        if self.given:
             others.append(self.model.tables.input_draws(self.given.X, _DRAWS))
         if extent := self.model.bands.extent:
             others.append(extent.stand_ins(self.X))

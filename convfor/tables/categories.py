@@ -78,7 +78,8 @@ class Category:
             cause = "a missing value" if value is None else f"{value!r}, unseen in training"
             warn(
                 f"Column {label!r} of X has {cause}. The {unseen.sum()} row(s) with no known "
-                "category are treated as the average category."
+                "category are treated as the average category. Their bands are widened, but may "
+                "not hold."
             )
         return encoded
 
