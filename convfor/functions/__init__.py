@@ -5,6 +5,7 @@ what the solvers read.
 """
 
 # ruff: noqa: F401
+from .atoms.likelihood import Likelihood, Logistic, Poisson
 from .atoms.norms import Ball, Norm, SquaredNorm
 from .atoms.pointwise import Box, Pinball
 from .atoms.trend import Trend

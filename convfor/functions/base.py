@@ -79,7 +79,11 @@ class ConvexFunction(ABC):
     # What users call
 
     def __call__(
-        self, R: ArrayLike, weights: ArrayLike | None = None, grid: ArrayLike | None = None
+        self,
+        R: ArrayLike,
+        weights: ArrayLike | None = None,
+        grid: ArrayLike | None = None,
+        y: ArrayLike | None = None,
     ) -> Array:
         """The value at each row of ``R``: an array of shape (n,), or a scalar for one curve.
 
@@ -91,6 +95,8 @@ class ConvexFunction(ABC):
             The measure μ, normalised by row. Uniform by default. A weight of zero marks a gap.
         grid : array-like of shape (m,), (m, d), (n, m) or (n, m, d), optional
             The location of each column or entry, in any order. Evenly over [0, 1] by default.
+        y : array-like of the shape of ``R``, optional
+            The observed values, for a function that sees them. ``R`` is then y − f.
 
         Examples
         --------
@@ -98,7 +104,7 @@ class ConvexFunction(ABC):
         >>> Norm(1)([[1, -3], [0, 8]], weights=[3, 1])
         array([1.5, 2. ])
         """
-        rows, mu, sites, _ = in_order(*under_measure(R, weights), grid)
+        rows, mu, sites, _ = in_order(*under_measure(R, weights), grid, y)
         values = self.simplify().bound_to(sites).value(rows, mu)
         return values if np.ndim(R) == 2 else values[0]
 
@@ -108,12 +114,13 @@ class ConvexFunction(ABC):
         step: float = 1,
         weights: ArrayLike | None = None,
         grid: ArrayLike | None = None,
+        y: ArrayLike | None = None,
     ) -> Array:
         """The proximal map of each row, argmin_u step·f(u) + ½‖u − r‖², under μ.
 
         Parameters
         ----------
-        R, weights, grid : array-like
+        R, weights, grid, y : array-like
             As in calling the function. Entries of zero weight are returned as they are.
         step : float, default=1
             A positive step.
@@ -134,7 +141,7 @@ class ConvexFunction(ABC):
         from .calculus.convolution import InfConv
 
         check_number(step, "step", ends="()")
-        rows, mu, sites, undo = in_order(*under_measure(R, weights), grid)
+        rows, mu, sites, undo = in_order(*under_measure(R, weights), grid, y)
         plain = self.simplify()
         f = plain.bound_to(sites)
         if f.has_prox:
@@ -146,13 +153,17 @@ class ConvexFunction(ABC):
         return _restored(result, mu, undo, np.asarray(R, dtype=float))
 
     def split(
-        self, R: ArrayLike, weights: ArrayLike | None = None, grid: ArrayLike | None = None
+        self,
+        R: ArrayLike,
+        weights: ArrayLike | None = None,
+        grid: ArrayLike | None = None,
+        y: ArrayLike | None = None,
     ) -> tuple[Array, ...]:
         """The cheapest split of each row among the terms of a convolution.
 
         Parameters
         ----------
-        R, weights, grid : array-like
+        R, weights, grid, y : array-like
             As in calling the function. An entry of zero weight goes to the first term.
 
         Returns
@@ -169,7 +180,7 @@ class ConvexFunction(ABC):
         """
         from .calculus.convolution import InfConv
 
-        rows, mu, sites, undo = in_order(*under_measure(R, weights), grid)
+        rows, mu, sites, undo = in_order(*under_measure(R, weights), grid, y)
         terms = [term.simplify().bound_to(sites) for term in self.summands()]
         shares = InfConv(*terms).shares(rows, mu) if len(terms) > 1 else [rows]
         if np.isnan(shares[0]).any():

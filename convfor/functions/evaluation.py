@@ -25,7 +25,7 @@ def evaluate(function: Node, R: Array, mu: Array) -> Array:
         form = function.form(cp.Constant(R), mu)
         if not (form.constraints or form.value.variables()):
             return np.reshape(form.value.value, len(R))
-    values = np.where(R.any(axis=1) | (not function.built_in), np.inf, 0.0)
+    values = np.where(R.any(axis=1) | (not _is_centred(function)), np.inf, 0.0)
     for rows, f, size, unit, split in _solved(function, R, mu):
         mended = split.parts and f.traits.finite
         cost = f.upper_bound(R[rows] / size, mu[rows], split)[1] if mended else split.cost
@@ -68,19 +68,24 @@ def feasible(
     return near, values
 
 
+def _is_centred(function: Node) -> bool:
+    """Whether f is known to be zero at 0, so that a row's size says how large its cost is."""
+    return function.built_in and not function.sees_y
+
+
 def _solved(
     function: Node, R: Array, mu: Array, slope: float | None = None
 ) -> Iterator[tuple[Array, Node, float, float, Split]]:
     """Solve the conic form for batches of rows of like size, leaving out infeasible rows.
 
-    Rows of zeros, which split into zeros at no cost, are left out too, unless for a user's atom.
+    Rows of zeros, which split into zeros at no cost, are left out too, if that is known.
 
     Solvers like numbers of order one, so each batch comes as its rows, the function
     g = f(size·)/unit on those rows, the size, the unit, and g's split of R/size.
     """
     sizes = np.abs(R).max(axis=1)
     order, batches = np.argsort(-sizes, kind="stable"), []
-    order = order[: np.count_nonzero(sizes)] if function.built_in else order
+    order = order[: np.count_nonzero(sizes)] if _is_centred(function) else order
     while len(order):
         alike = np.count_nonzero(sizes[order] >= sizes[order[0]] / 100)
         count = max(min(alike, _BATCH // R.shape[1]), 1)
@@ -90,7 +95,7 @@ def _solved(
         rows = batches.pop()
         f, size, unit = function.rows(rows), 1.0, 1.0
         if function.built_in:  # else this is an atom's own `value`, which `slope` would call
-            size = float(sizes[rows].max())
+            size = float(sizes[rows].max()) if _is_centred(f) else 1.0
             steepness = slope or f.slope(size)
             unit = size * steepness if 0 < steepness < np.inf else 1.0
             f = f.rescaled(1 / unit, 1 / size)

@@ -112,8 +112,13 @@ class Node(ConvexFunction):
         return all(child.has_prox for child in self.children())
 
     @property
+    def sees_y(self) -> bool:
+        """Whether some part reads the observed values. Then f need not be zero at 0."""
+        return any(child.sees_y for child in self.children())
+
+    @property
     def located(self) -> bool:
-        """Whether some part reads the sites of the entries."""
+        """Whether some part reads the sites of the entries, or their observed values."""
         return any(child.located for child in self.children())
 
     # For the solvers

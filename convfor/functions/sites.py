@@ -26,6 +26,8 @@ class Sites:
     gaps: bool = True  # some entries may have no weight
     ranks: Array | None = None  # of the columns, in the user's whole grid put in order
     shuffled: bool = False  # the user's grid is not in order
+    y: Array | None = None  # the observed values, with NaN at gaps, for a function that sees them
+    origin: Array | None = None  # the fitted values at which a likelihood's residual is 0; else y
 
     @classmethod
     def of(cls, grid: Array, columns: Array | None = None, gaps: bool = True) -> Sites:
@@ -45,7 +47,9 @@ class Sites:
 
     def rows(self, index: Rows) -> Sites:
         """The sites of some of the rows."""
-        return self if len(self.points) == 1 else replace(self, points=self.points[index])
+        points = self.points if len(self.points) == 1 else self.points[index]
+        y, origin = (None if table is None else table[index] for table in (self.y, self.origin))
+        return replace(self, points=points, y=y, origin=origin)
 
     def require_line(self, function: object) -> None:
         """Refuse a function that needs the locations to have an order, if they have none."""
@@ -71,21 +75,40 @@ class Sites:
         return float(np.median(self._steps[self._steps > 0])) if self._steps.any() else 1.0
 
 
-def in_order(rows: Array, mu: Array, grid: ArrayLike | None) -> tuple[Array, Array, Sites, Array]:
+def without_y(function: object) -> ValueError:
+    """The error for a function that is given no observed values, and needs them."""
+    return ValueError(
+        f"{function!r} depends on the observed values as well as on the residuals y − f. "
+        "Pass them as y=, in the shape of the residuals."
+    )
+
+
+def in_order(
+    rows: Array, mu: Array, grid: ArrayLike | None, y: ArrayLike | None = None
+) -> tuple[Array, Array, Sites, Array]:
     """A user's rows and measure in order of location, their sites, and the order that undoes it."""
-    points = _read_grid(grid, rows.shape)
-    gaps = not mu.all()
+    points, gaps = _read_grid(grid, rows.shape), not mu.all()
     if points.ndim == 3:
         points = np.where((mu > 0)[..., None], points, np.nan)
     if not (np.isfinite(points).all(axis=-1) | (mu == 0)).all():
         raise ValueError("grid holds NaN or infinity. Pass finite locations.")
     keys = points[..., 0] if points.shape[-1] == 1 else np.zeros(points.shape[:-1])
-    order = np.argsort(keys, axis=-1, kind="stable")
-    undo = np.atleast_2d(np.argsort(order, axis=-1))
+    order = np.atleast_2d(np.argsort(keys, axis=-1, kind="stable"))
+
+    def ordered(table: Array) -> Array:
+        return np.take_along_axis(np.broadcast_to(table, rows.shape), order, 1)
+
     if points.ndim == 2:
-        return rows[:, order], mu[..., order], Sites.of(points, order, gaps), undo
-    rows, mu = (np.take_along_axis(np.broadcast_to(a, rows.shape), order, 1) for a in (rows, mu))
-    return rows, mu, Sites(np.take_along_axis(points, order[..., None], 1), gaps=gaps), undo
+        sites, measure = Sites.of(points, order[0], gaps), mu[..., order[0]]
+    else:
+        sites = Sites(np.take_along_axis(points, order[..., None], 1), gaps=gaps)
+        measure = ordered(mu)
+    if y is not None:
+        y = np.atleast_2d(np.asarray(y, dtype=float))
+        if y.shape != rows.shape or not (np.isfinite(y) | (mu == 0)).all():
+            raise ValueError(f"y must hold a number for each entry of R, of shape {rows.shape}.")
+        sites = replace(sites, y=ordered(np.where(mu > 0, y, np.nan)))
+    return ordered(rows), measure, sites, np.argsort(order, axis=-1)
 
 
 def _read_grid(grid: ArrayLike | None, shape: tuple[int, ...]) -> Array:

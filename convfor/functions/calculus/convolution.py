@@ -8,13 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from ...numerics import Array
+from ..atoms.likelihood import Likelihood
 from ..atoms.norms import ORIGIN, Ball
 from ..base import ConvexFunction, without_prox
 from ..conic import Expression, Form, Split, cp
 from ..evaluation import cheapest_shares, evaluate
 from ..node import Node
 from ..traits import Traits, joint_rates
-from .envelope import Envelope
+from .envelope import Envelope, LikelihoodEnvelope
 from .operation import Operation
 from .scaled import ZERO
 from .sum import Sum
@@ -81,10 +82,7 @@ class InfConv(Operation):
     @cached_property
     def envelope(self) -> Envelope | None:
         """What `as_envelope` gives. It is kept, because every fit asks for it."""
-        if not (delta := sum(1 / term.curvature for term in self.parts if term.curvature)):
-            return None
-        envelope = Envelope(delta, InfConv.of(term for term in self.parts if not term.curvature))
-        return envelope if envelope.dual.has_prox else None
+        return _envelope(self.parts)
 
     @cached_property
     def _closed_form(self) -> Callable[[Array, Array], Array] | None:
@@ -180,7 +178,17 @@ InfConv.dual, Sum.dual = Sum, InfConv
 
 
 def as_envelope(function: Node) -> Envelope | None:
-    """A simplified function as a square convolved with the rest, if its gradient is known."""
-    if isinstance(function, InfConv):
-        return function.envelope
-    return Envelope(1 / function.curvature, ORIGIN) if function.curvature else None
+    """A simplified function as a smooth term convolved with the rest, if its gradient is known."""
+    return function.envelope if isinstance(function, InfConv) else _envelope((function,))
+
+
+def _envelope(terms: tuple[Node, ...]) -> Envelope | None:
+    if delta := sum(1 / term.curvature for term in terms if term.curvature):
+        envelope = Envelope(delta, InfConv.of(term for term in terms if not term.curvature))
+        return envelope if envelope.dual.has_prox else None
+    match [term.unscaled() for term in terms if term.sees_y]:
+        case [(factor, Likelihood() as likelihood, 1)]:
+            rest = InfConv.of(term for term in terms if not term.sees_y)
+            box = (-np.inf, np.inf) if rest is ORIGIN else rest.conjugate().simplify().bounds
+            return box and LikelihoodEnvelope(factor, likelihood, box)
+    return None

@@ -1,10 +1,15 @@
-"""Smooth losses: a square convolved with a function whose proximal map is known."""
+"""Smooth losses: a square or a likelihood, convolved with a function that leaves it a gradient."""
 
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
 
 from ...numerics import Array
+from ..atoms.likelihood import Likelihood
 from ..measure import integral
 from ..node import Node
 from ..sites import Rows
@@ -18,6 +23,8 @@ class Envelope:
     g takes the rest. The gradient of L is z/δ.
     """
 
+    is_moreau = True  # the smooth term is a square
+
     def __init__(self, delta: float, g: Node) -> None:
         self.delta = delta
         self.outer = g.rescaled(delta)
@@ -26,13 +33,15 @@ class Envelope:
             self.dual = Conjugate(self.outer)
         self.is_square = g.bounds == (0, 0)
 
-    def rows(self, index: Rows) -> Envelope:
-        """The envelope for some of the rows."""
-        if not self.outer.located:
-            return self
+    def mapped(self, change: Callable[[Node], Node]) -> Self:
+        """The envelope with the same δ, and with ``change`` applied to its functions."""
         part = copy.copy(self)
-        part.outer, part.dual = self.outer.rows(index), self.dual.rows(index)
+        vars(part).update({k: change(f) for k, f in vars(self).items() if isinstance(f, Node)})
         return part
+
+    def rows(self, index: Rows) -> Self:
+        """The envelope for some of the rows."""
+        return self.mapped(lambda f: f.rows(index)) if self.outer.located else self
 
     def inlier_part(self, R: Array, mu: Array) -> Array:
         """The part z of each residual, which is δ times the gradient."""
@@ -51,7 +60,40 @@ class Envelope:
         # Rounding must not carry the point out of g's domain.
         return self.outer.value(self.outer.proximal(R, 1.0, mu) * (1 - 1e-14), mu)
 
+    def costs(self, R: Array, mu: Array) -> tuple[Array, Array]:
+        """The two parts of L(r) for each row: that of the smooth term, and that of g."""
+        Z = self.inlier_part(R, mu)
+        return integral(Z * Z, mu) / (2 * self.delta), self.outer_cost(R, Z, mu) / self.delta
+
     def value(self, R: Array, mu: Array) -> Array:
         """L(r) for each row."""
-        Z = self.inlier_part(R, mu)
-        return (integral(Z * Z, mu) / 2 + self.outer_cost(R, Z, mu)) / self.delta
+        return np.add(*self.costs(R, mu))
+
+
+class LikelihoodEnvelope(Envelope):
+    """c·likelihood □ g, where g* is the indicator of a box, which then clips the gradient.
+
+    δ is one over the likelihood's typical curvature, and z is still δ times the gradient.
+    """
+
+    is_moreau = is_square = False
+    outer: Likelihood
+
+    def __init__(self, factor: float, likelihood: Likelihood, box: tuple[float, float]) -> None:
+        self.delta, self.factor = 1 / (factor * likelihood.slope(1.0)), factor
+        self.outer, self.dual = likelihood, likelihood.conjugate()
+        self.limits = box[0] / factor, box[1] / factor  # of y less its mean
+
+    def inlier_part(self, R: Array, mu: Array) -> Array:
+        return self.outer.gradient(R, mu).clip(*self.limits) * (self.factor * self.delta)
+
+    def costs(self, R: Array, mu: Array) -> tuple[Array, Array]:
+        f, (y, origin, _) = self.outer, self.outer.entries
+        if self.limits == (-np.inf, np.inf):
+            return self.factor * f.value(R, mu), np.zeros(len(R))
+        F, pull = origin - R, f.gradient(R, mu)
+        A, moved = pull.clip(*self.limits), F.copy()
+        # Where the box holds the gradient back, g moves f until the likelihood pulls no harder.
+        moved[pull != A] = f.link((y - A)[pull != A]).clip(-745, 745)
+        parts = f.costs(moved), A * (moved - F)
+        return self.factor * integral(parts[0], mu), self.factor * integral(parts[1], mu)
