@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import inf
 
-from .functions import Ball, ConvexFunction, Node, Norm, SquaredNorm
+from .functions import Ball, ConvexFunction, InfConv, Likelihood, Node, Norm, SquaredNorm
 from .functions.calculus.weighted import Weighted
 from .functions.conic import Conic, Expression
 from .functions.custom.adapter import UserAtom, user_atoms
@@ -149,6 +149,8 @@ def usable_loss(loss: object) -> Node:
             f"loss must be a convex function such as Huber(0.1) or SquaredNorm(), got {loss!r}."
         )
     function = loss.simplify()
+    if function.likelihood:
+        _check_likelihood(function, loss)
     if not function.traits.finite:
         raise ValueError(
             f"{loss!r} is not a usable loss: it is not finite everywhere, so a large residual "
@@ -157,21 +159,33 @@ def usable_loss(loss: object) -> Node:
     return function
 
 
-def loss_on(loss: object, grid: Array, columns: Array | None = None, gaps: bool = True) -> Node:
-    """A usable loss in normal form, bound to the locations of a table's entries.
+def _check_likelihood(function: Node, loss: ConvexFunction) -> None:
+    terms = function.parts if isinstance(function, InfConv) else [function]
+    match [term.unscaled() for term in terms if term.sees_y]:
+        case [(_, Likelihood(), 1)]:
+            return
+    raise ValueError(
+        f"{loss!r} is not a usable loss: a likelihood can only be multiplied by a number and "
+        "convolved with functions that do not see y, as in Poisson() | 2 * Norm(1). To weigh its "
+        "entries, pass sample_weight."
+    )
 
-    ``grid`` has the shape (m, d), and the table holds its ``columns``, in order of location. Or it
-    has the shape (n, m, d), with each row in order and NaN at its gaps. A user's atoms are tried on
-    a few curves: they must be convex, non-negative and zero at 0.
+
+def loss_on(loss: object, sites: Sites) -> Node:
+    """A usable loss in normal form, bound to the sites of a table's entries.
+
+    A user's atoms are tried on a few curves: they must be convex and non-negative, and zero at 0
+    unless they see y.
     """
     function = usable_loss(loss)
     if not function.located and not user_atoms(function):
         return function
-    sites = Sites.of(grid, columns, gaps)
     width = sites.width or sites.points.shape[1]
-    for atom in user_atoms(function):
-        if reason := fault(atom, probe_width(atom, width)):
-            raise ValueError(f"{atom!r} cannot be part of a usable loss: {reason}.")
+    for node in function.atoms():
+        if isinstance(node, UserAtom):
+            atom = (node.bound_to(sites) if node.located else node).on_trial  # type: ignore[attr-defined]
+            if reason := fault(atom, probe_width(atom, width), centred=not node.sees_y):
+                raise ValueError(f"{atom!r} cannot be part of a usable loss: {reason}.")
     return function.bound_to(sites)
 
 
@@ -179,6 +193,6 @@ def held_width(f: Node) -> int | None:
     """The number of locations that some part of a function holds values for."""
     if isinstance(f, Weighted) and not callable(f.weight):
         return len(f.weight)
-    if isinstance(f, UserAtom) and (width := probe_width(f.atom)) != WIDTH:
+    if isinstance(f, UserAtom) and (width := probe_width(f.on_trial)) != WIDTH:
         return width
     return next(filter(None, map(held_width, f.children())), None)

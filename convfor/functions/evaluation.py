@@ -27,7 +27,7 @@ def evaluate(function: Node, R: Array, mu: Array) -> Array:
             return np.reshape(form.value.value, len(R))
     values = np.where(R.any(axis=1) | (not _is_centred(function)), np.inf, 0.0)
     for rows, f, size, unit, split in _solved(function, R, mu):
-        mended = split.parts and f.traits.finite
+        mended = function.built_in and split.parts and f.traits.finite
         cost = f.upper_bound(R[rows] / size, mu[rows], split)[1] if mended else split.cost
         values[rows] = unit * np.asarray(cost)
     return values
@@ -69,7 +69,7 @@ def feasible(
 
 
 def _is_centred(function: Node) -> bool:
-    """Whether f is known to be zero at 0, so that a row's size says how large its cost is."""
+    """Whether f is known to be zero at 0."""
     return function.built_in and not function.sees_y
 
 
@@ -93,12 +93,12 @@ def _solved(
         order = order[count:]
     while batches:
         rows = batches.pop()
-        f, size, unit = function.rows(rows), 1.0, 1.0
-        if function.built_in:  # else this is an atom's own `value`, which `slope` would call
-            size = float(sizes[rows].max()) if _is_centred(f) else 1.0
-            steepness = slope or f.slope(size)
-            unit = size * steepness if 0 < steepness < np.inf else 1.0
-            f = f.rescaled(1 / unit, 1 / size)
+        f = function.rows(rows)
+        size = 1.0 if f.likelihood else float(sizes[rows].max()) or 1.0
+        # An atom's `slope` would call its `value`, which may be this very function.
+        steepness = slope or (f.slope(size) if f.built_in else 1.0)
+        unit = size * steepness if 0 < steepness < np.inf else 1.0
+        f = f.rescaled(1 / unit, 1 / size)
         form = f.form(cp.Constant(R[rows] / size), mu[rows])
         if minimise(cp.sum(form.value), form.constraints):
             yield rows, f, size, unit, form.solved()

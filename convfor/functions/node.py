@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from .conic import Conic, Expression, Form, Split
 from .measure import agree
 from .sites import Rows, Sites
 from .traits import Traits
+
+if TYPE_CHECKING:
+    from .atoms.likelihood import Likelihood
 
 ProxMap = Callable[[Array, float], Array]
 
@@ -59,6 +62,11 @@ class Node(ConvexFunction):
     def atoms(self) -> list[Node]:
         """The leaves of the expression."""
         return [atom for child in self.children() for atom in child.atoms()] or [self]
+
+    @property
+    def likelihood(self) -> Likelihood | None:
+        """The likelihood in the expression, if there is one."""
+        return next(filter(None, (child.likelihood for child in self.children())), None)
 
     def bound_to(self, sites: Sites) -> Node:
         """The function for tables whose entries lie at these sites."""

@@ -72,6 +72,10 @@ class Likelihood(Node):
     def _conic_divergence(self, P: Expression, near: Array) -> Expression:
         """ψ*(p) less its tangent at ``near``."""
 
+    @property
+    def likelihood(self) -> Likelihood:
+        return self
+
     def check(self, Y: Array) -> None:
         """Refuse a value that the family cannot have drawn."""
         if (outside := (Y < 0) | (self.top < Y)).any():

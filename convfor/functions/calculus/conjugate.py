@@ -44,9 +44,11 @@ class Conjugate(Wrapper):
     def conic(self, R: Expression, mu: Array) -> Conic:
         value, constraints = cp.Variable(len(mu)), []
         measures, group = np.unique(mu, axis=0, return_inverse=True)
+        if self.located:  # each row has a function of its own
+            measures, group = mu, np.arange(len(mu))
         for k, measure in enumerate(measures):
             rows = np.flatnonzero(group.ravel() == k)
-            A, b, c, columns, cones = _standard_form(self.inner, measure)
+            A, b, c, columns, cones = _standard_form(self.inner.rows(rows), measure)
             # sup ⟨a, x⟩ − cᵀx over b − Ax ∈ K  =  inf bᵀy over Aᵀy = a − c, y ∈ K*.
             y = cp.Variable((len(rows), len(b)))
             embed = np.zeros((len(measure), len(c)))
@@ -57,6 +59,10 @@ class Conjugate(Wrapper):
                 *_in_dual_cones(y, cones),
             ]
         return value, constraints
+
+    def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
+        # Inside, so that the form which is dualised is the well-scaled one.
+        return self.around(self.inner.rescaled(factor, factor / stretch))
 
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
         if split is None or split.cost is None:

@@ -11,6 +11,7 @@ from ...numerics import Array, check_number
 from ..atoms.norms import ORIGIN, Norm
 from ..base import ConvexFunction
 from ..conic import Expression, Form, Split, inner
+from ..custom.balance import balanced
 from ..node import Node, ProxMap, Wrapper
 from ..notation import OPERAND, Style, number
 from ..traits import Traits
@@ -84,6 +85,8 @@ class Scaled(Wrapper):
 
     def form(self, R: Expression, mu: Array) -> Form:
         part = self.inner.form(R if self.stretch == 1 else R / self.stretch, mu)
+        if self.stretch != 1 and not self.inner.built_in:
+            part = balanced(part, 1 / self.stretch)
         return Form(R, self.factor * part.value, part.constraints, [part])
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:

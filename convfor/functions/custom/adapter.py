@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -17,7 +17,7 @@ from ..evaluation import evaluate
 from ..ladder import minimise
 from ..node import Node, same_fields
 from ..notation import Style
-from ..sites import Sites
+from ..sites import Rows, Sites
 from ..traits import Traits
 from .declared import Declared
 from .probing import SHAPE_ERRORS, WIDTH, accepts, mean_slope, probe_width, probes
@@ -52,7 +52,33 @@ class UserAtom(Node):
     def matches(self, other: Node) -> bool:
         return isinstance(other, UserAtom) and same_fields(self.atom, other.atom)
 
+    @property
+    def _asks(self) -> set[str]:
+        """What the atom takes besides a curve and its measure."""
+        return self.atom.asks if isinstance(self.atom, Declared) and not self.atom.trial else set()
+
+    @property
+    def sees_y(self) -> bool:
+        return "y" in self._asks
+
+    @property
+    def located(self) -> bool:
+        return bool(self._asks)
+
+    @property
+    def on_trial(self) -> ConvexFunction:
+        """The atom, as it can be tried on made-up curves."""
+        return self.atom.on_trial if isinstance(self.atom, Declared) else self.atom
+
+    def rows(self, index: Rows) -> Node:
+        sites = self.atom.sites if isinstance(self.atom, Declared) else None
+        return self.bound_to(sites.rows(index)) if sites and self.located else self
+
     def bound_to(self, sites: Sites) -> Node:
+        if self.located and isinstance(self.atom, Declared):  # it leaves out the gaps itself
+            bound = UserAtom(replace(self.atom, sites=sites))
+            vars(bound).update(traits=self.traits)
+            return bound
         if self.width:
             return self
         atom, count = self.atom, sites.points.shape[1]
@@ -115,7 +141,7 @@ class UserAtom(Node):
         return np.ones(len(R)), split.cost
 
     def slope(self, size: float) -> float:
-        return mean_slope(self.atom, size, probe_width(self.atom, self.width or None))
+        return mean_slope(self.on_trial, size, probe_width(self.on_trial, self.width or None))
 
     def _written(self, style: Style) -> str:
         return self.atom._written(style)
@@ -206,5 +232,5 @@ def _call(method: Callable[[Array, Array], Array], way: Calling, R: Array, mu: A
 
 
 def user_atoms(function: Node) -> list[ConvexFunction]:
-    """The atoms of a simplified function that are not built in."""
-    return [node.atom for node in function.atoms() if isinstance(node, UserAtom)]
+    """The atoms of a simplified function that are not built in, as they can be tried."""
+    return [node.on_trial for node in function.atoms() if isinstance(node, UserAtom)]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from inspect import signature
 
 import numpy as np
 
@@ -12,20 +13,22 @@ from ...numerics import Array
 from ..base import ConvexFunction
 from ..conic import Conic, Constraints, Expression, cp
 from ..notation import Style, verbatim
+from ..sites import Sites, without_y
 from ..traits import Traits
-from .probing import SHAPE_ERRORS, WIDTH, accepts, probes
+from .probing import SHAPE_ERRORS, WIDTH, accepts, is_finite
 
 
-def from_cvxpy(fn: Callable[[Expression, Array], Conic]) -> ConvexFunction:
+def from_cvxpy(fn: Callable[..., Conic]) -> ConvexFunction:
     """Declare an atom by a CVXPY expression. Its conjugate is derived by conic duality.
 
     Parameters
     ----------
     fn : callable
-        ``fn(r, mu)`` receives one curve's observed values in order of location, as a CVXPY
-        vector, and their weights, which sum to 1. It returns a convex scalar expression, or a
-        pair of that and a list of constraints. A curve that is too short for it, as one point is
-        for ``cp.diff``, is continued by free values of zero weight.
+        ``fn(r, mu)`` receives one curve's residuals in order of location, as a CVXPY vector, and
+        their weights, which sum to 1. It returns a convex scalar expression, or a pair of that
+        and a list of constraints. If it has a parameter named ``y`` or ``theta``, it also gets
+        the observed values or their locations, as arrays. A curve that is too short for it, as
+        one point is for ``cp.diff``, is continued by free values of zero weight.
 
     Returns
     -------
@@ -39,6 +42,9 @@ def from_cvxpy(fn: Callable[[Expression, Array], Conic]) -> ConvexFunction:
     >>> spread = from_cvxpy(lambda r, mu: cp.max(r) - cp.min(r))
     >>> float(spread([3, 9, 5], weights=[1, 0, 1]))
     2.0
+    >>> relative = from_cvxpy(lambda r, mu, y: mu @ cp.abs(r / y))
+    >>> float(relative([1, 1], y=[2, 4]))
+    0.375
     """
     if not callable(fn):
         raise TypeError(f"from_cvxpy takes a function fn(r, mu), got {fn!r}.")
@@ -49,38 +55,66 @@ def from_cvxpy(fn: Callable[[Expression, Array], Conic]) -> ConvexFunction:
 class Declared(ConvexFunction):
     """The atom that `from_cvxpy` builds."""
 
-    fn: Callable[[Expression, Array], Conic]
+    fn: Callable[..., Conic]
+    sites: Sites | None = field(default=None, kw_only=True)  # if `fn` asks for y or theta
+    trial: bool = field(default=False, kw_only=True)
+
+    @cached_property
+    def asks(self) -> set[str]:
+        """Which of y and theta the function takes, after r and mu."""
+        return {*list(signature(self.fn).parameters)[2:]} & {"y", "theta"}
+
+    def get_params(self, deep: bool = True) -> dict[str, object]:
+        return {"fn": self.fn}
 
     def _traits(self) -> Traits:
         return Traits(finite=self._finite)
 
     @cached_property
     def _finite(self) -> bool:
-        if not accepts(self, WIDTH):
-            return True  # until it is probed at the width that it takes
-        mu = np.full(WIDTH, 1 / WIDTH)
-        value, constraints = self._curve(cp.Variable(WIDTH), mu)
-        if not (constraints or value.domain):
-            return True
-        with np.errstate(all="ignore"):
-            return all(np.isfinite(self.value(s * probes(WIDTH), mu)).all() for s in (1, 30, 1e5))
+        # Until it is probed at the width that it takes, it counts as finite.
+        return not accepts(self.on_trial, WIDTH) or is_finite(self.on_trial, WIDTH)
+
+    @cached_property
+    def on_trial(self) -> Declared:
+        """The atom for tables of any shape, on made-up entries in the range of its own."""
+        return replace(self, trial=True) if self.asks else self
+
+    def _tables(self, shape: tuple[int, ...]) -> dict[str, Array]:
+        """What ``fn`` asks for, at each entry."""
+        sites = self.sites or Sites.even(shape[1])
+        points, y = sites.points, sites.y
+        if self.trial:
+            ends = np.nanmin(points, axis=(0, 1)), np.nanmax(points, axis=(0, 1))
+            points, shares = np.linspace(*ends, shape[1]), np.linspace(0.5, 0.9, shape[1])
+            y = shares if y is None else np.nanquantile(y, shares)
+        if "y" in self.asks and y is None:
+            raise without_y(self)
+        theta = np.broadcast_to(points, (*shape, points.shape[-1]))
+        theta = theta[..., 0] if points.shape[-1] == 1 else theta
+        return {k: np.broadcast_to(np.asarray(y), shape) if k == "y" else theta for k in self.asks}
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        values, constraints = [], []
+        values, constraints, tables = [], [], self._tables(mu.shape) if self.asks else {}
         for i, weights in enumerate(mu):
             seen = np.flatnonzero(weights)
-            value, own = self._curve(R[i, seen], weights[seen]) if len(seen) else (0.0, [])
+            asked = {name: table[i, seen] for name, table in tables.items()}
+            value, own = self._curve(R[i, seen], weights[seen], asked) if len(seen) else (0.0, [])
             values.append(cp.reshape(value, (1,), order="C"))
             constraints += own
         return cp.hstack(values), constraints
 
-    def _curve(self, r: Expression, mu: Array) -> tuple[Expression, Constraints]:
+    def _curve(
+        self, r: Expression, mu: Array, asked: dict[str, Array]
+    ) -> tuple[Expression, Constraints]:
         try:
-            result = self.fn(r, mu)
+            result = self.fn(r, mu, **asked)
         except SHAPE_ERRORS:
             if len(mu) >= WIDTH:
                 raise
-            return self._curve(cp.hstack([r, cp.Variable(1)]), np.append(mu, 0.0))
+            # The last value again, at a location further on.
+            asked = {k: np.r_[v, v[-1:] + (k == "theta")] for k, v in asked.items()}
+            return self._curve(cp.hstack([r, cp.Variable(1)]), np.append(mu, 0.0), asked)
         value, constraints = result if isinstance(result, tuple) else (result, [])
         value = value if isinstance(value, cp.Expression) else cp.Constant(value)
         if value.size != 1:

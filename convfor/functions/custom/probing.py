@@ -8,7 +8,9 @@ import numpy as np
 
 from ...numerics import Array
 from ..base import ConvexFunction, defines
-from ..conic import cp
+from ..conic import Constraints, Expression, Form, cp
+from ..ladder import solve
+from .balance import balanced
 
 WIDTH = 6  # of the probes, for an atom that takes it
 SHAPE_ERRORS = (ValueError, IndexError)  # of NumPy and CVXPY
@@ -16,15 +18,16 @@ SHAPE_ERRORS = (ValueError, IndexError)  # of NumPy and CVXPY
 
 def accepts(atom: ConvexFunction, width: int) -> bool:
     """Whether an atom takes curves of so many points."""
+    return _failure(atom, width) is None
+
+
+def _failure(atom: ConvexFunction, width: int) -> Exception | None:
     R, mu = np.zeros((2, width)), np.full((2, width), 1 / width)
     try:
-        if defines(atom, "value"):
-            atom.value(R, mu)
-        else:
-            atom.conic(cp.Constant(R), mu)
-    except SHAPE_ERRORS:
-        return False
-    return True
+        atom.value(R, mu) if defines(atom, "value") else atom.conic(cp.Constant(R), mu)
+    except SHAPE_ERRORS as error:
+        return error
+    return None
 
 
 def probe_width(atom: ConvexFunction, width: int | None = None) -> int:
@@ -37,10 +40,13 @@ def probe_width(atom: ConvexFunction, width: int | None = None) -> int:
             return count
     if width is None:
         return WIDTH
+    error, advice = _failure(atom, width), "It must take any number of curves, one a row"
+    if held and width not in held:
+        advice = f"If it holds one value for each location, give it {width} of them"
     raise ValueError(
-        f"{type(atom).__name__} fails on curves of {width} points. If it holds one value for each "
-        f"location, give it {width} of them, or use the method weighted."
-    )
+        f"{atom!r:.80} fails on curves of {width} points, two at a time: {error}. {advice}. For a "
+        "weight at each location use the method weighted, and at each entry sample_weight."
+    ) from error
 
 
 def probes(width: int) -> Array:
@@ -58,15 +64,51 @@ def mean_slope(atom: ConvexFunction, size: float, width: int) -> float:
     return float(values.mean()) / size or size
 
 
-def fault(atom: ConvexFunction, width: int) -> str | None:
+def is_finite(atom: ConvexFunction, width: int) -> bool:
+    """Whether no curve is shown to break a constraint. A value that overflows breaks none."""
+    curves = probes(width)
+    for size in (1, 30, 1e5):
+        R, mu = cp.Variable(curves.shape), np.full(curves.shape, 1 / width)
+        argument = size * R
+        value, own = r if isinstance(r := atom.conic(argument, mu), tuple) else (r, [])
+        limits = _binding([*own, *getattr(value, "domain", [])], R)
+        form = balanced(Form(argument, cp.Constant(0), limits), size)
+        program = cp.Problem(cp.Minimize(0), [*form.constraints, curves == R])
+        if limits and program.is_dcp() and solve(program, accuracy=1e-8).status == "infeasible":
+            return False
+    return True
+
+
+def _binding(constraints: Constraints, R: Expression) -> Constraints:
+    """The constraints, but for a bound on a variable that nothing keeps from growing."""
+    tops = [c.args[1] if isinstance(c, cp.constraints.Inequality) else None for c in constraints]
+    tops = [top if isinstance(top, cp.Variable) else None for top in tops]
+    below = (c if top is None else c.args[0] for c, top in zip(constraints, tops, strict=True))
+    held = {R.id} | {variable.id for part in below for variable in part.variables()}
+    return [
+        kept
+        for c, top in zip(constraints, tops, strict=True)
+        for kept in ([c] if top is None or top.id in held else c.args[0].domain)
+    ]
+
+
+def fault(atom: ConvexFunction, width: int, centred: bool = True) -> str | None:
     """Why an atom cannot be part of a loss, if a few curves show it."""
     unit, mu = probes(width), np.full(width, 1 / width)
-    values = atom.value(np.vstack([0 * unit[:1], 1e-3 * unit, unit, 30 * unit]), mu)
-    if not abs(values[0]) <= 1e-8:
+    with np.errstate(all="ignore"):
+        values = atom.value(np.vstack([0 * unit[:1], unit, 1e-3 * unit, 30 * unit]), mu)
+        alone = atom.value(np.vstack([0 * unit[:1], unit[:1]]), mu)
+    noise = 1e-8 * np.nan_to_num(values[1:9], posinf=0).max(initial=1)
+    if not np.allclose(values[:2], alone, 1e-4, noise, equal_nan=True):
+        return (
+            "its value for one curve depends on the other curves. A loss is a sum over curves; "
+            "add a term that couples them as a penalty of model.primal(X, Y)"
+        )
+    if centred and not abs(values[0]) <= noise:
         return f"it is {values[0]:g}, not zero, at 0. Subtract that value"
-    if not (values >= -1e-8).all():
+    if (values < -noise).any():
         return "it takes negative values. Shift it so that its minimum lies at 0"
-    if atom.finite and not np.isfinite(values).all():
+    if atom.finite and not np.isfinite(values).all() and not is_finite(atom, width):
         return "it is not finite everywhere. Set finite = False on it and convolve it"
     if not is_convex(atom, width):
         return (

@@ -1,0 +1,64 @@
+"""A user's conic form, rewritten so that a solver sees numbers of order one in any unit of Y."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...numerics import Array
+from ..conic import Expression, Form, cp
+
+
+def balanced(form: Form, size: float) -> Form:
+    """The same form, for an argument whose entries are about as large as ``size``.
+
+    CVXPY gives each nonlinear atom a variable of its own, and writes a square as a cone around
+    the constant 1. So every homogeneous atom a(x) becomes sᵏ·a(x/s), where s is the size of x on
+    a trial curve. The form's own variables are taken to be as large as its argument.
+    """
+    done = {id(form.argument): (form.argument, size * _trial(form.argument))}
+
+    def rewritten(node: Expression) -> tuple[Expression, Array]:
+        if id(node) not in done:
+            done[id(node)] = rewrite(node)
+        return done[id(node)]
+
+    def rewrite(node: Expression) -> tuple[Expression, Array]:
+        if isinstance(node, cp.Variable):
+            scale = size if node.attributes["bounds"] is None else 1.0
+            return scale * node, scale * _trial(node)
+        if not node.args:
+            return node, node.value
+        args, values = zip(*map(rewritten, node.args), strict=True)
+        value = node.numeric(list(values))
+        if node.is_atom_affine():
+            return node.copy(args), value
+        s = _largest(values)
+        if isinstance(node, cp.huber):
+            return s**2 * cp.huber(args[0] / s, node.M.value / s), value
+        if (k := _degree(node)) is not None:
+            return s**k * node.copy([arg / s for arg in args]), value
+        return node.copy(args), value
+
+    def constraint(given: cp.Constraint) -> cp.Constraint:
+        args, values = zip(*map(rewritten, given.args), strict=True)
+        return given.copy([arg / _largest(values) for arg in args])  # each is a cone
+
+    with np.errstate(all="ignore"):
+        value = rewritten(form.value)[0]
+        return Form(form.argument, value, [constraint(each) for each in form.constraints])
+
+
+def _degree(atom: Expression) -> float | None:
+    """The k for which a(t·x) = tᵏ·a(x), if the atom has one."""
+    args = [2 + _trial(arg) for arg in atom.args]
+    one, two, four = (np.max(atom.numeric([t * arg for arg in args])) for t in (1, 2, 4))
+    return float(np.log2(two / one)) if np.isclose(two / one, four / two, 1e-12, 0) else None
+
+
+def _trial(node: Expression) -> Array:
+    return np.sin(1 + 2.0 * np.arange(node.size) ** 2).reshape(node.shape)
+
+
+def _largest(values: tuple[Array, ...]) -> float:
+    top = max(float(np.abs(np.nan_to_num(value, posinf=0, neginf=0)).max()) for value in values)
+    return top if top > 0 else 1.0
