@@ -118,9 +118,16 @@ def coefficients(model: FittedModel) -> Array:
 
 def shares(predictor: Predictor, loss: ConvexFunction, sample: Sample) -> list[Array]:
     """Each term's share of the residuals under an infimal convolution, with NaN at gaps."""
-    forward, domain = predictor.transform, sample.domain
-    residuals = forward(sample.Y) - forward(predictor(sample.X, domain))
-    seen = ~np.isnan(residuals)
+    scale, domain = predictor.transform, sample.domain
+    predicted = predictor(sample.X, domain)
+    Y, F = sample.Y if scale.is_link else scale(sample.Y), scale.forward(predicted)
+    seen = ~np.isnan(Y - F)
     weights = seen * domain.measure
-    parts = loss.split(residuals, weights if weights.any() else ~seen, domain.locations)
+    weights = weights if weights.any() else ~seen
+    parts = list(loss.split(Y - F, weights, domain.locations, Y if seen.any() else 0 * weights))
+    if scale.is_link:  # each other term moves the mean in turn, and the likelihood takes the rest
+        own = [term.simplify().sees_y for term in loss.summands()].index(True)
+        for k in sorted(range(len(parts)), key=lambda k: k == own):
+            after = Y if k == own else scale.inverse(F := F + parts[k])
+            parts[k], predicted = after - predicted, after
     return [np.where(seen, part, np.nan) for part in parts]

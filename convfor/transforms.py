@@ -1,4 +1,4 @@
-"""The scales on which positive outputs can be fitted."""
+"""The scales on which positive outputs can be fitted, and the links of the likelihoods."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.special import expit, logit
 
 from .numerics import Array
 
@@ -18,6 +19,11 @@ class Transform:
     forward: Callable[[Array], Array] = field(compare=False, repr=False)
     inverse: Callable[[Array], Array] = field(compare=False, repr=False)
     range: tuple[float, float] = (0.0, np.inf)  # of Y
+
+    @property
+    def is_link(self) -> bool:
+        """Whether it is a likelihood's link, which maps the mean of Y and never Y itself."""
+        return self.name in LINKS
 
     def __call__(self, Y: Array) -> Array:
         if self.name and (negative := Y < 0).any():
@@ -37,11 +43,24 @@ def _expm1(logarithms: Array) -> Array:
     return np.expm1(np.clip(logarithms, 0, 700))
 
 
+def _log(means: Array) -> Array:
+    return np.log(np.maximum(means, 1e-300))
+
+
+def _exp(logarithms: Array) -> Array:
+    return np.exp(np.minimum(logarithms, 700))
+
+
+def _logit(means: Array) -> Array:
+    return logit(np.clip(means, 1e-300, 1 - 1e-16))
+
+
 TRANSFORMS = {
     None: Transform(None, np.asarray, np.asarray, (-np.inf, np.inf)),
     "sqrt": Transform("sqrt", np.sqrt, _square),
     "log1p": Transform("log1p", np.log1p, _expm1),
 }
+LINKS = {"log": Transform("log", _log, _exp), "logit": Transform("logit", _logit, expit)}
 
 
 def as_transform(name: object) -> Transform:

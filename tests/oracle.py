@@ -4,15 +4,18 @@ import warnings
 
 import cvxpy as cp
 import numpy as np
+from scipy.special import xlogy
 from sklearn.metrics.pairwise import rbf_kernel
 
 from convfor import (
     Ball,
     Box,
     InfConv,
+    Logistic,
     Loss,
     Norm,
     Pinball,
+    Poisson,
     Scaled,
     SquaredNorm,
     Sum,
@@ -23,15 +26,15 @@ from convfor.functions.calculus.derivative import OfDerivative
 from convfor.functions.calculus.weighted import Weighted
 
 
-def definition(f, r, mu, constraints, theta=None, columns=None):
+def definition(f, r, mu, constraints, theta=None, columns=None, y=None):
     """f(r) for one curve with positive weights mu; constraints are appended to the list.
 
-    The entries lie at theta, in any order, and are these columns of the grid.
+    The entries lie at theta, in any order, and are these columns of the grid. r is y − f.
     """
     theta = np.linspace(0, 1, len(mu)) if theta is None else theta
 
     def of(g, s):
-        return definition(g, s, mu, constraints, theta, columns)
+        return definition(g, s, mu, constraints, theta, columns, y)
 
     def jumps():
         knots = np.unique(theta)
@@ -70,6 +73,11 @@ def definition(f, r, mu, constraints, theta=None, columns=None):
                 return definition(f.function, slopes, h / h.sum(), constraints, knots[1:] - h / 2)
         case Pinball():
             return mu @ (f.tau * cp.pos(r) + (1 - f.tau) * cp.neg(r))
+        case Poisson():
+            return mu @ (cp.exp(y - r) - cp.multiply(y, y - r) - y + xlogy(y, y))
+        case Logistic():
+            least = -xlogy(y, y) - xlogy(1 - y, 1 - y)
+            return mu @ (cp.logistic(y - r) - cp.multiply(y, y - r) - least)
         case Scaled():
             return f.factor * of(f.function, r / f.stretch)
         case Sum():
@@ -143,6 +151,6 @@ def primal(loss, X, Y, *, lam, gamma, output_gamma, grid=None, quadrature=None, 
     for i in np.flatnonzero(omega.any(axis=1)):
         seen, c = np.flatnonzero(omega[i]), omega[i].sum()
         residual, mu = Y[i, seen] - F[i, seen], omega[i, seen] / c
-        total += c * definition(loss, residual, mu, constraints, grid[seen], seen)
+        total += c * definition(loss, residual, mu, constraints, grid[seen], seen, Y[i, seen])
     objective = minimum(n * m * total, constraints, "SCS") / (n * m)
     return F.value, objective

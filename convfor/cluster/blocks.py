@@ -9,8 +9,10 @@ import numpy as np
 
 from ..domain import Domain, as_weights
 from ..fitting import Posed
+from ..fitting.targets import sites_of, working_values
 from ..fitting.terms import Terms
-from ..functions import Envelope
+from ..functions import Envelope, Likelihood
+from ..functions.sites import Sites
 from ..linalg import FeatureMap
 from ..numerics import Array, evenly, row_blocks
 from ..problem import Block, Design, Sums, Weights, block_sums
@@ -63,6 +65,7 @@ class Prepared(NamedTuple):
     X: Array  # only for the design's further terms, whose features would be too large to keep
     features: Array
     weights: tuple[Any, ...]  # the fields of `Weights`, which sum to 1 within the block
+    seen: tuple[Array, ...]  # y and the origin, for a likelihood
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,8 @@ class Shared:
     domain: Domain  # of those
     terms: Terms
     intercept: Array
+    likelihood: Likelihood | None
+    sites: Sites
 
     @classmethod
     def of(cls, posed: Posed, schema: InputSchema) -> Shared:
@@ -88,12 +93,14 @@ class Shared:
             schema,
             posed.inputs.map,
             problem.design[:0],
-            problem.envelope,
+            problem.envelope.rows(slice(0)),
             posed.recipe.output_transform,
             data.columns,
             data.domain,
             posed.terms,
             posed.intercept(data.points),
+            posed.recipe.simplified_loss.likelihood,
+            sites_of(data),
         )
 
     def design_of(self, block: Prepared, rows: slice) -> Design:
@@ -104,15 +111,23 @@ class Shared:
 
 def prepare(shared: Shared, X: Array, Y: Array, weights: Array) -> Prepared:
     """The features, targets and weights of a block that has some weight."""
-    Y = shared.transform(as_outputs(Y).reshape(len(Y), -1))[:, shared.columns]
+    Y = as_outputs(Y).reshape(len(Y), -1)
+    if shared.likelihood:
+        shared.likelihood.check(Y)
+    Y = shared.transform(Y)[:, shared.columns]
     observed = _observed(Y, weights, shared.domain.measure)
     rows = np.flatnonzero(observed.any(axis=1))
     observed = observed[rows]
     omega = Weights.of(weights[rows], shared.domain.measure, None if observed.all() else observed)
     targets = np.where(observed, Y[rows] - shared.intercept, 0.0)
+    seen: tuple[Array, ...] = ()
+    if shared.likelihood:
+        sites = replace(shared.sites, y=(y := np.where(observed, Y[rows], np.nan)))
+        targets, sites = working_values(shared.likelihood, sites, shared.intercept)
+        seen = y, np.asarray(sites.origin)
     X = shared.schema.read(X[rows])
     kept = X if shared.terms.maps else np.empty((len(X), 0))
-    return Prepared(rows, targets, kept, shared.inputs(X), tuple(vars(omega).values()))
+    return Prepared(rows, targets, kept, shared.inputs(X), tuple(vars(omega).values()), seen)
 
 
 def sums(
@@ -124,7 +139,11 @@ def sums(
         Block(rows, block.Y[rows], weights[rows], shared.design_of(block, rows))
         for rows in row_blocks(*block.Y.shape)
     )
-    return block_sums(parts, shared.envelope, C, dual).scaled(share)
+    envelope = shared.envelope
+    if block.seen:
+        sites = replace(shared.sites, y=block.seen[0], origin=block.seen[1])
+        envelope = envelope.mapped(lambda f: f.bound_to(sites))
+    return block_sums(parts, envelope, C, dual).scaled(share)
 
 
 def dual(shared: Shared, C: Array, X: Array, Y: Array, weights: Array) -> Array:

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..fitting import Fit, Posed, Recipe, TrainingSet, pose
-from ..fitting.posing import loss_at
+from ..fitting.targets import find_targets
 from ..functions import as_envelope
 from ..kernels import Precomputed
+from ..losses import loss_on
 from ..numerics import Array
 from ..problem import Monitor, Settings, Solution, Sums, Sweep
 from ..solvers import SOLVERS
@@ -158,7 +159,7 @@ def _check_recipe(recipe: Recipe) -> None:
 
 
 def _check_loss(recipe: Recipe, trial: TrainingSet) -> None:
-    if as_envelope(loss_at(recipe.loss, trial)) is None:
+    if as_envelope(loss_on(recipe.loss, find_targets(recipe, trial, None).sites)) is None:
         raise refusal(
             f"needs a smooth loss with a known gradient, and {recipe.loss!r} is not one. Use "
             "SquaredNorm() | g, where g has a proximal map"

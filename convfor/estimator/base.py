@@ -233,6 +233,7 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         tuple of ndarray, each of Y's shape
             One for each term, in the order written, with NaN at gaps. They sum to
             ``Y - predict(X)``, or with an ``output_transform`` to the residuals on its scale.
+            Under a likelihood, a term's share is how far it moves the mean.
 
         Examples
         --------

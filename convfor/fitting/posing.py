@@ -8,18 +8,19 @@ import numpy as np
 
 from .. import solvers
 from ..constraints import check_domain
-from ..functions import ConvexFunction, as_envelope
+from ..functions import as_envelope
 from ..linalg import Factor, Gram
 from ..linalg.factor import WholeFactor
 from ..losses import loss_on
 from ..numerics import Array, typical_size
 from ..problem import Design, Problem, TriangularDesign
 from .cache import Cache
-from .intercept import TypicalCurve, deviations, find_intercept, typical_level
+from .intercept import TypicalCurve
 from .memory import check_data_size, factor_within, largest_rank
 from .outputs import IdentitySide, OutputSide, spare_memory
 from .predictor import Predictor
 from .recipe import Recipe
+from .targets import find_targets, targets_key
 from .terms import Terms
 from .training import TrainingSet
 
@@ -58,9 +59,7 @@ class Posed:
         matrix, outputs = self.side.for_prediction(self.outputs, inputs.matrix)
         inputs, recipe = replace(inputs, matrix=matrix), self.recipe
         terms = self.terms.functions(self.problem.design.split(C)[1])
-        return Predictor(
-            inputs, outputs, self.intercept, recipe.output_transform, recipe.constraints, terms
-        )
+        return Predictor(inputs, outputs, self.intercept, recipe.scale, recipe.constraints, terms)
 
 
 def pose(
@@ -72,7 +71,14 @@ def pose(
     Others are only as good as this recipe needs, unless ``orthogonal`` asks for more.
     """
     check_domain(recipe.constraints, data.domain)
-    loss, k_x, k_theta = loss_at(recipe.loss, data), recipe.k_x, recipe.k_theta
+    store, k_x, k_theta = cache or Cache(), recipe.k_x, recipe.k_theta
+    side = store.get((data, "side", k_theta), lambda: OutputSide.of(k_theta, data), lambda _: 0)
+    intercept, Y, sites = store.get(
+        (data, "Y", *targets_key(recipe)),
+        lambda: find_targets(recipe, data, side.period),
+        lambda built: built.Y.size * (1 + 2 * (built.sites.y is not None)),
+    )
+    loss = loss_on(recipe.loss, sites)
     envelope = as_envelope(loss)
     solver = solvers.choose(recipe.solver, loss, envelope, data.complete)
     if solver.is_reference:
@@ -83,7 +89,7 @@ def pose(
     allowed = 0.0 if solver.is_reference else _TRUNCATION * recipe.tol * ridge
     orthogonal = orthogonal or solver.needs_orthogonal or recipe.has_terms
     unrotated = 0.0 if orthogonal else _UNROTATED * ridge
-    store, terms = cache or Cache(), Terms.of(recipe, data)
+    terms = Terms.of(recipe, data)
 
     def input_gram() -> Gram:
         return Gram(k_x.bind(data.inputs), data.X, data.weights.curves, "kernel")
@@ -91,18 +97,17 @@ def pose(
     gram = store.get((data, "gram", k_x), input_gram, lambda gram: gram.points.size)
     input_top = max(gram.largest, 1e-300)
 
-    def output_side() -> tuple[OutputSide, Factor, Array | None]:
-        side = OutputSide.of(k_theta, data)
+    def output_side() -> tuple[Factor, Array | None]:
         if recipe.n_basis:
             _check_basis(recipe, data, side)
-            return side, *side.eigenbasis(recipe.n_basis)
+            return side.eigenbasis(recipe.n_basis)
         factor = side.factor(recipe, allowed / input_top)
-        return side, factor.rotated(data.point_weights, unrotated / input_top), None
+        return factor.rotated(data.point_weights, unrotated / input_top), None
 
-    side, outputs, basis = store.get(
+    outputs, basis = store.get(
         (data, "outputs", k_theta, recipe.n_output_components, recipe.n_basis, recipe.random_state),
         output_side,
-        lambda built: built[1].features.size,
+        lambda built: built[0].features.size,
     )
     output_top = max(side.largest, 1e-300)
 
@@ -122,14 +127,6 @@ def pose(
     neglected = 0.0 if recipe.n_components else inputs.residual * output_top
     neglected += 0.0 if recipe.n_output_components else outputs.residual * input_top
 
-    def centred() -> tuple[TypicalCurve, Array]:
-        Y = data.select(recipe.output_transform(data.sample.Y))
-        intercept = find_intercept(data, Y, recipe.fit_intercept, level, side.period)
-        return intercept, deviations(data, Y, intercept)
-
-    level = typical_level(loss)
-    key = data, "Y", recipe.output_kernel, level, recipe.fit_intercept, recipe.output_transform
-    intercept, Y = store.get(key, centred, lambda built: built[1].size)
     if basis is not None:
         Y = (Y * data.point_weights) @ basis @ basis.T
     factors = inputs.features, side.features(outputs), inputs.spectrum, outputs.spectrum
@@ -153,14 +150,6 @@ def pose(
     return Posed(
         recipe, data, problem, solver, gram, inputs, outputs, side, intercept, largest, terms
     )
-
-
-def loss_at(loss: ConvexFunction, data: TrainingSet) -> ConvexFunction:
-    """The normal form of a loss that knows the locations of the training entries."""
-    gaps = not data.complete or data.Y.shape[1] < data.sample.Y.shape[1]
-    if data.domain.shared:
-        return loss_on(loss, data.sample.domain.locations, data.columns, gaps=gaps)
-    return loss_on(loss, data.domain.locations, gaps=gaps)
 
 
 def _check_basis(recipe: Recipe, data: TrainingSet, side: OutputSide) -> None:

@@ -15,7 +15,7 @@ from ..kernels.concurrent import summands
 from ..kernels.given import as_input_kernel, as_output_kernel
 from ..losses import usable_loss
 from ..numerics import check_count, check_number
-from ..transforms import TRANSFORMS, Transform, as_transform
+from ..transforms import LINKS, TRANSFORMS, Transform, as_transform
 
 _READERS: dict[str, Callable[..., object]] = {
     "kernel": as_input_kernel,
@@ -86,6 +86,18 @@ class Recipe:
     def simplified_loss(self) -> ConvexFunction:
         """The normal form of the loss, known to be usable."""
         return usable_loss(self.loss)
+
+    @property
+    def scale(self) -> Transform:
+        """The map from Y's units to those of the fitted function: a likelihood's is its link."""
+        if not (likelihood := self.simplified_loss.likelihood):
+            return self.output_transform
+        if self.output_transform.name:
+            raise ValueError(
+                f"{self.loss!r} sees Y as it is, and predicts through its own link. Leave out "
+                f"output_transform={self.output_transform.name!r}."
+            )
+        return LINKS[likelihood.link_name]
 
     @property
     def separable(self) -> Kernel:

@@ -12,6 +12,8 @@ Cauchy–Schwarz the last term is at most ``problem.neglected`` · ΣΩA² / 2λ
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
+from operator import add, mul
 from typing import NamedTuple
 
 import numpy as np
@@ -38,25 +40,25 @@ class Sweep(NamedTuple):
 class Sums(NamedTuple):
     """What some rows add to a sweep. Z is the inlier part of the residuals, and A = Z/δ."""
 
-    inliers: float  # Σ Ω Z²
+    floor: float  # δ times the loss of the smooth term
     outliers: float  # δ times the rest of the loss
+    energy: float  # Σ Ω Z²
     pull: Array  # Φᵀ (Ω∘Z)
 
     def plus(self, other: Sums) -> Sums:
         """The sums over the rows of both."""
-        inliers, outliers = self.inliers + other.inliers, self.outliers + other.outliers
-        return Sums(inliers, outliers, self.pull + other.pull)
+        return Sums(*map(add, self, other))
 
     def scaled(self, factor: float) -> Sums:
         """The sums if the weights were so many times larger."""
-        return Sums(factor * self.inliers, factor * self.outliers, factor * self.pull)
+        return Sums(*map(partial(mul, factor), self))
 
     def at(self, C: Array, lam: float, delta: float, neglected: float = 0.0) -> Sweep:
         """The state of a problem at C, given that these are its sums over all rows."""
         gradient = lam * C
         gradient -= self.pull if delta == 1 else self.pull / delta
-        floor = self.inliers / (2 * delta) + lam / 2 * float(np.vdot(C, C))
-        gaps = _gaps(lam, 0.0, gradient, neglected * self.inliers / delta**2, floor)
+        floor = self.floor / delta + lam / 2 * float(np.vdot(C, C))
+        gaps = _gaps(lam, 0.0, gradient, neglected * self.energy / delta**2, floor)
         return Sweep(floor + self.outliers / delta, gradient, *gaps)
 
 
@@ -64,15 +66,19 @@ def block_sums(
     blocks: Iterable[Block], envelope: Envelope, C: Array, dual: Array | None = None
 ) -> Sums:
     """One pass over some blocks, in their precision, writing A to ``dual`` if that is given."""
-    inliers, outliers, pull = 0.0, 0.0, None
+    floor, outliers, energies, pull = 0.0, 0.0, 0.0, None
     for rows, Y, weights, design in blocks:
         C, own = np.asarray(C, Y.dtype), envelope.rows(rows)
         R = design.apply(C)
         Z = own.inlier_part(weights.mask(np.subtract(Y, R, out=R)), weights.mu)
         B = weights.weigh(Z)
         energy = float(np.vdot(B, Z))
-        inliers += energy
-        if own.dual.traits.indicator:
+        energies += energy
+        floor += energy / 2 * own.is_moreau
+        if not own.is_moreau:
+            smooth, rest = own.delta * (np.array(own.costs(R, weights.mu)) @ weights.curves)
+            floor, outliers = floor + smooth, outliers + rest
+        elif own.dual.traits.indicator:
             outliers += float(np.vdot(B, R)) - energy
         elif not own.outer.traits.indicator:
             outliers += float(weights.curves @ own.outer_cost(R, Z, weights.mu))
@@ -82,7 +88,7 @@ def block_sums(
             design.add_adjoint(B, pull)
         if dual is not None:
             np.multiply(Z, 1 / own.delta, out=dual[rows])
-    return Sums(inliers, outliers, np.zeros(C.shape) if pull is None else pull)
+    return Sums(floor, outliers, energies, np.zeros(C.shape) if pull is None else pull)
 
 
 def sweep(problem: Problem, C: Array, dual: Array | None = None) -> Sweep:
@@ -109,8 +115,8 @@ def certify(
     """
     R, c, mu = problem.residuals(C), problem.weights.curves, problem.weights.mu
     if problem.envelope:
-        losses, Z = problem.envelope.value(R, mu), problem.envelope.inlier_part(R, mu)
-        floors = integral(Z * Z, mu) / (2 * problem.envelope.delta)
+        floors, rest = problem.envelope.costs(R, mu)
+        losses = floors + rest
     else:
         losses, sizes = problem.loss.value(R, mu) if losses is None else losses, np.abs(R)
         capped = integral(np.minimum(sizes, _CAP * problem.size), mu)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..domain import Grid
 from ..fitting import Fit, Posed
+from ..fitting.intercept import deviations
 from ..functions import feasible
 from ..problem import Solution, certify
 from .expansion import output_features, widened
@@ -51,6 +52,8 @@ class DenseProblem:
         Ψ(Ψᵀ B)/λ to the fitted values, and take ‖Ψᵀ B‖²/2λ from the objective.
     Y : ndarray of shape (n, m)
         Less the intercept, and zero at gaps.
+    observed : ndarray of shape (n, m)
+        Y with its intercept, for ``loss.prox(..., y=observed)`` if the loss sees y.
     weights : ndarray of shape (n, m)
         Ω, which sums to 1 and is zero at gaps.
     lam : float
@@ -86,7 +89,11 @@ class DenseProblem:
         inputs, outputs = wide.inputs.map(data.sample.X), output_features(wide, grid.points)
         self.input_gram, self.output_gram = inputs @ inputs.T, outputs @ outputs.T
         self.concurrent = posed.terms(data.sample.X, grid)
-        self.Y = data.scatter(posed.problem.Y).copy()
+        self.observed = np.nan_to_num(posed.recipe.output_transform(data.sample.Y))
+        Y = posed.problem.Y
+        if posed.problem.loss.likelihood:  # as users call it, it takes the residuals y − f
+            Y = deviations(data, data.Y, posed.intercept)
+        self.Y = data.scatter(Y).copy()
         self.weights = data.scatter(posed.problem.weights.table())
         self.lam, self.loss = posed.problem.lam, posed.recipe.loss
         self.grid = (grid.points[:, 0] if grid.dimension == 1 else grid.points).copy()

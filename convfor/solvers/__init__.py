@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ..functions import ConvexFunction, Envelope
+from ..functions import ConvexFunction, Envelope, Node
 from ..numerics import Array
 from ..problem import Monitor, Problem, Settings, Solution
 from . import conic, fista, lagrangian, lbfgs, ridge, splitting
@@ -41,11 +41,17 @@ def _is_smooth(loss: ConvexFunction, envelope: Envelope | None, complete: bool) 
     return bool(envelope)
 
 
+def _has_square(loss: Node, envelope: Envelope | None, complete: bool) -> bool:
+    return bool(envelope and envelope.is_moreau)
+
+
 def _has_closed_forms(loss: ConvexFunction, envelope: Envelope | None, complete: bool) -> bool:
     return loss.has_prox and loss.has_value
 
 
 def _needs_splitting(loss: ConvexFunction, envelope: Envelope | None, complete: bool) -> bool:
+    if envelope and not envelope.is_moreau:
+        return False
     plain = envelope or (loss.separable or loss.radial) and loss.has_prox and loss.has_value
     # The splitting also wins on a smooth loss that reads locations: it starts each proximal map
     # from the last, and is not held back by the directions that the loss forgives.
@@ -57,7 +63,7 @@ _FASTEST_FIRST = (
     Solver("lbfgs", "splitting", splitting.solve, _needs_splitting, tables=splitting.tables),
     Solver("lbfgs", "lbfgs", lbfgs.solve, _is_smooth, needs_orthogonal=False),
     Solver("lbfgs", "lagrangian", lagrangian.solve, _has_closed_forms),
-    Solver("fista", "fista", fista.solve, _is_smooth),
+    Solver("fista", "fista", fista.solve, _has_square),
     Solver("cvxpy", "cvxpy", conic.solve, lambda *_: True, is_reference=True),
 )
 SOLVERS = {solver.method: solver for solver in _FASTEST_FIRST}

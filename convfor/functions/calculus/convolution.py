@@ -112,6 +112,9 @@ class InfConv(Operation):
             if square.curvature and f.has_prox:
                 share = f.proximal(R, 1 / square.curvature, mu)
                 return [R - share, share] if square is self.parts[0] else [share, R - share]
+        if isinstance(self.envelope, LikelihoodEnvelope) and len(self.parts) == 2:
+            share = self.envelope.shift(R, mu)[0]
+            return [R - share if term.sees_y else share for term in self.parts]
         if self._dead_zone:
             zone = self._dead_zone[0]
             share = zone.proximal(R, 1.0, mu)

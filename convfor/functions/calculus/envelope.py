@@ -87,13 +87,17 @@ class LikelihoodEnvelope(Envelope):
     def inlier_part(self, R: Array, mu: Array) -> Array:
         return self.outer.gradient(R, mu).clip(*self.limits) * (self.factor * self.delta)
 
+    def shift(self, R: Array, mu: Array) -> tuple[Array, Array]:
+        """The share u of g, which moves f until the likelihood pulls no harder than g; the pull."""
+        f, pull = self.outer, self.outer.gradient(R, mu)
+        A, U, (y, origin, _) = pull.clip(*self.limits), np.zeros(R.shape), f.entries
+        held = np.nonzero(pull != A)
+        with np.errstate(divide="ignore"):
+            U[held] = f.link(y[held] - A[held]).clip(-745, 745) - (origin[held] - R[held])
+        return U, A
+
     def costs(self, R: Array, mu: Array) -> tuple[Array, Array]:
-        f, (y, origin, _) = self.outer, self.outer.entries
         if self.limits == (-np.inf, np.inf):
-            return self.factor * f.value(R, mu), np.zeros(len(R))
-        F, pull = origin - R, f.gradient(R, mu)
-        A, moved = pull.clip(*self.limits), F.copy()
-        # Where the box holds the gradient back, g moves f until the likelihood pulls no harder.
-        moved[pull != A] = f.link((y - A)[pull != A]).clip(-745, 745)
-        parts = f.costs(moved), A * (moved - F)
-        return self.factor * integral(parts[0], mu), self.factor * integral(parts[1], mu)
+            return self.factor * self.outer.value(R, mu), np.zeros(len(R))
+        U, A = self.shift(R, mu)
+        return self.factor * self.outer.value(R - U, mu), self.factor * integral(A * U, mu)

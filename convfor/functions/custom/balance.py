@@ -31,13 +31,13 @@ def balanced(form: Form, size: float) -> Form:
         args, values = zip(*map(rewritten, node.args), strict=True)
         value = node.numeric(list(values))
         if node.is_atom_affine():
-            return node.copy(args), value
+            return node.copy(list(args)), value
         s = _largest(values)
         if isinstance(node, cp.huber):
             return s**2 * cp.huber(args[0] / s, node.M.value / s), value
         if (k := _degree(node)) is not None:
             return s**k * node.copy([arg / s for arg in args]), value
-        return node.copy(args), value
+        return node.copy(list(args)), value
 
     def constraint(given: cp.Constraint) -> cp.Constraint:
         args, values = zip(*map(rewritten, given.args), strict=True)

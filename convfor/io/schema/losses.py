@@ -22,6 +22,8 @@ def _weighted(f: weighted.Weighted) -> dict[str, Any]:
 ENTRIES = [
     Entry("Ball", functions.Ball, "p radius"),
     Entry("Box", functions.Box, "lower upper"),
+    Entry("Logistic", functions.Logistic),
+    Entry("Poisson", functions.Poisson),
     Entry("Norm", functions.Norm, "p"),
     Entry("Pinball", functions.Pinball, "tau"),
     Entry("SquaredNorm", functions.SquaredNorm),

@@ -4,7 +4,7 @@ from ...constraints import Between, Decreasing, Increasing
 from ...fitting.intercept import TypicalCurve
 from ...fitting.predictor import GridOnly, Predictor
 from ...linalg import FeatureMap
-from ...transforms import Transform, as_transform
+from ...transforms import LINKS, Transform, as_transform
 from ..entry import Entry
 
 ENTRIES = [
@@ -20,7 +20,7 @@ ENTRIES = [
     Entry("FeatureMap", FeatureMap, "kernel anchors matrix"),
     Entry("GridOnly", GridOnly, "points"),
     Entry("TypicalCurve", TypicalCurve, "knots values period"),
-    Entry("Transform", Transform, "name", read=as_transform),
+    Entry("Transform", Transform, "name", read=lambda name: LINKS.get(name) or as_transform(name)),
     Entry("Between", Between, "lower upper"),
     Entry("Increasing", Increasing),
     Entry("Decreasing", Decreasing),
