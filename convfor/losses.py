@@ -171,11 +171,11 @@ def _check_likelihood(function: Node, loss: ConvexFunction) -> None:
     )
 
 
-def loss_on(loss: object, sites: Sites) -> Node:
+def loss_on(loss: object, sites: Sites, size: float = 1.0) -> Node:
     """A usable loss in normal form, bound to the sites of a table's entries.
 
-    A user's atoms are tried on a few curves: they must be convex and non-negative, and zero at 0
-    unless they see y.
+    A user's atoms are tried on a few curves of the given size: they must be convex and
+    non-negative, and zero at 0 unless they see y.
     """
     function = usable_loss(loss)
     if not function.located and not user_atoms(function):
@@ -184,7 +184,7 @@ def loss_on(loss: object, sites: Sites) -> Node:
     for node in function.atoms():
         if isinstance(node, UserAtom):
             atom = (node.bound_to(sites) if node.located else node).on_trial  # type: ignore[attr-defined]
-            if reason := fault(atom, probe_width(atom, width), centred=not node.sees_y):
+            if reason := fault(atom, probe_width(atom, width), size, centred=not node.sees_y):
                 raise ValueError(f"{atom!r} cannot be part of a usable loss: {reason}.")
     return function.bound_to(sites)
 

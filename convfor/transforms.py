@@ -60,7 +60,10 @@ TRANSFORMS = {
     "sqrt": Transform("sqrt", np.sqrt, _square),
     "log1p": Transform("log1p", np.log1p, _expm1),
 }
-LINKS = {"log": Transform("log", _log, _exp), "logit": Transform("logit", _logit, expit)}
+LINKS = {
+    "log": Transform("log", _log, _exp),
+    "logit": Transform("logit", _logit, expit, (0.0, 1.0)),
+}
 
 
 def as_transform(name: object) -> Transform:

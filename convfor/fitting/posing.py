@@ -78,7 +78,7 @@ def pose(
         lambda: find_targets(recipe, data, side.period),
         lambda built: built.Y.size * (1 + 2 * (built.sites.y is not None)),
     )
-    loss = loss_on(recipe.loss, sites)
+    loss = loss_on(recipe.loss, sites, size := typical_size(Y))
     envelope = as_envelope(loss)
     solver = solvers.choose(recipe.solver, loss, envelope, data.complete)
     if solver.is_reference:
@@ -139,7 +139,7 @@ def pose(
         loss,
         envelope,
         float(recipe.lam),
-        typical_size(Y),
+        size if basis is None else typical_size(Y),
         design,
         data.complete and inputs.orthogonal and outputs.orthogonal,
         neglected,

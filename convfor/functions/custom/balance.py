@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ...numerics import Array
@@ -13,7 +15,7 @@ def balanced(form: Form, size: float) -> Form:
 
     CVXPY gives each nonlinear atom a variable of its own, and writes a square as a cone around
     the constant 1. So every homogeneous atom a(x) becomes sᵏ·a(x/s), where s is the size of x on
-    a trial curve. The form's own variables are taken to be as large as its argument.
+    a trial curve. The form's own variables are as large as what they bound, or as its argument.
     """
     done = {id(form.argument): (form.argument, size * _trial(form.argument))}
 
@@ -24,8 +26,7 @@ def balanced(form: Form, size: float) -> Form:
 
     def rewrite(node: Expression) -> tuple[Expression, Array]:
         if isinstance(node, cp.Variable):
-            scale = size if node.attributes["bounds"] is None else 1.0
-            return scale * node, scale * _trial(node)
+            return _sized(node, size)
         if not node.args:
             return node, node.value
         args, values = zip(*map(rewritten, node.args), strict=True)
@@ -33,19 +34,32 @@ def balanced(form: Form, size: float) -> Form:
         if node.is_atom_affine():
             return node.copy(list(args)), value
         s = _largest(values)
-        if isinstance(node, cp.huber):
+        if type(node) is type(cp.huber(0)):
             return s**2 * cp.huber(args[0] / s, node.M.value / s), value
         if (k := _degree(node)) is not None:
             return s**k * node.copy([arg / s for arg in args]), value
         return node.copy(list(args)), value
 
     def constraint(given: cp.Constraint) -> cp.Constraint:
+        if (top := upper_variable(given)) is not None and id(top) not in done:
+            done[id(top)] = _sized(top, _largest([rewritten(given.args[0])[1]]))
         args, values = zip(*map(rewritten, given.args), strict=True)
         return given.copy([arg / _largest(values) for arg in args])  # each is a cone
 
     with np.errstate(all="ignore"):
-        value = rewritten(form.value)[0]
-        return Form(form.argument, value, [constraint(each) for each in form.constraints])
+        constraints = [constraint(each) for each in form.constraints]
+        return Form(form.argument, rewritten(form.value)[0], constraints)
+
+
+def upper_variable(constraint: cp.Constraint) -> Expression | None:
+    """The t of a constraint ``... <= t``, if it is a variable."""
+    bounds = isinstance(constraint, cp.constraints.Inequality)
+    return constraint.args[1] if bounds and isinstance(constraint.args[1], cp.Variable) else None
+
+
+def _sized(variable: Expression, size: float) -> tuple[Expression, Array]:
+    size = size if variable.attributes["bounds"] is None else 1.0
+    return size * variable, size * _trial(variable)
 
 
 def _degree(atom: Expression) -> float | None:
@@ -59,6 +73,6 @@ def _trial(node: Expression) -> Array:
     return np.sin(1 + 2.0 * np.arange(node.size) ** 2).reshape(node.shape)
 
 
-def _largest(values: tuple[Array, ...]) -> float:
+def _largest(values: Sequence[Array]) -> float:
     top = max(float(np.abs(np.nan_to_num(value, posinf=0, neginf=0)).max()) for value in values)
     return top if top > 0 else 1.0

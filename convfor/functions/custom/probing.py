@@ -10,7 +10,7 @@ from ...numerics import Array
 from ..base import ConvexFunction, defines
 from ..conic import Constraints, Expression, Form, cp
 from ..ladder import solve
-from .balance import balanced
+from .balance import balanced, upper_variable
 
 WIDTH = 6  # of the probes, for an atom that takes it
 SHAPE_ERRORS = (ValueError, IndexError)  # of NumPy and CVXPY
@@ -81,8 +81,7 @@ def is_finite(atom: ConvexFunction, width: int) -> bool:
 
 def _binding(constraints: Constraints, R: Expression) -> Constraints:
     """The constraints, but for a bound on a variable that nothing keeps from growing."""
-    tops = [c.args[1] if isinstance(c, cp.constraints.Inequality) else None for c in constraints]
-    tops = [top if isinstance(top, cp.Variable) else None for top in tops]
+    tops = [upper_variable(c) for c in constraints]
     below = (c if top is None else c.args[0] for c, top in zip(constraints, tops, strict=True))
     held = {R.id} | {variable.id for part in below for variable in part.variables()}
     return [
@@ -92,11 +91,12 @@ def _binding(constraints: Constraints, R: Expression) -> Constraints:
     ]
 
 
-def fault(atom: ConvexFunction, width: int, centred: bool = True) -> str | None:
-    """Why an atom cannot be part of a loss, if a few curves show it."""
-    unit, mu = probes(width), np.full(width, 1 / width)
+def fault(atom: ConvexFunction, width: int, size: float, centred: bool) -> str | None:
+    """Why an atom cannot be part of a loss, if a few curves of about this size show it."""
+    unit, mu = size * probes(width), np.full(width, 1 / width)
     with np.errstate(all="ignore"):
-        values = atom.value(np.vstack([0 * unit[:1], unit, 1e-3 * unit, 30 * unit]), mu)
+        tables = np.vstack([0 * unit[:1], unit]), 1e-3 * unit, 30 * unit
+        values = np.concatenate([atom.value(R, mu) for R in tables])
         alone = atom.value(np.vstack([0 * unit[:1], unit[:1]]), mu)
     noise = 1e-8 * np.nan_to_num(values[1:9], posinf=0).max(initial=1)
     if not np.allclose(values[:2], alone, 1e-4, noise, equal_nan=True):
