@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..functions import ConvexFunction
+from ..functions.sites import Sites
 from ..losses import held_width
 from .common import as_text, axes_for, labelled
 
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 
 def loss(function: ConvexFunction, *, limit: float | None = None, ax: Axes | None = None) -> Axes:
     """A function along two rays: a whole curve of one value, and a spike of the same 2-norm.
+
+    One that sees y is drawn at y = ½, and a likelihood around its least value.
 
     Parameters
     ----------
@@ -53,11 +57,14 @@ def conjugate(
 def _profile(function: ConvexFunction, limit: float, name: str, ax: Axes | None) -> Axes:
     plain, ax, top = function.simplify(), axes_for(ax), 0.0
     sizes, m = np.linspace(-limit, limit, 241 if plain.has_value else 41), held_width(plain) or 9
+    y = np.full((len(sizes), m), 0.5)
+    origin = plain.likelihood.link(y) if plain.likelihood else y
+    sites = replace(Sites.even(m), gaps=False, y=y, origin=origin)
     for shape, label, style in (
         (np.ones(m), "whole curve", "-"),
         (np.sqrt(m) * np.eye(1, m), "narrow spike", "--"),
     ):
-        values = function(np.outer(sizes, shape))
+        values = plain.bound_to(sites).value(np.outer(sizes, shape), np.full(m, 1 / m))
         finite = np.isfinite(values)
         (line,) = ax.plot(sizes, np.where(finite, values, np.nan), style, label=label)
         top = max(top, 1.5 * values[finite].max(initial=0)) or 1.0

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -88,7 +90,10 @@ def _check(
         row_mu = weights / weights.sum(axis=-1, keepdims=True)
         mu, scale = np.broadcast_to(row_mu, shape), _SIZES + 0.1
         R = _SIZES * rng.standard_normal(shape) * (mu > 0)
-        f = function.simplify().bound_to(Sites.of(grid, order, gaps=not mu.all()))
+        sites = Sites.of(grid, order, gaps=not mu.all())
+        if function.simplify().sees_y:  # values that suit counts and events alike
+            sites = replace(sites, y=np.where(mu > 0, rng.uniform(0.1, 0.9, shape), np.nan))
+        f = function.simplify().bound_to(sites)
         conjugate = f.conjugate().simplify()
         x, values = _prox_by_definition(f, R, step, mu, solver)
         a, conjugate_values = _prox_by_definition(conjugate, R / step, 1 / step, mu, solver)

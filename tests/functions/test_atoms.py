@@ -16,6 +16,7 @@ from convfor import (
     Huber,
     Loss,
     Norm,
+    Poisson,
     SquaredNorm,
     TotalVariation,
     Trend,
@@ -331,3 +332,64 @@ def test_a_users_name_for_an_expression():
 
     assert {Mine(0.1)} == {Huber(0.1)}
     assert FunctionalRegressor(Mine(0.1)).set_params(loss__width=2).loss == Huber(2)
+
+
+def above(r, mu, a):
+    t = cp.Variable(len(mu))
+    return a * a * (mu @ t), [t >= cp.exp(r / a) - r / a - 1]
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda r, mu, a: mu @ (0.9 * cp.pos(r) ** 2 + 0.1 * cp.neg(r) ** 2),
+        lambda r, mu, a: mu @ (cp.huber(r, 0.1 * a) + a * cp.abs(r)),
+        above,
+    ],
+)
+def test_an_atom_gives_the_same_fit_in_any_unit(fn, data):
+    def predicted(a):
+        loss = from_cvxpy(lambda r, mu: fn(r, mu, a))
+        return FunctionalRegressor(loss, tol=1e-7).fit(X, a * Y).predict(X) / a
+
+    X, Y = data[0][:6], data[1][:6]
+    assert_allclose([predicted(1e-4), predicted(1e4)], [predicted(1)] * 2, atol=1e-4)
+
+
+def test_an_atom_whose_value_overflows_is_still_finite(data):
+    class Steep(ConvexFunction):
+        def conic(self, R, mu):
+            return cp.sum(cp.multiply(mu, cp.exp(90 * R) - 90 * R - 1), axis=1)
+
+    program = FunctionalRegressor(Steep() | Norm(1)).to_cvxpy(*data)
+    assert program.is_dcp()
+
+
+def test_a_declared_atom_sees_y_and_theta(gappy, rng):
+    (X, Y), grid = gappy, rng.permutation(7) / 7
+    settings = {"lam": 1e-2, "gamma": 0.5, "output_gamma": 10, "grid": grid, "fit_intercept": False}
+    located = from_cvxpy(lambda r, mu, theta: mu @ cp.square(cp.multiply(1 + theta, r)) / 2)
+    counted = from_cvxpy(lambda r, mu, y: mu @ (cp.exp(y - r) - cp.multiply(y, y - r) + y * y))
+    for loss, same, scale in (
+        (located, SquaredNorm().weighted(1 + grid), np.asarray),
+        (counted | Norm(1), Poisson() | Norm(1), np.exp),
+    ):
+        F = FunctionalRegressor(loss, **settings).fit(X, Y * Y).predict(X)
+        expected = FunctionalRegressor(same, **settings).fit(X, Y * Y).predict(X)
+        assert_allclose(scale(F), expected, rtol=1e-3, atol=1e-3)
+    with pytest.raises(ValueError, match="Pass them as y="):
+        counted([1, 2])
+
+
+def test_a_refusal_names_the_true_cause(data):
+    class WorstCurve(ConvexFunction):
+        def conic(self, R, mu):
+            return cp.max(cp.abs(R)) * np.ones(len(mu))
+
+    class PerEntry(ConvexFunction):
+        def conic(self, R, mu):
+            return cp.sum(cp.multiply(mu * np.ones((12, 7)), cp.square(R)), axis=1)
+
+    for atom, cause in ((WorstCurve(), "the other curves"), (PerEntry(), "any number of curves")):
+        with pytest.raises(ValueError, match=cause):
+            FunctionalRegressor(atom).fit(*data)

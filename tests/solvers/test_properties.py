@@ -4,34 +4,12 @@ import numpy as np
 import oracle
 import pytest
 from numpy.testing import assert_allclose
+from oracle import random_function
 
 from convfor import (
-    Ball,
-    Box,
     FunctionalRegressor,
-    Norm,
-    Pinball,
-    SquaredNorm,
-    TotalVariation,
-    Trend,
     cross_check,
-    inf,
 )
-
-
-def random_function(rng, depth, located=False):
-    p, size = rng.choice([1, 1.5, 2, 3, inf]), rng.uniform(0.1, 0.9)
-    if depth == 0:
-        atoms = [SquaredNorm(), Norm(p), Norm(p), Pinball(size), Ball(p, size), Box(-size, 0.3)]
-        if located:
-            atoms += [0.2 * size * TotalVariation(), Trend(int(2 * size)), Box(-size, inf)]
-        return atoms[rng.integers(len(atoms))]
-    f, g = (random_function(rng, below, located) for below in (depth - 1, rng.integers(depth)))
-    choices = [f | g, f + g, size * f, SquaredNorm() | size * g]
-    if located:
-        slopes = 0.1 * f.of_derivative()
-        choices += [f.weighted(lambda theta: size + theta), slopes | g, slopes + g]
-    return choices[rng.integers(len(choices))]
 
 
 @pytest.mark.parametrize("seed", range(40))

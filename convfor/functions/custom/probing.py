@@ -97,7 +97,7 @@ def fault(atom: ConvexFunction, width: int, size: float, centred: bool) -> str |
     with np.errstate(all="ignore"):
         tables = np.vstack([0 * unit[:1], unit]), 1e-3 * unit, 30 * unit
         values = np.concatenate([atom.value(R, mu) for R in tables])
-        alone = atom.value(np.vstack([0 * unit[:1], unit[:1]]), mu)
+        alone = [atom.value(np.vstack([r, r]), mu)[0] for r in tables[0][:2]]
     noise = 1e-8 * np.nan_to_num(values[1:9], posinf=0).max(initial=1)
     if not np.allclose(values[:2], alone, 1e-4, noise, equal_nan=True):
         return (

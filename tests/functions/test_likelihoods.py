@@ -1,0 +1,165 @@
+"""Poisson and logistic losses, against their definitions in CVXPY and against scikit-learn."""
+
+import dask
+import dask.array as da
+import numpy as np
+import oracle
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression, PoissonRegressor
+from sklearn.metrics import mean_poisson_deviance
+
+from convfor import (
+    Ball,
+    FunctionalRegressor,
+    Logistic,
+    Norm,
+    Pinball,
+    Poisson,
+    SquaredNorm,
+    TotalVariation,
+    Trend,
+    check_function,
+    cross_check,
+    inf,
+    load,
+)
+
+RNG = np.random.default_rng(0)
+X, GRID = RNG.normal(size=(9, 2)), RNG.permutation(np.cumsum(RNG.uniform(0.05, 0.3, 7)))
+SIGNAL = np.sin(3 * GRID + X[:, :1])
+COUNTS = RNG.poisson(2 * np.exp(SIGNAL)).astype(float)
+EVENTS = (RNG.random(SIGNAL.shape) < expit(2 * SIGNAL)).astype(float)
+COUNTS[1, 2], EVENTS[0] = 30, RNG.random(7)
+COUNTS[:, 3] = EVENTS[:, 3] = 0
+GAPS = RNG.random(SIGNAL.shape) < 0.2
+COUNTS[GAPS] = EVENTS[GAPS] = np.nan
+SETTINGS = {"lam": 1e-2, "gamma": 0.5, "output_gamma": 10, "grid": GRID}
+SETTINGS["quadrature"] = RNG.uniform(0.5, 2, 7)
+EVERY = pytest.mark.parametrize(
+    "loss",
+    [
+        Poisson(),
+        Logistic(),
+        Poisson() | 0.6 * Norm(1),
+        Pinball(0.8) | 3 * Logistic(),
+        Poisson() | 0.5 * Norm(1) | 0.3 * Norm(2),
+        Poisson() | Trend(0),
+        Logistic() | 0.1 * TotalVariation(),
+        2 * Poisson() | SquaredNorm(),
+    ],
+    ids=repr,
+)
+
+
+def data_of(loss):
+    """Y, and the map from f to its mean."""
+    return (COUNTS, np.exp) if "Poisson" in repr(loss) else (EVENTS, expit)
+
+
+@EVERY
+def test_the_fit_is_the_primal_of_the_definition(loss):
+    Y, mean = data_of(loss)
+    model = FunctionalRegressor(loss, fit_intercept=False, tol=1e-12, **SETTINGS).fit(X, Y)
+    F, objective = oracle.primal(loss, X, Y, **SETTINGS)
+    assert model.solver_ == "lbfgs"
+    assert_allclose(model.objective_, objective, rtol=1e-8)
+    assert_allclose(model.predict(X), mean(F), rtol=1e-5)
+    assert_allclose(sum(model.decompose(X, Y)), Y - mean(F), atol=1e-4)
+
+
+@EVERY
+def test_all_solvers_and_programs_agree(loss):
+    Y, model = data_of(loss)[0], FunctionalRegressor(loss, **SETTINGS)
+    assert cross_check(model, X, Y).ok
+    objective = model.fit(X, Y).objective_
+    assert_allclose(model.primal(X, Y).solve().objective_, objective, rtol=1e-6)
+    assert_allclose(model.to_cvxpy(X, Y).solve("CLARABEL"), objective, rtol=1e-6)
+
+
+@pytest.mark.parametrize("f", [Poisson(), Logistic(), Poisson() | 0.4 * Norm(1)], ids=repr)
+def test_the_calculus_holds(f):
+    check_function(f)
+    assert f.conjugate().conjugate() == f
+    assert (f | Norm(2)).conjugate() == f.conjugate() + Ball(2)
+
+
+def test_a_value_is_half_the_deviance():
+    y, means = np.array([0, 1, 7.0]), np.array([0.5, 2, 4])
+    assert_allclose(Poisson()(y - np.log(means), y=y), mean_poisson_deviance(y, means) / 2)
+    assert Poisson().conjugate()([0.1, 0, 0], y=y) == inf
+    with pytest.raises(ValueError, match="Pass them as y="):
+        Poisson()(y)
+
+
+def test_a_linear_kernel_gives_the_generalised_linear_model(rng):
+    X = rng.normal(size=(60, 3))
+    counts, events = rng.poisson(np.exp(X[:, 0])), rng.random(60) < expit(X[:, 0])
+    own, theirs = {"kernel": "linear", "lam": 0.05, "tol": 1e-13}, {"tol": 1e-10}
+    own["fit_intercept"] = theirs["fit_intercept"] = False
+    assert_allclose(
+        FunctionalRegressor(Poisson(), **own).fit(X, counts).predict(X),
+        PoissonRegressor(alpha=0.05, **theirs).fit(X, counts).predict(X),
+        rtol=1e-5,
+    )
+    assert_allclose(
+        FunctionalRegressor(Logistic(), **own).fit(X, events).predict(X),
+        LogisticRegression(C=1 / 3, **theirs).fit(X, events).predict_proba(X)[:, 1],
+        rtol=1e-5,
+    )
+
+
+def test_a_gross_count_pulls_no_harder_than_kappa():
+    loss, gross = Poisson() | 2 * Norm(1), COUNTS.copy()
+    gross[1, 2] = 1e6
+    model = FunctionalRegressor(loss, **SETTINGS)
+    assert_allclose(model.fit(X, COUNTS).predict(X), model.fit(X, gross).predict(X), rtol=1e-3)
+    noise, spikes = model.decompose(X, gross)
+    assert_allclose(noise[~GAPS], model.dual_coef_[~GAPS], atol=1e-3)
+    assert np.nanargmax(spikes) == 9
+
+
+@pytest.mark.parametrize("loss", [Poisson(), Logistic(), Poisson() | Norm(1)], ids=repr)
+@pytest.mark.parametrize("row", [[0, 0, 0], [1, 1, 1], [0, 1, 0.3]])
+def test_curves_that_never_vary_give_a_finite_fit(loss, row):
+    model = FunctionalRegressor(loss).fit(X, np.tile(row, (9, 1)))
+    assert np.isfinite(model.intercept_).all()
+    assert_allclose(model.predict(X[:1])[0], row, atol=2e-3)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e7])
+def test_rates_may_have_any_unit(unit):
+    model = FunctionalRegressor(Poisson(), **SETTINGS)
+    other = clone(model).set_params(lam=1e-2 * unit).fit(X, unit * COUNTS)
+    assert_allclose(other.predict(X) / unit, model.fit(X, COUNTS).predict(X), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "Y", "message"),
+    [
+        ({"loss": Poisson()}, -COUNTS, r"Poisson\(\) needs counts .* not negative"),
+        ({"loss": Logistic() | Norm(1)}, COUNTS, r"Logistic\(\) needs .* between 0 and 1"),
+        ({"loss": Poisson(), "output_transform": "sqrt"}, COUNTS, "its own link"),
+        ({"loss": Poisson(), "solver": "fista"}, COUNTS, "Use solver='lbfgs'"),
+        ({"loss": Poisson() + Norm(1)}, COUNTS, "likelihood can only be"),
+        ({"loss": Poisson() | Logistic()}, EVENTS, "likelihood can only be"),
+        ({"loss": Poisson().of_derivative()}, COUNTS, "likelihood can only be"),
+    ],
+)
+def test_refusals(settings, Y, message):
+    with pytest.raises(ValueError, match=message):
+        FunctionalRegressor(**settings).fit(X, Y)
+
+
+@pytest.mark.parametrize("loss", [Poisson() | Norm(1), Logistic()], ids=repr)
+def test_dask_saving_and_a_users_solver(loss, tmp_path):
+    Y, model = data_of(loss)[0], FunctionalRegressor(loss, n_components=9, tol=1e-12, **SETTINGS)
+    with dask.config.set(scheduler="synchronous"):
+        lazy = clone(model).fit(da.from_array(X, chunks=4), da.from_array(Y, chunks=4))
+    assert_allclose(lazy.predict(X), model.fit(X, Y).predict(X), rtol=1e-4)
+    model.save(tmp_path / "model")
+    assert (loaded := load(tmp_path / "model")).loss == loss
+    assert_array_equal(loaded.predict(X), model.predict(X))
+    assert model.problem(X, Y).certify(model.dual_coef_).gap < 1e-8
