@@ -12,6 +12,8 @@ from ..selection import Selection, Tuner, find_twins
 
 def tune(tuner: Tuner, record: Record) -> tuple[Selection, Record]:
     """The search's result, and ``record`` with its predictions and flags filled in."""
+    if tuner.likelihood:
+        tuner.likelihood.check(record.sample.Y)
     if not (record.mask_outliers and tuner.validation.possible):
         selection = tuner.select()
         return selection, replace(record, predicted=selection.predicted)

@@ -14,6 +14,7 @@ from ..holdout import Split
 from ..kernels.widths import scattered
 from ..numerics import Array
 from ..tables.sample import Sample
+from ..transforms import LINKS
 from .progress import ProgressBar
 
 # Fitted values then err by a few hundredths of the residuals at most, and a score by far less.
@@ -70,8 +71,7 @@ class Fold:
         errors: list[float] = []
         for recipe in recipes:
             predicted, result = self.fit(recipe, start)
-            residuals = (held.Y - predicted)[seen]
-            error = float(score.value(residuals[None], mu)[0]) if result.converged else np.inf
+            error = _error(score, held.Y[seen], predicted[seen], mu) if result.converged else np.inf
             if error < min(errors, default=np.inf):
                 best = EarlierFit(result.start, predicted)
             errors.append(error)
@@ -112,6 +112,12 @@ class Folds:
             predicted[test] = values
         self.progress.advance(len(splits))
         return predicted
+
+
+def _error(score: ConvexFunction, y: Array, predicted: Array, mu: Array) -> float:
+    if likelihood := score.simplify().likelihood:
+        return float(score(y - LINKS[likelihood.link_name].forward(predicted), mu, y=y))
+    return float(score.value((y - predicted)[None], mu)[0])
 
 
 def _predict(fold: Fold, recipe: Recipe, known: EarlierFit) -> Array:

@@ -103,6 +103,8 @@ def make_space(
         loss = recipe.simplified_loss
         envelope = as_envelope(loss)
         unit = 1 / envelope.delta if envelope else loss.slope(spread) / spread
+        if loss.likelihood:  # its curvature is the variance at the mean
+            unit *= float(loss.likelihood.variance(np.nanmean(data.Y)))
         unit = unit if 0 < unit < np.inf else 1.0
         if not recipe.kernel.has_width:
             kernel = recipe.separable.bind(data.inputs)

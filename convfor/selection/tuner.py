@@ -13,7 +13,8 @@ from ..fitting.intercept import deviations, typical_curve
 from ..fitting.memory import largest_rank
 from ..fitting.outputs import OutputSide, spare_memory
 from ..fitting.terms import memory_for
-from ..functions import ConvexFunction, Norm, Pinball, SquaredNorm
+from ..functions import ConvexFunction, Likelihood, Norm, Pinball, Poisson, SquaredNorm, as_envelope
+from ..functions.calculus.envelope import LikelihoodEnvelope
 from ..kernels import Concurrent, Identity, Precomputed
 from ..losses import Huber
 from ..numerics import evenly, typical_size
@@ -77,6 +78,18 @@ class Tuner:
         """How many numbers fit in ``max_memory`` beside the working copies of the data."""
         return spare_memory(self.template, self.data) - self.reserved
 
+    @cached_property
+    def likelihood(self) -> Likelihood | None:
+        """The one that all candidates share, if any has one."""
+        recipes = (self.template.updated(**chosen) for chosen, _ in self.plan.cases())
+        likelihood, *others = {recipe.simplified_loss.likelihood for recipe in recipes}
+        if others:
+            raise ValueError(
+                "The candidate losses do not all have the same likelihood, so no one deviance can "
+                "compare them. Fit one model for each."
+            )
+        return likelihood
+
     def select(self, scale: float | None = None, wild: float = 0.0) -> Selection:
         """Search, and predict each curve by the winner fitted without it.
 
@@ -89,7 +102,7 @@ class Tuner:
         # With the outliers gone, a score near the square aims at the mean. But where many
         # points were far off, many more are off by too little to be masked.
         masked = scale and Huber(scale / max(0.1, 5 * wild)).simplify()
-        score = _quantile_score(recipes) or masked or Norm(1)
+        score = _quantile_score(recipes) or self._deviance(recipes, scale) or masked or Norm(1)
         names, learned = self._transforms(cases), None
         if splits and (len(names) > 1 or any("kernel" in free for _, free in cases)):
             self.progress.begin("learning the kernel")
@@ -111,8 +124,16 @@ class Tuner:
         predicted = folds.out_of_fold(best.recipe, partition, search.known)
         return Selection(best, search.trials, predicted, sample.Y - predicted)
 
+    def _deviance(self, recipes: list[Recipe], scale: float | None) -> ConvexFunction | None:
+        """The score under a likelihood. While outliers are in, a robust one keeps its bound."""
+        loss, *others = {recipe.simplified_loss for recipe in recipes}
+        own = not (scale or others) and isinstance(as_envelope(loss), LikelihoodEnvelope)
+        return self.likelihood and 2 * (loss if own else self.likelihood)
+
     def _transforms(self, cases: list[tuple[dict[str, object], set[str]]]) -> list[str | None]:
         """The transforms to choose among: only the given one, if anything given has Y's units."""
+        if self.likelihood:  # only to learn the kernel on: roots even out the variance of counts
+            return ["sqrt" if self.likelihood == Poisson() else None]
         for chosen, free in cases:
             recipe = self.template.updated(**chosen)
             loss, kernel = recipe.simplified_loss, recipe.kernel

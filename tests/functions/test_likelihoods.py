@@ -14,6 +14,7 @@ from sklearn.metrics import mean_poisson_deviance
 from convfor import (
     Ball,
     FunctionalRegressor,
+    FunctionalRegressorCV,
     Logistic,
     Norm,
     Pinball,
@@ -163,3 +164,38 @@ def test_dask_saving_and_a_users_solver(loss, tmp_path):
     assert (loaded := load(tmp_path / "model")).loss == loss
     assert_array_equal(loaded.predict(X), model.predict(X))
     assert model.problem(X, Y).certify(model.dual_coef_).gap < 1e-8
+
+
+def daily_counts(rng, n):
+    X, theta = rng.uniform(-1, 1, (n, 2)), np.linspace(0, 1, 12)
+    return X, np.exp(X[:, :1] + 2 * np.sin(3 * theta) - 1)
+
+
+def test_the_search_tunes_by_deviance_and_survives_gross_counts(rng):
+    (X, means), (X_new, means_new) = daily_counts(rng, 80), daily_counts(rng, 200)
+    Y, new = rng.poisson(means), rng.poisson(means_new)
+    best = mean_poisson_deviance(new.ravel(), means_new.ravel())
+    for table in (Y, np.where(rng.random(Y.shape) < 0.05, rng.integers(50, 200, Y.shape), Y)):
+        model = FunctionalRegressorCV(Poisson()).fit(X, table)
+        assert mean_poisson_deviance(new.ravel(), model.predict(X_new).ravel()) < 1.1 * best
+        assert_allclose(-model.best_score_, best, rtol=0.15)
+        lower, upper = model.predict_band(X_new)
+        assert lower.min() >= 0 <= model.sample(X_new[:5], random_state=0).min()
+        assert ((lower <= new) & (new <= upper)).all(axis=1).mean() > 0.8
+
+
+def test_the_search_keeps_probabilities_between_0_and_1(rng):
+    X, means = daily_counts(rng, 80)
+    chances = means / (1 + means)
+    model = FunctionalRegressorCV(Logistic()).fit(X, rng.random(means.shape) < chances)
+    assert np.abs(model.predict(X) - chances).mean() < 0.07
+    assert not model.outlier_points_.any()
+    for curves in (np.array(model.predict_band(X)), model.sample(X, 5, random_state=0)):
+        assert 0 <= curves.min() < curves.max() <= 1
+
+
+def test_the_search_refuses_by_name():
+    with pytest.raises(ValueError, match="not negative"):
+        FunctionalRegressorCV(Poisson()).fit(X, np.where(GAPS, -999, COUNTS))
+    with pytest.raises(ValueError, match="same likelihood"):
+        FunctionalRegressorCV([Poisson(), SquaredNorm()]).fit(X, COUNTS)

@@ -76,6 +76,10 @@ class Likelihood(Node):
     def likelihood(self) -> Likelihood:
         return self
 
+    def variance(self, means: Array) -> Array:
+        """ψ″, where ψ′ has these values."""
+        return means * (1 - means / self.top)
+
     def check(self, Y: Array) -> None:
         """Refuse a value that the family cannot have drawn."""
         if (outside := (Y < 0) | (self.top < Y)).any():
@@ -138,8 +142,7 @@ class Likelihood(Node):
         """The variance of y, as the entries that vary most have it, times the size."""
         if self.held is None:
             return size
-        means = self.mean(self.held.origin)
-        variances = means * (1 - means / self.top) + 1e-100
+        variances = self.variance(self.mean(self.held.origin)) + 1e-100
         return size * float(np.vdot(variances, variances) / variances.sum())
 
     def get_params(self, deep: bool = True) -> dict[str, object]:
