@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -14,12 +14,13 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .. import cluster
 from ..constraints import Constraint
-from ..fitting import Fit, Recipe, Start, TrainingSet, fit, pose
+from ..fitting import Fit, Recipe, Start, TrainingSet, fit, path, pose
+from ..fitting.growth import Basis, refit
 from ..functions import ConvexFunction, SquaredNorm
 from ..kernels import Kernel, KernelLike
 from ..kernels.base import Shifted
 from ..model import FittedModel
-from ..numerics import Array
+from ..numerics import Array, check_number
 from ..programs import DenseProblem, PrimalProgram
 from ..programs.expansion import pose_exactly
 from ..solvers import REFERENCE, conic
@@ -147,6 +148,8 @@ class FunctionalRegressor(CurveRegressor):
 
     warm_start: bool
     dual_coef_: Array
+    _memory: object = None  # the solver's own state, for a warm start
+    _basis: Basis | None = None  # the features, for `refitted`
 
     def __init__(
         self,
@@ -219,6 +222,48 @@ class FunctionalRegressor(CurveRegressor):
             return self._fit_on_workers(X, Y, sample_weight, locations)
         data, tables = training_set(self, X, Y, sample_weight, locations)
         return with_fit(self, fit(recipe_of(self), data, start=self._start(data)), tables)
+
+    def path(
+        self,
+        X: ArrayLike,
+        Y: ArrayLike,
+        lams: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        locations: ArrayLike | None = None,
+    ) -> list[Self]:
+        """Fit a copy of the model for each λ. This one stays as it is.
+
+        The kernels are factored once, and each fit starts from that of the next larger λ.
+
+        Parameters
+        ----------
+        X, Y, sample_weight, locations
+            As in `fit`.
+        lams : array-like of shape (k,)
+            The values of ``lam``.
+
+        Returns
+        -------
+        list of FunctionalRegressor
+            Fitted and certified as by `fit`, in the order of ``lams``.
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressor
+        >>> models = FunctionalRegressor().path([[0], [1]], [[1, 2], [3, 5]], [1e-6, 1e6])
+        >>> [model.predict([[0]]).round(2).tolist() for model in models]
+        [[[1.0, 2.0]], [[2.0, 3.5]]]
+        """
+        values = np.asarray(list(lams) if isinstance(lams, Iterator) else lams, dtype=object)
+        if values.ndim != 1 or not len(values):
+            raise ValueError(f"lams must be a list of at least one value of lam, got {lams!r}.")
+        for lam in values:
+            check_number(lam, "Each of lams", ends="()")
+        data, tables = training_set(self, X, Y, sample_weight, locations)
+        fits, models = path(recipe_of(self), values.tolist(), data), []
+        for lam, result in zip(values, fits, strict=True):
+            models.append(with_fit(clone(self).set_params(lam=lam), result, tables))
+        return models
 
     def _fit_on_workers(
         self,
@@ -351,15 +396,7 @@ class FunctionalRegressor(CurveRegressor):
         """The previous fit, if it is wanted and can be carried over to this data."""
         if not (self.warm_start and isinstance(getattr(self, "dual_coef_", None), np.ndarray)):
             return None
-        old = self._model.predictor
-        if self.dual_coef_.shape != data.sample.Y.shape or old.dimension != data.domain.dimension:
-            return None
-        try:
-            return Start(
-                old.inputs(data.X), data.at_points(old.outputs), data.select(self.dual_coef_)
-            )
-        except (IndexError, ValueError):  # other columns in X, or a grid that it does not know
-            return None
+        return Start.of(self._model.predictor, self.dual_coef_, self._memory, data)
 
 
 def recipe_of(model: FunctionalRegressor) -> Recipe:
@@ -379,12 +416,12 @@ def training_set(
     return TrainingSet(sample), tables
 
 
-def with_fit(model: _Model, result: Fit, tables: TableSchema) -> _Model:
+def with_fit(model: _Model, result: Fit, tables: TableSchema, stacklevel: int = 3) -> _Model:
     """Make ``model`` the fitted estimator of a result. It warns first if that did not converge."""
     posed, solution = result.posed, result.solution
     recipe, data, grid = posed.recipe, posed.data, tables.default_grid
     if not result.converged:
-        warnings.warn(result.shortfall, ConvergenceWarning, stacklevel=3)
+        warnings.warn(result.shortfall, ConvergenceWarning, stacklevel=stacklevel)
     active, observed = solution.dual != 0, data.weights.observed
     n_observed = active.size if observed is None else np.count_nonzero(observed)
     attributes = {
@@ -405,8 +442,20 @@ def with_fit(model: _Model, result: Fit, tables: TableSchema) -> _Model:
         "n_output_components_": posed.problem.design.ranks[1],
         "approximation_error_": posed.inputs.error,
         "output_approximation_error_": posed.outputs.error,
+        "_memory": solution.memory if model.warm_start else None,
+        "_basis": None,
     }
     return model._keep(FittedModel(tables, result.predictor), attributes)
+
+
+def refitted(
+    model: _Model, data: TrainingSet, tables: TableSchema, earlier: _Model | None = None
+) -> _Model:
+    """Fit a model that keeps low-rank features, on those of an ``earlier`` one if they serve."""
+    kept = earlier._basis if earlier and earlier.n_components == model.n_components else None
+    result, basis = refit(recipe_of(model), data, kept)
+    with_fit(model, result, tables, stacklevel=4)._basis = basis
+    return model
 
 
 def _width(kernel: Kernel, gamma: float | None) -> float | None:

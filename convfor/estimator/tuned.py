@@ -15,7 +15,7 @@ from sklearn.base import clone
 
 from .. import inspection
 from ..constraints import breach
-from ..fitting import TrainingSet, fit
+from ..fitting import TrainingSet
 from ..fitting.memory import check_data_size
 from ..model import JointModel, Query, TunedModel, tuned
 from ..model.procedure import tune
@@ -31,7 +31,7 @@ from ..tables.notice import warn
 from ..tables.rows import check_time_order, read_groups, read_row_labels, read_trusted
 from .base import CurveRegressor, curves_given
 from .forecasting import Forecaster
-from .regressor import FunctionalRegressor, recipe_of, with_fit
+from .regressor import FunctionalRegressor, recipe_of, refitted
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -216,8 +216,7 @@ class FunctionalRegressorCV(Forecaster, CurveRegressor):
             best = clone(FunctionalRegressor(**plan.fixed))
             best.set_params(**clone(winner.parameters, safe=False))
             best.set_params(**(low := ranks(recipe_of(best), tuner.data, record.upkeep)))
-            result = fit(recipe_of(best), _unmasked(record, winner.parameters))
-        with_fit(best, result, tables)
+            refitted(best, _unmasked(record, winner.parameters), tables)
         searched = {
             "best_params_": winner.parameters | low,
             "best_score_": -winner.error,
@@ -273,7 +272,7 @@ class FunctionalRegressorCV(Forecaster, CurveRegressor):
         data, own = _unmasked(record, self.best_params_), self.get_params(deep=False)
         best.set_params(**{name: own[name] for name in _LIMITS if own[name]})
         best.set_params(**(low := ranks(recipe_of(best), data, record.upkeep)))
-        with_fit(best, fit(recipe_of(best), data), tables)
+        refitted(best, data, tables, self.best_estimator_)
         bands, scores = record.bands(), np.resize(self.outlier_scores_, len(record.labels))
         scores[rows] = record[rows].scores(bands)
         searched = {"best_params_": self.best_params_ | low}

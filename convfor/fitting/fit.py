@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from ..problem import Settings, Solution, Stop
+from ..problem import Guess, Settings, Solution, Stop
 from .audit import resumed, unseen_gap, with_unseen
 from .cache import Cache
 from .posing import Posed, pose
 from .predictor import Predictor
 from .recipe import Recipe
-from .start import Start
+from .start import Start, towards
 from .training import TrainingSet
 
 
@@ -52,9 +53,13 @@ class Fit:
     @property
     def start(self) -> Start:
         """Where another fit to the same training set can begin."""
-        posed = self.posed
-        left = posed.inputs.features @ posed.padded(self.solution.coef)
-        return Start(left, posed.outputs.features, self.solution.dual)
+        posed, found = self.posed, self.solution
+        design, terms = posed.problem.design, None
+        if not design.separable:
+            matrix, others = design.split(found.coef)
+            terms = design.apply(design.join(0 * matrix, others))
+        left = posed.inputs.features @ posed.padded(found.coef)
+        return Start(left, posed.outputs.features, found.dual, terms, found.memory)
 
 
 def fit(
@@ -64,15 +69,41 @@ def fit(
 
     ``start`` must come from a fit to the same ``data``.
     """
-    posed = pose(recipe, data, cache, orthogonal=start is not None)
+    return path(recipe, [recipe.lam], data, cache, start)[0]
+
+
+def path(
+    recipe: Recipe,
+    lams: Sequence[float],
+    data: TrainingSet,
+    cache: Cache | None = None,
+    start: Start | None = None,
+) -> list[Fit]:
+    """`fit` for each λ, on one pair of factors. Each fit starts from that of the next larger λ."""
+    order, fits = sorted(set(lams), reverse=True), dict[float, Fit]()
+    least = recipe if order[-1] == recipe.lam else replace(recipe, lam=order[-1])
+    shared = pose(least, data, cache, orthogonal=start is not None or len(order) > 1)
+    last: Fit | None = None
+    for lam in order:
+        posed, guess = shared.at(lam), None
+        if posed.solver.iterates and last:
+            found = last.solution
+            pull = last.posed.problem.lam * found.coef
+            guess = towards(posed, Guess(found.coef, found.dual, found.memory), pull)
+        elif posed.solver.iterates and start:
+            guess = start.guess(posed)
+        fits[lam] = last = solved(posed, guess)
+    return [fits[lam] for lam in lams]
+
+
+def solved(posed: Posed, guess: Guess | None = None) -> Fit:
+    """Solve a problem until its gap for the exact kernels meets ``tol``."""
+    recipe = posed.recipe
     settings = Settings(recipe.tol, recipe.max_iter, recipe.cvxpy_solver, recipe.record_history)
-    first = start.coefficients(posed) if start else None
-    solution = posed.solver.run(posed.problem, settings, first)
-    unseen = unseen_gap(posed, solution)
-    if (
-        unseen <= recipe.tol / 2
-        and solution.relative_gap <= recipe.tol < solution.relative_gap + unseen
-    ):
+    found = posed.solver.run(posed.problem, settings, guess)
+    unseen = unseen_gap(posed, found)
+    if unseen <= recipe.tol / 2 and found.relative_gap <= recipe.tol < found.relative_gap + unseen:
         closer = replace(settings, tol=recipe.tol - unseen)
-        solution = resumed(solution, posed.solver.run(posed.problem, closer, solution.coef))
-    return Fit(posed, with_unseen(solution, unseen, recipe.tol))
+        again = Guess(found.coef, found.dual, found.memory, settled=True)
+        found = resumed(found, posed.solver.run(posed.problem, closer, again))
+    return Fit(posed, with_unseen(found, unseen, recipe.tol))

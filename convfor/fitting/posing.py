@@ -46,6 +46,13 @@ class Posed:
     largest: float  # the largest diagonal entry of the kernel
     terms: Terms
 
+    def at(self, lam: float) -> Posed:
+        """The same at a larger λ, which the factors serve all the better."""
+        if lam == self.recipe.lam:
+            return self
+        problem = replace(self.problem, lam=float(lam))
+        return replace(self, recipe=replace(self.recipe, lam=lam), problem=problem)
+
     def padded(self, C: Array) -> Array:
         """The problem's coefficients, with zeros for the features that it leaves out."""
         full = np.zeros((len(self.inputs.spectrum), len(self.outputs.spectrum)))
@@ -63,12 +70,17 @@ class Posed:
 
 
 def pose(
-    recipe: Recipe, data: TrainingSet, cache: Cache | None = None, orthogonal: bool = False
+    recipe: Recipe,
+    data: TrainingSet,
+    cache: Cache | None = None,
+    orthogonal: bool = False,
+    inputs: Factor | None = None,
 ) -> Posed:
     """Choose the solver, factor the kernels and take the intercept out of Y.
 
     Factors that go in a ``cache`` must serve any λ and loss, so they are exact and orthogonal.
-    Others are only as good as this recipe needs, unless ``orthogonal`` asks for more.
+    Others are only as good as this recipe needs, unless ``orthogonal`` asks for more. A factor of
+    the ``inputs`` may be given, which need be only nearly orthogonal.
     """
     check_domain(recipe.constraints, data.domain)
     store, k_x, k_theta = cache or Cache(), recipe.k_x, recipe.k_theta
@@ -80,7 +92,7 @@ def pose(
     )
     loss = loss_on(recipe.loss, sites, size := typical_size(Y))
     envelope = as_envelope(loss)
-    solver = solvers.choose(recipe.solver, loss, envelope, data.complete)
+    solver = solvers.choose(recipe.solver, loss, envelope, data.complete and not inputs)
     if solver.is_reference:
         _check_cvxpy_size(recipe, data, solvers.applicable(loss, envelope, data.complete)[0])
     besides = solver.tables(loss) * data.Y.size
@@ -92,7 +104,8 @@ def pose(
     terms = Terms.of(recipe, data)
 
     def input_gram() -> Gram:
-        return Gram(k_x.bind(data.inputs), data.X, data.weights.curves, "kernel")
+        kernel = inputs.map.kernel if inputs else k_x.bind(data.inputs)
+        return Gram(kernel, data.X, data.weights.curves, "kernel")
 
     gram = store.get((data, "gram", k_x), input_gram, lambda gram: gram.points.size)
     input_top = max(gram.largest, 1e-300)
@@ -119,7 +132,7 @@ def pose(
         factor = factor_within(gram, recipe, "n_components", accuracy, room, small)
         return factor.rotated(data.weights.curves, small)
 
-    inputs = store.get(
+    inputs = inputs or store.get(
         (data, "inputs", k_x, recipe.n_components, recipe.random_state),
         input_factor,
         lambda factor: factor.features.size,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass, replace
 from enum import Enum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,6 +50,16 @@ class Solution:
     history: Array | None = None  # the seconds and the relative gap, a row for each iteration
     method: str = ""  # the one that found it
     reason: str = ""  # why a conic solver stopped, as it says itself
+    memory: object = None  # what else that method needs in order to go on from here
+
+
+class Guess(NamedTuple):
+    """Where a solver begins."""
+
+    coef: Array
+    dual: Array | None = None
+    memory: object = None
+    settled: bool = False  # the pair may be the solution already
 
 
 class Monitor:

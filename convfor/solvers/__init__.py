@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ..functions import ConvexFunction, Envelope, Node
-from ..numerics import Array
-from ..problem import Monitor, Problem, Settings, Solution
+from ..functions import ConvexFunction, Envelope, Node, feasible
+from ..problem import Guess, Monitor, Problem, Settings, Solution, certify, smooth_solution
 from . import conic, fista, lagrangian, lbfgs, ridge, splitting
 from .network import has_network
 
@@ -18,19 +17,34 @@ class Solver:
 
     name: str  # as users choose it; "lbfgs" stands for three methods
     method: str
-    solve: Callable[[Problem, Settings, Array | None], Solution]
+    solve: Callable[[Problem, Settings, Guess | None], Solution]
     accepts: Callable[[ConvexFunction, Envelope | None, bool], bool]  # the last: Y is complete
     needs_orthogonal: bool = True  # all features rotated, so that their Hessian is diagonal
+    iterates: bool = True  # so that a start is of use
     is_reference: bool = False  # it needs whole factors, and takes max_cvxpy_size values at most
     tables: Callable[[ConvexFunction], int] = lambda loss: 0  # of Y's size, beyond the usual few
 
-    def run(self, problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
-        """Solve a problem, from the coefficients ``start`` if they are given."""
+    def run(self, problem: Problem, settings: Settings, start: Guess | None = None) -> Solution:
+        """Solve a problem, from ``start`` if that is given."""
         if problem.is_trivial():
             solution = Monitor(settings).finish(problem.zero(), 1)
+        elif start and start.settled and (found := self._confirmed(problem, start, settings.tol)):
+            solution = Monitor(settings).finish(replace(found, memory=start.memory), 1)
         else:
             solution = self.solve(problem, settings, start)
         return replace(solution, method=self.method)
+
+    def _confirmed(self, problem: Problem, start: Guess, tol: float) -> Solution | None:
+        """The start, if its gap is cheap to find and meets ``tol``."""
+        C, A, loss = start.coef, start.dual, problem.loss
+        if problem.envelope and (found := smooth_solution(problem, C)).relative_gap <= tol:
+            return found
+        conjugate = loss.conjugate().simplify()
+        closed = conjugate.has_value and (problem.envelope or loss.has_value)
+        if A is None or not (closed or self.is_reference):
+            return None
+        found = certify(problem, C, *feasible(conjugate, A, problem.weights.mu, slope=problem.size))
+        return found if found.relative_gap <= tol else None
 
 
 def _is_square(loss: ConvexFunction, envelope: Envelope | None, complete: bool) -> bool:
@@ -59,7 +73,7 @@ def _needs_splitting(loss: ConvexFunction, envelope: Envelope | None, complete: 
 
 
 _FASTEST_FIRST = (
-    Solver("ridge", "ridge", ridge.solve, _is_square),
+    Solver("ridge", "ridge", ridge.solve, _is_square, iterates=False),
     Solver("lbfgs", "splitting", splitting.solve, _needs_splitting, tables=splitting.tables),
     Solver("lbfgs", "lbfgs", lbfgs.solve, _is_smooth, needs_orthogonal=False),
     Solver("lbfgs", "lagrangian", lagrangian.solve, _has_closed_forms),

@@ -11,7 +11,16 @@ from ..functions import ConvexFunction, Envelope, feasible
 from ..functions.conic import Form
 from ..functions.ladder import attempts, iteration_limit
 from ..numerics import Array
-from ..problem import Monitor, Problem, Settings, Solution, certify, conjugate_at, smooth_solution
+from ..problem import (
+    Guess,
+    Monitor,
+    Problem,
+    Settings,
+    Solution,
+    certify,
+    conjugate_at,
+    smooth_solution,
+)
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -60,7 +69,7 @@ def assemble(
     return DualProgram(cp.Problem(cp.Maximize(objective), constraints), A, C, conjugate, form)
 
 
-def solve(problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
+def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> Solution:
     """Solve the dual, tightening the conic solver's tolerance until the gap meets ``tol``."""
     name = _installed(settings.cvxpy_solver)
     monitor = Monitor(settings, iteration_limit(name))

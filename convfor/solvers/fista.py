@@ -8,7 +8,16 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from ..numerics import Array
-from ..problem import GridFeatures, Monitor, Problem, Settings, Solution, certify, conjugate_at
+from ..problem import (
+    GridFeatures,
+    Guess,
+    Monitor,
+    Problem,
+    Settings,
+    Solution,
+    certify,
+    conjugate_at,
+)
 from .ridge import starting_point
 
 _MAX_ITER = 100_000
@@ -16,7 +25,7 @@ _CHECK_EVERY = 25  # a certificate costs about three iterations
 _MAX_DENSE = 4000  # the largest Gram matrix that is formed
 
 
-def solve(problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
+def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> Solution:
     """Minimise ½‖Z‖² + (δg)*(Z) − ⟨Z, Y⟩ + ½⟨Z, F(Z)⟩ over Z = δA, under Ω."""
     envelope, Y, mu = problem.envelope, problem.Y, problem.weights.mu
     assert envelope is not None
@@ -27,8 +36,10 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
     # The dual is 1-strongly convex, and more momentum than this only makes it ring.
     most_momentum = (np.sqrt(lipschitz) - 1) / (np.sqrt(lipschitz) + 1)
 
-    C = starting_point(problem, envelope.delta) if start is None else start
+    C = starting_point(problem, envelope.delta) if start is None else start.coef
     Z = ahead = envelope.inlier_part(problem.residuals(C), mu)
+    if start and start.settled:
+        Z = ahead = envelope.delta * start.dual
     t, max_iter = 1.0, monitor.max_iter
     for n_iter in range(1, max_iter + 1):
         trial = fitted(ahead)

@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..functions import Envelope
-from ..numerics import Array
-from ..problem import Monitor, Problem, Settings, Solution, certify, conjugate_at
+from ..problem import Guess, Monitor, Problem, Settings, Solution, certify, conjugate_at
 from .curvature import InverseHessian
 from .lbfgs import minimise
 from .ridge import starting_point
@@ -19,12 +18,14 @@ _MAX_ROUNDS = 2000
 _FIRST_DELTA, _USUAL_DELTA, _LEAST_DELTA = 0.16, 0.03, 1e-5
 
 
-def solve(problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
+def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> Solution:
     """Fit Y + δA under (1/2δ)‖·‖² □ L, take its gradient as the new A, and repeat."""
     monitor, unit = Monitor(settings, _MAX_ITER), problem.delta
-    delta, budget = _FIRST_DELTA * unit, monitor.max_iter
-    C = starting_point(problem, delta) if start is None else start
-    A, inner_tol, spent, last_gap = np.zeros(problem.Y.shape), 1e-2, 0, np.inf
+    delta, budget, A = _FIRST_DELTA * unit, monitor.max_iter, np.zeros(problem.Y.shape)
+    if start and start.dual is not None:
+        A, delta = start.dual, (_USUAL_DELTA * unit if start.settled else delta)
+    C = starting_point(problem, delta) if start is None else start.coef
+    inner_tol, spent, last_gap = 1e-2, 0, np.inf
     hessian = InverseHessian(problem.hessian, problem.lam, delta)
     for _ in range(_MAX_ROUNDS):
         smoothed = replace(problem, Y=problem.Y + delta * A, envelope=Envelope(delta, problem.loss))

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ..numerics import Array
-from ..problem import Monitor, Problem, Settings, Solution, Sweep, block_sums, sweep
+from ..problem import Guess, Monitor, Problem, Settings, Solution, Sweep, block_sums, sweep
 from .curvature import InverseHessian
 from .descent import descend
 from .newton import exact_inverse
@@ -19,13 +19,13 @@ _STRIDE = 16
 _LARGE = 1_000_000  # multiplications in a sweep, from which a second stage pays for itself
 
 
-def solve(problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
+def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> Solution:
     """Solve on the features that matter at this λ and ``tol``, then certify on all of them."""
     monitor, design = Monitor(settings, MAX_ITER), problem.design
     (n, m), (rows, columns) = problem.Y.shape, design.ranks
     staged = n * (m + rows) * columns >= _LARGE and design.separable
     core = _core(problem, settings.tol) if staged else problem
-    C, rho = _start(core) if start is None else (core.design.carried(start, design), 1.0)
+    C, rho = _start(core) if start is None else (core.design.carried(start.coef, design), 1.0)
     hessian, spent = InverseHessian(core.hessian, core.lam, core.delta, rho), 0
     if staged:
         single = core.Y.dtype == np.float32

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..numerics import Array
-from ..problem import Block, Monitor, Problem, Settings, Solution, smooth_solution
+from ..problem import Block, Guess, Monitor, Problem, Settings, Solution, smooth_solution
 
 # A start ignores what lies beyond this many times the typical size of Y.
 _GROSS = 10.0
 _REFINEMENTS = 5
 
 
-def solve(problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
+def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> Solution:
     """C = (λδ + ΦᵀΩΦ)⁻¹ Φᵀ (Ω∘Y), on orthogonal features."""
     assert problem.orthogonal
     monitor = Monitor(Settings(settings.tol, record_history=settings.record_history), 2)

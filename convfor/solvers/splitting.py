@@ -7,7 +7,7 @@ the kernel model, both at once. No step has an inner loop.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from ..functions import ConvexFunction, InfConv, Trend, feasible
 from ..functions.conic import Split
 from ..numerics import Array
-from ..problem import Monitor, Problem, Settings, Solution, certify, smooth_solution
+from ..problem import Guess, Monitor, Problem, Settings, Solution, certify, smooth_solution
 from .anderson import Anderson
 from .network import Network, count_ports
 from .refit import Refit
@@ -45,6 +45,7 @@ class State(NamedTuple):
     arguments: Array
     pulls: Array
     residuals: Array  # at which the ties hold
+    rho: Array
 
 
 class Splitting:
@@ -77,6 +78,20 @@ class Splitting:
         self.tied = np.c_[-wiring.spread, 2 * wiring.spread, wiring.stiffness * wiring.give]
         s, x = np.eye(k, 2 * k + 1), np.eye(k, 2 * k + 1, k)
         self.update = s + _RELAXATION * (self.tied[:k] - x)
+
+    def recalled(self, start: Guess | None) -> State | None:
+        """The state that an earlier run left, if it had as many ports."""
+        state, shape = start and start.memory, (len(self.first), *self.problem.Y.shape)
+        return state if isinstance(state, State) and state.pulls.shape == shape else None
+
+    def resume(self, C: Array, state: State, rho: Array) -> Array:
+        """The point of a state, under the stiffnesses ``rho`` or the nearest that are allowed."""
+        k, squares = self.count, self.first[self.count :]
+        self.stiffen(rho := np.r_[self._allowed(rho)[:k], squares])
+        return np.append(state.arguments[:k] + state.pulls[:k] / rho[:k, None, None], C)
+
+    def _allowed(self, rho: Array) -> Array:
+        return rho.clip(_SLACKEST * self.first, _STIFFEST * self.first)
 
     def start(self, C: Array) -> Array:
         """The point at which the ports share the residuals of C as if they were squares."""
@@ -119,7 +134,7 @@ class Splitting:
         pulls = arguments.copy()
         arguments[:k], pulls[:k] = tables[k:-1], tables[:k] - tables[k:-1]
         pulls *= self.rho[:, None, None]
-        return State(arguments, pulls, np.tensordot(np.append(self.rest, 1), tables, 1))
+        return State(arguments, pulls, np.tensordot(np.append(self.rest, 1), tables, 1), self.rho)
 
     def losses(self, C: Array, state: State) -> Array:
         """Bounds on the loss of each curve, from a feasible split of its residual."""
@@ -129,12 +144,11 @@ class Splitting:
         split = root.split(state.arguments, dual=False)
         return root.function.upper_bound(R, self.problem.weights.mu, split)[1]
 
-    def certificate(self, C: Array) -> Solution:
+    def certificate(self, C: Array, state: State) -> Solution:
         """The gap, from feasible splits of the residuals and of a dual point."""
         problem, root = self.problem, self.network.root
         if problem.envelope:
-            return smooth_solution(problem, C.copy())
-        state = self.state()
+            return replace(smooth_solution(problem, C.copy()), memory=state)
         split, losses = root.split(state.pulls, dual=True), self.losses(C, state)
         conjugate = root.conjugate
         for term in self.trendless:
@@ -144,7 +158,7 @@ class Splitting:
         zero = _NEGLIGIBLE * problem.size**2 / self.delta
         if solution.objective <= zero and self.losses(0 * C, state).max() <= zero:
             return problem.zero()
-        return solution
+        return replace(solution, memory=state)
 
     def rebalanced(self, C: Array, state: State, before: State) -> Array | None:
         """Move each stiffness towards the ratio at which its y and x have lately changed.
@@ -158,11 +172,9 @@ class Splitting:
         pulled = self._norms(state.pulls - before.pulls) / rho[:k]
         ratio = np.where(moved + pulled > 4 * noise, pulled / moved, 1.0)
         rho[:k] *= ratio.clip(1 / _BOLDEST, _BOLDEST) ** _DAMPING
-        rho = rho.clip(_SLACKEST * self.first, _STIFFEST * self.first)
-        if np.abs(np.log(rho / self.rho)).max() < 0.4:
+        if np.abs(np.log(self._allowed(rho) / self.rho)).max() < 0.4:
             return None
-        self.stiffen(rho)
-        return np.append(state.arguments[:k] + state.pulls[:k] / rho[:k, None, None], C)
+        return self.resume(C, state, rho)
 
     def _norms(self, tables: Array) -> Array:
         return np.sqrt(np.square(tables[: self.count] * self.roots).sum(axis=(1, 2)))
@@ -191,10 +203,19 @@ class _Checks:
         return self.best
 
 
-def solve(problem: Problem, settings: Settings, start: Array | None = None) -> Solution:
+def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> Solution:
     """Take rounds of steps until the gap meets ``tol``."""
     monitor, splitting, checks = Monitor(settings, _MAX_ITER), Splitting(problem), _Checks()
-    point = splitting.start(starting_point(problem, splitting.delta) if start is None else start)
+    C = start.coef if start else starting_point(problem, splitting.delta)
+    if start and (state := splitting.recalled(start)):
+        if (
+            start.settled
+            and (found := splitting.certificate(C, state)).relative_gap <= settings.tol
+        ):
+            return monitor.finish(found, 1)
+        point = splitting.resume(C, state, state.rho)
+    else:
+        point = splitting.start(C)
     mixer, budget = Anderson(len(point), splitting.roots.size), monitor.max_iter
     n_iter, balance_due, length = 0, _PERIOD, 1.0
     before: State | None = None
@@ -205,7 +226,7 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
         move, C = splitting.weighted(image - point), splitting.parts(image)[1]
         n_iter, length = n_iter + steps, float(np.sqrt(move @ move))
         if length <= checks.promising or n_iter >= min(checks.due, budget):
-            solution = splitting.certificate(C)
+            solution = splitting.certificate(C, splitting.state())
             monitor.record(solution.relative_gap)
             best = checks.add(solution, n_iter, length, settings.tol)
             last = min(budget, _PATIENCE + 3 * checks.gained)
@@ -213,7 +234,7 @@ def solve(problem: Problem, settings: Settings, start: Array | None = None) -> S
                 # Every solver reports h = 0, at no loss, as one iteration.
                 return monitor.finish(best, n_iter if best.objective else 1)
         elif monitor.recording:
-            monitor.record(splitting.certificate(C).relative_gap)
+            monitor.record(splitting.certificate(C, splitting.state()).relative_gap)
         if n_iter >= balance_due:
             balance_due = n_iter + max(_PERIOD, n_iter // 4)
             earlier, before = before, splitting.state()
