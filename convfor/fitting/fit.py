@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -80,19 +81,18 @@ def path(
     start: Start | None = None,
 ) -> list[Fit]:
     """`fit` for each λ, on one pair of factors. Each fit starts from that of the next larger λ."""
-    order, fits = sorted(set(lams), reverse=True), dict[float, Fit]()
+    order = sorted(set(lams), reverse=True)
     least = recipe if order[-1] == recipe.lam else replace(recipe, lam=order[-1])
     shared = pose(least, data, cache, orthogonal=start is not None or len(order) > 1)
-    last: Fit | None = None
-    for lam in order:
-        posed, guess = shared.at(lam), None
-        if posed.solver.iterates and last:
-            found = last.solution
-            pull = last.posed.problem.lam * found.coef
-            guess = towards(posed, Guess(found.coef, found.dual, found.memory), pull)
-        elif posed.solver.iterates and start:
-            guess = start.guess(posed)
-        fits[lam] = last = solved(posed, guess)
+    posed = shared.at(order[0])
+    last = solved(posed, start.guess(posed) if start and posed.solver.iterates else None)
+    fits, miss, span = {order[0]: last}, np.zeros(()), 1.0
+    for before, lam in pairwise(order):
+        posed, found, step = shared.at(lam), last.solution, np.log(before / lam)
+        guess = towards(posed, Guess(found.coef, found.dual, found.memory), before * found.coef)
+        # A guess tends to miss by as much as the one before.
+        last = solved(posed, guess._replace(coef=guess.coef + min(step / span, 1) * miss))
+        fits[lam], miss, span = last, last.solution.coef - guess.coef, step or 1.0
     return [fits[lam] for lam in lams]
 
 

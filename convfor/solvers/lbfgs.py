@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -25,7 +26,11 @@ def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> S
     (n, m), (rows, columns) = problem.Y.shape, design.ranks
     staged = n * (m + rows) * columns >= _LARGE and design.separable
     core = _core(problem, settings.tol) if staged else problem
-    C, rho = _start(core) if start is None else (core.design.carried(start.coef, design), 1.0)
+    if start is None:
+        C, rho = _start(core)
+    else:
+        C = core.design.carried(start.coef, design)
+        rho = start.memory if isinstance(start.memory, float) else 1.0
     hessian, spent = InverseHessian(core.hessian, core.lam, core.delta, rho), 0
     if staged:
         single = core.Y.dtype == np.float32
@@ -45,7 +50,7 @@ def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> S
         hessian = InverseHessian(problem.hessian, problem.lam, problem.delta, hessian.rho)
         del core  # its copies make way for the dual
     solution = minimise(problem, C, hessian, settings.tol, monitor.max_iter - spent, monitor)
-    return monitor.finish(solution, spent + solution.n_iter)
+    return monitor.finish(replace(solution, memory=float(hessian.rho)), spent + solution.n_iter)
 
 
 def minimise(

@@ -20,7 +20,8 @@ def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> S
     monitor = Monitor(Settings(settings.tol, record_history=settings.record_history), 2)
     delta = 1 / problem.loss.curvature
     inverse = problem.hessian.inverse(problem.lam * delta)
-    solution = smooth_solution(problem, inverse(problem.pullback(problem.Y)))
+    C = start.coef if start and not start.settled else inverse(problem.pullback(problem.Y))
+    solution = smooth_solution(problem, C)
     for _ in range(_REFINEMENTS):  # at a tiny λ, they remove the rounding error of the Hessian
         if solution.relative_gap <= settings.tol:
             break
