@@ -1,20 +1,18 @@
-"""One fit on two workers: its time beside the fit in memory, its memory, and its traffic."""
+"""Fits on two workers: the self-tuning model under tight memory, and a plain fit's speed."""
 
 import multiprocessing
 import time
-from contextlib import contextmanager
-from unittest.mock import patch
+from concurrent.futures import ProcessPoolExecutor
 
 import dask.array as da
 import numpy as np
-from common import duration, options, publish, row
+from common import duration, options, percent, publish, row
 from distributed import Client, LocalCluster, wait
 from threadpoolctl import threadpool_limits
 
-from convfor import FunctionalRegressor, Huber
-from convfor.cluster import rounds as client_side
+from convfor import FunctionalRegressor, FunctionalRegressorCV, Huber
 
-HOURS, CHUNK = np.linspace(0, 1, 48), 25_000
+HOURS, CHUNK, NOISE = np.linspace(0, 1, 48), 25_000, 0.1
 MODEL = {"loss": Huber(0.1), "lam": 1e-6, "gamma": 0.1, "output_gamma": 100, "n_components": 100}
 
 
@@ -22,13 +20,21 @@ def inputs(block_id):
     return np.random.default_rng([0, block_id[0]]).uniform(-1, 1, (CHUNK, 6))
 
 
-def loads(X, block_id):
-    """Two peaks that grow and move with the inputs, with noise 0.1 and 5 % bad points."""
-    rng, x = np.random.default_rng([1, block_id[0]]), X.T[..., None]
+def truth(X):
+    """Two peaks that grow and move with the inputs."""
+    x = X.T[..., None]
     morning = (1 + x[0] / 2) * np.exp(-(((HOURS - 0.3 - 0.03 * x[1]) / 0.1) ** 2))
     evening = (2 + x[2] * x[3]) * np.exp(-(((HOURS - 0.75 - 0.03 * x[4]) / 0.1) ** 2))
-    Y = 1 + x[5] / 3 + morning + evening + rng.normal(0, 0.1, (CHUNK, 48))
-    return np.where(rng.random(Y.shape) < 0.05, rng.uniform(-4, 4, Y.shape), Y)
+    return 1 + x[5] / 3 + morning + evening
+
+
+def loads(X, block_id):
+    """With noise, spikes at 5 % of the points, and eight values of −999 in 5 % of the curves."""
+    rng = np.random.default_rng([1, block_id[0]])
+    Y = truth(X) + rng.normal(0, NOISE, (CHUNK, 48))
+    Y = np.where(rng.random(Y.shape) < 0.05, rng.uniform(-4, 4, Y.shape), Y)
+    into = np.arange(48) - rng.integers(41, size=(CHUNK, 1))
+    return np.where((rng.random((CHUNK, 1)) < 0.05) & (into >= 0) & (into < 8), -999, Y)
 
 
 def curves(n):
@@ -48,79 +54,54 @@ def timed(model, X, Y):
     return time.perf_counter() - started
 
 
-@contextmanager
-def rounds_taken():
-    """A list that gets the seconds, the blocks and the bytes of the sum of each round."""
-    rounds, total = [], client_side._total
-
-    def counted(parts):
-        started = time.perf_counter()
-        sums = total(parts)
-        rounds.append((time.perf_counter() - started, len(parts), sums.pull.nbytes))
-        return sums
-
-    with patch.object(client_side, "_total", counted):
-        yield rounds
+def main_job(n):
+    """Runs in a process of its own, so that the peak is this client's."""
+    (X, Y), rng, model = curves(n), np.random.default_rng(2), FunctionalRegressorCV()
+    new = rng.uniform(-1, 1, (20_000, 6))
+    noisy, last = truth(new) + rng.normal(0, NOISE, (len(new), 48)), slice(-CHUNK, None)
+    with threadpool_limits(1), two_workers("1GB") as cluster, Client(cluster) as client:
+        seconds = timed(model, X, Y)
+        busy = time.process_time() + sum(client.run(time.process_time).values())
+        lower, upper = da.compute(*model.predict_band(da.from_array(new, chunks=(5000, 6))))
+        flagged = (model.outlier_curves_[:, None] | model.outlier_points_)[last].compute()
+        off = np.abs(Y[last].compute() - truth(X[last].compute())) / NOISE
+        with open("/proc/self/status") as status:
+            peak = next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+        small = FunctionalRegressorCV().fit(*da.compute(X[:30_000], Y[:30_000]))
+    ours, theirs = (np.mean((each.predict(new) - truth(new)) ** 2) for each in (model, small))
+    held = ((lower <= noisy) & (noisy <= upper)).all(axis=1).mean()
+    return [
+        row(
+            "Time of the fit; of all processors together", f"{duration(seconds)}; {duration(busy)}"
+        ),
+        row("Rank; rounds", f"{model.n_components_}; {model.n_iter_}"),
+        row("The client's peak memory", f"{peak / 1e9:.2f} GB"),
+        row("Squared error, over that of a fit in memory to 30,000 curves", f"{ours / theirs:.2f}"),
+        row("New curves inside the 90 % band", percent(held)),
+        row(
+            "Flagged in the last block: values off by over 6 σ; by under 3 σ",
+            f"{percent(flagged[off > 6].mean())}; {percent(flagged[off < 3].mean())}",
+        ),
+    ]
 
 
 def against_memory():
     """Both sides start with their data in memory."""
     X, Y = curves(1_000_000)
-    whole, local, model = da.compute(X, Y), *(FunctionalRegressor(**MODEL) for _ in range(2))
-    with two_workers("4GB") as cluster, Client(cluster) as client:
-        held = client.persist([X, Y])
-        wait(held)
-        with rounds_taken() as full:
-            times = [(timed(model, *held), timed(local, *whole)) for _ in range(2)]
-        with rounds_taken() as empty:  # blocks so small that only their handling takes time
-            model.fit(*(da.from_array(each[:10_000], chunks=(20, -1)) for each in whole))
-    own, other = np.min(times, axis=0)
-    yield row(
-        "1,000,000 × 48 on two workers",
-        f"{duration(own)}, {own / other:.2f}× the {duration(other)} in memory on one thread",
+    whole, model = da.compute(X, Y), FunctionalRegressor(**MODEL)
+    with threadpool_limits(1), two_workers("4GB") as cluster, Client(cluster) as client:
+        wait(held := client.persist([X, Y]))
+        own, other = np.min([(timed(model, *held), timed(model, *whole)) for _ in range(2)], axis=0)
+    return row(
+        "`Huber(0.1)` at rank 100 on 1,000,000 curves: two workers; one thread in memory",
+        f"{duration(own)}; {duration(other)}",
     )
-    seconds, blocks, size = np.median(full, axis=0)
-    work, handling = 2 * seconds / len(X), np.divide(*np.median(empty, axis=0)[:2])
-    yield row("… rounds", f"{len(full) // 2} of {duration(seconds)}, over {blocks:.0f} blocks")
-    yield row("… the coefficients, and each sum", f"{size / 1e3:.0f} kB")
-    yield row("… w, one core's work for a curve in a round", f"{1e6 * work:.1f} µs")
-    yield row("h, the handling of a block in a round, from 500 tiny ones", duration(handling))
-    for n in (10**7, 10**8, 10**9):
-        yield row(
-            f"Projected for {n:,} curves: a round on 100 cores; the most cores that help",
-            f"{duration(n * work / 100 + 100 * handling)}; {np.sqrt(n * work / handling):.0f}",
-        )
-
-
-def tight(results):
-    """Runs in a process of its own, so that the peak is this client's."""
-    model = FunctionalRegressor(**MODEL)
-    with threadpool_limits(1), two_workers("1GB") as cluster, Client(cluster) as client:
-        with rounds_taken() as rounds:
-            seconds = timed(model, *curves(3_000_000))
-        moved = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
-    with open("/proc/self/status") as status:
-        peak = next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-    results.put((seconds, model.duality_gap_, peak, rounds, sum(moved.values())))
-
-
-def under_tight_memory():
-    context = multiprocessing.get_context("spawn")
-    results = context.Queue()
-    process = context.Process(target=tight, args=[results])
-    process.start()
-    process.join()
-    seconds, gap, peak, rounds, moved = results.get(timeout=1)
-    each, blocks, _ = np.median(rounds, axis=0)
-    yield row("3,000,000 × 48 on two workers of 1 GB each", f"{duration(seconds)}, gap {gap:.1e}")
-    yield row("… the client's peak memory", f"{peak / 1e9:.2f} GB")
-    yield row("… rounds", f"{len(rounds)} of {duration(each)}, over {blocks:.0f} blocks")
-    yield row("… all traffic between the workers", f"{moved / 1e9:.1f} GB")
 
 
 if __name__ == "__main__":
     given = options(__doc__)
-    with threadpool_limits(1):
-        rows = [*under_tight_memory(), *against_memory()]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        rows = process.submit(main_job, 3_000_000).result()
+    rows.append(against_memory())
     if given.write:
-        publish("cluster.md", ["Workload", "Result"], rows)
+        publish("cluster.md", ["Measure", "Result"], rows)

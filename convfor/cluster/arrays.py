@@ -1,13 +1,11 @@
-"""Dask arrays as blocks of whole rows, and predictions for them."""
+"""Dask arrays as blocks of whole rows, and the score of a model on them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..domain import Domain
 from ..fitting import Predictor
 from ..numerics import Array, is_constant
 from ..tables import TableSchema, as_numbers, is_lazy
@@ -60,17 +58,6 @@ def _as_array(table: Any, name: str) -> Any:
             f"row for each curve, in {' or '.join(map(str, dimensions))} dimension(s)."
         )
     return array
-
-
-def predict(predictor: Predictor, read: Callable[[Any], Array], X: Any, domain: Domain) -> Any:
-    """The curves as a lazy Dask array. ``read`` checks and encodes a block of X."""
-    (X,) = in_blocks(domain.width, X=X)
-    read(np.zeros((1, X.shape[1])))
-    return X.map_blocks(
-        lambda block: predictor(read(block), domain),
-        chunks=(X.chunks[0], (domain.width,)),
-        meta=np.empty((0, 0)),
-    )
 
 
 def score(predictor: Predictor, tables: TableSchema, X: Any, Y: Any, sample_weight: Any) -> float:

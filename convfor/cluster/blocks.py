@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -31,15 +33,24 @@ class Survey(NamedTuple):
     sample_weight: Array
 
 
+@contextmanager
+def naming(first_row: int | None) -> Iterator[None]:
+    """Say in which block an error lies, since its rows are counted from the block's first."""
+    try:
+        yield
+    except ValueError as error:
+        if first_row is None:
+            raise
+        raise ValueError(f"In the block that starts at row {first_row}: {error}") from None
+
+
 def checked(X: Array, Y: Array, weights: Array, first_row: int) -> tuple[Array, Array, Array]:
     """A block, read as data in memory is. All of its weights may be zero."""
-    try:
+    with naming(first_row):
         as_weights(np.append(weights, 1), len(X) + 1, "sample_weight", "curve")
         X = as_inputs(X)
         refuse_empty_rows(X, np.arange(len(X)), X)
         return X, as_outputs(Y), np.asarray(weights, dtype=float)
-    except ValueError as error:
-        raise ValueError(f"In the block that starts at row {first_row}: {error}") from None
 
 
 def survey(X: Array, Y: Array, weights: Array, start: int, measure: Array, count: int) -> Survey:

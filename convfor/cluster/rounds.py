@@ -32,6 +32,8 @@ _MAX_ITER = 2000
 _SAMPLE, _SAMPLE_FOR_EACH_FEATURE = 10_000, 10  # curves; the larger number holds
 _FAN_IN = 8  # sums that one task adds
 
+Reader = Callable[[Array, Array, Array], tuple[Sample, TableSchema]]
+
 
 class ClusterFit(NamedTuple):
     """A fit that was posed on a sample and solved on all rows."""
@@ -44,7 +46,7 @@ class ClusterFit(NamedTuple):
 
 def fit(
     recipe: Recipe,
-    read: Callable[[Array, Array, Array], tuple[Sample, TableSchema]],
+    read: Reader,
     X: Any,
     Y: Any,
     sample_weight: Any,
@@ -53,20 +55,12 @@ def fit(
     import dask
     import dask.array as da
 
-    _check_recipe(recipe)
     arrays = weighted_blocks(recipe.n_components or 0, X, Y, sample_weight)
-    # Two made-up rows meet every check of the parameters, before anything is computed.
-    trial = TrainingSet(read(*(np.ones((2, *array.shape[1:])) for array in arrays))[0])
-    _check_loss(recipe, trial)
-    recipe = recipe.updated(solver=_SOLVER.name)
-    pose(replace(recipe, random_state=None), trial)
-
-    rows = [block[:3] for block in delayed(arrays)]
-    surveys = _survey(delayed(arrays), arrays[0].chunks[0], recipe, trial.sample.domain.measure)
-    masses, *parts = zip(*surveys, strict=True)
-    if not sum(masses):
-        raise ValueError("Y has no observed value to fit: all of it is NaN or has zero weight.")
-    sample, tables = read(*map(np.concatenate, parts))
+    measure, recipe = check(recipe, read, arrays), recipe.updated(solver=_SOLVER.name)
+    least = _SAMPLE // 10 if recipe.has_terms else _SAMPLE  # those have features for each entry
+    count = max(least, _SAMPLE_FOR_EACH_FEATURE * (recipe.n_components or 0))
+    masses, drawn = draw(arrays, measure, count)
+    rows, (sample, tables) = [block[:3] for block in delayed(arrays)], read(*drawn)
     posed = pose(recipe, TrainingSet(sample), orthogonal=True)
 
     shared = dask.delayed(blocks.Shared.of(posed, tables.x), traverse=False)
@@ -103,17 +97,26 @@ def fit(
     return ClusterFit(Fit(posed, solution), tables, dual, float(1 - active / observed))
 
 
-def _survey(rows: list[Any], sizes: tuple[int, ...], recipe: Recipe, measure: Array) -> Any:
+def check(recipe: Recipe, read: Reader, arrays: list[Any]) -> Array:
+    """Refuse what cannot be fitted, before anything is computed. Returns the grid's measure."""
+    _check_recipe(recipe)
+    trial = TrainingSet(read(*(np.ones((2, *array.shape[1:])) for array in arrays))[0])
+    _check_loss(recipe, trial)
+    pose(replace(recipe.updated(solver=_SOLVER.name), random_state=None), trial)
+    return trial.sample.domain.measure
+
+
+def draw(arrays: list[Any], measure: Array, count: int) -> tuple[tuple[float, ...], list[Array]]:
+    """The weight of each block, and about ``count`` rows of X, Y and the weights from all."""
     import dask
 
-    least = _SAMPLE // 10 if recipe.has_terms else _SAMPLE  # those have features for each entry
-    wanted = max(least, _SAMPLE_FOR_EACH_FEATURE * (recipe.n_components or 0)) / sum(sizes)
-    return dask.compute(
-        *(
-            dask.delayed(blocks.survey)(*each, measure, int(np.ceil(wanted * size)))
-            for each, size in zip(rows, sizes, strict=True)
-        )
-    )
+    share, survey = count / len(arrays[0]), dask.delayed(blocks.survey)
+    pairs = zip(delayed(arrays), arrays[0].chunks[0], strict=True)
+    surveys = dask.compute(*(survey(*each, measure, int(np.ceil(share * n))) for each, n in pairs))
+    masses, *parts = zip(*surveys, strict=True)
+    if not sum(masses):
+        raise ValueError("Y has no observed value to fit: all of it is NaN or has zero weight.")
+    return masses, list(map(np.concatenate, parts))
 
 
 def _total(parts: list[Any]) -> Sums:

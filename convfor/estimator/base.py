@@ -40,6 +40,7 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     __metadata_request__predict = {"locations": True}
     __metadata_request__score = {"locations": True}
 
+    @cluster.blockwise()
     def predict(
         self,
         X: ArrayLike,
@@ -74,17 +75,7 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         array([[1., 2., 3.]])
         """
         model, query = fitted(self), Query(X, grid, locations, as_frame)
-        if not cluster.is_lazy(X):
-            return model.labelled(model.predictor(*model.read(query)), query)
-        if locations is not None or as_frame:
-            raise ValueError(
-                "Predictions for a Dask array are a Dask array on one grid. Leave out locations "
-                "and as_frame, or call .compute() on X."
-            )
-        curves = cluster.predict(
-            model.predictor, model.tables.inputs, X, model.tables.domain(1, grid)
-        )
-        return model.labelled(curves, query)
+        return model.labelled(model.predictor(*model.read(query)), query)
 
     def score(
         self,
@@ -321,6 +312,10 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.grid_ = grid[:, 0] if grid is not None and grid.shape[1] == 1 else grid
         self.__dict__.update(attributes, _model=model)
         return self
+
+    def __getstate__(self) -> dict[str, object]:
+        state = super().__getstate__()
+        return {name: None if cluster.is_lazy(value) else value for name, value in state.items()}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
+from ..cluster import blockwise
 from ..model import Forecast, JointModel, Query, Request
 from ..numerics import Array, check_count, check_levels, check_number
 from ..tables import row_labels
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 class Forecaster(ABC):
     """An estimator whose held-out residual curves say what errors a new curve may have."""
 
+    @blockwise()
     def predict(
         self,
         X: ArrayLike,
@@ -61,6 +63,7 @@ class Forecaster(ABC):
         query = Query(X, grid, locations, as_frame, groups, observed)
         return self._labelled(self._forecast(query).expected(), query)
 
+    @blockwise()
     def predict_band(
         self,
         X: ArrayLike,
@@ -158,6 +161,7 @@ class Forecaster(ABC):
             pd.Index(np.arange(len(rows)) % n_samples, name="sample"), append=True
         )
 
+    @blockwise(axis=1)
     def predict_quantiles(
         self,
         X: ArrayLike,
@@ -201,6 +205,7 @@ class Forecaster(ABC):
         tables = [self._labelled(each, query) for each in quantiles]
         return pd.concat(tables, keys=shares.tolist(), names=["level"])
 
+    @blockwise()
     def predict_interval(
         self,
         X: ArrayLike,
@@ -314,7 +319,7 @@ class Forecaster(ABC):
         >>> FunctionalRegressorCV().fit(X, Y).residuals_.shape
         (60, 10)
         """
-        records = [model.record for model in self._joint.models]
+        records = [model.whole("residuals_") for model in self._joint.models]
         return self._as_trained(np.hstack([r.sample.Y - r.predicted for r in records]), False)
 
     def _forecast(self, query: Query) -> Forecast:

@@ -281,10 +281,6 @@ class FunctionalRegressor(CurveRegressor):
         self.dual_coef_, self.support_, self.sparsity_ = dual, support, sparsity
         return self
 
-    def __getstate__(self) -> dict[str, object]:
-        state = super().__getstate__()
-        return {name: None if cluster.is_lazy(value) else value for name, value in state.items()}
-
     def to_cvxpy(
         self,
         X: ArrayLike,

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from .. import inspection
+from ..cluster import blockwise, is_lazy
 from ..constraints import breach
 from ..fitting import TrainingSet
 from ..fitting.memory import check_data_size
@@ -31,6 +32,7 @@ from ..tables.notice import warn
 from ..tables.rows import check_time_order, read_groups, read_row_labels, read_trusted
 from .base import CurveRegressor, curves_given
 from .forecasting import Forecaster
+from .lazy import fit_on_workers
 from .regressor import FunctionalRegressor, recipe_of, refitted
 
 if TYPE_CHECKING:
@@ -168,7 +170,8 @@ class FunctionalRegressorCV(Forecaster, CurveRegressor):
         Parameters
         ----------
         X, Y, sample_weight, locations, y
-            As in `FunctionalRegressor.fit`.
+            As in `FunctionalRegressor.fit`. With Dask arrays the search takes a sample of the
+            rows, the workers flag and fit all of them, and the flags are lazy Dask arrays.
         groups : array-like of shape (n,), optional
             Each curve's subject or site. Every step then holds out whole groups, so the model and
             its bands are for a new group, unless `predict` is given a known one.
@@ -191,11 +194,16 @@ class FunctionalRegressorCV(Forecaster, CurveRegressor):
         """
         own, curves = self.get_params(deep=False), curves_given(Y, y)
         masking, in_order = _read_switches(own)
+        shared = {name: value for name, value in own.items() if name not in _SEARCH_ONLY}
+        plan = Plan.of(own["loss"], own["param_grid"], shared)
+        if is_lazy(X, curves, sample_weight):
+            unused = {"locations": locations, "groups": groups, "trusted": trusted}
+            found = fit_on_workers(self, plan, X, curves, sample_weight, **unused)
+            self.__dict__.pop("_joint", None)
+            return self._keep(*found)
         sample, tables = self._read(X, curves, sample_weight, locations)
         check_alignment(X=X, Y=curves, groups=groups, trusted=trusted)
         trusted, groups = read_trusted(trusted, len(sample.Y)), read_groups(groups, len(sample.Y))
-        shared = {name: value for name, value in own.items() if name not in _SEARCH_ONLY}
-        plan = Plan.of(own["loss"], own["param_grid"], shared)
         labels = read_row_labels(X, curves)
         if in_order:
             check_time_order(labels)
@@ -278,6 +286,7 @@ class FunctionalRegressorCV(Forecaster, CurveRegressor):
         searched = {"best_params_": self.best_params_ | low}
         return self._adopt(best, record, bands, scores, record.warning_for(rows), searched)
 
+    @blockwise()
     def outlier_score(
         self, X: ArrayLike, Y: ArrayLike, locations: ArrayLike | None = None
     ) -> Array:
@@ -306,6 +315,7 @@ class FunctionalRegressorCV(Forecaster, CurveRegressor):
         predicted = model.predictor(sample.X, sample.domain)
         return model.bands.scores(sample.X, sample.Y, sample.domain, predicted)
 
+    @blockwise()
     def novelty(self, X: ArrayLike) -> Array:
         """How far each input is from the training inputs: about 1 for an ordinary one.
 
@@ -378,6 +388,7 @@ class FunctionalRegressorCV(Forecaster, CurveRegressor):
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     FunctionalRegressorCV().fit(X, Y).report(f"{folder}/report.html")
         """
+        tuned(self).whole("report")
         write_report(self, path, title)
 
     def _shares(self, sample: Sample) -> list[Array]:

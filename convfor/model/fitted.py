@@ -92,6 +92,15 @@ class TunedModel(FittedModel):
             )
         return self.kept
 
+    def whole(self, question: str) -> Record:
+        """The record, for a question that needs all of the training rows."""
+        if self.record.partial:
+            raise ValueError(
+                f"{question} needs all training curves, but a fit to Dask arrays keeps only a few. "
+                "Use the lazy outlier_curves_ and outlier_points_, or fit a sample in memory."
+            )
+        return self.record
+
     @property
     def groups(self) -> Groups:
         """Those of the training rows."""
@@ -154,7 +163,7 @@ class TunedModel(FittedModel):
 
     def findings(self) -> DataFrame:
         """The flagged curves and stretches."""
-        return findings_table(self.record, self.bands, self.tables.y.labels)
+        return findings_table(self.whole("outliers()"), self.bands, self.tables.y.labels)
 
 
 class Estimator(Protocol):

@@ -43,7 +43,7 @@ class Request:
     @classmethod
     def of_training(cls, model: TunedModel) -> Request:
         """The training rows, with their good values observed."""
-        record, groups = model.record, np.full(len(model.record.labels), -1)
+        record, groups = model.whole("repair()"), np.full(len(model.record.labels), -1)
         if record.groups and record.groups.names and model.subjects:
             groups = record.groups.numbers
         good = record.sample.without(record.faults.mask)

@@ -34,7 +34,7 @@ def extend(
 ) -> tuple[TableSchema, Record, Array]:
     """The schema with any new levels, the record of all rows, and where the given ones stand."""
     check_alignment(X=X, Y=Y, trusted=trusted, groups=groups)
-    old, tables = model.record, model.tables.extended(X)
+    old, tables = model.whole("update"), model.tables.extended(X)
     sample = tables.sample(X, Y, sample_weight, locations)
     domain, n, first = sample.domain, len(sample.Y), len(old.labels)
     if old.sample.domain.shared and not np.array_equal(

@@ -171,8 +171,8 @@ def _wrapped(data: Any) -> Any:
     """A table or column of any library behind one interface; anything else as it is."""
     if is_lazy(data):
         raise ValueError(
-            "Only fit, predict and score take Dask arrays, as X, Y and sample_weight. Pass a "
-            "sample in memory here, such as X[::1000].compute()."
+            "Dask arrays serve only as X, Y and sample_weight, to fit, to predict and to score. "
+            "Pass a sample in memory here, such as X[::1000].compute()."
         )
     wrapped = nw.from_native(data, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.LazyFrame):

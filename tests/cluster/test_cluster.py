@@ -18,7 +18,6 @@ from convfor import (
     Between,
     EpsilonInsensitive,
     FunctionalRegressor,
-    FunctionalRegressorCV,
     Huber,
     Norm,
     SquaredNorm,
@@ -181,7 +180,6 @@ def test_so_are_arrays_and_other_methods():
         (lambda: model.fit(X[:30], Y[:30]).effect(x, 0), "Pass a sample"),
         (lambda: model.fit(X[:30], Y[:30]).decompose(X[:200], y), "Pass a sample"),
         (lambda: model.primal(x, y), "Pass a sample"),
-        (lambda: FunctionalRegressorCV().fit(x, y), "Pass a sample"),
         (lambda: model.fit(X[:30], Y[:30]).predict(y), "8 features"),
     ]:
         with pytest.raises(ValueError, match=message):

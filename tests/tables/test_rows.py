@@ -70,11 +70,11 @@ def test_dates_are_known_however_they_are_spelt(name):
     check_time_order(labels)
     with pytest.warns(UserWarning, match="oldest row first"):
         check_time_order(labels[::-1])
-    assert_array_equal(given_again(labels, X, labels[1:3], X[[0, 2]]), [0, 0, 1, 0])
+    assert_array_equal(given_again(labels, X, labels[1:3], X[[0, 2]]), [-1, -1, 1, -1])
 
 
 def test_row_numbers_identify_nothing():
-    assert not given_again(np.arange(3), np.eye(3), np.arange(3), np.eye(3)).any()
+    assert (given_again(np.arange(3), np.eye(3), np.arange(3), np.eye(3)) < 0).all()
 
 
 def test_new_levels_come_after_the_old_columns():

@@ -1,0 +1,79 @@
+"""Carry a model that was tuned on a sample to Dask arrays: its rank, and the flags of all rows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..cluster.arrays import delayed
+from ..cluster.blocks import checked
+from ..cluster.methods import joined
+from ..fitting import Predictor, Recipe, TrainingSet, fit
+from ..numerics import Array, evenly, row_blocks
+from .fitted import TunedModel
+
+if TYPE_CHECKING:
+    from dask.array import Array as LazyArray
+
+_MOST_CURVES, _MOST_ENTRIES, _FEWEST_CURVES = 30_000, 1_500_000, 3000  # of the sample
+_KEPT_ENTRIES, _FEWEST_KEPT = 150_000, 500  # of the sample, in the model that the workers get
+_RANKS = (100, 200, 400, 700, 1000)
+_MOST_FEATURES = 1.2e9  # that the workers store, unless the user asks for more
+_JUDGED_ENTRIES = 200_000  # at a time
+
+
+def sample_size(n: int, m: int) -> int:
+    """How many of n curves of m values the search takes."""
+    return max(min(n // 3, _MOST_CURVES, _MOST_ENTRIES // m), _FEWEST_CURVES)
+
+
+def enough_rank(model: TunedModel, recipe: Recipe, n: int) -> tuple[int, Predictor]:
+    """The rank for a fit to ``n`` curves, and a quick stand-in for the sample's predictor.
+
+    A rank is enough if it misses the sample's fit by less than the fits of the folds do, which
+    differ from it by chance.
+    """
+    record = model.record
+    part = record[evenly(record.good_rows, 10 * _RANKS[-1])]
+    curves = model.predictor(part.sample.X, part.sample.domain)
+    chance = np.mean((curves - part.predicted)[part.good] ** 2)
+    data = TrainingSet(replace(part.sample, Y=curves))
+    ranks = [rank for rank in _RANKS if rank <= max(_MOST_FEATURES / n, _RANKS[1])]
+    for rank in ranks[:-1] if len(curves) else ():
+        quick = fit(recipe.updated(n_components=rank, tol=1e-4), data).predictor
+        if np.mean((quick(data.sample.X, part.sample.domain) - curves)[part.good] ** 2) <= chance:
+            return rank, quick
+    return ranks[-1], model.predictor
+
+
+def thinned(model: TunedModel) -> TunedModel:
+    """The model with so few of its training rows that it can travel with every computation."""
+    record = model.record
+    n, m = record.sample.Y.shape
+    kept = record[evenly(np.arange(n), max(_KEPT_ENTRIES // m, _FEWEST_KEPT))]
+    sample = replace(kept.sample, ids=np.arange(len(kept.labels)))
+    return replace(model, kept=replace(kept, sample=sample, partial=True))
+
+
+def flag_blocks(model: TunedModel, arrays: list[LazyArray]) -> tuple[LazyArray, ...]:
+    """The flagged curves, the flagged points and the scores of X, Y and their weights, lazily."""
+    import dask
+
+    first = model.record.sample[np.arange(1)]
+    like = _judge(model, first.X, first.Y, first.sample_weight, 0)
+    shared = dask.delayed(model, traverse=False)
+    parts = [dask.delayed(_judge)(shared, *block) for block in delayed(arrays)]
+    return joined(parts, arrays[0].chunks[0], like)
+
+
+def _judge(model: TunedModel, X: Array, Y: Array, weights: Array, start: int) -> tuple[Array, ...]:
+    X, Y, weights = checked(X, Y, weights, start)
+    block, found = replace(model.tables.sample(X, Y), sample_weight=weights), []
+    for rows in row_blocks(*block.Y.shape, _JUDGED_ENTRIES):
+        sample = block[np.arange(len(X))[rows]]
+        record = model.record.of_later(sample, model.predictor(sample.X, sample.domain))
+        flags = model.flags(record)
+        found.append((flags.curves, flags.points, record.scores(model.bands)))
+    return tuple(map(np.concatenate, zip(*found, strict=True)))

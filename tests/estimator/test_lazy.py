@@ -1,0 +1,129 @@
+"""The self-tuning model on Dask arrays."""
+
+import pickle
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import KFold
+
+from convfor import FunctionalRegressor, FunctionalRegressorCV, Norm, load
+from convfor.model import workers
+
+RNG, N = np.random.default_rng(0), 3000
+X = RNG.uniform(-1, 1, (N + 1000, 2))
+X[:N] = X[np.argsort(X[:N, 0])]  # no one block stands for all
+TRUTH = 5 + np.sin(2 * X[:, :1] + np.linspace(0, 4, 12)) + X[:, 1:]
+CLEAN = TRUTH + 0.1 * RNG.normal(size=TRUTH.shape)
+FAULTS = RNG.random((N, 12)) < 0.03
+Y = CLEAN[:N] + FAULTS * RNG.choice([-3, 3], FAULTS.shape)
+Y[::20, 4:8], FAULTS[::20, 4:8] = -999, True
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_cluster():
+    with dask.config.set(scheduler="synchronous"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(workers, "_MOST_CURVES", 300)
+        patch.setattr(workers, "_FEWEST_CURVES", 100)
+        yield
+
+
+def lazy(*tables):
+    return [da.from_array(table, chunks=(1000, -1)[: table.ndim]) for table in tables]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return FunctionalRegressorCV().fit(*lazy(X[:N], Y))
+
+
+def test_every_block_is_flagged_and_fitted(model):
+    curves, points, scores = dask.compute(
+        model.outlier_curves_, model.outlier_points_, model.outlier_scores_
+    )
+    flagged = curves[:, None] | points
+    assert isinstance(model.outlier_points_, da.Array)
+    assert flagged[FAULTS].mean() > 0.99 and flagged[~FAULTS].mean() < 0.01
+    assert_allclose(np.median(scores), 1, atol=0.1)
+    errors = [
+        np.mean((each.predict(X[N:]) - TRUTH[N:]) ** 2)
+        for each in (model, FunctionalRegressorCV().fit(X[:N:10], Y[::10]))
+    ]
+    assert errors[0] < errors[1] / 3
+    again = FunctionalRegressor(**model.best_params_).fit(X[:N], np.where(flagged, np.nan, Y))
+    assert_allclose(again.predict(X[N:]), model.predict(X[N:]), atol=1e-3)
+
+
+def test_answers_are_lazy_and_those_in_memory(model):
+    lower, upper = model.predict_band(X[N:])
+    assert 0.86 < ((lower <= CLEAN[N:]) & (CLEAN[N:] <= upper)).all(axis=1).mean() < 0.96
+    x, y = da.from_array(X[:30], chunks=(12, 1)), da.from_array(Y[:30], chunks=7)
+    for ask in [
+        lambda x, y: model.predict(x, grid=[0.1, 0.2]),
+        lambda x, y: model.predict_band(x, 0.8, True)[1],
+        lambda x, y: model.predict_quantiles(x, [0.1, 0.5]),
+        lambda x, y: model.predict_interval(X=x, of=np.max)[0],
+        lambda x, y: model.novelty(x),
+        model.outlier_score,
+    ]:
+        answer, expected = ask(x, y), ask(X[:30], Y[:30])
+        assert isinstance(answer, da.Array) and answer.shape == expected.shape
+        assert_allclose(answer.compute(), expected)
+
+
+def test_it_is_saved_without_its_flags(model, tmp_path):
+    model.save(tmp_path / "model")
+    for copy in (load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert_array_equal(copy.predict_band(X[:5]), model.predict_band(X[:5]))
+        assert copy.outlier_points_ is None
+        with pytest.raises(ValueError, match="update needs all training curves"):
+            copy.update(X[:2], Y[:2])
+
+
+def test_a_vector_with_weights_and_gaps_in_X():
+    x, weights = X[:400].copy(), np.arange(400) % 3
+    x[::9, 0], y = np.nan, np.where(weights > 0, CLEAN[:400, 0], 50)
+    model = FunctionalRegressorCV(lam=1e-5, n_components=20).fit(*lazy(x, y, weights))
+    assert model.n_components_ == 20 and model.best_estimator_.lam == 1e-5
+    assert model.outlier_points_.shape == (400, 1)
+    assert np.abs(model.predict(*lazy(X[:400])).compute() - TRUTH[:400, 0]).mean() < 0.05
+
+
+def poisoned(*shape):
+    return da.zeros(shape, chunks=50).map_blocks(lambda block: 1 / 0, meta=np.empty((0, 0)))
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments", "message"),
+    [
+        ({"time_ordered": True}, {}, "time_ordered"),
+        ({"cv": KFold(3)}, {}, "number as cv"),
+        ({"loss": Norm(1)}, {}, "smooth loss"),
+        ({"param_grid": {"solver": ["lbfgs", "cvxpy"]}}, {}, "solver"),
+        ({"kernel": "precomputed"}, {}, "precomputed"),
+        ({"grid": [0, 1]}, {}, "grid has 2 locations"),
+        ({}, {"groups": np.arange(200)}, "groups"),
+        ({}, {"trusted": np.ones(200)}, "trusted"),
+        ({}, {"locations": np.ones((200, 8))}, "locations"),
+    ],
+)
+def test_what_cannot_work_is_refused_at_once(settings, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        FunctionalRegressorCV(**settings).fit(poisoned(200, 3), poisoned(200, 8), **arguments)
+
+
+def test_so_are_questions_about_all_training_curves(model, tmp_path):
+    x = poisoned(200, 2)
+    for call, message in [
+        (model.outliers, r"outliers\(\) needs all"),
+        (model.repair, r"repair\(\) needs all"),
+        (lambda: model.residuals_, "residuals_ needs all"),
+        (lambda: model.report(tmp_path / "page"), "report needs all"),
+        (lambda: model.predict_band(x, as_frame=True), "cannot take as_frame"),
+        (lambda: model.predict_band(x, 2), "coverage"),
+        (lambda: model.sample(x), "Pass a sample"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
