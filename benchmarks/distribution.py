@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from common import DAILY, ROOT, each, options, publish, real_table, row
 from joblib import Memory
-from peers import boosting, filled
+from peers import boosting
 from sklearn.impute import KNNImputer
 
 from convfor import FunctionalRegressorCV, MultiCurveRegressor, metrics
@@ -42,6 +42,10 @@ def stretches(shape, share, rng):
     return (offsets >= 0) & (offsets < length)
 
 
+def interpolated(table, training):
+    return table.interpolate(axis=1, limit_direction="both").fillna(training.mean())
+
+
 def totals_and_peaks(model, X, Y):
     whole = ~np.isnan(Y).any(axis=1)
     intervals = {of: model.predict_interval(X[whole], of, 0.8) for of in (np.sum, np.max)}
@@ -69,7 +73,7 @@ def one_split(folder, name, k):
     scores["rest held"] = holds(
         np.array(model.predict_band(x, observed=morning))[..., half:], y[:, half:]
     )
-    first = pd.concat({"first half": pd.DataFrame(filled(Y.iloc[:, :half]), Y.index)}, axis=1)
+    first = pd.concat({"first half": interpolated(Y.iloc[:, :half], Y[old])}, axis=1)
     wide = pd.concat([X, first], axis=1)
     rival = FunctionalRegressorCV().fit(wide[old], Y[old].iloc[:, half:])
     scores["rival"] = metrics.nmse(y[:, half:], rival.predict(wide[new]))
@@ -77,7 +81,9 @@ def one_split(folder, name, k):
     gaps = stretches(y.shape, 0.25, rng)
     holed, lost = np.where(gaps, np.nan, y), np.where(gaps, y, np.nan)
     scores["repair"] = metrics.nmse(lost, model.repair(x, holed))
-    scores["line"] = metrics.nmse(lost, filled(holed))
+    scores["line"] = metrics.nmse(
+        lost, interpolated(pd.DataFrame(holed, columns=Y.columns), Y[old])
+    )
     scores["knn"] = metrics.nmse(lost, KNNImputer().fit(Y[old].to_numpy()).transform(holed))
 
     sizes = X.columns.get_level_values(0).value_counts()

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from ..cluster import blockwise
-from ..model import Forecast, JointModel, Query, Request
+from ..model import Forecast, Query, Request, TunedModel
 from ..numerics import Array, check_count, check_levels, check_number
 from ..tables import row_labels
 
@@ -292,9 +292,8 @@ class Forecaster(ABC):
         >>> bool(np.abs(FunctionalRegressorCV().fit(X, dirty).repair() - Y).max() < 0.5)
         True
         """
-        joint = self._joint
         if X is None and Y is None and locations is None and groups is None:
-            curves = Forecast(joint, list(map(Request.of_training, joint.models))).repaired()
+            curves = Forecast(list(map(Request.of_training, self._models))).repaired()
             return self._as_trained(curves, as_frame)
         if X is None or Y is None:
             raise ValueError("Pass both X and Y, or nothing to repair the training curves.")
@@ -319,16 +318,15 @@ class Forecaster(ABC):
         >>> FunctionalRegressorCV().fit(X, Y).residuals_.shape
         (60, 10)
         """
-        records = [model.whole("residuals_") for model in self._joint.models]
+        records = [model.whole("residuals_") for model in self._models]
         return self._as_trained(np.hstack([r.sample.Y - r.predicted for r in records]), False)
 
     def _forecast(self, query: Query) -> Forecast:
-        joint = self._joint
-        return Forecast(joint, list(map(Request.of, joint.models, self._queries(query))))
+        return Forecast(list(map(Request.of, self._models, self._queries(query))))
 
     @property
     @abstractmethod
-    def _joint(self) -> JointModel:
+    def _models(self) -> list[TunedModel]:
         """The models of all outputs."""
 
     @abstractmethod

@@ -6,7 +6,6 @@ import copy
 import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from .. import io
-from ..model import JointModel, Query, tuned
+from ..model import Query, TunedModel, tuned
 from ..numerics import Array
 from ..selection import Validation, holdout_of
 from ..tables import as_outputs, read_groups, read_sample
@@ -148,10 +147,10 @@ class MultiCurveRegressor(Forecaster, MultiOutputMixin, RegressorMixin, BaseEsti
         check_is_fitted(self)
         io.save(self, path)
 
-    @cached_property
-    def _joint(self) -> JointModel:
+    @property
+    def _models(self) -> list[TunedModel]:
         check_is_fitted(self)
-        return JointModel(tuple(map(tuned, self.estimators_)))
+        return list(map(tuned, self.estimators_))
 
     def _queries(self, query: Query) -> list[Query]:
         grids = [query.grid] * len(self.outputs_)
@@ -169,7 +168,7 @@ class MultiCurveRegressor(Forecaster, MultiOutputMixin, RegressorMixin, BaseEsti
         ]
 
     def _labelled(self, curves: Array, query: Query) -> Any:
-        models, queries = self._joint.models, self._queries(query)
+        models, queries = self._models, self._queries(query)
         if not query.as_frame:
             return curves[..., self._layout.order] if self._like_y(query) else curves
         widths = [
@@ -181,7 +180,7 @@ class MultiCurveRegressor(Forecaster, MultiOutputMixin, RegressorMixin, BaseEsti
         return self._layout.frame(frames, self._like_y(query))
 
     def _like_y(self, query: Query) -> bool:
-        own = self._joint.models[0].tables.y.own_locations
+        own = self._models[0].tables.y.own_locations
         return query.grid is None and (query.locations is not None or not own)
 
     def _as_given(self, curves: Array, Y: ArrayLike, locations: ArrayLike | None) -> Array:
@@ -190,14 +189,13 @@ class MultiCurveRegressor(Forecaster, MultiOutputMixin, RegressorMixin, BaseEsti
     def _as_trained(self, curves: Array, as_frame: bool) -> Any:
         if not as_frame:
             return curves[:, self._layout.order]
-        widths = [model.record.predicted.shape[1] for model in self._joint.models]
+        widths = [model.record.predicted.shape[1] for model in self._models]
         parts = zip(self.estimators_, np.hsplit(curves, np.cumsum(widths)[:-1]), strict=True)
         return self._layout.frame([each._as_trained(part, True) for each, part in parts], True)
 
     def _keep(self, estimators: list[FunctionalRegressorCV], layout: OutputLayout) -> Self:
         """Take on a result. Nothing changes before this, so a failure loses nothing."""
-        for name in ("_joint", "feature_names_in_"):
-            self.__dict__.pop(name, None)
+        self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update({k: v for k, v in vars(estimators[0]).items() if k.endswith("_in_")})
         self.estimators_, self.outputs_, self._layout = estimators, layout.names, layout
         return self

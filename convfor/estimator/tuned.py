@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import warnings
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -18,7 +17,7 @@ from ..cluster import blockwise, is_lazy
 from ..constraints import breach
 from ..fitting import TrainingSet
 from ..fitting.memory import check_data_size
-from ..model import JointModel, Query, TunedModel, tuned
+from ..model import Query, TunedModel, tuned
 from ..model.procedure import tune
 from ..model.updating import extend
 from ..noise.bands import Bands
@@ -199,7 +198,6 @@ class FunctionalRegressorCV(Forecaster, CurveRegressor):
         if is_lazy(X, curves, sample_weight):
             unused = {"locations": locations, "groups": groups, "trusted": trusted}
             found = fit_on_workers(self, plan, X, curves, sample_weight, **unused)
-            self.__dict__.pop("_joint", None)
             return self._keep(*found)
         sample, tables = self._read(X, curves, sample_weight, locations)
         check_alignment(X=X, Y=curves, groups=groups, trusted=trusted)
@@ -395,9 +393,9 @@ class FunctionalRegressorCV(Forecaster, CurveRegressor):
         sample = _within(sample, self.best_params_)
         return inspection.shares(self._model.predictor, self.best_estimator_.loss, sample)
 
-    @cached_property
-    def _joint(self) -> JointModel:
-        return JointModel((tuned(self),))
+    @property
+    def _models(self) -> list[TunedModel]:
+        return [tuned(self)]
 
     def _queries(self, query: Query) -> list[Query]:
         return [query]
@@ -442,7 +440,6 @@ class FunctionalRegressorCV(Forecaster, CurveRegressor):
             "outlier_points_": faults.points,
             "outlier_scores_": scores,
         }
-        self.__dict__.pop("_joint", None)
         return self._keep(TunedModel(tables, predictor, bands, record), attributes | searched)
 
 

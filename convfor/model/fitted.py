@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -18,6 +18,7 @@ from ..noise.faults.flags import Flags
 from ..noise.faults.screening import Screen
 from ..noise.findings import findings_table
 from ..noise.record import Record
+from ..noise.scenarios import Scenarios
 from ..noise.subjects import Subjects
 from ..numerics import Array
 from ..selection import find_twins
@@ -81,6 +82,7 @@ class TunedModel(FittedModel):
 
     bands: Bands
     kept: Record | None  # an old file may lack it
+    memo: dict[Hashable, Scenarios] = field(default_factory=dict)  # found when first needed
 
     @property
     def record(self) -> Record:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,25 +18,9 @@ from .request import Request
 
 
 @dataclass(frozen=True, eq=False)
-class JointModel:
-    """The models of one or more outputs of the same rows, whose errors may go together."""
-
-    models: tuple[TunedModel, ...]
-    _scenarios: dict[bool, Scenarios] = field(default_factory=dict)
-
-    def scenarios(self, familiar: bool) -> Scenarios:
-        """The errors of a row from a known group, or from a new one. They are found once."""
-        if (key := bool(familiar)) not in self._scenarios:
-            sources = [model.source(key) for model in self.models]
-            self._scenarios[key] = scenarios_of([(each.record, each.bands) for each in sources])
-        return self._scenarios[key]
-
-
-@dataclass(frozen=True, eq=False)
 class Forecast:
-    """The answers to a request for each output. Results hold the outputs side by side."""
+    """The answers to a request for each output of the same rows, side by side."""
 
-    joint: JointModel
     requests: Sequence[Request]
 
     def expected(self) -> Array:
@@ -58,7 +42,7 @@ class Forecast:
 
     def repaired(self) -> Array:
         """The good observed values, and the expected ones in place of all others."""
-        there = Forecast(self.joint, [request.at_observed for request in self.requests])
+        there = Forecast([request.at_observed for request in self.requests])
         good = np.hstack([request.good for request in there.requests])
         return np.where(np.isnan(good), there.law.expected(), good)
 
@@ -66,11 +50,23 @@ class Forecast:
     def law(self) -> Distribution:
         """That of possible curves. Data that was never negative stays so."""
         parts = list(self._law.parts)
-        for k, (part, model) in enumerate(zip(parts, self.joint.models, strict=True)):
+        for k, (part, model) in enumerate(zip(parts, self._models, strict=True)):
             if model.record.non_negative:
                 limits = (max(part.outlook.limits[0], 0.0), part.outlook.limits[1])
                 parts[k] = part._replace(outlook=replace(part.outlook, limits=limits))
         return replace(self._law, parts=tuple(parts))
+
+    def _scenarios(self, familiar: bool) -> Scenarios:
+        """The errors of a row from a known group, or from a new one. They are found once."""
+        first, *others = self._models
+        if (key := (bool(familiar), *others)) not in first.memo:
+            sources = [model.source(familiar) for model in self._models]
+            first.memo[key] = scenarios_of([(each.record, each.bands) for each in sources])
+        return first.memo[key]
+
+    @property
+    def _models(self) -> list[TunedModel]:
+        return [request.model for request in self.requests]
 
     @property
     def _informed(self) -> bool:
@@ -82,16 +78,16 @@ class Forecast:
 
     @cached_property
     def _law(self) -> Distribution:
-        knots = [model.record.knots for model in self.joint.models]
+        knots = [model.record.knots for model in self._models]
         ends = np.cumsum([0, *map(len, knots)])
         familiar = np.all([request.groups >= 0 for request in self.requests], axis=0)
         given = np.hstack([request.residuals() for request in self.requests])
         believed = given.copy()
         for row in np.flatnonzero(~np.isnan(given).all(axis=1)):
-            believed[row] = self.joint.scenarios(familiar[row]).believed(given[row])
+            believed[row] = self._scenarios(familiar[row]).believed(given[row])
         odd, parts = np.isnan(believed) & ~np.isnan(given), []
         for k, (request, outlook) in enumerate(zip(self.requests, self._outlooks, strict=True)):
             columns = slice(ends[k], ends[k + 1])
             known = request.known(odd[:, columns])
             parts.append(Part(replace(outlook, known=known), knots[k], columns))
-        return Distribution(tuple(parts), believed, self.joint.scenarios, familiar)
+        return Distribution(tuple(parts), believed, self._scenarios, familiar)
