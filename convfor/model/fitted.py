@@ -82,7 +82,7 @@ class TunedModel(FittedModel):
 
     bands: Bands
     kept: Record | None  # an old file may lack it
-    memo: dict[Hashable, Scenarios] = field(default_factory=dict)  # found when first needed
+    memo: dict[Hashable, Scenarios] = field(default_factory=dict, init=False)  # found when needed
 
     @property
     def record(self) -> Record:
