@@ -274,6 +274,8 @@ class FunctionalRegressorCV(Forecaster, CurveRegressor):
                 "fit on the Gram matrix of all inputs, with best_params_ fixed to save the search."
             )
         tables, record, rows = extend(model, X, Y, sample_weight, locations, trusted, groups)
+        if likelihood := recipe_of(best).simplified_loss.likelihood:
+            likelihood.check(record.sample.Y[rows])
         check_data_size(record.sample.X, record.sample.Y, self.max_memory, record.upkeep)
         data, own = _unmasked(record, self.best_params_), self.get_params(deep=False)
         best.set_params(**{name: own[name] for name in _LIMITS if own[name]})

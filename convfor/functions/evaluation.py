@@ -101,6 +101,8 @@ def _solved(
         f = f.rescaled(1 / unit, 1 / size)
         form = f.form(cp.Constant(R[rows] / size), mu[rows])
         if minimise(cp.sum(form.value), form.constraints):
+            if not function.built_in and 1e-9 < (cost := form.value.value.max()) < 1e-2:
+                minimise(cp.sum(form.value) / cost, form.constraints)  # its unit was a guess
             yield rows, f, size, unit, form.solved()
         elif len(rows) > 1:
             batches += np.array_split(rows, 2)

@@ -344,6 +344,7 @@ def above(r, mu, a):
     [
         lambda r, mu, a: mu @ (0.9 * cp.pos(r) ** 2 + 0.1 * cp.neg(r) ** 2),
         lambda r, mu, a: mu @ (cp.huber(r, 0.1 * a) + a * cp.abs(r)),
+        lambda r, mu, a: cp.sum_squares(cp.diff(r)) + cp.quad_form(r, np.diag(mu)),
         above,
     ],
 )

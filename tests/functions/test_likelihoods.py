@@ -197,5 +197,7 @@ def test_the_search_keeps_probabilities_between_0_and_1(rng):
 def test_the_search_refuses_by_name():
     with pytest.raises(ValueError, match="not negative"):
         FunctionalRegressorCV(Poisson()).fit(X, np.where(GAPS, -999, COUNTS))
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        FunctionalRegressorCV(Logistic()).fit(X, EVENTS).update(X[:1], EVENTS[:1] + 999)
     with pytest.raises(ValueError, match="same likelihood"):
         FunctionalRegressorCV([Poisson(), SquaredNorm()]).fit(X, COUNTS)

@@ -170,7 +170,8 @@ class UserAtom(Node):
         if not self.gaps or atom.separable or atom.radial or isinstance(atom, Declared):
             return False
         R, mu = self._probes
-        values = [value(R + fill * (mu == 0), mu) for fill in (0, 9, -9)]
+        with np.errstate(all="ignore"):
+            values = [value(R + fill * (mu == 0), mu) for fill in (0, 9, -9)]
         return not (np.isfinite(values).all() and np.allclose(values, values[0], 1e-9, 1e-12))
 
     @cached_property

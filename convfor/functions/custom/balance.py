@@ -33,9 +33,11 @@ def balanced(form: Form, size: float) -> Form:
         value = node.numeric(list(values))
         if node.is_atom_affine():
             return node.copy(list(args)), value
-        s = _largest(values)
+        s = _largest([v for v, arg in zip(values, args, strict=True) if arg.variables()] or values)
         if type(node) is type(cp.huber(0)):
             return s**2 * cp.huber(args[0] / s, node.M.value / s), value
+        if isinstance(node, (cp.quad_over_lin, cp.QuadForm)) and args[1].is_constant():
+            return s**2 * node.copy([args[0] / s, args[1]]), value
         if (k := _degree(node)) is not None:
             return s**k * node.copy([arg / s for arg in args]), value
         return node.copy(list(args)), value
@@ -64,7 +66,7 @@ def _sized(variable: Expression, size: float) -> tuple[Expression, Array]:
 
 def _degree(atom: Expression) -> float | None:
     """The k for which a(t·x) = tᵏ·a(x), if the atom has one."""
-    args = [2 + _trial(arg) for arg in atom.args]
+    args = [np.full(arg.shape, 1.5 + k) for k, arg in enumerate(atom.args)]
     one, two, four = (np.max(atom.numeric([t * arg for arg in args])) for t in (1, 2, 4))
     return float(np.log2(two / one)) if np.isclose(two / one, four / two, 1e-12, 0) else None
 

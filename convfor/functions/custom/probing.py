@@ -110,7 +110,7 @@ def fault(atom: ConvexFunction, width: int, size: float, centred: bool) -> str |
         return "it takes negative values. Shift it so that its minimum lies at 0"
     if atom.finite and not np.isfinite(values).all() and not is_finite(atom, width):
         return "it is not finite everywhere. Set finite = False on it and convolve it"
-    if not is_convex(atom, width):
+    if not is_convex(atom, width, size):
         return (
             "it is not convex, or CVXPY's rules (DCP) cannot tell that it is, so no fit could be "
             "certified. To ignore gross outliers, let FunctionalRegressorCV mask them"
@@ -118,9 +118,9 @@ def fault(atom: ConvexFunction, width: int, size: float, centred: bool) -> str |
     return None
 
 
-def is_convex(atom: ConvexFunction, width: int) -> bool:
+def is_convex(atom: ConvexFunction, width: int, size: float = 1.0) -> bool:
     """Ask CVXPY's rules. Of NumPy methods, try chords at every scale, along rays and across."""
-    unit, mu = probes(width), np.full(width, 1 / width)
+    unit, mu = size * probes(width), np.full(width, 1 / width)
     if not defines(atom, "value"):
         form = atom.simplify().form(cp.Variable((1, width)), mu[None])
         if not (form.value.is_convex() and all(each.is_dcp() for each in form.constraints)):
@@ -133,10 +133,12 @@ def is_convex(atom: ConvexFunction, width: int) -> bool:
         if defines(atom, "value"):
             a, b, middle = (atom.value(R, mu) for R in (A, B, (A + B) / 2))
             # A formula such as log cosh errs by the rounding of its largest term.
-            noise = 1e-9 * (a + b) + 1e-12 * atom.value(unit, mu).clip(1, 1e6).max()
+            noise = 1e-9 * (a + b) + 1e-12 * atom.value(unit, mu).clip(1, 1e6 * size**2 + 1).max()
             if (middle > (a + b) / 2 + noise).any():
                 return False
-        return not defines(atom, "proximal") or _is_firm(lambda R: atom.proximal(R, 1.0, mu), A, B)
+        return not defines(atom, "proximal") or _is_firm(
+            lambda R: atom.proximal(size * R, 1.0, mu) / size, A / size, B / size
+        )
 
 
 def _is_firm(prox: Callable[[Array], Array], A: Array, B: Array) -> bool:
