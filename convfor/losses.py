@@ -17,8 +17,6 @@ from .functions.sites import Sites
 from .functions.traits import Traits
 from .numerics import Array, check_number
 
-_POWERS = " In CVXPY, r**3 and r**6 are infinite below 0: write cp.abs(r)**p."
-
 
 class Loss(ConvexFunction):
     """A name for an expression. Subclass it as a frozen dataclass and define `expression`.
@@ -157,7 +155,6 @@ def usable_loss(loss: object) -> Node:
         raise ValueError(
             f"{loss!r} is not a usable loss: it is not finite everywhere, so a large residual "
             "would cost infinity. Convolve it with a finite function, as in SquaredNorm() | (...)."
-            + _POWERS
             * bool(user_atoms(function))
         )
     return function

@@ -9,7 +9,7 @@ from functools import cached_property
 from numpy.random import RandomState
 
 from ..constraints import Constraint, as_constraints
-from ..functions import ConvexFunction, SquaredNorm
+from ..functions import ConvexFunction, Node, SquaredNorm
 from ..kernels import Gaussian, Kernel
 from ..kernels.concurrent import summands
 from ..kernels.given import as_input_kernel, as_output_kernel
@@ -83,7 +83,7 @@ class Recipe:
         return replace(self, **changes)  # type: ignore[arg-type]
 
     @cached_property
-    def simplified_loss(self) -> ConvexFunction:
+    def simplified_loss(self) -> Node:
         """The normal form of the loss, known to be usable."""
         return usable_loss(self.loss)
 

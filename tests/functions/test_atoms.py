@@ -193,6 +193,7 @@ def test_a_declared_atom_knows_whether_it_is_finite():
 
     assert_allclose(from_cvxpy(with_a_helper)([1, -4]), 4)
     assert from_cvxpy(with_a_helper).finite
+    assert from_cvxpy(lambda r, mu: mu @ (r**6 + cp.exp(r**2) - 1)).finite
     assert not from_cvxpy(lambda r, mu: (0, [r <= 100])).finite
     assert not from_cvxpy(lambda r, mu: -mu @ cp.log(1 - cp.square(r))).finite
     with pytest.raises(TypeError, match="one number for the curve"):
@@ -362,8 +363,8 @@ def test_an_atom_whose_value_overflows_is_still_finite(data):
         def conic(self, R, mu):
             return cp.sum(cp.multiply(mu, cp.exp(90 * R) - 90 * R - 1), axis=1)
 
-    program = FunctionalRegressor(Steep() | Norm(1)).to_cvxpy(*data)
-    assert program.is_dcp()
+    X, Y = data[0][:4], data[1][:4]
+    assert FunctionalRegressor(Steep() | Norm(1), tol=1e-6).fit(X, Y).duality_gap_ < 1e-6
 
 
 def test_a_declared_atom_sees_y_and_theta(gappy, rng):

@@ -71,12 +71,22 @@ def is_finite(atom: ConvexFunction, width: int) -> bool:
         R, mu = cp.Variable(curves.shape), np.full(curves.shape, 1 / width)
         argument = size * R
         value, own = r if isinstance(r := atom.conic(argument, mu), tuple) else (r, [])
-        limits = _binding([*own, *getattr(value, "domain", [])], R)
+        limits = _binding([*own, *_domain(value)], R)
         form = balanced(Form(argument, cp.Constant(0), limits), size)
         program = cp.Problem(cp.Minimize(0), [*form.constraints, curves == R])
         if limits and program.is_dcp() and solve(program, accuracy=1e-8).status == "infeasible":
             return False
     return True
+
+
+def _domain(value: Expression | float) -> Constraints:
+    """CVXPY's domain of an expression, which wrongly keeps the base of r**6 from going below 0."""
+    if not isinstance(value, cp.Expression):
+        return []
+    p = getattr(value, "p", 1)
+    count = len(value.domain) - sum(len(arg.domain) for arg in value.args)
+    own = [] if getattr(p, "value", p) in range(2, 1024, 2) else value.domain[:count]
+    return own + [constraint for arg in value.args for constraint in _domain(arg)]
 
 
 def _binding(constraints: Constraints, R: Expression) -> Constraints:
@@ -87,7 +97,7 @@ def _binding(constraints: Constraints, R: Expression) -> Constraints:
     return [
         kept
         for c, top in zip(constraints, tops, strict=True)
-        for kept in ([c] if top is None or top.id in held else c.args[0].domain)
+        for kept in ([c] if top is None or top.id in held else _domain(c.args[0]))
     ]
 
 
