@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .domain import as_weights
 from .numerics import Array, check_levels, is_constant
 from .tables import as_numbers, as_outputs, check_alignment
 from .tables.frames import column_labels, is_frame
 from .tables.labels import shared_order
+from .tables.weights import read_sample_weight
 
 __all__ = ["crps", "nmse", "pinball", "pooled_r2"]
 
@@ -23,7 +23,7 @@ def nmse(Y_true: ArrayLike, Y_pred: ArrayLike, *, sample_weight: ArrayLike | Non
         NaN marks a gap.
     Y_pred : array-like of the same shape
         If both are tables with the same column labels, their columns are paired by label.
-    sample_weight : array-like of shape (n,), optional
+    sample_weight : array-like of shape (n,) or (n, m), optional
 
     Returns
     -------
@@ -50,7 +50,7 @@ def pooled_r2(
         NaN marks a gap.
     Y_pred : array-like of the same shape
         If both are tables with the same column labels, their columns are paired by label.
-    sample_weight : array-like of shape (n,), optional
+    sample_weight : array-like of shape (n,) or (n, m), optional
 
     Returns
     -------
@@ -165,13 +165,11 @@ def _observed(
             "Predict at the locations of Y_true."
         )
     order = shared_order(column_labels(Y_pred), column_labels(Y_true), "Y_pred", "Y_true")
-    predicted, weights = predicted[:, order], np.ones(len(true))
-    if sample_weight is not None:
-        weights = as_weights(sample_weight, len(true), "sample_weight", "curve")
-    seen = ~np.isnan(true) & (weights > 0)[:, None]
+    predicted, weights = predicted[:, order], read_sample_weight(sample_weight, Y_true, true)
+    seen = ~np.isnan(true) & (weights > 0)
     if not seen.any():
         raise ValueError("Y_true has no observed value to score: it is all NaN or of zero weight.")
     if np.isnan(predicted[seen]).any():
         raise ValueError("Y_pred is NaN where Y_true is observed. Pass the true curves first.")
-    weights = weights[np.nonzero(seen)[0]]
+    weights = np.broadcast_to(weights, seen.shape)[seen]
     return true[seen], predicted[seen], weights / weights.sum()

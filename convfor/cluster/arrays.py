@@ -95,6 +95,11 @@ def weighted_blocks(extra_width: int, X: Any, Y: Any, sample_weight: Any) -> lis
     """`in_blocks` for X, Y and their weights, which are ones by default."""
     import dask.array as da
 
+    if len(getattr(sample_weight, "shape", ())) > 1:
+        raise ValueError(
+            "With Dask arrays, sample_weight holds one weight for each curve. To weight single "
+            "entries, call .compute() on the arrays, and fit in memory."
+        )
     if sample_weight is not None:
         return in_blocks(extra_width, X=X, Y=Y, sample_weight=sample_weight)
     X, Y = in_blocks(extra_width, X=X, Y=Y)

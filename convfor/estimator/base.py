@@ -112,7 +112,7 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             return cluster.score(model.predictor, model.tables, X, Y, sample_weight)
         sample = model.tables.sample(X, Y, sample_weight, locations)
         predicted = model.predictor(sample.X, sample.domain)
-        return pooled_r2(sample.Y, predicted, sample_weight=sample.sample_weight)
+        return pooled_r2(sample.Y, predicted, sample_weight=sample.given_weights)
 
     def importance(
         self,

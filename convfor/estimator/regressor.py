@@ -199,8 +199,9 @@ class FunctionalRegressor(CurveRegressor):
             With ``n_components``, X, Y and the weights may be Dask arrays.
         Y : array-like of shape (n, m) or (n,)
             One curve a row. NaN marks a gap, which the loss leaves out.
-        sample_weight : array-like of shape (n,), optional
-            A weight of 2 is the same as a repeated curve.
+        sample_weight : array-like of shape (n,) or (n, m), optional
+            A weight of 2 is the same as a repeated curve. A table weights each entry, and a
+            weight of 0 makes it a gap.
         locations : array-like of shape (n, m) or (n, m, d), optional
             Each curve's own locations, padded with NaN (see `from_long`).
         y : array-like, optional

@@ -18,6 +18,7 @@ from .posing import Posed
 # A relative gap is itself computed with rounding errors. Below this, the kernels' are not counted.
 _RESOLUTION = 1e-12
 _AMBITION = 0.1  # a bound is sharpened until it is below this share of tol
+_SCALED = 1e4  # a kernel whose values stay below this gains little from rescaled inputs
 
 
 def unseen_gap(posed: Posed, solution: Solution) -> float:
@@ -46,16 +47,17 @@ def unseen_gap(posed: Posed, solution: Solution) -> float:
     return max(total / unit - _RESOLUTION, 0.0)
 
 
-def with_unseen(solution: Solution, unseen: float, tol: float) -> Solution:
+def with_unseen(solution: Solution, unseen: float, posed: Posed) -> Solution:
     """The solution with its gap for the exact kernels, and the verdict on that."""
     if not unseen:
         return solution
     relative_gap, history = solution.relative_gap + unseen, solution.history
+    tol, cause = posed.recipe.tol, Stop.ROUNDING if posed.largest > _SCALED else Stop.STEEP
     return replace(
         solution,
         gap=solution.gap + unseen * _divisor(solution),
         relative_gap=relative_gap,
-        stop=Stop.ROUNDING if unseen > tol / 2 and relative_gap > tol else solution.stop,
+        stop=cause if unseen > tol / 2 and relative_gap > tol else solution.stop,
         history=None if history is None else history + np.array([0, unseen]),
     )
 

@@ -12,6 +12,7 @@ import numpy as np
 from ..problem import Guess, Settings, Solution, Stop
 from .audit import resumed, unseen_gap, with_unseen
 from .cache import Cache
+from .handover import run
 from .posing import Posed, pose
 from .predictor import Predictor
 from .recipe import Recipe
@@ -100,10 +101,10 @@ def solved(posed: Posed, guess: Guess | None = None) -> Fit:
     """Solve a problem until its gap for the exact kernels meets ``tol``."""
     recipe = posed.recipe
     settings = Settings(recipe.tol, recipe.max_iter, recipe.cvxpy_solver, recipe.record_history)
-    found = posed.solver.run(posed.problem, settings, guess)
+    found = run(posed, settings, guess)
     unseen = unseen_gap(posed, found)
     if unseen <= recipe.tol / 2 and found.relative_gap <= recipe.tol < found.relative_gap + unseen:
         closer = replace(settings, tol=recipe.tol - unseen)
         again = Guess(found.coef, found.dual, found.memory, settled=True)
-        found = resumed(found, posed.solver.run(posed.problem, closer, again))
-    return Fit(posed, with_unseen(found, unseen, recipe.tol))
+        found = resumed(found, run(posed, closer, again))
+    return Fit(posed, with_unseen(found, unseen, posed))

@@ -170,7 +170,7 @@ def _check_basis(recipe: Recipe, data: TrainingSet, side: OutputSide) -> None:
     if not recipe.simplified_loss.radial:
         obstacle = f"holds only for losses built from 2-norms, and {recipe.loss!r} is not one"
     elif not data.complete:
-        obstacle = "needs complete curves on one grid, but Y has gaps or its own locations"
+        obstacle = "needs complete curves on one grid: no gaps, locations or weights for entries"
     elif isinstance(side, IdentitySide):
         obstacle = "needs leading eigenfunctions, and output_kernel='identity' has none"
     elif recipe.n_output_components:

@@ -40,6 +40,11 @@ class Terms:
         maps = (concurrent_map(term, data.inputs, data.domain, factor) for factor, term in terms)
         return cls(tuple(maps), sum(factor for factor, _ in terms))
 
+    @property
+    def rank(self) -> int:
+        """The number q of their features."""
+        return sum(each.features.rank for each in self.maps)
+
     def __call__(self, X: Array, domain: Domain) -> Array:
         """An n × m × q array."""
         parts = [each(X, domain) for each in self.maps] or [np.empty((len(X), domain.width, 0))]

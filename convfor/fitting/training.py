@@ -28,7 +28,7 @@ class TrainingSet:
         As in the sample.
     weights : Weights
     complete : bool
-        All curves are observed at the same locations.
+        All curves are observed at the same locations, with no weights for single entries.
     points, place : ndarray
         Entry (i, j) lies at ``points[place[i, j]]``.
     point_weights : ndarray
@@ -51,10 +51,10 @@ class TrainingSet:
         self._whole = len(self.rows) == n and np.array_equal(self.columns, np.arange(m))
         self.X, self.Y, observed = sample.X[taken], self.select(sample.Y), self.select(observed)
 
-        self.complete = self.domain.shared and bool(observed.all())
-        self.weights = Weights.of(
-            s[taken], self.domain.measure, None if self.complete else observed
-        )
+        measure, uneven = self.domain.measure, sample.entry_weight
+        self.complete = self.domain.shared and uneven is None and bool(observed.all())
+        measure = measure if uneven is None else measure * self.select(uneven)
+        self.weights = Weights.of(s[taken], measure, None if self.complete else observed)
         self.points, self.place = self.domain.index(observed)
         self.point_weights = self.weights.columns
         if not self.domain.shared:

@@ -174,4 +174,4 @@ def _observed(model: TunedModel, query: Query, X: Array, domain: Domain) -> Samp
         )
     sample = model.record.sample
     rows = np.arange(len(X))
-    return replace(sample, X=X, Y=values, sample_weight=np.ones(len(X)), domain=domain, ids=rows)
+    return Sample(X, values, np.ones(len(X)), domain, sample.variables, rows, sample.grouped)

@@ -210,6 +210,11 @@ class Record:
         X = np.vstack([np.pad(old.X, [(0, 0), (0, new.X.shape[1] - old.X.shape[1])]), new.X])
         weights, ids = np.r_[old.sample_weight, new.sample_weight], np.arange(len(X))
         sample = replace(new, X=X, Y=joined(old.Y, new.Y), sample_weight=weights, domain=domain)
+        if old.entry_weight is not None or new.entry_weight is not None:
+            own = (
+                np.ones(s.Y.shape) if s.entry_weight is None else s.entry_weight for s in (old, new)
+            )
+            sample = replace(sample, entry_weight=joined(*own, fill=1.0))
         groups, ties = None, [np.r_[self.holdout.codes, ids[n:]]]
         if self.groups and later.groups:
             numbers = np.r_[self.groups.numbers, later.groups.numbers]

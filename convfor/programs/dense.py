@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +12,16 @@ from numpy.typing import ArrayLike
 
 from ..domain import Grid
 from ..fitting import Fit, Posed
+from ..fitting.fit import solved
 from ..fitting.intercept import deviations
 from ..functions import feasible
+from ..numerics import Array
 from ..problem import Solution, certify
+from ..solvers import choose
 from .expansion import output_features, widened
 
 _OUTSIDE = 1e-7  # a dual point may leave its domain by this share of its size, as rounding does
+_MARGIN = 0.01  # of tol, for the primal point that a user's dual one is paired with
 
 
 class Certificate(NamedTuple):
@@ -86,6 +93,7 @@ class DenseProblem:
                 "what a curve does not observe with NaN."
             )
         self._posed, wide = posed, widened(posed, data.sample.X, grid)
+        self._primal = cache(partial(best_primal, posed))
         inputs, outputs = wide.inputs.map(data.sample.X), output_features(wide, grid.points)
         self.input_gram, self.output_gram = inputs @ inputs.T, outputs @ outputs.T
         self.concurrent = posed.terms(data.sample.X, grid)
@@ -109,8 +117,9 @@ class DenseProblem:
         Returns
         -------
         Certificate
-            The primal objective of the model that A gives, and the relative duality gap. The gap
-            is infinite if A lies outside the domain of the conjugate.
+            The primal objective of the model that A gives, and the relative gap from A's dual
+            objective to the best primal one that is known. The gap is infinite if A lies
+            outside the domain of the conjugate.
 
         Examples
         --------
@@ -118,12 +127,25 @@ class DenseProblem:
         >>> FunctionalRegressor(Huber(0.5)).problem([[0], [1]], [1, 4]).certify([[-9], [9]]).gap
         inf
         """
-        solution = judged(self._posed, A).solution
+        solution = judged(self._posed, A, self._primal).solution
         return Certificate(solution.objective, solution.relative_gap)
 
 
-def judged(posed: Posed, A: ArrayLike) -> Fit:
-    """The fit that a user's dual point gives, with its gap."""
+def best_primal(posed: Posed) -> Array:
+    """Coefficients far nearer to the solution than ``tol`` asks, from the built-in solvers."""
+    problem, recipe = posed.problem, posed.recipe
+    solver = choose("auto", problem.loss, problem.envelope, posed.data.complete)
+    closer = replace(recipe, solver="auto", tol=recipe.tol * _MARGIN, max_iter=None)
+    return solved(replace(posed, recipe=closer, solver=solver)).solution.coef
+
+
+def judged(posed: Posed, A: ArrayLike, primal: Callable[[], Array]) -> Fit:
+    """The fit that a user's dual point gives, with its gap.
+
+    The built-in solvers bring a primal point of their own, because the one that A gives magnifies
+    A's errors by 1/λ. So A may be paired with ``primal`` too. That gap still bounds its model's
+    error, as the dual is λ-strongly concave in C.
+    """
     data, problem = posed.data, posed.problem
     A = np.asarray(A, dtype=float)
     if A.shape != data.sample.Y.shape:
@@ -139,4 +161,9 @@ def judged(posed: Posed, A: ArrayLike) -> Fit:
     )
     if np.abs(inside - A).max() > _OUTSIDE * np.abs(A).max():
         inside, conjugates = A, np.full(len(A), np.inf)
-    return Fit(posed, certify(problem, problem.pullback(A) / problem.lam, inside, conjugates))
+    found = certify(problem, problem.pullback(A) / problem.lam, inside, conjugates)
+    if posed.recipe.tol < found.relative_gap < np.inf:
+        paired = certify(problem, primal(), inside, conjugates)
+        if paired.relative_gap <= max(found.relative_gap / 2, posed.recipe.tol):
+            found = replace(found, gap=paired.gap, relative_gap=paired.relative_gap)
+    return Fit(posed, found)

@@ -56,6 +56,7 @@ def widened(posed: Posed, X: Array, grid: Grid | None) -> Posed:
         sample_weight=np.ones(n),
         domain=grid,
         ids=np.arange(n),
+        entry_weight=None,
     )
     same = replace(recipe, loss=SquaredNorm(), max_cvxpy_size=np.inf)
     if recipe.kernel != Precomputed():

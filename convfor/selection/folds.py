@@ -65,7 +65,7 @@ class Fold:
     ) -> tuple[list[float], EarlierFit]:
         """Each recipe's held-out error, infinite if it did not converge; and the best fit."""
         held = self.held_out
-        weights = ~np.isnan(held.Y) * held.domain.measure * held.sample_weight[:, None]
+        weights = held.weights()
         seen = weights > 0
         mu, best = weights[seen] / weights.sum(), EarlierFit(start)
         errors: list[float] = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ..functions import ConvexFunction, Envelope, Node, feasible
+from ..functions import Envelope, Node, feasible
 from ..problem import Guess, Monitor, Problem, Settings, Solution, certify, smooth_solution
 from . import conic, fista, lagrangian, lbfgs, ridge, splitting
 from .network import has_network
@@ -18,11 +18,11 @@ class Solver:
     name: str  # as users choose it; "lbfgs" stands for three methods
     method: str
     solve: Callable[[Problem, Settings, Guess | None], Solution]
-    accepts: Callable[[ConvexFunction, Envelope | None, bool], bool]  # the last: Y is complete
+    accepts: Callable[[Node, Envelope | None, bool], bool]  # the last: Y is complete
     needs_orthogonal: bool = True  # all features rotated, so that their Hessian is diagonal
     iterates: bool = True  # so that a start is of use
     is_reference: bool = False  # it needs whole factors, and takes max_cvxpy_size values at most
-    tables: Callable[[ConvexFunction], int] = lambda loss: 0  # of Y's size, beyond the usual few
+    tables: Callable[[Node], int] = lambda loss: 0  # of Y's size, beyond the usual few
 
     def run(self, problem: Problem, settings: Settings, start: Guess | None = None) -> Solution:
         """Solve a problem, from ``start`` if that is given."""
@@ -47,11 +47,11 @@ class Solver:
         return found if found.relative_gap <= tol else None
 
 
-def _is_square(loss: ConvexFunction, envelope: Envelope | None, complete: bool) -> bool:
+def _is_square(loss: Node, envelope: Envelope | None, complete: bool) -> bool:
     return complete and loss.curvature > 0
 
 
-def _is_smooth(loss: ConvexFunction, envelope: Envelope | None, complete: bool) -> bool:
+def _is_smooth(loss: Node, envelope: Envelope | None, complete: bool) -> bool:
     return bool(envelope)
 
 
@@ -59,11 +59,11 @@ def _has_square(loss: Node, envelope: Envelope | None, complete: bool) -> bool:
     return bool(envelope and envelope.is_moreau)
 
 
-def _has_closed_forms(loss: ConvexFunction, envelope: Envelope | None, complete: bool) -> bool:
+def _has_closed_forms(loss: Node, envelope: Envelope | None, complete: bool) -> bool:
     return loss.has_prox and loss.has_value
 
 
-def _needs_splitting(loss: ConvexFunction, envelope: Envelope | None, complete: bool) -> bool:
+def _needs_splitting(loss: Node, envelope: Envelope | None, complete: bool) -> bool:
     if envelope and not envelope.is_moreau:
         return False
     plain = envelope or (loss.separable or loss.radial) and loss.has_prox and loss.has_value
@@ -83,14 +83,14 @@ _FASTEST_FIRST = (
 SOLVERS = {solver.method: solver for solver in _FASTEST_FIRST}
 REFERENCE = SOLVERS["cvxpy"]
 _REQUIREMENTS = {
-    "ridge": "the square loss, and complete curves on one grid",
+    "ridge": "the square loss, and complete curves on one grid with one weight each",
     "lbfgs": "built-in atoms, or a loss whose value and proximal map have closed forms",
     "fista": "a loss SquaredNorm() | g where g has a proximal map",
     "cvxpy": "nothing",
 }
 
 
-def applicable(loss: ConvexFunction, envelope: Envelope | None, complete: bool) -> list[Solver]:
+def applicable(loss: Node, envelope: Envelope | None, complete: bool) -> list[Solver]:
     """Of each name, the method that takes a problem, if one does; the fastest first."""
     able: dict[str, Solver] = {}
     for solver in SOLVERS.values():
@@ -99,7 +99,7 @@ def applicable(loss: ConvexFunction, envelope: Envelope | None, complete: bool) 
     return list(able.values())
 
 
-def choose(name: str, loss: ConvexFunction, envelope: Envelope | None, complete: bool) -> Solver:
+def choose(name: str, loss: Node, envelope: Envelope | None, complete: bool) -> Solver:
     """Resolve "auto", and refuse a solver that cannot take the problem."""
     if not isinstance(name, str) or name not in ("auto", *_REQUIREMENTS):
         raise ValueError(f"Unknown solver {name!r}. Pass 'auto' or one of {list(_REQUIREMENTS)}.")

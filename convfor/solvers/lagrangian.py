@@ -35,12 +35,12 @@ def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> S
         witness = smoothed.residuals(C) - delta * A
         solution = certify(problem, C, A, conjugate_at(problem, A, witness))
         monitor.record(solution.relative_gap)
-        if solution.relative_gap <= settings.tol or spent >= budget:
+        gap = solution.relative_gap
+        if gap <= settings.tol or spent >= budget or monitor.is_outrun(spent, gap):
             break
-        stalled = solution.relative_gap > last_gap / 2 and steps < 20
+        stalled = gap > last_gap / 2 and steps < 20
         if delta > (_LEAST_DELTA if stalled else _USUAL_DELTA) * unit:
             delta /= 2
             hessian = InverseHessian(problem.hessian, problem.lam, delta, hessian.rho / 2)
-        last_gap = solution.relative_gap
-        inner_tol = min(inner_tol, last_gap / 10)
+        last_gap, inner_tol = gap, min(inner_tol, gap / 10)
     return monitor.finish(solution, spent)

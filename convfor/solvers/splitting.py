@@ -230,7 +230,8 @@ def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> S
             monitor.record(solution.relative_gap)
             best = checks.add(solution, n_iter, length, settings.tol)
             last = min(budget, _PATIENCE + 3 * checks.gained)
-            if best.relative_gap <= settings.tol or n_iter >= last:
+            gap = best.relative_gap
+            if gap <= settings.tol or n_iter >= last or monitor.is_outrun(n_iter, gap):
                 # Every solver reports h = 0, at no loss, as one iteration.
                 return monitor.finish(best, n_iter if best.objective else 1)
         elif monitor.recording:

@@ -22,11 +22,27 @@ class Sample:
     variables: tuple[Variable, ...]
     ids: Array  # each row's position in the user's data
     grouped: bool = False  # the user said which columns form a variable
+    entry_weight: Array | None = None  # n × m and positive; it multiplies ``sample_weight``
 
     @property
     def mass(self) -> Array:
         """The weight of all that each curve observes."""
-        return self.sample_weight * (~np.isnan(self.Y) @ self.domain.measure)
+        return self.sample_weight * (self._seen @ self.domain.measure)
+
+    def weights(self) -> Array:
+        """The weight of each entry, its location's measure included; zero at gaps."""
+        return self._seen * self.domain.measure * self.sample_weight[:, None]
+
+    @property
+    def given_weights(self) -> Array:
+        """``sample_weight`` as a user would pass it."""
+        own = self.entry_weight
+        return self.sample_weight if own is None else own * self.sample_weight[:, None]
+
+    @property
+    def _seen(self) -> Array:
+        seen = ~np.isnan(self.Y)
+        return seen if self.entry_weight is None else seen * self.entry_weight
 
     def __getitem__(self, rows: Array) -> Sample:
         return replace(
@@ -36,6 +52,7 @@ class Sample:
             sample_weight=self.sample_weight[rows],
             domain=self.domain[rows],
             ids=self.ids[rows],
+            entry_weight=None if self.entry_weight is None else self.entry_weight[rows],
         )
 
     def without(self, mask: Array) -> Sample:

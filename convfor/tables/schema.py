@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..domain import Domain, Grid, as_weights
+from ..domain import Domain, Grid
 from ..numerics import Array
 from ..variables import Variable
 from .arrays import as_numbers
@@ -18,6 +18,7 @@ from .inputs import InputSchema
 from .labels import check_alignment
 from .outputs import OutputSchema
 from .sample import Sample
+from .weights import factored, read_sample_weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,8 @@ class TableSchema:
         """Later pairs. Y's columns take their places on the training grid if all lie on it."""
         check_alignment(X=X, Y=Y, sample_weight=sample_weight, locations=locations)
         inputs = self.inputs(X)
-        return self._sample(inputs, *self.y.read(Y, len(inputs), locations), sample_weight)
+        curves, domain = self.y.read(Y, len(inputs), locations)
+        return self._sample(inputs, curves, domain, Y, sample_weight, locations)
 
     def frame(
         self,
@@ -81,15 +83,25 @@ class TableSchema:
         return pd.DataFrame(values.reshape(len(values), -1), index=row_labels(X), columns=columns)
 
     def _sample(
-        self, X: Array, Y: Array, domain: Domain, sample_weight: ArrayLike | None
+        self,
+        X: Array,
+        curves: Array,
+        domain: Domain,
+        Y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        locations: ArrayLike | None,
     ) -> Sample:
-        n = len(X)
-        weights = np.ones(n)
-        if sample_weight is not None:
-            weights = as_weights(
-                as_numbers(sample_weight, "sample_weight"), n, "sample_weight", "curve"
-            )
-        return Sample(X, Y, weights, domain, self.variables, np.arange(n), self.x.grouped)
+        """``curves`` and ``domain`` are what was read from the user's Y."""
+        given = None if sample_weight is None else as_numbers(sample_weight, "sample_weight")
+        if given is None or given.ndim < 2:
+            weights = read_sample_weight(given, Y, curves)
+        else:
+            places = self.y.as_given(np.arange(curves.shape[1])[None], Y, locations)[0]
+            weights = np.zeros(curves.shape)
+            weights[:, places] = read_sample_weight(sample_weight, Y, curves[:, places])
+        curves, rows, entries = factored(weights, curves)
+        ids = np.arange(len(X))
+        return Sample(X, curves, rows, domain, self.variables, ids, self.x.grouped, entries)
 
 
 def read_sample(
@@ -119,4 +131,4 @@ def read_sample(
         )
     y, curves, domain = OutputSchema.learn(Y, len(inputs), locations, grid, quadrature)
     schema = TableSchema(x, y)
-    return schema._sample(inputs, curves, domain, sample_weight), schema
+    return schema._sample(inputs, curves, domain, Y, sample_weight, locations), schema

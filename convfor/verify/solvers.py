@@ -18,7 +18,7 @@ from ..estimator.regressor import recipe_of, training_set
 from ..fitting import Fit, Posed, fit
 from ..numerics import Array
 from ..programs import DenseProblem, PrimalProgram
-from ..programs.dense import judged
+from ..programs.dense import best_primal, judged
 from ..solvers import REFERENCE, applicable
 from .results import CrossCheck, SolverResult
 
@@ -32,6 +32,7 @@ class _Run(NamedTuple):
     fit: Fit
     seconds: float
     converged: bool
+    paired: bool = False  # its gap may be that of another primal point
 
     @property
     def values(self) -> Array:
@@ -131,8 +132,8 @@ def _primal(program: PrimalProgram[Fit], dual: _Run) -> _Run:
 
 def _users(name: str, solve: Callable[[DenseProblem], ArrayLike], posed: Posed, tol: float) -> _Run:
     dual, seconds = _timed(partial(solve, DenseProblem(posed)))
-    result = judged(posed, dual)
-    return _Run(name, result, seconds, result.solution.relative_gap <= tol)
+    result = judged(posed, dual, partial(best_primal, posed))
+    return _Run(name, result, seconds, result.solution.relative_gap <= tol, paired=True)
 
 
 def _compared(run: _Run, reference: _Run) -> SolverResult:
@@ -141,7 +142,7 @@ def _compared(run: _Run, reference: _Run) -> SolverResult:
     allowed = run.fit.error_bound + reference.fit.error_bound + _ROUNDING * np.abs(exact).max()
     slack = (own.relative_gap + best.relative_gap + _ROUNDING) * best.objective
     slack += own.relative_gap * own.objective
-    close = difference <= allowed and abs(own.objective - best.objective) <= slack
+    close = difference <= allowed and (run.paired or abs(own.objective - best.objective) <= slack)
     history = own.history
     return SolverResult(
         run.name,

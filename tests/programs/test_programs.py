@@ -218,3 +218,12 @@ def test_a_penalty_can_take_the_place_of_the_loss(data):
     edited = program.solve(penalty=cp.mean(cp.square(program.fitted - data[1])) / 2)
     plain = FunctionalRegressor(fit_intercept=False).fit(*data)
     assert_allclose(edited.objective_, plain.objective_, rtol=1e-7)
+
+
+@pytest.mark.parametrize("loss", [Huber(0.1), Norm(1), Norm(1) + Norm(2)], ids=repr)
+def test_a_models_own_dual_passes_as_a_users(loss, gappy):
+    model = FunctionalRegressor(loss, solver="lbfgs", tol=1e-7).fit(*gappy)
+    solvers = {"own": lambda p: model.dual_coef_, "near": lambda p: 0.99 * model.dual_coef_}
+    own, near = cross_check(model, *gappy, solvers=solvers).results[-2:]
+    assert own.converged and own.agrees and not near.converged
+    assert model.problem(*gappy).certify(model.dual_coef_).gap <= 1e-7
