@@ -43,15 +43,15 @@ def _as_array(table: Any, name: str) -> Any:
 
     if hasattr(table, "columns") or (is_lazy(table) and not isinstance(table, da.Array)):
         raise TypeError(
-            f"{name} is a {type(table).__name__}, but a fit across workers takes arrays. Convert "
-            "it with .to_dask_array(lengths=True) or .to_numpy(), with categories one-hot."
+            f"{name} is a {type(table).__name__}, but workers take arrays. Convert it "
+            "with .to_dask_array(lengths=True) or .to_numpy(), with categories one-hot."
         )
     if table is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     array = table if is_lazy(table) else da.from_array(as_numbers(table, name))
     if np.isnan(array.shape).any():
         raise ValueError(f"{name} has chunks of unknown size. Call .compute_chunk_sizes() first.")
-    dimensions = {"X": (2,), "Y": (1, 2)}.get(name, (1,))
+    dimensions = {"X": (2,), "sample_weight": (1,)}.get(name, (1, 2))
     if array.ndim not in dimensions or not array.size or array.dtype.kind not in "fiub":
         raise ValueError(
             f"{name} has shape {array.shape} and type {array.dtype}. Pass real numbers with one "

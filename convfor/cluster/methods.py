@@ -10,6 +10,7 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from ..numerics import Array
 from ..tables import is_lazy
@@ -22,19 +23,20 @@ if TYPE_CHECKING:
 
 Method = TypeVar("Method", bound=Callable[..., object])
 
-_IN_MEMORY_ONLY = ("locations", "as_frame", "groups", "observed")
+_TABLES, _IN_MEMORY_ONLY = ("X", "Y", "observed"), ("locations", "as_frame", "groups")
 _COPIES = 8  # of a result, that a method may hold at once
 
 
 def blockwise(axis: int = 0) -> Callable[[Method], Method]:
-    """Let a method take Dask arrays as X and Y. Its results have their rows along ``axis``."""
+    """Let a method take Dask arrays as its tables. Its results have their rows along ``axis``."""
 
     def decorate(method: Method) -> Method:
         @wraps(method)
         def call(self: object, *args: object, **options: object) -> object:
             if not is_lazy(*args, *options.values()):
                 return method(self, *args, **options)
-            given = inspect.signature(method).bind(self, *args, **options).arguments
+            (bound := inspect.signature(method).bind(self, *args, **options)).apply_defaults()
+            given = bound.arguments
             return _on_blocks(copy.copy(given.pop("self")), method.__name__, given, axis)
 
         return cast(Method, call)
@@ -51,14 +53,21 @@ def _on_blocks(model: object, name: str, given: dict[str, Any], axis: int) -> ob
                 f"For Dask arrays, {name} gives Dask arrays on one grid, and cannot take "
                 f"{option}. Leave it out, or call .compute() on the arrays."
             )
-    tables = {key: given.pop(key) for key in ("X", "Y") if key in given}
-    if not is_lazy(*tables.values()):
-        raise ValueError(f"{name} takes Dask arrays as {' and '.join(tables)} only.")
-    keys = tuple(tables)
+    tables = {key: table for key in _TABLES if (table := given.pop(key, None)) is not None}
+    if lazy := [key for key, value in given.items() if is_lazy(value)]:
+        raise ValueError(f"{name} needs {lazy[0]} in memory. Call .compute() on it.")
+    if "X" not in tables:
+        raise ValueError(f"{name} needs X too. Pass the inputs of these curves.")
+    keys, random = tuple(tables), "random_state" in given
+    seed = check_random_state(given["random_state"]).randint(2**31) if random else 0
 
     def run(model: object, *block: Any) -> tuple[Array, ...]:
-        with naming(block[-1]):
-            result = getattr(model, name)(**dict(zip(keys, block[:-1], strict=True)), **given)
+        *own, start = block
+        options = given | dict(zip(keys, own, strict=True))
+        if random:  # blocks differ from each other, and each is the same whenever it is computed
+            options["random_state"] = np.random.RandomState([seed, start or 0])
+        with naming(start):
+            result = getattr(model, name)(**options)
         return result if isinstance(result, tuple) else (result,)
 
     with warnings.catch_warnings(action="ignore"):  # a made-up row meets every check

@@ -111,6 +111,7 @@ class Forecaster(ABC):
         lower, upper = self._forecast(query).band(coverage, bool(pointwise))
         return self._labelled(lower, query), self._labelled(upper, query)
 
+    @blockwise()
     def sample(
         self,
         X: ArrayLike,
@@ -257,6 +258,7 @@ class Forecaster(ABC):
         rows = row_labels(X)
         return pd.Series(lower, rows, name="lower"), pd.Series(upper, rows, name="upper")
 
+    @blockwise()
     def repair(
         self,
         X: ArrayLike | None = None,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from ..domain import Domain
@@ -87,8 +88,8 @@ class TunedModel(FittedModel):
     @property
     def record(self) -> Record:
         """The training data, and what was found in it."""
-        if self.kept is None:
-            raise ValueError(
+        if self.kept is None:  # also an AttributeError, as hasattr and notebooks need
+            raise NotFittedError(
                 "This model was saved by an earlier release, which did not keep the training "
                 "data. It must be refitted first: call fit(X, Y)."
             )
@@ -97,9 +98,9 @@ class TunedModel(FittedModel):
     def whole(self, question: str) -> Record:
         """The record, for a question that needs all of the training rows."""
         if self.record.partial:
-            raise ValueError(
+            raise NotFittedError(
                 f"{question} needs all training curves, but a fit to Dask arrays keeps only a few. "
-                "Use the lazy outlier_curves_ and outlier_points_, or fit a sample in memory."
+                "Use the lazy outlier_points_ and repair(X, Y), or fit a sample in memory."
             )
         return self.record
 

@@ -166,7 +166,7 @@ def _observed(model: TunedModel, query: Query, X: Array, domain: Domain) -> Samp
     values, width = values.reshape(len(X), -1), schema.grid and schema.grid.width
     like_y = not schema.own_locations and values.shape[1] == width
     if query.locations is not None or like_y or query.grid is None and not schema.own_locations:
-        values, domain = schema.read(query.observed, len(X), query.locations)
+        values, domain = schema.read(query.observed, len(X), query.locations, "observed")
     elif values.shape[1] != domain.width:
         raise ValueError(
             f"observed has {values.shape[1]} columns but grid has {domain.width} locations. Pass "

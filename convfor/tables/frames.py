@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..numerics import Array
+from .notice import called
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Index
@@ -171,8 +172,8 @@ def _wrapped(data: Any) -> Any:
     """A table or column of any library behind one interface; anything else as it is."""
     if is_lazy(data):
         raise ValueError(
-            "Dask arrays serve only as X, Y and sample_weight, to fit, to predict and to score. "
-            "Pass a sample in memory here, such as X[::1000].compute()."
+            f"{called()} needs this table in memory, and cannot take a Dask collection for it. "
+            "Pass a sample, such as X[::1000].compute().",
         )
     wrapped = nw.from_native(data, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.LazyFrame):

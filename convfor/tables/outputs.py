@@ -89,10 +89,10 @@ class OutputSchema:
         return self._at(read_grid(self._ticks(grid), None, self.rulers)[0])
 
     def read(
-        self, Y: ArrayLike, n: int, locations: ArrayLike | None = None
+        self, Y: ArrayLike, n: int, locations: ArrayLike | None = None, name: str = "Y"
     ) -> tuple[Array, Domain]:
         """Later curves and their domain. Columns that the training grid has take their places."""
-        curves = as_outputs(Y, n).reshape(n, -1)
+        curves = as_outputs(Y, n, name).reshape(n, -1)
         if locations is not None:
             locations = self._ticks(locations)
             return curves, OwnLocations(*_locations_of(Y, curves, locations, self.rulers))
@@ -102,14 +102,14 @@ class OutputSchema:
                 "cross-validation, call sklearn.set_config(enable_metadata_routing=True) and "
                 "pass params={'locations': locations}."
             )
-        grid, places = self._place(column_labels(Y))
+        grid, places = self._place(column_labels(Y), name)
         if places is not None:
             spread = np.full((n, grid.width), np.nan)
             spread[:, places] = curves
             return spread, grid
         if curves.shape[1] != grid.width:
             raise ValueError(
-                f"Y has shape {curves.shape} but the model was fitted to {grid.width} columns. "
+                f"{name} has {curves.shape[1]} columns but the model was fitted to {grid.width}. "
                 "Pass the same columns, with NaN at gaps, or give their locations."
             )
         return curves, grid
@@ -157,14 +157,14 @@ class OutputSchema:
         same = points.shape == known.shape and np.allclose(points, known, rtol=4e-16, atol=0)
         return self.grid if same else self.grid.at(points)
 
-    def _place(self, labels: Labels | None) -> tuple[Grid, Array | None]:
+    def _place(self, labels: Labels | None, name: str = "Y") -> tuple[Grid, Array | None]:
         """The grid of a later table, and the place of each column on it unless they agree."""
         grid = self._training_grid()
         if labels is None or self.flat and len(labels) == 1 and not self.by_label:
             return grid, None
         if not self.by_label:
-            return grid, match_columns(labels, self.labels, "Y")
-        own = self._at(read_labels(labels, "Y", self.rulers)[0])
+            return grid, match_columns(labels, self.labels, name)
+        own = self._at(read_labels(labels, name, self.rulers)[0])
         if own is not grid:
             places = places_among(*(tuple(map(tuple, g.points.tolist())) for g in (own, grid)))
             if places is not None and len(set(places.tolist())) == len(places):

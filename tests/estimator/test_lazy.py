@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold
+from sklearn.utils import estimator_html_repr
 
-from convfor import FunctionalRegressor, FunctionalRegressorCV, Norm, load
+from convfor import FunctionalRegressor, FunctionalRegressorCV, MultiCurveRegressor, Norm, load
 from convfor.model import workers
 
 RNG, N = np.random.default_rng(0), 3000
@@ -66,11 +67,24 @@ def test_answers_are_lazy_and_those_in_memory(model):
         lambda x, y: model.predict_quantiles(x, [0.1, 0.5]),
         lambda x, y: model.predict_interval(X=x, of=np.max)[0],
         lambda x, y: model.novelty(x),
+        lambda x, y: model.predict_band(x, observed=y * np.r_[np.ones(3), np.full(9, np.nan)])[0],
+        model.repair,
         model.outlier_score,
     ]:
         answer, expected = ask(x, y), ask(X[:30], Y[:30])
         assert isinstance(answer, da.Array) and answer.shape == expected.shape
         assert_allclose(answer.compute(), expected)
+
+
+def test_blocks_draw_their_own_samples_and_keep_them(model):
+    x = da.from_array(np.repeat(X[:1], 4, axis=0), chunks=2)
+    samples = model.sample(x, 500)
+    drawn = samples.compute()
+    assert_array_equal(samples.compute(), drawn)
+    assert_array_equal(*(model.sample(x, 3, random_state=1).compute() for _ in range(2)))
+    assert abs(np.corrcoef(drawn[0, :, 0], drawn[2, :, 0])[0, 1]) < 0.2
+    assert_allclose(drawn.mean(axis=(0, 1)), TRUTH[0], atol=0.05)
+    assert_allclose(drawn.std(axis=1).mean(), 0.1, rtol=0.15)
 
 
 def test_it_is_saved_without_its_flags(model, tmp_path):
@@ -115,7 +129,8 @@ def test_what_cannot_work_is_refused_at_once(settings, arguments, message):
 
 
 def test_so_are_questions_about_all_training_curves(model, tmp_path):
-    x = poisoned(200, 2)
+    x, y = poisoned(200, 2), poisoned(200, 12)
+    assert "FunctionalRegressorCV" in estimator_html_repr(model)
     for call, message in [
         (model.outliers, r"outliers\(\) needs all"),
         (model.repair, r"repair\(\) needs all"),
@@ -123,7 +138,11 @@ def test_so_are_questions_about_all_training_curves(model, tmp_path):
         (lambda: model.report(tmp_path / "page"), "report needs all"),
         (lambda: model.predict_band(x, as_frame=True), "cannot take as_frame"),
         (lambda: model.predict_band(x, 2), "coverage"),
-        (lambda: model.sample(x), "Pass a sample"),
+        (lambda: model.sample(x, groups=np.arange(200)), "cannot take groups"),
+        (lambda: model.predict(x, observed=y[:, :5]), "observed has 5 columns"),
+        (lambda: model.predict(X, grid=x[:, 0]), "needs grid in memory"),
+        (lambda: model.importance(x, y), r"CV\.importance needs this table in memory"),
+        (lambda: MultiCurveRegressor().fit(x, y), r"MultiCurveRegressor\.fit needs"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()
