@@ -5,7 +5,7 @@ from math import inf
 from . import datasets, kernels, metrics, plot
 from ._version import __version__
 from .constraints import Between, Decreasing, Increasing
-from .estimator import FunctionalRegressor, FunctionalRegressorCV, MultiCurveRegressor
+from .estimator import FunctionalRegressor, FunctionalRegressorCV, MultiCurveRegressor, evaluate
 from .functions import (
     Ball,
     Box,
@@ -55,6 +55,7 @@ __all__ = [
     "check_function",
     "cross_check",
     "datasets",
+    "evaluate",
     "from_cvxpy",
     "from_long",
     "inf",

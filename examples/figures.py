@@ -1,4 +1,4 @@
-"""Draw the pictures of the manual's page on reading a model, from the code on that page."""
+"""Draw the pictures of the manual, from the code on its pages."""
 
 import argparse
 import re
@@ -13,9 +13,15 @@ parser.add_argument("--output", type=Path, default=Path("output"), help="folder 
 folder = parser.parse_args().output
 folder.mkdir(parents=True, exist_ok=True)
 
-text = (Path(__file__).parents[1] / "docs" / "explaining.md").read_text("utf-8")
-page = {}
-exec("\n".join(re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)), page)
+
+def run(name, blocks=None):
+    """The names that a page's code leaves behind."""
+    text, names = (Path(__file__).parents[1] / "docs" / name).read_text("utf-8"), {}
+    exec("\n".join(re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)[:blocks]), names)
+    return names
+
+
+page = run("explaining.md")
 plt.gcf().set_size_inches(7, 5.5)
 plt.savefig(folder / "decomposition.png", dpi=100)
 
@@ -23,3 +29,10 @@ figure, axes = plt.subplots(1, 2, figsize=(10, 3), layout="constrained")
 plot.importance(page["table"], ax=axes[0])
 plot.effect(page["model"], page["X"], "temperature", ax=axes[1])
 figure.savefig(folder / "explaining.png", dpi=100)
+
+page = run("forecasting.md", blocks=3)  # the next block shows tomorrow to the model
+figure, axes = plt.subplots(1, 2, figsize=(10, 3.2), sharey=True, layout="constrained")
+for ax, known, title in zip(axes, (None, page["morning"]), ("Today", "At 9:00"), strict=True):
+    plot.fan(page["model"], page["tomorrow"], page["load"][-1:], known, ax=ax)
+    ax.set(title=title, xlabel="hour", ylabel="load (MW)")
+figure.savefig(folder / "fan.png", dpi=100)

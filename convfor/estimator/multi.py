@@ -83,12 +83,7 @@ class MultiCurveRegressor(Forecaster, MultiOutputMixin, RegressorMixin, BaseEsti
         y: ArrayLike | None = None,
     ) -> Self:
         """Fit a model to each output, as `FunctionalRegressorCV.fit` does, on the same folds."""
-        template = FunctionalRegressorCV() if self.estimator is None else self.estimator
-        if not isinstance(template, FunctionalRegressorCV):
-            raise TypeError(
-                f"estimator must be a FunctionalRegressorCV, got {type(template).__name__}: joint "
-                "bands need held-out residuals. To skip the search, fix its parameters."
-            )
+        template = self._template
         layout = OutputLayout.of(Y := curves_given(Y, y), self.outputs)
         folds = _common_folds(template, X, Y, groups)
         estimators = [clone(template).set_params(cv=folds) for _ in layout.names]
@@ -146,6 +141,16 @@ class MultiCurveRegressor(Forecaster, MultiOutputMixin, RegressorMixin, BaseEsti
         """Write the models of all outputs to one file, which `convfor.load` reads."""
         check_is_fitted(self)
         io.save(self, path)
+
+    @property
+    def _template(self) -> FunctionalRegressorCV:
+        template = FunctionalRegressorCV() if self.estimator is None else self.estimator
+        if not isinstance(template, FunctionalRegressorCV):
+            raise TypeError(
+                f"estimator must be a FunctionalRegressorCV, got {type(template).__name__}: joint "
+                "bands need held-out residuals. To skip the search, fix its parameters."
+            )
+        return template
 
     @property
     def _models(self) -> list[TunedModel]:

@@ -3,7 +3,7 @@
 Each function draws on ``ax``, or on a new figure, and returns the axes.
 """
 
-from .curves import decomposition, predictions
+from .curves import decomposition, fan, predictions
 from .flags import outliers
 from .inputs import coefficients, effect, importance
 from .losses import conjugate, loss
@@ -15,6 +15,7 @@ __all__ = [
     "convergence",
     "decomposition",
     "effect",
+    "fan",
     "importance",
     "loss",
     "outliers",

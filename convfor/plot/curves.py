@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,10 +11,12 @@ from sklearn.base import BaseEstimator
 
 from ..model import FittedModel, Query, TunedModel, fitted
 from ..numerics import Array
-from .common import as_text, axes_for, labelled, last_step, on_line
+from .common import as_text, axes_for, labelled, last_step, name_locations, on_line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_FAN = (0.95, 0.8, 0.5)
 
 
 def predictions(
@@ -64,6 +67,72 @@ def predictions(
         if Y is not None:
             ax.plot(theta, observed[i, order], ".", color=colour, ms=4, label=first + "observed")
     return labelled(ax, "location", "value")
+
+
+def fan(
+    model: BaseEstimator,
+    X: ArrayLike,
+    Y: ArrayLike | None = None,
+    observed: ArrayLike | None = None,
+    *,
+    groups: ArrayLike | None = None,
+    locations: ArrayLike | None = None,
+    output: Hashable = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """A fan chart: the median, and the ranges that hold 50, 80 and 95 % of values at a location.
+
+    Parameters
+    ----------
+    model : fitted FunctionalRegressorCV or MultiCurveRegressor
+    X : array-like of shape (n, n_features)
+        One row, or a few; each gets a colour.
+    Y : array-like of shape (n, m), optional
+        What came true.
+    observed, groups, locations
+        As in ``predict_quantiles``.
+    output : label, optional
+        Which of several outputs to draw; by default the first.
+    ax : matplotlib Axes, optional
+
+    Examples
+    --------
+    >>> from convfor import FunctionalRegressorCV, plot
+    >>> from convfor.datasets import make_curves
+    >>> X, Y = make_curves(31, 10, noise=0.1, random_state=0)
+    >>> ax = plot.fan(FunctionalRegressorCV().fit(X[:30], Y[:30]), X[30:], Y[30:])
+    """
+    model, X = last_step(model, X)
+    if not hasattr(model, "predict_quantiles"):
+        raise TypeError(f"A fan needs a FunctionalRegressorCV, got {type(model).__name__}.")
+    levels = np.sort([0.5, *((1 + side * share) / 2 for share in _FAN for side in (-1, 1))])
+    quantiles = model.predict_quantiles(
+        X, levels, locations=locations, groups=groups, observed=observed
+    )
+    quantiles = quantiles.reshape(*quantiles.shape[:2], -1)
+    if names := getattr(model, "outputs_", None):
+        if (output := names[0] if output is None else output) not in names:
+            raise ValueError(f"There is no output {output!r}. Pass one of {names}.")
+        k, layout = names.index(output), model._layout
+        quantiles = quantiles[..., [owner == output for owner in layout.owners]]
+        Y, observed, locations = (layout.parts(t, "Y")[k] for t in (Y, observed, locations))
+        model = model.estimators_[k]
+    schema, n = fitted(model).tables.y, quantiles.shape[1]
+    places, ax = on_line(schema.domain(n, None, locations), n), axes_for(ax)
+    for i, order in enumerate(np.argsort(places, axis=1)):
+        theta, curves, first = places[i, order], quantiles[:, i, order], "" if i == 0 else "_"
+        colour = ax.plot(theta, curves[len(_FAN)], label=first + "median")[0].get_color()
+        for k, share in enumerate(_FAN):
+            style = {"color": colour, "alpha": 0.12 * (k + 1), "lw": 0}
+            ax.fill_between(theta, curves[k], curves[-1 - k], label=f"{first}{share:.0%}", **style)
+    for table, name, face in ((Y, "came true", "none"), (observed, "known", "0.15")):
+        if table is not None:
+            values, domain = schema.read(table, n, locations)
+            dots = on_line(domain, n).ravel(), values.ravel()
+            ax.plot(*dots, "o", color="0.15", mfc=face, ms=3.5, label=name)
+    if locations is None:
+        name_locations(ax, schema)
+    return labelled(ax, "location", "value" if output is None else as_text(output))
 
 
 def decomposition(

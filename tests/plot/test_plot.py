@@ -102,3 +102,12 @@ def test_a_model_may_end_a_pipeline():
     pipeline = make_pipeline(StandardScaler(), FunctionalRegressor(kernel="linear")).fit(X, Y)
     assert_array_equal(plot.coefficients(pipeline).images[0].get_array(), pipeline[-1].coef_.T)
     assert_allclose(plot.predictions(pipeline, X[:1]).lines[0].get_ydata(), pipeline.predict(X)[0])
+
+
+def test_a_fan_shows_the_quantiles_given_what_is_known(model, ax):
+    known = np.where(np.arange(20) < 8, Y[:1], np.nan)
+    plot.fan(model, X[:1], Y[:1], known, ax=ax)
+    low, median, high = model.predict_quantiles(X[:1], [0.1, 0.5, 0.9], observed=known)[:, 0]
+    assert_array_equal([line.get_ydata() for line in ax.lines], [median, Y[0], known[0]])
+    edges = ax.collections[1].get_paths()[0].vertices[:, 1]
+    assert_allclose([edges.min(), edges.max()], [low.min(), high.max()])

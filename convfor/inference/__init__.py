@@ -1,0 +1,1 @@
+"""Checks that can fail: forecasts of unseen curves beside simple ones, and tests of effects."""
