@@ -3,6 +3,7 @@
 The kernel is  a·exp(−D/2) + b·exp(−√D') + Σ_v u_v⟨x_v, x_v'⟩,  where D = Σ_v w_v‖x_v − x_v'‖² and
 D' is the same with weights of its own. Each score is a Gaussian process with that kernel plus 1,
 and has its own amplitude. The first has one ratio of noise to amplitude, and the rest another.
+The rows of a group share a part of their noise, so a kernel gains nothing by recognising a group.
 """
 
 from __future__ import annotations
@@ -42,13 +43,14 @@ class KernelParameters(NamedTuple):
     rough: Array
     linear: Array  # u
     amplitudes: Array  # a and b
-    noises: Array
+    noises: Array  # of a row alone: for the first score, and for the others
+    shared: Array  # the same for the noise that a group shares
 
     @classmethod
     def of(cls, logarithms: Array) -> KernelParameters:
         """From the vector that the optimiser moves."""
         values = np.exp(logarithms)
-        return cls(*np.split(values[:-4], 3), values[-4:-2], values[-2:])  # type: ignore[call-arg]
+        return cls(*np.split(values[:-6], 3), *np.split(values[-6:], 3))  # type: ignore[call-arg]
 
 
 class KernelEstimate(NamedTuple):
@@ -88,18 +90,24 @@ class KernelFamily:
     def prior(self) -> Array:
         """The logarithms that the prior centres on: all variables matter alike, and mildly."""
         weights = np.repeat([0.3, 0.3, 0.1], len(self.owner)) / len(self.variables)
-        return np.log(np.r_[weights, 1, 1, 0.1, 0.1])
+        return np.log(np.r_[weights, 1, 1, 0.1, 0.1, 0.1, 0.1])
 
     @cached_property
     def covariance(self) -> Array:
         """That of the prior, in which a variable's weights move together."""
-        owner = np.r_[np.tile(self.owner, 3), -1, -2, -3, -4]
+        owner = np.r_[np.tile(self.owner, 3), -1 - np.arange(6)]
         return _PRIOR_WIDTH**2 * (np.eye(len(owner)) + (owner[:, None] == owner))
 
     @cached_property
     def precision(self) -> Array:
         """That of the prior, which leaves the noises free."""
-        return np.pad(np.linalg.inv(self.covariance[:-2, :-2]), (0, 2))
+        return np.pad(np.linalg.inv(self.covariance[:-4, :-4]), (0, 4))
+
+    @cached_property
+    def mates(self) -> tuple[Array, ...]:
+        """The pairs of rows that are held out together; none if all rows stand alone."""
+        holdout = self.subsample.holdout
+        return np.nonzero((holdout.codes[:, None] == holdout.codes) & (holdout.count < len(self.Z)))
 
     def start(self, earlier: Array | None = None) -> KernelEstimate:
         """The prior; or the prior with each variable as relevant as it was in ``earlier``.
@@ -110,13 +118,13 @@ class KernelFamily:
         logarithms = self.prior
         if earlier is not None:
             shares = np.maximum(self.relevance(earlier) * len(self.variables), _LEAST_START)
-            logarithms[:-4] += np.tile(np.log(shares)[self.owner], 3)
-            logarithms[-2:] = earlier[-2:]
+            logarithms[:-6] += np.tile(np.log(shares)[self.owner], 3)
+            logarithms[-4:] = earlier[-4:]
         return KernelEstimate(logarithms, np.inf, np.linalg.cholesky(self.covariance) / 2)
 
     def relevance(self, logarithms: Array) -> Array:
         """Each variable's share of what the kernel varies by."""
-        *weights, (a, b), _ = KernelParameters.of(logarithms)
+        *weights, (a, b), _, _ = KernelParameters.of(logarithms)
         smooth, rough, linear = map(self.by_variable, weights)
         shares = a * smooth / (1 + smooth.sum()) + b * rough / (1 + rough.sum()) + linear
         return shares / (shares.sum() or 1.0)
@@ -141,7 +149,7 @@ class KernelFamily:
         if not len(kept):
             return earlier._replace(cost=0.0)
         low, high = self.prior - 12, self.prior + 12
-        low[-2:], high[-2:] = np.log(_NOISES)
+        low[-4:], high[-4:] = np.log(_NOISES)
 
         def objective(logarithms: Array) -> tuple[float, Array]:
             count()
@@ -175,9 +183,11 @@ class KernelFamily:
         gram *= roots
         gram *= roots.T
         slope = np.zeros((n, n))  # the derivative in the Gram matrix
-        cost, by_noise = 0.0, []
-        for own, noise in zip((slice(1), slice(1, None)), parameters.noises, strict=True):
-            inverse, log_determinant = inverse_and_log_determinant(gram, noise)
+        cost, by_noise, by_shared, (i, j) = 0.0, [], [], self.mates
+        for own, noise, shared in zip((slice(1), slice(1, None)), *parameters[4:], strict=True):
+            noisy, common = gram.copy(), shared * (roots[i] * roots[j])[:, 0]
+            noisy[i, j] += common
+            inverse, log_determinant = inverse_and_log_determinant(noisy, noise)
             duals = inverse @ scores[:, own]
             fits = np.sum(duals * scores[:, own], axis=0)  # n times each score's best amplitude
             cost += shares[own] @ (n * np.log(fits) + log_determinant) / 2
@@ -185,6 +195,7 @@ class KernelFamily:
             inverse *= shares[own].sum() / 2
             inverse -= duals @ duals.T
             by_noise.append(noise * np.trace(inverse))
+            by_shared.append(common @ inverse[i, j])
             slope += inverse
         slope *= roots
         slope *= roots.T
@@ -198,13 +209,14 @@ class KernelFamily:
             smooth.sum(),
             rough.sum(),
             by_noise,
+            by_shared,
         ]
         pull = self.precision @ (offset := logarithms - self.prior)
         return cost + offset @ pull / 2, gradient + pull
 
     def kernel(self, logarithms: Array) -> tuple[Kernel, float]:
         """The kernel as a value, with a diagonal of about 1; and the ``gamma`` that it needs."""
-        *weights, amplitudes, _ = KernelParameters.of(logarithms)
+        *weights, amplitudes, _, _ = KernelParameters.of(logarithms)
         totals = [self.by_variable(own).sum() or 1.0 for own in weights]
         factors = np.r_[amplitudes, totals[2]] / (amplitudes.sum() + totals[2])
         terms = [Gaussian(1), Matern(0.5, rounded(totals[1] / totals[0])), Linear()]
