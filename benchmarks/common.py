@@ -1,17 +1,13 @@
 """What the benchmarks share: options, the real data, and writing tables into the docs."""
 
 import argparse
-import platform
-import re
 import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import sklearn
 from joblib import Parallel, delayed
 from sklearn.model_selection import GroupKFold, KFold
-from threadpoolctl import threadpool_info
 
 from convfor import FillGaps
 
@@ -124,15 +120,7 @@ def row(*cells):
 
 def publish(page, header, rows, marker="benchmark"):
     """Replace the table between ``<!-- marker -->`` and the next ``<!-- end -->`` in a page."""
-    info = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
-    machine = (
-        f"Measured on {name[1] if name else platform.machine()} with {blas['internal_api']} "
-        f"({blas.get('architecture', 'default')} kernels), Python {platform.python_version()}, "
-        f"NumPy {np.__version__} and scikit-learn {sklearn.__version__}."
-    )
-    table = [f"| {' | '.join(header)} |", "|" + "---|" * len(header), *rows, "", machine]
+    table = [f"| {' | '.join(header)} |", "|" + "---|" * len(header), *rows]
     path, start, end = ROOT / "docs" / page, f"<!-- {marker} -->\n", "\n<!-- end -->"
     before, rest = path.read_text(encoding="utf-8").split(start)
     after = rest.split(end, maxsplit=1)[1]
