@@ -70,12 +70,14 @@ class SpectralRidge:
         """Each row less its prediction by the fit without its unit: (I − H_uu)⁻¹ (y − ŷ)_u."""
         residuals, gains = Y - self.predict(Y, penalty), self._gains(penalty)[:, 0]
         for rows in holdout.by_size:
+            if rows.shape[1] == 1:
+                leverages = self.weights * np.einsum("ij,ij,j->i", self.scores, self.scores, gains)
+                residuals[rows] /= np.maximum(1 - leverages[rows, None], _ROUNDING)
+                continue
             scores, own = self.scores[rows], residuals[rows]
             left, right = scores * gains, (scores * self.weights[rows][..., None]).swapaxes(1, 2)
             one = np.eye(min(scores.shape[1:])) * (1 + _ROUNDING)
-            if rows.shape[1] == 1:
-                residuals[rows] = own / np.maximum(one - left @ right, _ROUNDING)
-            elif rows.shape[1] <= len(gains):
+            if rows.shape[1] <= len(gains):
                 residuals[rows] = np.linalg.solve(one - left @ right, own)
             else:  # the same, solved on the shorter side
                 residuals[rows] = own + left @ np.linalg.solve(one - right @ left, right @ own)

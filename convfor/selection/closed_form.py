@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from ..fitting import Recipe
-from ..kernels import Kernel, TrainingPoints
+from ..kernels import TrainingPoints
 from ..linalg.ridge import SpectralRidge
 from ..numerics import Array
+from ..variables import Variable
 from .space import STEP, TICKS, Space
 from .subsample import Subsample
 
@@ -44,8 +45,7 @@ def ridge_of(subsample: Subsample, recipe: Recipe) -> tuple[SpectralRidge, Array
     Y, weights = subsample.Y, subsample.inputs.weights
     if recipe.fit_intercept:
         Y = Y - np.average(Y @ subsample.measure, weights=weights)
-    gram = _gram(recipe.k_x, subsample.inputs)
-    return SpectralRidge.of_gram(gram, weights, intercept=recipe.fit_intercept is True), Y
+    return subsample.ridge(recipe.k_x, intercept=recipe.fit_intercept is True), Y
 
 
 def output_spectrum(subsample: Subsample, recipe: Recipe) -> tuple[Array, Array]:
@@ -53,8 +53,11 @@ def output_spectrum(subsample: Subsample, recipe: Recipe) -> tuple[Array, Array]
 
     Along each of those, a fit is a ridge regression with the penalty λ/σ.
     """
-    roots = np.sqrt(subsample.measure)[:, None]
-    values, vectors = np.linalg.eigh(roots * _gram(recipe.k_theta, subsample.locations) * roots.T)
+    points, roots = subsample.points, np.sqrt(subsample.measure)[:, None]
+    axes = tuple(Variable(k, (k,)) for k in range(points.shape[1]))
+    kernel = recipe.k_theta.bind(TrainingPoints(points, subsample.measure, "output_kernel", axes))
+    gram = kernel.gram(kernel.prepare(points), np.arange(len(points)))
+    values, vectors = np.linalg.eigh(roots * gram * roots.T)
     return np.maximum(values, 1e-30), roots * vectors
 
 
@@ -64,8 +67,3 @@ def _best_penalty(errors: Array, values: Array) -> tuple[float, float]:
     totals = np.sum([np.interp(logs - s, logs, e) for s, *e in np.c_[np.log(values), errors.T]], 0)
     best = np.flatnonzero(totals <= (1 + _TIE) * totals.min())[-1]
     return _PENALTIES[best], totals[best]
-
-
-def _gram(kernel: Kernel, points: TrainingPoints) -> Array:
-    bound = kernel.bind(points)
-    return bound.gram(bound.prepare(points.values), np.arange(len(points.values)))

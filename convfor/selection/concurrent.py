@@ -17,6 +17,7 @@ from .subsample import Subsample
 
 _MOST_POINTS = 48
 _WIDTHS = (0.1, 0.7)  # the sums of the variables' weights
+_LAG = 0.04  # about an hour of a day
 _FACTORS = 10 ** np.arange(-2.5, 3.1, 0.5)
 _SEEN = 0.1  # the term leaves out variables with less than this share of the largest weight
 _GAIN = 0.02  # what lowers the error by less is not worth its cost
@@ -24,9 +25,8 @@ _GAIN = 0.02  # what lowers the error by less is not worth its cost
 
 def propose_concurrent(learned: LearnedKernel, recipe: Recipe) -> Kernel | None:
     """The concurrent term that helps a recipe most, if any does."""
-    shares = np.sqrt(learned.family.relevance(learned.logarithms))
-    pairs = zip(learned.family.variables, shares, strict=True)
-    seen = {variable: share for variable, share in pairs if share > _SEEN * shares.max()}
+    shares = {variable: np.sqrt(share) for variable, share in learned.relevance.items()}
+    seen = {v: share for v, share in shares.items() if share > _SEEN * max(shares.values())}
     subsample = learned.subsample.on_fewer_points(_MOST_POINTS)
     if all(v.levels or len(v.columns) == 1 for v in seen) or len(subsample.points) < 4:
         return None
@@ -36,8 +36,8 @@ def propose_concurrent(learned: LearnedKernel, recipe: Recipe) -> Kernel | None:
 
     best, least = None, 1 - _GAIN
     for width in _WIDTHS:
-        weights = {v.name: rounded(width * share / shares.sum()) for v, share in seen.items()}
-        term = Concurrent(weights, rounded(width / 4), centred=True)
+        weights = {v.name: rounded(width * share / sum(seen.values())) for v, share in seen.items()}
+        term = Concurrent(weights, rounded(width / 4), _LAG, centred=True)
         features = concurrent_map(term, inputs, grid)(inputs.values, grid)
         features -= features.mean(axis=0)  # the intercept takes that part
         turned = (vectors.T @ np.dstack([features, Y])).swapaxes(0, 1)

@@ -31,7 +31,7 @@ from .subsample import Subsample
 _SCORES = 8
 _NOISES = 1e-6, 1e3  # the limits on a ratio of noise to amplitude
 _PRIOR_WIDTH = 1.5  # of each logarithm's own normal deviation, and of one that its variable shares
-_FEW_CURVES = 100  # fewer cannot tell the weight of a curve's level from that of its outline
+FEW_CURVES = 100  # fewer cannot tell the weight of a curve's level from that of its outline
 _LEAST_START = 0.1  # of an even share: a variable that starts lower would be slow to come back
 _NEGLIGIBLE = 2e-3  # a weight below this share of its term's largest is left out
 
@@ -74,7 +74,7 @@ class KernelFamily:
     @classmethod
     def of(cls, subsample: Subsample, variables: tuple[Variable, ...], count: int) -> KernelFamily:
         """The family on the inputs of a subsample, to be learned from ``count`` curves."""
-        cuts = BANDS[2 if count < _FEW_CURVES else 3]
+        cuts = BANDS[2 if count < FEW_CURVES else 3]
         inputs, parts, owner = subsample.inputs, [], []
         centred = inputs.values - inputs.mean
         for k, variable in enumerate(variables):

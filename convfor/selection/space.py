@@ -106,7 +106,7 @@ def make_space(
         if loss.likelihood:  # its curvature is the variance at the mean
             unit *= float(loss.likelihood.variance(np.nanmean(data.Y)))
         unit = unit if 0 < unit < np.inf else 1.0
-        if not recipe.kernel.has_width:
+        if not recipe.kernel.has_width and "gamma" not in known:  # else its diagonal is about 1
             kernel = recipe.separable.bind(data.inputs)
             unit *= Gram(kernel, data.X, data.weights.curves, "kernel").largest or 1.0
         axes["lam"] = Axis(unit, -4 * TICKS, -10 * TICKS, 4 * TICKS)

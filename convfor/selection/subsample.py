@@ -10,12 +10,12 @@ from scipy.spatial import KDTree
 from ..fitting import TrainingSet
 from ..fitting.intercept import typical_curve
 from ..holdout import Holdout
-from ..kernels import TrainingPoints
+from ..kernels import Kernel, TrainingPoints
 from ..kernels.widths import scattered
 from ..linalg.ridge import SpectralRidge
 from ..numerics import Array, evenly, fingerprints, typical_size
 from ..tables.sample import Sample
-from ..variables import Variable
+from ..transforms import TRANSFORMS
 
 _MOST_POINTS = 400
 
@@ -57,16 +57,22 @@ class Subsample:
         measure = self.measure[kept] / self.measure[kept].sum()
         return replace(self, Y=self.Y[:, kept], points=self.points[kept], measure=measure)
 
-    @property
-    def locations(self) -> TrainingPoints:
-        """What an output kernel is bound to."""
-        axes = tuple(Variable(k, (k,)) for k in range(self.points.shape[1]))
-        return TrainingPoints(self.points, self.measure, "output_kernel", axes)
+    def transformed(self, name: str | None) -> Subsample:
+        """The curves on a scale. Interpolation may have taken some values below zero."""
+        return replace(self, Y=TRANSFORMS[name](np.maximum(self.Y, 0))) if name else self
 
-    def left_out(self, ridge: SpectralRidge, Y: Array) -> Array:
+    def ridge(self, kernel: Kernel, intercept: bool = True) -> SpectralRidge:
+        """Ridge regression with a kernel of the inputs."""
+        bound, weights = kernel.bind(self.inputs), self.inputs.weights
+        points = bound.prepare(self.inputs.values)
+        if intercept and (features := bound.features(points)) is not None:
+            return SpectralRidge.of_features(features, weights)
+        return SpectralRidge.of_gram(bound.gram(points, np.arange(len(points))), weights, intercept)
+
+    def left_out(self, ridge: SpectralRidge) -> Array:
         """Each curve as a ridge predicts it without its unit, at the best penalty."""
-        penalty = ridge.best_penalty(Y * np.sqrt(self.measure), self.holdout)
-        return Y - ridge.residuals(Y, penalty, self.holdout)
+        penalty = ridge.best_penalty(self.Y * np.sqrt(self.measure), self.holdout)
+        return self.Y - ridge.residuals(self.Y, penalty, self.holdout)
 
     def tamed(self, gram: Array) -> Subsample:
         """The subsample with outliers pulled in to where kernel ridge expects the curves."""
@@ -78,7 +84,7 @@ class Subsample:
             residuals = self.Y - expected
             limit = 4 * typical_size(residuals)
             Y = expected + residuals.clip(-limit, limit)
-            expected = self.left_out(ridge, Y)
+            expected = replace(self, Y=Y).left_out(ridge)
         # A curve that is off for the most part counts for less.
         sizes = np.median(np.abs(residuals), axis=1)
         weights = self.inputs.weights / np.maximum(sizes / (2 * typical_size(sizes)), 1) ** 2

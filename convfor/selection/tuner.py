@@ -107,16 +107,19 @@ class Tuner:
         if splits and (len(names) > 1 or any("kernel" in free for _, free in cases)):
             self.progress.begin("learning the kernel")
             most = min(_LEARNING_CURVES, max(50, np.sqrt(max(self.spare, 0) / _LEARNING_COPIES)))
-            learned = learn(sample, holdout, int(most), names, scale is not None, self.progress)
+            # Where the middle of the data is linear in X, its other quantiles need not be.
+            plain = score.simplify().quantile in (None, 0.5)
+            clean = scale is not None
+            learned = learn(sample, holdout, int(most), names, clean, plain, self.progress)
 
         self.progress.begin("tuning")
         spaces = [self._space(*case, learned, len(names) > 1, scale) for case in cases]
         folds = Folds(sample, splits, self.spare, self.parallel, self.progress)
         search = PatternSearch(folds, score)
         closed = len(self.data.X) >= _LEAST_CURVES and not spaces[0].recipe.output_kernel.grid_only
-        if learned and closed and spaces[0].chosen.get("kernel") == learned.kernel[0]:
+        if learned and closed and spaces[0].chosen.get("kernel") == learned.kernel:
             best = search.run(spaces, best_ticks(learned.subsample, spaces[0]))
-            if best.parameters.get("kernel") == learned.kernel[0]:
+            if best.parameters.get("kernel") == learned.kernel:
                 best = self._with_concurrent(best, learned, search)
         else:
             best = search.run(spaces, {})
@@ -159,9 +162,11 @@ class Tuner:
         if learned and transforming:
             chosen = chosen | {"output_transform": learned.transform}
         if learned and "kernel" in free:
-            kernel, gamma = learned.kernel
             # The width stays as it was learned: a search over it would follow the folds' noise.
-            chosen, axes["gamma"] = chosen | {"kernel": kernel}, Axis(gamma, 0, 0, 0)
+            chosen, axes["gamma"] = (
+                chosen | {"kernel": learned.kernel},
+                Axis(learned.gamma, 0, 0, 0),
+            )
         recipe = self.template.updated(**chosen)
         recipe = recipe.updated(
             **ranks(recipe, self.data, self.reserved, _SEARCH_RANK, _SEARCH_RANK)

@@ -13,6 +13,7 @@ from sklearn.utils import check_random_state
 from ..holdout import Holdout, Split
 from ..numerics import Array, fingerprints
 from ..tables import Sample, group_codes
+from .replicates import share_errors
 
 
 def find_twins(sample: Sample) -> Array:
@@ -21,9 +22,7 @@ def find_twins(sample: Sample) -> Array:
     Rows are copies only if their input never comes with another curve. If it does, they are
     repeated trials that happened to agree, as counts do.
     """
-    usable, twins = _usable(sample), np.arange(len(sample.Y))
-    _, first, inputs = np.unique(sample.X[usable], axis=0, return_index=True, return_inverse=True)
-    twins[usable] = usable[first][inputs.ravel()]
+    twins = _same_inputs(sample)
     tables = [sample.Y] + (
         [] if sample.domain.shared else [*sample.domain.locations.transpose(2, 0, 1)]
     )
@@ -32,10 +31,14 @@ def find_twins(sample: Sample) -> Array:
 
 
 def holdout_of(sample: Sample, groups: Array | None, in_order: bool) -> Holdout:
-    """Groups are held out whole, and no curve is ever predicted from a copy of itself."""
+    """Groups are held out whole, and no curve is ever predicted from a copy of itself.
+
+    Without ``groups``, rows that repeat an input and share their errors form a group.
+    """
     usable, twins = _usable(sample), find_twins(sample)
     if groups is None:
-        return Holdout(twins, in_order)
+        cells = _same_inputs(sample)
+        return Holdout(cells if not in_order and share_errors(sample, cells) else twins, in_order)
     groups = group_codes(groups)
     for labels in ((groups, twins), (groups,)):  # copies may tie all groups together
         if (holdout := Holdout.tying(*labels, in_order=in_order))[usable].count > 1:
@@ -107,6 +110,14 @@ def _given(cv: object, sample: Sample, groups: Array | None) -> list[Split]:
     if not splits:
         raise ValueError("cv gave no split with observed curves on both sides. Pass cv=5.")
     return splits
+
+
+def _same_inputs(sample: Sample) -> Array:
+    """For each row that carries weight, the first such row with its input."""
+    usable, rows = _usable(sample), np.arange(len(sample.Y))
+    _, first, inputs = np.unique(sample.X[usable], axis=0, return_index=True, return_inverse=True)
+    rows[usable] = usable[first][inputs.ravel()]
+    return rows
 
 
 def _usable(sample: Sample) -> Array:
