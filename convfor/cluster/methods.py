@@ -7,6 +7,7 @@ import inspect
 import warnings
 from collections.abc import Callable
 from functools import wraps
+from operator import getitem
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
@@ -83,12 +84,12 @@ def joined(
     parts: list[Delayed], sizes: tuple[int, ...], like: tuple[Array, ...], axis: int = 0
 ) -> tuple[LazyArray, ...]:
     """A Dask array for each of the results that every block gives, shaped ``like`` some rows'."""
+    import dask
     import dask.array as da
 
-    def block(part: Delayed, size: int, own: Array) -> LazyArray:
-        return da.from_delayed(part, (*own.shape[:axis], size, *own.shape[axis + 1 :]), own.dtype)
+    def block(part: Delayed, size: int, k: int) -> LazyArray:
+        shape = (*like[k].shape[:axis], size, *like[k].shape[axis + 1 :])
+        return da.from_delayed(dask.delayed(getitem)(part, k), shape, like[k].dtype)
 
-    return tuple(
-        da.concatenate([block(p[k], size, own) for p, size in zip(parts, sizes, strict=True)], axis)
-        for k, own in enumerate(like)
-    )
+    pairs = list(zip(parts, sizes, strict=True))
+    return tuple(da.concatenate([block(*p, k) for p in pairs], axis) for k in range(len(like)))

@@ -45,8 +45,11 @@ def as_weights(weights: ArrayLike, count: int, name: str, item: str) -> Array:
             f"{name} has shape {values.shape}, expected ({count},). "
             f"Pass one weight for each {item}."
         )
-    if not (np.isfinite(values).all() and (values >= 0).all()):
-        raise ValueError(f"{name} must be finite and non-negative.")
+    if len(bad := np.flatnonzero(~np.isfinite(values) | (values < 0))):
+        raise ValueError(
+            f"{name} must be finite and non-negative, but entry {bad[0]} is {values[bad[0]]:g}. "
+            "Give 0 to what should not count."
+        )
     if not values.any():
         raise ValueError(f"{name} must hold at least one non-zero weight; all weights are zero.")
     return values

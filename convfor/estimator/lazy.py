@@ -38,7 +38,7 @@ def fit_on_workers(
     _refuse(own, others)
     arrays = X, Y, weights = cluster.weighted_blocks(0, X, Y, sample_weight)
     for chosen, _ in cases:
-        candidate = clone(FunctionalRegressor(**plan.fixed)).set_params(**chosen)
+        candidate = clone(FunctionalRegressor().set_params(**plan.fixed)).set_params(**chosen)
         recipe = recipe_of(candidate).updated(n_components=candidate.n_components or 1)
         measure = cluster.check(recipe, partial(candidate._read, locations=None), arrays)
 

@@ -71,7 +71,7 @@ def flag_blocks(model: TunedModel, arrays: list[LazyArray]) -> tuple[LazyArray, 
 def _judge(model: TunedModel, X: Array, Y: Array, weights: Array, start: int) -> tuple[Array, ...]:
     X, Y, weights = checked(X, Y, weights, start)
     block, found = replace(model.tables.sample(X, Y), sample_weight=weights), []
-    for rows in row_blocks(*block.Y.shape, _JUDGED_ENTRIES):
+    for rows in row_blocks(len(X), block.Y.shape[1], _JUDGED_ENTRIES):
         sample = block[np.arange(len(X))[rows]]
         record = model.record.of_later(sample, model.predictor(sample.X, sample.domain))
         flags = model.flags(record)

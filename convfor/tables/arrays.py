@@ -33,7 +33,7 @@ def as_numbers(data: ArrayLike, name: str) -> Array:
     if issparse(data):
         raise TypeError(f"{name} is a sparse matrix, but dense data is required: use .toarray().")
     if is_frame(data):
-        refuse_saved_index(data, name)
+        check_header(data, name)
         if (numbers := plain_numbers(data)) is not None:
             return numbers
         labels = enumerate(column_labels(data) or ())
@@ -114,23 +114,21 @@ def as_outputs(Y: ArrayLike, n: int | None = None, name: str = "Y") -> Array:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     values = as_numbers(Y, name)
     if not values.size:
-        raise ValueError(
-            f"{name} is empty: it has shape {values.shape}. If it came from a file, check the "
-            "separator (sep=)."
-        )
+        raise ValueError(f"{name} is empty: it has shape {values.shape}. Pass at least one curve.")
     if values.ndim not in (1, 2):
         raise ValueError(
             f"{name} has shape {values.shape} but must have one curve a row. Flatten a surface "
             "to a row, and pass its locations as a grid of shape (m, d)."
         )
-    if n is not None and len(values) != n:
-        raise ValueError(
-            f"X has {n} rows but {name} has {len(values)}: inconsistent numbers of samples. "
-            f"Pass one curve in {name} for each row of X."
-        )
     refuse_infinity(values, Y, name)
     if values is not Y:
         refuse_totals(values, Y, name)
+    if n is not None and len(values) != n:
+        blank = len(values) > n and bool(np.isnan(values[n:]).all())
+        raise ValueError(
+            f"X has {n} rows but {name} has {len(values)}: inconsistent numbers of samples. "
+            f"Pass one curve in {name} for each row of X{', and drop its blank last rows' * blank}."
+        )
     return values
 
 
@@ -145,11 +143,16 @@ def refuse_empty_rows(values: Array, rows: Array, X: ArrayLike) -> None:
         )
 
 
-def refuse_saved_index(table: ArrayLike, name: str) -> None:
-    """Refuse a table whose first column is the index that pandas wrote to a file."""
-    first = table.columns[0] if is_pandas(table) and table.shape[1] else None
-    if isinstance(first, tuple):
-        first = first[0]
+def check_header(table: ArrayLike, name: str) -> None:
+    """Refuse a DataFrame whose columns show that a file was read in the wrong way."""
+    if not is_pandas(table):
+        return
+    if not table.shape[1]:
+        raise ValueError(
+            f"{name} has no columns. If it came from a file, check the separator (sep=)."
+        )
+    first = table.columns[0]
+    first = first[0] if isinstance(first, tuple) else first
     if isinstance(first, str) and first in ("Unnamed: 0", "Unnamed: 0_level_0"):
         raise ValueError(
             f"Column {first!r} of {name} is the index of a CSV file, not data. "
@@ -177,8 +180,8 @@ def text_error(strays: list[Any], label: Hashable, name: str, more: str = "") ->
         more += " Turn times into numbers, such as the day of the year, or move them to the index."
     return ValueError(
         f"Column {label!r} of {name} holds text or dates, such as {stray!r}, not numbers. "
-        "Move an id column to the index (index_col=), read decimal commas with decimal=',' and "
-        f"separators with thousands=, and name the marks of missing values with na_values=."
+        "As you read the file, move an id column to the index (index_col=), skip titles and units "
+        "(skiprows=), and name its marks (decimal=',', thousands=, na_values=, skipinitialspace=)."
         f"{more}"
     )
 

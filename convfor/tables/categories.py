@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from ..domain.times import is_missing, parse
 from ..numerics import Array
 from .arrays import refuse_curves_in_cells, text_error
 from .frames import Labels, cells, column, declared_levels
-from .labels import places_among
+from .labels import places_among, tidy
 from .notice import warn
 
 MOST_LEVELS = 1000
@@ -44,7 +43,7 @@ class Category:
         if not counts:
             raise ValueError(f"Column {label!r} of X is empty. Drop it.")
         if not declared:
-            _refuse_numbers(counts, label)
+            _refuse_numbers(counts, cells(series), label)
         _refuse_ids(counts, label, declared)
         if not declared:
             _refuse_misspellings(counts, label)
@@ -96,13 +95,6 @@ def category_columns(X: ArrayLike, types: list[str], as_numbers: bool) -> list[i
     return [k for k, t in enumerate(types) if t in ("other", "category") and holds_levels(k, t)]
 
 
-def tidy(value: Any) -> Any:
-    """A level or an id without what cannot be seen: outer spaces and Unicode's other spellings."""
-    if isinstance(value, str):
-        return unicodedata.normalize("NFKC", value).strip() or None
-    return None if is_missing(value) else value
-
-
 def _entries(series: ArrayLike, label: Hashable) -> list[Any]:
     """A column's values, with None where missing."""
     values = cells(series).tolist()
@@ -110,10 +102,10 @@ def _entries(series: ArrayLike, label: Hashable) -> list[Any]:
     return [tidy(value) for value in values]
 
 
-def _refuse_numbers(counts: Counter[Any], label: Hashable) -> None:
+def _refuse_numbers(counts: Counter[Any], values: Array, label: Hashable) -> None:
     numbers = [c for c in counts if parse(c)[0] != "name" or _NUMBER.fullmatch(str(c))]
     if 2 * len(numbers) >= len(counts) or 2 * sum(counts[c] for c in numbers) >= counts.total():
-        texts = [value for value in counts if isinstance(value, str)]
+        texts = [value for value in values if isinstance(value, str)]
         raise text_error(texts or list(counts), label, "X", _DECLARE)
 
 

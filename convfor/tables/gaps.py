@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..domain import even_grid
 from ..numerics import Array
-from .arrays import as_inputs, refuse_saved_index
+from .arrays import as_inputs, check_header
 from .categories import category_columns
 from .frames import column, column_labels, column_types, is_frame, objects, row_name, with_columns
 from .grouping import curve_locations, group_columns, guess_from_labels, variable_names
@@ -71,7 +71,7 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if labels is None:
             width = as_inputs(X).shape[1]
         else:
-            refuse_saved_index(X, "X")
+            check_header(X, "X")
             width, types = len(labels), column_types(X)
             categories = category_columns(X, types, as_numbers=False)
         numeric = sorted(set(range(width)) - set(categories))

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Collection, Hashable
 
 from ..domain.times import is_missing, parse
 from ..numerics import Array
@@ -18,23 +17,40 @@ _SUFFIXED = re.compile(r"(.+?)[_ ]-?\d[\d.:]*\D*")  # such as "NO2_08:30"
 _UNNAMED = "*"
 
 
-def variable_names(labels: Labels | None, variables: Any, width: int) -> Labels | None:
+def variable_names(labels: Labels | None, variables: object, width: int) -> Labels | None:
     """The variable of each column: from ``variables``, or from the first of several levels."""
     if variables is None:
-        if not labels or not all(isinstance(label, tuple) and label for label in labels):
-            return None
-        return tuple(label[0] for label in labels)  # type: ignore[index]
-    listed = hasattr(variables, "__len__") and not isinstance(variables, (str, dict, set))
-    names = (
-        tuple(variables.tolist() if hasattr(variables, "tolist") else variables) if listed else ()
-    )
-    if len(names) != width or not all(isinstance(name, Hashable) for name in names):
-        given = f"has {len(names)} entries" if listed else f"is {variables!r}"
+        return first_level(labels, "X")
+    if len(names := listed(variables)) != width:
+        given = f"has {len(names)} entries" if names else f"is {variables!r}"
         raise ValueError(
             f"X has {width} columns but variables {given}. Pass a list with the name of each "
             "column's variable, such as ['temperature'] * 24 + ['weekday']."
         )
     return names
+
+
+def listed(names: object) -> Labels:
+    """A parameter that gives each column a name, or nothing if it is no list of names."""
+    names = names.tolist() if hasattr(names, "tolist") else names
+    if not isinstance(names, Collection) or isinstance(names, (str, dict, set)):
+        return ()
+    return tuple(names) if all(isinstance(name, Hashable) for name in names) else ()
+
+
+def first_level(labels: Labels | None, name: str) -> Labels | None:
+    """The curve that each column belongs to, if the labels have several levels."""
+    pairs = [label for label in labels or () if isinstance(label, tuple) and label]
+    if not labels or len(pairs) < len(labels):
+        return None
+    for label in pairs[1:]:
+        if str(label[0]).startswith("Unnamed: ") and parse(label[-1])[0] != "name":
+            warn(
+                f"Column {label!r} of {name} has no name above it, so it counts as a curve of its "
+                "own. If the header had merged cells, repeat the name above each of its columns."
+            )
+            break
+    return tuple(label[0] for label in pairs)
 
 
 def group_columns(names: Labels) -> dict[Hashable, list[int]]:

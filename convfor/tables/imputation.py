@@ -129,7 +129,7 @@ class _Gaussian:
             mean[np.ix_(rows, columns)] = self.centre[columns] - shifts * units[columns]
             if drawing:
                 spread = solve_triangular(root, np.eye(len(columns))).T * units[columns]
-                place = np.ix_(rows, range(noise.shape[1]), columns)
+                place = np.ix_(rows, np.arange(noise.shape[1]), columns)
                 errors[place] = self.deviation * noise[place] @ spread
         return mean, errors
 
@@ -140,6 +140,6 @@ class _Gaussian:
 def _patterns(gaps: Array) -> Iterator[tuple[Array, Array]]:
     """The rows that share a set of gaps, and the columns of those."""
     rows: dict[bytes, list[int]] = {}
-    for row in np.flatnonzero(gaps.any(axis=1)):
+    for row in np.flatnonzero(gaps.any(axis=1)).tolist():
         rows.setdefault(gaps[row].tobytes(), []).append(row)
     return ((np.array(own), np.flatnonzero(gaps[own[0]])) for own in rows.values())

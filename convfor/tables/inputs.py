@@ -14,7 +14,7 @@ from scipy.special import ndtri
 from ..kernels.points import in_order
 from ..numerics import Array
 from ..variables import Variable
-from .arrays import as_inputs, check_inputs, read_column, refuse_empty_rows, refuse_saved_index
+from .arrays import as_inputs, check_header, check_inputs, read_column, refuse_empty_rows
 from .categories import Category, category_columns
 from .frames import Labels, cells, column, column_labels, column_types, is_frame, row_name
 from .grouping import curve_locations, group_columns, variable_names
@@ -53,7 +53,7 @@ class InputSchema:
             values = as_inputs(X)
             schema, types = cls(values.shape[1]), []
         else:
-            refuse_saved_index(X, "X")
+            check_header(X, "X")
             types = column_types(X)
             categories = tuple(
                 Category.of(X, k, labels[k], types[k] == "category")
@@ -97,7 +97,7 @@ class InputSchema:
             drawn = self.imputer(values, ndtri(ranks))
         for category, columns in self._blocks:
             levels = np.searchsorted(np.cumsum(category.shares), ranks[:, columns[0]])
-            place = np.ix_(range(count), np.isnan(values[:, columns[0]]), columns)
+            place = np.ix_(np.arange(count), np.isnan(values[:, columns[0]]), columns)
             drawn[place] = (levels[:, None] == np.arange(len(columns)))[:, None]
         return rows, drawn
 
@@ -112,7 +112,7 @@ class InputSchema:
             values = as_inputs(X)
             self.column_order(None, values.shape[1])
             return values
-        refuse_saved_index(X, "X")
+        check_header(X, "X")
         return self._encode(X, self.column_order(column_labels(X), X.shape[1]), quiet)
 
     def _filled(self, values: Array, X: ArrayLike) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -104,9 +105,16 @@ def _exact_keys(labels: Iterable[Hashable]) -> list[Hashable]:
     ]
 
 
+def tidy(value: Any) -> Any:
+    """A label without what cannot be seen: outer spaces and Unicode's other spellings."""
+    if isinstance(value, str):
+        return unicodedata.normalize("NFKC", value).strip() or None
+    return None if is_missing(value) else value
+
+
 def meanings(labels: Iterable[Hashable]) -> list[Hashable]:
     """What the labels mean, so that 8 is "8", and a time is the text that a file holds for it."""
-    return [tuple(meanings(c)) if isinstance(c, tuple) else _meaning(c) for c in labels]
+    return [tuple(meanings(c)) if isinstance(c, tuple) else _meaning(tidy(c)) for c in labels]
 
 
 def _meaning(label: Hashable) -> Hashable:

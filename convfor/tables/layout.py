@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..numerics import Array
-from .arrays import as_cells
-from .frames import Labels, column_labels, is_frame, is_pandas
+from .arrays import as_cells, check_header
+from .frames import Labels, column, column_labels, is_frame, is_pandas
+from .grouping import first_level, listed
 from .labels import match_columns
 
 if TYPE_CHECKING:
@@ -27,23 +28,21 @@ class OutputLayout:
     level_names: Labels  # of those labels
 
     @classmethod
-    def of(cls, Y: ArrayLike, outputs: ArrayLike | None) -> OutputLayout:
+    def of(cls, Y: ArrayLike, outputs: object) -> OutputLayout:
         """From the parameter ``outputs``, or else from the first of two levels of labels."""
         labels, shape = column_labels(Y), _table(Y, "Y").shape
-        if outputs is None and not (labels and _has_levels(Y)):
+        if outputs is None and (outputs := first_level(labels, "Y")) is None:
             raise ValueError(
                 "MultiCurveRegressor needs the output of each column of Y. Pass a DataFrame "
                 "with (output, location) columns, as pandas.concat({'a': A, 'b': B}, axis=1) "
                 "makes, or name each column's output with outputs=."
             )
-        owners = [label[0] for label in labels] if outputs is None else outputs
-        if isinstance(owners, (str, dict)) or len(owners) != shape[1]:
+        if len(owners := listed(outputs)) != shape[1]:
             raise ValueError(
                 f"outputs must name the output of each of Y's {shape[1]} columns, as "
                 f"['flow'] * 24 + ['level'] * 12 does; got {outputs!r:.80}."
             )
-        names = tuple(getattr(getattr(Y, "columns", None), "names", (None,)))
-        return cls(tuple(getattr(owners, "tolist", lambda: owners)()), labels, names)
+        return cls(owners, labels, tuple(getattr(getattr(Y, "columns", None), "names", (None,))))
 
     @property
     def names(self) -> list[Hashable]:
@@ -57,8 +56,9 @@ class OutputLayout:
 
     def places(self, table: ArrayLike, name: str) -> Array:
         """Which column of Y each column of a later table is."""
+        width = _table(table, name).shape[1]
         places = match_columns(column_labels(table), self.labels, name)
-        if places is None and (width := _table(table, name).shape[1]) != len(self.owners):
+        if places is None and width != len(self.owners):
             raise ValueError(
                 f"{name} has {width} columns, but the outputs have {len(self.owners)} together. "
                 "Pass all columns of Y, with NaN at gaps."
@@ -91,14 +91,12 @@ class OutputLayout:
 
 
 def _table(table: ArrayLike, name: str) -> Array | DataFrame:
-    table = table if is_frame(table) else as_cells(table, name)
-    if len(table.shape) < 2:
+    if is_frame(table):
+        check_header(table, name)
+        return table
+    if (table := as_cells(table, name)).ndim < 2:
         raise ValueError(f"{name} must be a table with the columns of all outputs, side by side.")
     return table
-
-
-def _has_levels(table: ArrayLike) -> bool:
-    return getattr(getattr(table, "columns", None), "nlevels", 1) > 1
 
 
 def _columns(table: Array | DataFrame, positions: Array) -> ArrayLike | None:
@@ -107,6 +105,7 @@ def _columns(table: Array | DataFrame, positions: Array) -> ArrayLike | None:
         return None
     if not is_frame(table):
         return table[:, positions]
-    part = table.iloc[:, positions] if is_pandas(table) else table[:, positions.tolist()]
-    named = _has_levels(part) and part.columns.get_level_values(0).nunique() == 1
-    return part.droplevel(0, axis=1) if named else part
+    part = column(table, positions.tolist())
+    if is_pandas(part) and part.columns.nlevels > 1 and len(part.columns.unique(0)) == 1:
+        return part.droplevel(0, axis=1)
+    return part

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ..domain import Ruler, even_grid, read_points
 from ..domain.times import parse, unreadable
 from ..numerics import Array
-from .arrays import as_cells, as_numbers, refuse_infinity, refuse_saved_index
+from .arrays import as_cells, as_numbers, check_header, refuse_infinity
 from .frames import Labels, is_frame, objects
 from .labels import are_positions
 from .notice import warn
@@ -74,7 +74,7 @@ def read_locations(
 ) -> tuple[Array, Rulers]:
     """Each curve's own locations as an n × m × d array, padded with NaN."""
     if is_frame(locations):
-        refuse_saved_index(locations, "locations")
+        check_header(locations, "locations")
     masked = np.ma.isMaskedArray(locations)
     table = as_numbers(locations, "locations") if masked else as_cells(locations, "locations")
     if table.ndim == 1 and (Y is None or Y.shape[1] == 1):

@@ -12,8 +12,8 @@ from ..domain import Ruler
 from ..domain.times import parse, unreadable
 from ..numerics import Array, check_number
 from .arrays import as_numbers, refuse_infinity
-from .categories import tidy
 from .frames import as_pandas, cells, objects, row_name
+from .labels import tidy
 from .totals import names_a_total, sums_up, total_error
 
 

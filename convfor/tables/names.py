@@ -6,7 +6,7 @@ import numpy as np
 
 from ..numerics import Array
 from .frames import Labels
-from .labels import are_positions, match_columns
+from .labels import are_positions, match_columns, places_among
 from .notice import warn
 
 
@@ -47,7 +47,7 @@ def are_names(labels: Labels | None) -> bool:
 
 def _require_names(names: Labels, known: Labels) -> None:
     """Refuse other names, or another order, in the words that scikit-learn's users know."""
-    if names == known:
+    if names == known or np.array_equal(places_among(names, known), range(len(known))):
         return
     lines = ["The feature names should match those that were passed during fit."]
     for title, odd in [

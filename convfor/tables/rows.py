@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
 
 import numpy as np
@@ -9,10 +10,14 @@ from numpy.typing import ArrayLike
 
 from ..domain.times import instant, parse
 from ..numerics import Array
-from .categories import tidy
 from .frames import entries, objects, row_labels, row_name
-from .labels import places_among
+from .labels import places_among, tidy
 from .notice import warn
+
+_WRITTEN_DATE = re.compile(
+    r"\s*(\d{1,2}([./-])\d{1,2}\2\d{2}(\d{2})?|\d{4}([./])\d{1,2}\4\d{1,2}"
+    r"|\d{1,2}[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d{1,2}, \d{4})(\s|$)"
+)
 
 
 def read_row_labels(X: ArrayLike, Y: ArrayLike) -> Array | None:
@@ -49,18 +54,32 @@ def read_trusted(trusted: ArrayLike | None, n: int) -> Array:
     if trusted is None:
         return np.zeros(n, dtype=bool)
     given = entries(trusted)
-    if given.shape != (n, 1) or not all(tidy(value) in (0, 1) for value in given[:, 0]):
+    odd = [value for value in given.ravel() if tidy(value) not in (0, 1)]
+    if odd or given.shape != (n, 1):
+        found = f"holds {odd[0]!r}" if odd else f"has {given.size} entries"
         raise ValueError(
-            f"trusted must hold True or False for each of the {n} curves, but it has "
-            f"{given.size} entries and begins {given.ravel()[:3].tolist()}. To trust rows by "
-            "number, pass numpy.isin(range(len(X)), numbers)."
+            f"trusted must hold True or False for each of the {n} curves, but it {found}. To "
+            "trust rows by number, pass numpy.isin(range(len(X)), numbers)."
         )
     return given[:, 0].astype(bool)
 
 
 def row_dates(labels: Array) -> Array:
-    """The date that each label names, in UTC if it has a zone; NaT where it names none."""
-    return np.array([_date(label) for label in labels], dtype="datetime64[us]")
+    """The date that each label names, in UTC if it has a zone; NaT where it names none.
+
+    Text such as 01/02/2024 is read with the day first if the rows then go back less often.
+    """
+    found = [_date(label) for label in labels]
+    dates = np.array([None if type(each) is str else each for each in found], "datetime64[us]")
+    if not (written := [k for k, each in enumerate(found) if type(each) is str]):
+        return dates
+    import pandas as pd
+
+    readings, texts = [dates, dates.copy()], [found[k] for k in written]
+    for reading, first in zip(readings, (False, True), strict=True):
+        read = pd.to_datetime(texts, errors="coerce", dayfirst=first, utc=True, format="mixed")
+        reading[written] = read.tz_localize(None)
+    return min(readings, key=lambda each: ((each[1:] < each[:-1]).sum(), np.ptp(each.view(int))))
 
 
 def check_time_order(labels: Array | None) -> None:
@@ -78,10 +97,10 @@ def check_time_order(labels: Array | None) -> None:
 
 def given_again(labels: Array, X: Array, new_labels: Array, new_X: Array) -> Array:
     """For each old row, the new one that has the same date and the same inputs, or −1."""
-    again, new_dates = np.full(len(X), -1), row_dates(new_labels)
-    if np.isnat(new_dates).all():  # row numbers identify nothing
+    again = np.full(len(X), -1)
+    if all(_date(label) is None for label in new_labels):  # row numbers identify nothing
         return again
-    dates = row_dates(labels)
+    dates, new_dates = np.split(row_dates(np.concatenate([labels, new_labels])), [len(labels)])
     for row in np.flatnonzero(np.isin(dates, new_dates)):
         same = dates[row] == new_dates
         if isinstance(labels[row], tuple):  # two sites may share a day and its weather
@@ -92,7 +111,11 @@ def given_again(labels: Array, X: Array, new_labels: Array, new_X: Array) -> Arr
     return again
 
 
-def _date(label: Hashable) -> np.datetime64 | None:
-    """The date in a label, which may have several levels, such as a site and a day."""
-    parts = map(parse, label if isinstance(label, tuple) else (label,))
-    return next((instant(value) for kind, value in parts if kind == "date"), None)
+def _date(label: Hashable) -> np.datetime64 | str | None:
+    """The date in a label, which may have several levels. One that is not ISO stays text."""
+    for kind, value in map(parse, label if isinstance(label, tuple) else (label,)):
+        if kind == "date":
+            return instant(value)
+        if isinstance(value, str) and _WRITTEN_DATE.match(value):
+            return str(value)
+    return None

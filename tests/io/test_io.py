@@ -79,7 +79,7 @@ def test_a_model_comes_back_whole(model, gappy, tmp_path):
     model.fit(X, Y).save(tmp_path / "model")
     loaded = load(tmp_path / "model")
     assert_array_equal(loaded.predict(X), model.predict(X))
-    assert vars(loaded).keys() == vars(model).keys()
+    assert vars(loaded).keys() == vars(model).keys() - {"_memory", "_basis"}  # those save time
     assert loaded.loss == model.loss
     for name in vars(model):
         if name.endswith("_") and name != "best_estimator_":

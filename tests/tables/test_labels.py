@@ -60,7 +60,7 @@ def test_unknown_and_repeated_columns_are_refused(data):
         (table, renamed, "Y has a column 14.0"),
         (repeated, table, "labels repeat"),
         (table, repeated, "labels repeat"),
-        (table, data[1][:, :3], "fitted to 7 columns"),
+        (table, data[1][:, :3], "Y has 3 columns but the model was fitted to 7"),
     ]:
         with pytest.raises(ValueError, match=message):
             fitted.score(X, Y)

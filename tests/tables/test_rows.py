@@ -27,6 +27,11 @@ SPELLINGS = {
     "zoneinfo": DAYS.tz_localize("Europe/Paris"),
     "dateutil": DAYS.tz_localize(tzoffset(None, 3600)),
     "offsets": [day.isoformat() for day in DAYS.tz_localize("Europe/Paris")],
+    "day first": DAYS.strftime("%d/%m/%Y"),
+    "month first": DAYS.strftime("%m/%d/%y"),
+    "dots": DAYS.strftime("%d.%m.%Y 00:00"),
+    "year first": DAYS.strftime("%Y/%m/%d"),
+    "month's name": DAYS.strftime("%d %b %Y"),
     "levels": pd.MultiIndex.from_product([["north"], DAYS]),
 }
 
@@ -73,8 +78,15 @@ def test_dates_are_known_however_they_are_spelt(name):
     assert_array_equal(given_again(labels, X, labels[1:3], X[[0, 2]]), [-1, -1, 1, -1])
 
 
-def test_row_numbers_identify_nothing():
-    assert (given_again(np.arange(3), np.eye(3), np.arange(3), np.eye(3)) < 0).all()
+def test_a_day_is_known_after_a_spreadsheet_has_respelt_it():
+    days = pd.date_range("2024-02-27", periods=8)
+    old, new = objects(days[:6]), objects(days[4:].strftime("%d/%m/%Y"))
+    assert given_again(old, np.ones((6, 1)), new, np.ones((4, 1))).tolist() == [-1] * 4 + [0, 1]
+
+
+@pytest.mark.parametrize("labels", [np.arange(3), objects(["p1", "1.2.3", "99-99-99"])])
+def test_numbers_and_names_identify_nothing(labels):
+    assert (given_again(labels, np.eye(3), labels, np.eye(3)) < 0).all()
 
 
 def test_new_levels_come_after_the_old_columns():
