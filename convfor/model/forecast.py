@@ -90,4 +90,4 @@ class Forecast:
             columns = slice(ends[k], ends[k + 1])
             known = request.known(odd[:, columns])
             parts.append(Part(replace(outlook, known=known), knots[k], columns))
-        return Distribution(tuple(parts), believed, self._scenarios, familiar)
+        return Distribution(tuple(parts), self.requests[0].X, believed, self._scenarios, familiar)

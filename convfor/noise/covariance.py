@@ -54,14 +54,14 @@ def best_form(curves: Array, folds: Array, widths: tuple[int, ...]) -> Form:
     The curves consist of outputs of these ``widths``, side by side.
     """
     splits = [(moments(curves[folds != k]), curves[folds == k]) for k in np.unique(folds)]
-    stretches, costs = list(_stretches(widths)), {}
+    gaps, costs = list(stretches(widths)), {}
 
     def cost(form: Form) -> float:
-        errors = np.full(len(stretches), 1e-300)
+        errors = np.full(len(gaps), 1e-300)
         for own, held in splits:
             precision = np.linalg.inv(form(own))
             pulls = precision @ held.T
-            for k, gap in enumerate(stretches):
+            for k, gap in enumerate(gaps):
                 errors[k] += np.sum(np.linalg.solve(precision[np.ix_(gap, gap)], pulls[gap]) ** 2)
         return float(np.log(errors).mean())
 
@@ -133,7 +133,7 @@ def _slid(correlation: Array, reach: float) -> Array:
     return total / np.sqrt(np.outer(np.diag(total), np.diag(total)))
 
 
-def _stretches(widths: tuple[int, ...]) -> Iterator[Array]:
+def stretches(widths: tuple[int, ...]) -> Iterator[Array]:
     """The halves and the quarters of all outputs, and each whole output."""
     way = np.concatenate([np.arange(width) / width for width in widths])
     owners = np.repeat(np.arange(len(widths)), widths)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics import Array
-from .covariance import patterns, regression
+from .covariance import patterns
 from .knots import Knots
 from .outlook import Outlook
 from .scenarios import Scenarios
@@ -42,6 +42,7 @@ class Distribution:
     """
 
     parts: tuple[Part, ...]
+    X: Array
     observed: Array  # believed residuals at the knots, in units of σ; NaN where none is known
     scenarios: Callable[[bool], Scenarios]  # of rows from a known group, or from a new one
     familiar: Array  # whether each row's group is known
@@ -99,7 +100,7 @@ class Distribution:
         for key, rows in patterns(np.c_[self.familiar, ~np.isnan(values)]):
             scenarios, seen, shifts = self.scenarios(key[0]), key[1:], np.zeros_like(values[rows])
             if seen.any():
-                shifts = values[np.ix_(rows, seen)] @ regression(scenarios.covariance, seen)
+                shifts = scenarios.expected(values[np.ix_(rows, seen)], seen, self.X[rows])
             yield _Case(rows, scenarios, seen, shifts)
 
     def _blocks(self, case: _Case, count: int) -> Iterator[_Case]:

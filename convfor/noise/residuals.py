@@ -22,7 +22,8 @@ def scenarios_of(outputs: Sequence[tuple[Record, Bands]]) -> Scenarios:
     rows = first.some(rows, _MOST_SCENARIOS)
     tables = [_standardised(record, bands, rows) for record, bands in outputs]
     widths = tuple(table.shape[1] for table in tables)
-    return Scenarios.of(np.hstack(tables), Tally.of(first.holdout[rows]), widths)
+    tally = Tally.of(first.holdout[rows])
+    return Scenarios.of(np.hstack(tables), first.sample.X[rows], tally, widths)
 
 
 def _standardised(record: Record, bands: Bands, rows: Array) -> Array:

@@ -7,12 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ..numerics import Array, weighted_quantile
+from ..numerics import Array, evenly, first_least, row_blocks, weighted_quantile
 from . import rules
 from .calibration import Tally, calibrate
-from .covariance import Form, best_form, completed, moments, regression
+from .covariance import Form, best_form, completed, moments, regression, stretches
+from .neighbours import STRENGTHS, Neighbours
 
 _FOLDS = 5
+_TRIED = 300  # curves, to choose how much the neighbours count
 _ODDEST = 0.99  # a value that fits its neighbours worse than this share of whole curves do is odd
 
 
@@ -24,16 +26,17 @@ class Scenarios:
     """
 
     curves: Array
+    inputs: Array
     tally: Tally
     folds: Array  # curves of one fold are not used to predict each other
     widths: tuple[int, ...]
 
     @classmethod
-    def of(cls, curves: Array, tally: Tally, widths: tuple[int, ...]) -> Scenarios:
+    def of(cls, curves: Array, inputs: Array, tally: Tally, widths: tuple[int, ...]) -> Scenarios:
         """From curves with gaps."""
         # Neighbouring rows are often alike, so a fold is a block of them.
         folds = tally.units * _FOLDS // (tally.units.max() + 1)
-        return cls(completed(curves, folds, widths), tally, folds, widths)
+        return cls(completed(curves, folds, widths), inputs, tally, folds, widths)
 
     @cached_property
     def form(self) -> Form:
@@ -44,6 +47,15 @@ class Scenarios:
     def covariance(self) -> Array:
         """That of all curves."""
         return self.form(moments(self.curves))
+
+    def expected(self, values: Array, seen: Array, X: Array) -> Array:
+        """The errors to expect of rows with the inputs X, whose ``seen`` parts are ``values``."""
+        slopes = regression(self.covariance, seen)
+        errors = values @ slopes
+        for rows in row_blocks(len(X), len(self.inputs)) if self._strength else ():
+            near = Neighbours.of(X[rows], self.inputs)
+            errors[rows] += near.changes(self.curves, values[rows], seen, slopes, self._strength)
+        return errors
 
     def given(self, seen: Array) -> Scenarios:
         """What is left of each curve, once it has been predicted from its ``seen`` values."""
@@ -95,6 +107,19 @@ class Scenarios:
     def _without_each_fold(self) -> list[tuple[Array, Array]]:
         members = self.folds == np.unique(self.folds)[:, None]
         return [(own, self.form(moments(self.curves[~own]))) for own in members]
+
+    @cached_property
+    def _strength(self) -> float:
+        """That of the neighbours which best predicts stretches of curves from other folds."""
+        rows, costs = evenly(np.arange(len(self.curves)), _TRIED), np.zeros(len(STRENGTHS))
+        near = Neighbours.of(self.inputs[rows], self.inputs, self.folds[rows, None] == self.folds)
+        for seen in (~gap for gap in stretches(self.widths) if not gap.all()):
+            values, slopes = self.curves[rows][:, seen], regression(self.covariance, seen)
+            left = (self.curves[rows] - values @ slopes) * ~seen
+            for k, strength in enumerate(STRENGTHS):
+                changes = strength and near.changes(self.curves, values, seen, slopes, strength)
+                costs[k] += np.log(np.sum((left - changes) ** 2) + 1e-300)
+        return STRENGTHS[first_least(costs, 1e-3)]
 
     @cached_property
     def _oddest(self) -> float:

@@ -69,6 +69,16 @@ def test_the_rest_of_a_curve_is_the_gaussian_conditional(model):
     assert_allclose(spread, 0.3 * np.sqrt(1 - 0.81), rtol=0.15)
 
 
+def test_the_morning_may_mean_one_thing_here_and_another_there(rng):
+    level = rng.normal(size=(1000, 1))
+    errors = level * np.where(THETA < 0.5, 1, 2 * X[:, :1]) + 0.1 * rng.normal(size=(1000, M))
+    curves = TRUTH + errors
+    model = untuned(mask_outliers=False).fit(X[OLD], curves[OLD])
+    given = model.predict(X[NEW], observed=np.where(THETA < 0.5, curves[NEW], np.nan))
+    # One rule for all inputs has a slope of 0, and would leave all of the error.
+    assert np.mean((given - curves[NEW])[:, 6:] ** 2) < 0.25 * np.mean(errors[NEW, 6:] ** 2)
+
+
 def test_nothing_observed_changes_nothing(model):
     observed = MORNING[:4].copy()
     observed[:2] = np.nan
