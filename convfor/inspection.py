@@ -33,7 +33,7 @@ def importance(
     """The rise in mean squared error when a variable is shuffled, by variable and location."""
     import pandas as pd
 
-    _check_variables(predictor := model.predictor)
+    check_variables(predictor := model.predictor)
     rng, X, seen = check_random_state(random_state), sample.X, ~np.isnan(sample.Y)
     points, place = _gathered(sample.domain, seen)
     counts = np.bincount(place, minlength=len(points))
@@ -58,7 +58,8 @@ def importance(
     )
 
 
-def _check_variables(predictor: Predictor) -> None:
+def check_variables(predictor: Predictor) -> None:
+    """Refuse a model that does not know the variables."""
     kernel = predictor.inputs.kernel
     if isinstance(getattr(kernel, "kernel", kernel), Precomputed):
         raise ValueError("A precomputed kernel hides the variables. Fit to the inputs themselves.")
@@ -78,7 +79,7 @@ def effect(model: FittedModel, X: ArrayLike, name: Hashable, grid: ArrayLike | N
     """The mean predicted curve with a variable set to each of its typical values."""
     import pandas as pd
 
-    _check_variables(model.predictor)
+    check_variables(model.predictor)
     variable, inputs, curves = model.variable(name), model.tables.inputs(X).copy(), []
     domain = model.tables.domain(len(inputs), grid)
     labels, values = _typical_values(variable, inputs[:, variable.columns])

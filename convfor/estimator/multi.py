@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from .. import io
+from ..inference.contrast import Contrast
 from ..model import Query, TunedModel, tuned
 from ..numerics import Array
 from ..selection import Validation, holdout_of
@@ -136,6 +137,26 @@ class MultiCurveRegressor(Forecaster, MultiOutputMixin, RegressorMixin, BaseEsti
         table = pd.concat(tables, keys=range(len(tables))).reset_index(level=1, drop=True)
         table.insert(0, "output", [self.outputs_[k] for k in table.index])
         return table.reset_index(drop=True)
+
+    def contrast(
+        self,
+        variable: Hashable,
+        reference: Hashable = None,
+        coverage: float = 0.95,
+        simultaneous: bool = True,
+    ) -> dict[Hashable, Contrast]:
+        """Each output's `FunctionalRegressorCV.contrast`, under its name."""
+        check_is_fitted(self)
+        found = [e.contrast(variable, reference, coverage, simultaneous) for e in self.estimators_]
+        return dict(zip(self.outputs_, found, strict=True))
+
+    def significance(self) -> DataFrame:
+        """The tables of `FunctionalRegressorCV.significance`, with the output as first level."""
+        import pandas as pd
+
+        check_is_fitted(self)
+        tables = [estimator.significance() for estimator in self.estimators_]
+        return pd.concat(tables, keys=self.outputs_, names=["output"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the models of all outputs to one file, which `convfor.load` reads."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -25,7 +24,7 @@ from ..noise.record import Record
 from ..numerics import Array
 from ..report import write_report
 from ..selection import Plan, ProgressBar, Tuner, Validation, as_cv_results, holdout_of, ranks
-from ..tables import Sample, check_alignment
+from ..tables import Sample, TableSchema, check_alignment
 from ..tables.groups import Groups
 from ..tables.notice import warn
 from ..tables.rows import check_time_order, read_groups, read_row_labels, read_trusted
@@ -33,6 +32,7 @@ from .base import CurveRegressor, curves_given
 from .forecasting import Forecaster
 from .lazy import fit_on_workers
 from .regressor import FunctionalRegressor, recipe_of, refitted
+from .studying import Studying
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -41,7 +41,7 @@ _SEARCH_ONLY = ("loss", "param_grid", "cv", "mask_outliers", "time_ordered", "n_
 _LIMITS = ("max_memory", "n_components", "n_output_components")  # update takes them as they are now
 
 
-class FunctionalRegressorCV(Forecaster, CurveRegressor):
+class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
     """A `FunctionalRegressor` that tunes itself, masks outliers and gives prediction bands.
 
     Bad curves, stretches and points are found first, by a model of the noise, and are masked.
@@ -191,10 +191,7 @@ class FunctionalRegressorCV(Forecaster, CurveRegressor):
         >>> model.outlier_curves_[:3]
         array([False,  True, False])
         """
-        own, curves = self.get_params(deep=False), curves_given(Y, y)
-        masking, in_order = _read_switches(own)
-        shared = {name: value for name, value in own.items() if name not in _SEARCH_ONLY}
-        plan = Plan.of(own["loss"], own["param_grid"], shared)
+        plan, curves = self._plan(), curves_given(Y, y)
         if is_lazy(X, curves, sample_weight):
             unused = {"locations": locations, "groups": groups, "trusted": trusted}
             found = fit_on_workers(self, plan, X, curves, sample_weight, **unused)
@@ -203,12 +200,31 @@ class FunctionalRegressorCV(Forecaster, CurveRegressor):
         check_alignment(X=X, Y=curves, groups=groups, trusted=trusted)
         trusted, groups = read_trusted(trusted, len(sample.Y)), read_groups(groups, len(sample.Y))
         labels = read_row_labels(X, curves)
-        if in_order:
+        if self.get_params(deep=False)["time_ordered"]:
             check_time_order(labels)
+        sample = replace(sample, guessed=tables.x.guessed(X))
+        return self._tune(sample, tables, labels, trusted, groups)
+
+    def _plan(self) -> Plan:
+        _read_switches(own := self.get_params(deep=False))
+        shared = {name: value for name, value in own.items() if name not in _SEARCH_ONLY}
+        return Plan.of(own["loss"], own["param_grid"], shared)
+
+    def _tune(
+        self,
+        sample: Sample,
+        tables: TableSchema,
+        labels: Array | None,
+        trusted: Array,
+        groups: Array | None,
+    ) -> Self:
+        """All of `fit` that follows the reading of the tables."""
+        own, plan = self.get_params(deep=False), self._plan()
+        masking, in_order = _read_switches(own)
         holdout = holdout_of(sample, groups, in_order)
         validation = Validation.of(holdout, sample, own["cv"], groups, own["random_state"])
         if not validation.possible:
-            warnings.warn("One curve cannot be cross-validated: nothing is tuned.", stacklevel=2)
+            warn("One curve cannot be cross-validated: nothing is tuned.")
 
         with ProgressBar(own["verbose"]) as progress, Parallel(n_jobs=own["n_jobs"]) as parallel:
             tuner = Tuner(plan, sample, validation, parallel, progress)

@@ -35,7 +35,7 @@ def extend(
     """The schema with any new levels, the record of all rows, and where the given ones stand."""
     check_alignment(X=X, Y=Y, trusted=trusted, groups=groups)
     old, tables = model.whole("update"), model.tables.extended(X)
-    sample = tables.sample(X, Y, sample_weight, locations)
+    sample = replace(tables.sample(X, Y, sample_weight, locations), guessed=tables.x.guessed(X))
     domain, n, first = sample.domain, len(sample.Y), len(old.labels)
     if old.sample.domain.shared and not np.array_equal(
         old.sample.domain.locations, domain.locations

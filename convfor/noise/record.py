@@ -215,6 +215,10 @@ class Record:
                 np.ones(s.Y.shape) if s.entry_weight is None else s.entry_weight for s in (old, new)
             )
             sample = replace(sample, entry_weight=joined(*own, fill=1.0))
+        guessed = np.zeros((len(X), len(new.variables)), bool)
+        for rows, part in ((slice(n), old), (slice(n, None), new)):
+            guessed[rows] = False if part.guessed is None else part.guessed
+        sample = replace(sample, guessed=guessed)
         groups, ties = None, [np.r_[self.holdout.codes, ids[n:]]]
         if self.groups and later.groups:
             numbers = np.r_[self.groups.numbers, later.groups.numbers]

@@ -3,6 +3,7 @@
 Each function draws on ``ax``, or on a new figure, and returns the axes.
 """
 
+from .contrasts import contrast
 from .curves import decomposition, fan, predictions
 from .flags import outliers
 from .inputs import coefficients, effect, importance
@@ -12,6 +13,7 @@ from .progress import convergence, search
 __all__ = [
     "coefficients",
     "conjugate",
+    "contrast",
     "convergence",
     "decomposition",
     "effect",

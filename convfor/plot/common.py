@@ -15,7 +15,6 @@ from sklearn.pipeline import Pipeline
 
 from ..domain import Domain
 from ..numerics import Array
-from ..tables.outputs import OutputSchema
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -61,13 +60,11 @@ def mark_ticks(axis: Axis, labels: Sequence[object], most: int = 8) -> None:
     axis.set_ticks(ticks, [as_text(labels[k]) for k in ticks])
 
 
-def name_locations(ax: Axes, schema: OutputSchema) -> None:
+def mark_locations(ax: Axes, points: Array, labels: Sequence[object] | None) -> None:
     """Mark an axis of locations with Y's column labels, where those are not the same numbers."""
-    if schema.grid and schema.labels and schema.grid.dimension == 1:
-        points, labels = schema.grid.points[:, 0], schema.labels
-        if list(labels) != points.tolist():
-            ticks = np.argsort(points)[:: -(-len(points) // 8)]
-            ax.set_xticks(points[ticks], [as_text(labels[k], 16) for k in ticks])
+    if labels and list(labels) != points.tolist():
+        ticks = np.argsort(points)[:: -(-len(points) // 8)]
+        ax.set_xticks(points[ticks], [as_text(labels[k], 16) for k in ticks])
 
 
 def axes_for(ax: Axes | None) -> Axes:

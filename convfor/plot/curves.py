@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 
 from ..model import FittedModel, Query, TunedModel, fitted
 from ..numerics import Array
-from .common import as_text, axes_for, labelled, last_step, name_locations, on_line
+from .common import as_text, axes_for, labelled, last_step, mark_locations, on_line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -123,15 +123,15 @@ def fan(
         theta, curves, first = places[i, order], quantiles[:, i, order], "" if i == 0 else "_"
         colour = ax.plot(theta, curves[len(_FAN)], label=first + "median")[0].get_color()
         for k, share in enumerate(_FAN):
-            style = {"color": colour, "alpha": 0.12 * (k + 1), "lw": 0}
-            ax.fill_between(theta, curves[k], curves[-1 - k], label=f"{first}{share:.0%}", **style)
+            edges, label = (curves[k], curves[-1 - k]), f"{first}{share:.0%}"
+            ax.fill_between(theta, *edges, color=colour, alpha=0.12 * (k + 1), lw=0, label=label)
     for table, name, face in ((Y, "came true", "none"), (observed, "known", "0.15")):
         if table is not None:
             values, domain = schema.read(table, n, locations)
             dots = on_line(domain, n).ravel(), values.ravel()
             ax.plot(*dots, "o", color="0.15", mfc=face, ms=3.5, label=name)
     if locations is None:
-        name_locations(ax, schema)
+        mark_locations(ax, places[0], schema.labels)
     return labelled(ax, "location", "value" if output is None else as_text(output))
 
 

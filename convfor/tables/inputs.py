@@ -86,6 +86,11 @@ class InputSchema:
         """A later table, encoded as the training table was."""
         return self._filled(self._with_gaps(X), X)
 
+    def guessed(self, X: ArrayLike) -> Array:
+        """Whether `read` fills anything in, for each row and variable."""
+        gaps = np.isnan(self._with_gaps(X, quiet=True))
+        return np.column_stack([gaps[:, each.columns].any(axis=1) for each in self.variables])
+
     def draws(self, X: ArrayLike, count: int) -> tuple[Array, Array]:
         """The rows that have a gap or an unknown level, and ``count`` guesses at all of them."""
         values, random = self._with_gaps(X, quiet=True), np.random.RandomState(0)

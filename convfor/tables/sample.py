@@ -23,6 +23,7 @@ class Sample:
     ids: Array  # each row's position in the user's data
     grouped: bool = False  # the user said which columns form a variable
     entry_weight: Array | None = None  # n × m and positive; it multiplies ``sample_weight``
+    guessed: Array | None = None  # n × variables: which were filled in, if that was kept
 
     @property
     def mass(self) -> Array:
@@ -53,6 +54,7 @@ class Sample:
             domain=self.domain[rows],
             ids=self.ids[rows],
             entry_weight=None if self.entry_weight is None else self.entry_weight[rows],
+            guessed=None if self.guessed is None else self.guessed[rows],
         )
 
     def without(self, mask: Array) -> Sample:

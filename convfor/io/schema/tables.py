@@ -25,5 +25,5 @@ ENTRIES = [
     Entry("Ruler", Ruler, "kind origin day_start zone"),
     Entry("Grid", Grid, "points measure rulers rule period"),
     Entry("OwnLocations", OwnLocations, "locations rulers period"),
-    Entry("Sample", Sample, "X Y sample_weight domain variables ids grouped entry_weight"),
+    Entry("Sample", Sample, "X Y sample_weight domain variables ids grouped entry_weight guessed"),
 ]
