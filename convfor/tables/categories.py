@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class Category:
     position: int  # in the user's table
     levels: Labels
     shares: tuple[float, ...]
+    gappy: bool = False  # training had gaps here, so the bands know what one costs
 
     @classmethod
     def of(cls, X: ArrayLike, position: int, label: Hashable, declared: bool) -> Category:
@@ -50,7 +51,8 @@ class Category:
         order = declared_levels(series) if declared else []
         levels = [level for level in dict.fromkeys(map(tidy, order)) if level in counts]
         levels = levels or sorted(counts, key=str)
-        return cls(position, tuple(levels), tuple(counts[c] / counts.total() for c in levels))
+        shares = tuple(counts[level] / counts.total() for level in levels)
+        return cls(position, tuple(levels), shares, counts.total() < np.shape(X)[0])
 
     def extended(self, series: ArrayLike, label: Hashable, declared: bool) -> Category:
         """With the levels that are new in a later column. They have no share in the average."""
@@ -60,7 +62,7 @@ class Category:
             _refuse_misspellings(Counter(levels), label)
         _refuse_ids(Counter(levels * 2), label, declared)
         shares = self.shares + (0.0,) * (len(levels) - len(self.levels))
-        return Category(self.position, levels, shares)
+        return replace(self, levels=levels, shares=shares)
 
     def encode(self, series: ArrayLike, label: Hashable, quiet: bool = False) -> Array:
         """One column for each level, all NaN where the level is unseen or missing."""
@@ -71,12 +73,13 @@ class Category:
             code[value] = -1 if places is None else places[0]
         codes = np.array([code[value] for value in entries], dtype=int)
         encoded = (codes[:, None] == np.arange(len(self.levels))).astype(float)
-        encoded[unseen := codes < 0] = np.nan
-        if unseen.any() and not quiet:
-            value = entries[unseen.argmax()]
-            cause = "a missing value" if value is None else f"{value!r}, unseen in training"
+        encoded[codes < 0] = np.nan
+        unknown = (entries[row] for row in np.flatnonzero(codes < 0))
+        odd = [value for value in unknown if value is not None or not self.gappy]
+        if odd and not quiet:
+            cause = "a missing value" if odd[0] is None else f"{odd[0]!r}, unseen in training"
             warn(
-                f"Column {label!r} of X has {cause}. The {unseen.sum()} row(s) with no known "
+                f"Column {label!r} of X has {cause}. The {len(odd)} row(s) with no known "
                 "category are treated as the average category. Their bands are widened, but may "
                 "not hold."
             )

@@ -59,6 +59,8 @@ class InputSchema:
                 Category.of(X, k, labels[k], types[k] == "category")
                 for k in category_columns(X, types, as_numbers or precomputed)
             )
+            if len(categories) == len(labels):  # a gap may leave nothing of a row, so each warns
+                categories = tuple(replace(category, gappy=False) for category in categories)
             schema = cls(len(labels), labels, categories)
             admit(np.broadcast_to(0.0, (np.shape(X)[0], schema._starts[-1])))
             values = schema._encode(X, None)

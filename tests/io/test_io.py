@@ -157,6 +157,23 @@ def test_every_kind_of_format_2_model_answers_as_it_did(kind, tmp_path):
         assert len(model.update(X[N:], Y[N:]).outlier_curves_) == len(X)
 
 
+def test_an_old_file_answers_new_questions_or_asks_for_a_refit():
+    model, (_, X, Y, *_) = load(FILES / "format2_tuned_groups.convfor"), MODELS["tuned_groups"]
+    assert abs(model.repair()[7, 2] - model.predict(X[7:8])[0, 2]) < 1 < abs(Y[7, 2])
+    assert model.sample(X[N:], 5).shape == (2, 5, 6)
+    assert model.best_estimator_.method_ is None
+    oldest = load(FILES / "format1_search.convfor")
+    assert not hasattr(oldest, "residuals_")
+    for call in (
+        lambda: model.predict(X[N:], groups=[0, 1]),
+        lambda: model.predict([[0, np.nan]]),
+        lambda: oldest.sample(np.zeros((1, oldest.n_features_in_))),
+        oldest.repair,
+    ):
+        with pytest.raises(ValueError, match="earlier release.*refit"):
+            call()
+
+
 @pytest.mark.parametrize(
     ("old", "new"),
     [("H", "h"), ("15T", "15min"), ("A-DEC", "Y-DEC"), ("2A-MAR", "2Y-MAR"), ("W-MON", "W-MON")],

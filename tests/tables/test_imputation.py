@@ -75,6 +75,21 @@ def test_a_number_that_one_group_lacks(model, rng, tmp_path):
     assert_allclose(load(tmp_path / "model").predict(pl.DataFrame(columns)), model.predict(X))
 
 
+@pytest.mark.filterwarnings("error")
+def test_gaps_in_a_category_widen_the_band_also_after_save_and_update(rng, tmp_path):
+    X = pd.DataFrame({"c": rng.choice(["a", "b"], 70), "x": rng.normal(size=70)})
+    Y = np.outer(3 * (X.c == "a") + X.x, [1, 1.5, 2]) + 0.1 * rng.normal(size=(70, 3))
+    X.iloc[::7, 0] = X.iloc[[61, 65], 1] = np.nan
+    model = FunctionalRegressorCV(kernel="linear", mask_outliers=False).fit(X[:60], Y[:60])
+    model.save(tmp_path / "model")
+    lower, upper = load(tmp_path / "model").update(X[60:], Y[60:]).predict_band(X, 0.8)
+    gaps, widths = X.isna().any(axis=1), (upper - lower).mean(axis=1)
+    assert widths[gaps].min() > 2 * np.median(widths[~gaps])
+    assert ((lower <= Y) & (Y <= upper))[gaps].mean() > 0.8
+    with pytest.warns(UserWarning, match="a missing value"):
+        schema(X[["c"]])
+
+
 def test_what_has_nothing_observed_is_named(data):
     X = pd.concat({"heat": pd.DataFrame(data[0]), "wind": pd.DataFrame(data[0])}, axis=1)
     blank_row, blank_curve, blank_column = X.copy(), X.copy(), X.copy()

@@ -26,6 +26,8 @@ class EstimatorEntry(Entry):
     def build(self, fields: dict[str, Any], state: dict[str, Any]) -> Any:
         """The estimator that was stored."""
         parts = {name: state.pop(key) for key, name in _PARTS.items() if key in state}
+        if solver := state.get("solver_"):  # earlier formats do not say what "lbfgs" stood for
+            state.setdefault("method_", None if solver == "lbfgs" else solver)
         estimator = super().build(fields, state)
         if parts:
             estimator._model = (TunedModel if "bands" in parts else FittedModel)(**parts)

@@ -20,7 +20,7 @@ ENTRIES = [
         OutputSchema,
         "grid rulers labels level_names flat own_locations by_label guessed",
     ),
-    Entry("Category", Category, "position levels shares"),
+    Entry("Category", Category, "position levels shares gappy"),
     Entry("Variable", Variable, "name columns levels locations boolean"),
     Entry("Ruler", Ruler, "kind origin day_start zone"),
     Entry("Grid", Grid, "points measure rulers rule period"),
