@@ -53,14 +53,17 @@ def checked(X: Array, Y: Array, weights: Array, first_row: int) -> tuple[Array, 
         return X, as_outputs(Y), np.asarray(weights, dtype=float)
 
 
-def survey(X: Array, Y: Array, weights: Array, start: int, measure: Array, count: int) -> Survey:
-    """Check a block, and take about ``count`` of its rows."""
+def survey(
+    X: Array, Y: Array, weights: Array, start: int, measure: Array, count: int, at_random: bool
+) -> Survey:
+    """Check a block, and take about ``count`` of its rows: evenly, or ``at_random``."""
     X, Y, weights = checked(X, Y, weights, start)
     observed = _observed(Y.reshape(len(Y), -1), weights, measure)
     usable = np.flatnonzero(observed.any(axis=1))
     # The sample must show every location that is observed, and a gap if there is one.
     telling = np.r_[observed.argmax(axis=0), usable[~observed[usable].all(axis=1)][:1]]
-    rows = np.union1d(evenly(usable, count), np.intersect1d(telling, usable))
+    order = np.random.RandomState(start).permutation(usable) if at_random else usable
+    rows = np.union1d(evenly(order, count), np.intersect1d(telling, usable))
     return Survey(float(weights @ (observed @ measure)), X[rows], Y[rows], weights[rows])
 
 

@@ -106,14 +106,16 @@ def check(recipe: Recipe, read: Reader, arrays: list[Any]) -> Array:
     return trial.sample.domain.measure
 
 
-def draw(arrays: list[Any], measure: Array, count: int) -> tuple[tuple[float, ...], list[Array]]:
+def draw(
+    arrays: list[Any], measure: Array, count: int, at_random: bool = False
+) -> tuple[tuple[float, ...], list[Array]]:
     """The weight of each block, and about ``count`` rows of X, Y and the weights from all."""
     import dask
 
     share, survey = count / len(arrays[0]), dask.delayed(blocks.survey)
     pairs = zip(delayed(arrays), arrays[0].chunks[0], strict=True)
-    surveys = dask.compute(*(survey(*each, measure, int(np.ceil(share * n))) for each, n in pairs))
-    masses, *parts = zip(*surveys, strict=True)
+    surveys = [survey(*each, measure, int(np.ceil(share * n)), at_random) for each, n in pairs]
+    masses, *parts = zip(*dask.compute(*surveys), strict=True)
     if not sum(masses):
         raise ValueError("Y has no observed value to fit: all of it is NaN or has zero weight.")
     return masses, list(map(np.concatenate, parts))

@@ -43,7 +43,8 @@ def fit_on_workers(
         measure = cluster.check(recipe, partial(candidate._read, locations=None), arrays)
 
     size = workers.sample_size(len(Y), len(measure))
-    small = clone(search).fit(*cluster.draw(arrays, measure, size)[1])
+    # Every k-th row could be the same site or weekday throughout.
+    small = clone(search).fit(*cluster.draw(arrays, measure, size, at_random=True)[1])
     model, best, changes = tuned(small), small.best_estimator_, {}
     if all("lam" in free for _, free in cases):  # it is weighed against the mean loss
         changes["lam"] = best.lam * len(model.record.labels) / len(Y)

@@ -34,8 +34,9 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         The locations of X's columns, in any order. By default they are read from a second level
         of column labels, or else evenly spaced.
     variables : list of shape (n_features,), optional
-        The variable of each column. By default it is the first of two levels of column labels,
-        or else guessed from labels such as ``temp_0``, ``temp_1``. An array is one curve.
+        The variable of each column. By default it is the first of two levels of column labels.
+        Labels such as ``temp_0``, ``temp_1`` form a curve if the table also has a category or a
+        second such curve of that length, and no ``grid`` is given. Else all numbers are one curve.
 
     Attributes
     ----------

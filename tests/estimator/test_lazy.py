@@ -57,6 +57,14 @@ def test_every_block_is_flagged_and_fitted(model):
     assert_allclose(again.predict(X[N:]), model.predict(X[N:]), atol=1e-3)
 
 
+def test_the_sample_is_not_in_step_with_the_rows():
+    site = np.arange(298) % 3  # an even sample of 100 takes every third row
+    y = site[:, None] * np.ones(4) + 0.1 * np.random.default_rng(0).normal(size=(298, 4))
+    model = FunctionalRegressorCV(kernel="linear").fit(*lazy(site[:, None], y))
+    assert model.outlier_curves_.mean().compute() < 0.05
+    assert_allclose(model.predict([[0], [1], [2]]).mean(axis=1), [0, 1, 2], atol=0.05)
+
+
 def test_answers_are_lazy_and_those_in_memory(model):
     lower, upper = model.predict_band(X[N:])
     assert 0.86 < ((lower <= CLEAN[N:]) & (CLEAN[N:] <= upper)).all(axis=1).mean() < 0.96

@@ -85,7 +85,7 @@ def test_gaps_in_a_category_widen_the_band_also_after_save_and_update(rng, tmp_p
     lower, upper = load(tmp_path / "model").update(X[60:], Y[60:]).predict_band(X, 0.8)
     gaps, widths = X.isna().any(axis=1), (upper - lower).mean(axis=1)
     assert widths[gaps].min() > 2 * np.median(widths[~gaps])
-    assert ((lower <= Y) & (Y <= upper))[gaps].mean() > 0.8
+    assert ((lower <= Y) & (upper >= Y))[gaps].mean() > 0.8
     with pytest.warns(UserWarning, match="a missing value"):
         schema(X[["c"]])
 
