@@ -48,12 +48,16 @@ class Forecast:
 
     @cached_property
     def law(self) -> Distribution:
-        """That of possible curves. Data that was never negative stays so."""
+        """That of possible curves. Data that was never negative stays so, and counts stay whole."""
         parts = list(self._law.parts)
         for k, (part, model) in enumerate(zip(parts, self._models, strict=True)):
-            if model.record.non_negative:
+            if (record := model.record).non_negative:
+                whole = (
+                    model.predictor.transform.is_link
+                    and not (record.sample.Y[record.good] % 1).any()
+                )
                 limits = (max(part.outlook.limits[0], 0.0), part.outlook.limits[1])
-                parts[k] = part._replace(outlook=replace(part.outlook, limits=limits))
+                parts[k] = part._replace(outlook=replace(part.outlook, limits=limits), whole=whole)
         return replace(self._law, parts=tuple(parts))
 
     def _scenarios(self, familiar: bool) -> Scenarios:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics import Array
+from ..numerics import Array, evenly
 from .covariance import patterns
 from .knots import Knots
 from .outlook import Outlook
 from .scenarios import Scenarios
 
 _BLOCK_ENTRIES = 2_000_000
+_AVERAGED = 300  # curves, for the mean of all
 
 
 class Part(NamedTuple):
@@ -23,6 +24,16 @@ class Part(NamedTuple):
     outlook: Outlook
     knots: Knots
     columns: slice  # its place among the knots of all outputs
+    whole: bool = False  # its values are counts or events
+
+    def curves(self, case: _Case, errors: Array, source: Scenarios | None = None) -> Array:
+        """Its curves with these errors. Those drawn from a ``source`` keep its variance."""
+        domain = self.outlook.domain[case.rows]
+        own = self.knots.spread(errors[..., self.columns], domain)
+        if source is not None:
+            own = own * self.knots.regain(source.curves[:, self.columns], domain)
+        shifts = self.knots.spread(case.shifts[:, None, self.columns], domain)
+        return self.outlook.curves(shifts + own, case.rows)
 
 
 class _Case(NamedTuple):
@@ -75,19 +86,20 @@ class Distribution:
         samples = np.empty((len(self.observed), count, self._width))
         for case in self._cases():
             left = case.scenarios.given(case.seen)
-            for block in self._blocks(case, count):
+            for block in self._blocks(case, max(count, _AVERAGED)):
                 drawn = left.drawn((len(block.rows), count), rng)
-                samples[block.rows] = self._curves(block, drawn, left)
+                samples[block.rows] = self._drawn(block, drawn, left, rng)
         return samples
 
     def interval(self, of: Callable[..., Array], coverage: float) -> Array:
         """The central interval of one number of each curve: shape (2, n)."""
         ends, levels = np.empty((2, len(self.observed))), (1 + coverage * np.array([-1, 1])) / 2
+        rng = np.random.RandomState(0)
         for case in self._cases():
             left = case.scenarios.given(case.seen)
             left.tally.warn_beyond(levels[1], f"an interval with coverage={coverage:g}")
             for block in self._blocks(case, len(left.curves)):
-                numbers = _numbers(of, self._curves(block, left.curves[None], left))
+                numbers = _numbers(of, self._drawn(block, left.curves[None], left, rng))
                 ends[:, block.rows] = left.quantiles(numbers.T, levels)
         return ends
 
@@ -112,20 +124,23 @@ class Distribution:
     def _gathered(self, count: int, errors: Callable[[_Case], Array]) -> Array:
         curves = np.empty((len(self.observed), count, self._width))
         for case in self._cases():
-            curves[case.rows] = self._curves(case, errors(case))
+            own = errors(case)
+            curves[case.rows] = np.dstack([part.curves(case, own) for part in self.parts])
         return curves
 
-    def _curves(self, case: _Case, errors: Array, source: Scenarios | None = None) -> Array:
-        """The curves with these errors. Those drawn from a ``source`` keep its variance."""
-        curves = []
-        for outlook, knots, columns in self.parts:
-            domain = outlook.domain[case.rows]
-            own = knots.spread(errors[..., columns], domain)
-            if source is not None:
-                own = own * knots.regain(source.curves[:, columns], domain)
-            shifts = knots.spread(case.shifts[:, None, columns], domain)
-            curves.append(outlook.curves(shifts + own, case.rows))
-        return np.concatenate(curves, axis=2)
+    def _drawn(
+        self, case: _Case, errors: Array, source: Scenarios, rng: np.random.RandomState
+    ) -> Array:
+        """The possible curves with these errors from the ``source``, whose variance they keep."""
+        each = []
+        for part in self.parts:
+            curves = part.curves(case, errors, source)
+            if part.whole:
+                usual = part.curves(case, evenly(source.curves, _AVERAGED)[None], source)
+                mean = part.curves(case, 0 * errors[:1, :1])
+                curves = part.outlook.counts(curves, usual.mean(1)[:, None], mean, case.rows, rng)
+            each.append(curves)
+        return np.concatenate(each, axis=2)
 
 
 def _numbers(of: Callable[..., Array], curves: Array) -> Array:

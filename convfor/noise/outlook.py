@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.random import RandomState as Random
 
 from ..constraints import Constraint, project
 from ..domain import Domain
@@ -36,6 +37,17 @@ class Outlook:
         """For each of some rows, several curves: their ``errors`` are in units of σ."""
         sigma = self.reach[:, rows].mean(axis=0)
         return self._allowed(self.predicted[rows, None] + sigma[:, None] * errors, rows)
+
+    def counts(self, curves: Array, usual: Array, mean: Array, rows: Array, rng: Random) -> Array:
+        """Curves whose mean is ``usual``, as whole numbers whose mean is ``mean``.
+
+        Errors that are cut off at 0 make rare events too frequent, so the curves are first drawn
+        towards a limit. A fraction is then the chance to be rounded up.
+        """
+        limit = np.where(mean > usual, np.nan_to_num(self.limits[1], posinf=0), 0)
+        factor = np.divide(mean - limit, usual - limit, out=0 * mean + 1, where=usual != limit)
+        fractions = limit + factor * (curves - limit)
+        return self._allowed(np.floor(fractions + rng.random(curves.shape)), rows)
 
     def _allowed(self, curves: Array, rows: Array) -> Array:
         """The nearest curves that obey the limits and constraints, and pass through the known."""

@@ -146,6 +146,17 @@ def test_samples_obey_constraints_and_the_sign_of_the_data():
     assert (np.diff(model.sample(X[:20], observed=observed)) >= 0).all()
 
 
+@pytest.mark.parametrize("loss", [convfor.Poisson(), convfor.Logistic()])
+def test_samples_of_a_likelihood_are_whole_and_as_rare_as_predicted(loss, rng):
+    counts = rng.poisson(np.exp(2 * (TRUTH[:150] - 5) - 1))
+    counts = counts if loss == convfor.Poisson() else counts.clip(max=1)
+    model = FunctionalRegressorCV(loss, **FIXED | {"lam": 1e-4}).fit(X[:150], counts)
+    samples, rates = model.sample(X[NEW][:50], 200, 0), model.predict(X[NEW][:50])
+    assert_array_equal(samples % 1, 0)
+    for some in (rates < 0.1, rates > 0.5):
+        assert_allclose(samples.mean(axis=1)[some].mean(), rates[some].mean(), rtol=0.1)
+
+
 def test_frames_saving_and_updates(tmp_path):
     days, hours = pd.date_range("2024-01-01", periods=90), [f"h{k}" for k in range(M)]
     x, y = pd.DataFrame(X[:90], days), pd.DataFrame(Y[:90], days, hours)
