@@ -1,8 +1,11 @@
 """The input kernel that makes the leading principal scores of Y most likely.
 
-The kernel is  a·exp(−D/2) + b·exp(−√D') + Σ_v u_v⟨x_v, x_v'⟩,  where D = Σ_v w_v‖x_v − x_v'‖² and
-D' is the same with weights of its own. Each score is a Gaussian process with that kernel plus 1,
-and has its own amplitude. The first has one ratio of noise to amplitude, and the rest another.
+The kernel is  a·exp(−D/2) + b·exp(−√D') + c·exp(−√D") + Σ_v u_v⟨x_v, x_v'⟩,  where
+D = Σ_v w_v‖x_v − x_v'‖², and D' and D" have weights of their own. D" reads only the numbers that
+stand beside input curves: the curves' many directions would drown a drift with the date.
+
+Each score is a Gaussian process with that kernel plus 1, and has its own amplitude. The first has
+one ratio of noise to amplitude, and the rest another.
 The rows of a group share a part of their noise, so a kernel gains nothing by recognising a group.
 """
 
@@ -11,7 +14,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -37,12 +39,13 @@ _NEGLIGIBLE = 2e-3  # a weight below this share of its term's largest is left ou
 
 
 class KernelParameters(NamedTuple):
-    """The numbers in the kernel. The first three have an entry for each part of the inputs."""
+    """The numbers in the kernel. The first four have an entry for each part of the inputs."""
 
     smooth: Array  # w
     rough: Array
+    drift: Array
     linear: Array  # u
-    amplitudes: Array  # a and b
+    amplitudes: Array  # a, b and c
     noises: Array  # of a row alone: for the first score, and for the others
     shared: Array  # the same for the noise that a group shares
 
@@ -50,7 +53,7 @@ class KernelParameters(NamedTuple):
     def of(cls, logarithms: Array) -> KernelParameters:
         """From the vector that the optimiser moves."""
         values = np.exp(logarithms)
-        return cls(*np.split(values[:-6], 3), *np.split(values[-6:], 3))  # type: ignore[call-arg]
+        return cls(*np.split(values[:-7], 4), *np.split(values[-7:], [3, 5]))  # type: ignore[call-arg]
 
 
 class KernelEstimate(NamedTuple):
@@ -89,19 +92,33 @@ class KernelFamily:
     @property
     def prior(self) -> Array:
         """The logarithms that the prior centres on: all variables matter alike, and mildly."""
-        weights = np.repeat([0.3, 0.3, 0.1], len(self.owner)) / len(self.variables)
-        return np.log(np.r_[weights, 1, 1, 0.1, 0.1, 0.1, 0.1])
+        weights = np.repeat([0.3, 0.3, 0.3, 0.1], len(self.owner)) / len(self.variables)
+        return np.log(np.r_[weights, 1, 1, 0.3, 0.1, 0.1, 0.1, 0.1])
 
     @cached_property
     def covariance(self) -> Array:
         """That of the prior, in which a variable's weights move together."""
-        owner = np.r_[np.tile(self.owner, 3), -1 - np.arange(6)]
+        owner = np.r_[np.tile(self.owner, 4), -1 - np.arange(7)]
         return _PRIOR_WIDTH**2 * (np.eye(len(owner)) + (owner[:, None] == owner))
 
     @cached_property
     def precision(self) -> Array:
         """That of the prior, which leaves the noises free."""
         return np.pad(np.linalg.inv(self.covariance[:-4, :-4]), (0, 4))
+
+    @cached_property
+    def numbers(self) -> Array:
+        """For each part, whether it is a number beside input curves."""
+        single = np.array([len(v.columns) == 1 and not v.boolean for v in self.variables])
+        curves = any(len(v.columns) > 1 and not v.levels for v in self.variables)
+        return single[self.owner] & curves
+
+    def parameters(self, logarithms: Array) -> KernelParameters:
+        """Those of a member of the family."""
+        found = KernelParameters.of(logarithms)
+        found.drift[~self.numbers] = 0
+        found.amplitudes[2] *= self.numbers.any()
+        return found
 
     @cached_property
     def mates(self) -> tuple[Array, ...]:
@@ -118,15 +135,15 @@ class KernelFamily:
         logarithms = self.prior
         if earlier is not None:
             shares = np.maximum(self.relevance(earlier) * len(self.variables), _LEAST_START)
-            logarithms[:-6] += np.tile(np.log(shares)[self.owner], 3)
+            logarithms[:-7] += np.tile(np.log(shares)[self.owner], 4)
             logarithms[-4:] = earlier[-4:]
         return KernelEstimate(logarithms, np.inf, np.linalg.cholesky(self.covariance) / 2)
 
     def relevance(self, logarithms: Array) -> Array:
         """Each variable's share of what the kernel varies by."""
-        *weights, (a, b), _, _ = KernelParameters.of(logarithms)
-        smooth, rough, linear = map(self.by_variable, weights)
-        shares = a * smooth / (1 + smooth.sum()) + b * rough / (1 + rough.sum()) + linear
+        *weights, amplitudes, _, _ = self.parameters(logarithms)
+        *radial, linear = map(self.by_variable, weights)
+        shares = amplitudes @ [own / (1 + own.sum()) for own in radial] + linear
         return shares / (shares.sum() or 1.0)
 
     def by_variable(self, weights: Array) -> Array:
@@ -136,7 +153,7 @@ class KernelFamily:
 
     def gram(self, logarithms: Array) -> Array:
         """The Gram matrix, with the constant."""
-        return self._terms(KernelParameters.of(logarithms))[0]
+        return self._terms(self.parameters(logarithms))[0]
 
     def learn(
         self, Y: Array, earlier: KernelEstimate, steps: int, count: Callable[[], object]
@@ -177,14 +194,14 @@ class KernelFamily:
 
     def objective(self, logarithms: Array, scores: Array, shares: Array) -> tuple[float, Array]:
         """The negative log posterior and its gradient. Score k counts ``shares[k]`` times."""
-        parameters, n = KernelParameters.of(logarithms), len(scores)
-        gram, smooth, rough, distances = self._terms(parameters)
+        parameters, n = self.parameters(logarithms), len(scores)
+        gram, radial = self._terms(parameters)
         roots = np.sqrt(self.subsample.inputs.weights)[:, None]
         gram *= roots
         gram *= roots.T
         slope = np.zeros((n, n))  # the derivative in the Gram matrix
         cost, by_noise, by_shared, (i, j) = 0.0, [], [], self.mates
-        for own, noise, shared in zip((slice(1), slice(1, None)), *parameters[4:], strict=True):
+        for own, noise, shared in zip((slice(1), slice(1, None)), *parameters[-2:], strict=True):
             noisy, common = gram.copy(), shared * (roots[i] * roots[j])[:, 0]
             noisy[i, j] += common
             inverse, log_determinant = inverse_and_log_determinant(noisy, noise)
@@ -199,15 +216,17 @@ class KernelFamily:
             slope += inverse
         slope *= roots
         slope *= roots.T
-        smooth *= slope
-        rough *= slope
-        by_distance = np.divide(rough, distances, out=np.zeros((n, n)), where=distances > 0)
+        by_weight, by_amplitude = np.zeros((3, len(self.owner))), np.zeros(3)
+        for k, (term, distances) in enumerate(radial):
+            term *= slope
+            by_amplitude[k] = term.sum()
+            if distances is not None:
+                term /= distances
+            by_weight[k] = -self._by_part(term, parameters[k]) / 2
         gradient = np.r_[
-            -self._by_part(smooth) / 2 * parameters.smooth,
-            -self._by_part(by_distance) / 2 * parameters.rough,
+            by_weight.ravel(),
             np.bincount(self.part, (slope @ self.Z * self.Z).sum(axis=0)) * parameters.linear,
-            smooth.sum(),
-            rough.sum(),
+            by_amplitude,
             by_noise,
             by_shared,
         ]
@@ -216,21 +235,20 @@ class KernelFamily:
 
     def kernel(self, logarithms: Array) -> tuple[Kernel, float]:
         """The kernel as a value, with a diagonal of about 1; and the ``gamma`` that it needs."""
-        *weights, amplitudes, _, _ = KernelParameters.of(logarithms)
+        *weights, amplitudes, _, _ = self.parameters(logarithms)
         totals = [self.by_variable(own).sum() or 1.0 for own in weights]
-        factors = np.r_[amplitudes, totals[2]] / (amplitudes.sum() + totals[2])
-        terms = [Gaussian(1), Matern(0.5, rounded(totals[1] / totals[0])), Linear()]
-        gamma = totals[0] / 2
+        factors = np.r_[amplitudes, totals[3]] / (amplitudes.sum() + totals[3])
+        rough = (Matern(0.5, rounded(total / totals[0])) for total in totals[1:3])
+        terms, gamma = [Gaussian(1), *rough, Linear()], totals[0] / 2
+        factors = list(map(rounded, factors))
         if len(self.owner) == 1:  # there is nothing to weigh, so gamma is in X's own units
             unit = unit_factor(self.subsample.inputs, self.variables[0].columns) ** 2 or 1.0
-            factors[2], gamma = rounded(factors[2]) * unit, rounded(gamma) * unit
-            factors[:2] = list(map(rounded, factors[:2]))
-            return KernelSum.of(*map(mul, factors.tolist(), terms)), gamma
-        weighted = (
-            rounded(factor) * term.weighted(self._named(own / total))
-            for factor, term, own, total in zip(factors, terms, weights, totals, strict=True)
-        )
-        return KernelSum.of(*weighted), rounded(gamma)
+            factors[3], gamma = factors[3] * unit, rounded(gamma) * unit
+        else:
+            named = (self._named(own / total) for own, total in zip(weights, totals, strict=True))
+            terms = [t.weighted(w) if w else t for t, w in zip(terms, named, strict=True)]
+            gamma = rounded(gamma)
+        return KernelSum.of(*(f * t for f, t in zip(factors, terms, strict=True) if f)), gamma
 
     def _named(self, weights: Array) -> dict:
         """The weights by the name of their variable, where they are not negligible."""
@@ -240,19 +258,34 @@ class KernelFamily:
             named[self.variables[k].name] = own if len(own) > 1 else own[0]
         return named
 
-    def _terms(self, parameters: KernelParameters) -> tuple[Array, Array, Array, Array]:
-        """The Gram matrix, its smooth and its rough term, and √D'."""
-        near, far, straight = (self.Z * np.sqrt(weights[self.part]) for weights in parameters[:3])
-        distances = np.sqrt(squared_distances(far, far))
-        a, b = parameters.amplitudes
-        smooth = a * np.exp(np.minimum(squared_distances(near, near), 200) / -2)
-        rough = b * np.exp(-np.minimum(distances, 100))
-        return 1 + smooth + rough + straight @ straight.T, smooth, rough, distances
+    def _terms(
+        self, parameters: KernelParameters
+    ) -> tuple[Array, list[tuple[Array, Array | None]]]:
+        """The Gram matrix; and its radial terms, the rough ones with their distances."""
+        gram, radial = (straight := self._scaled(parameters.linear)) @ straight.T + 1, []
+        for k in np.flatnonzero(parameters.amplitudes):
+            term, distances = squared_distances(z := self._scaled(parameters[k]), z), None
+            if k:
+                distances = np.sqrt(term)
+                np.negative(distances, out=term)
+                distances[distances == 0] = np.inf  # the term has no slope there
+            else:
+                term *= -0.5
+            np.exp(np.maximum(term, -100, out=term), out=term)
+            term *= parameters.amplitudes[k]
+            gram += term
+            radial.append((term, distances))
+        return gram, radial
 
-    def _by_part(self, table: Array) -> Array:
-        """Σ_ij table_ij·‖x_iv − x_jv‖² for each part v, where the table is symmetric."""
-        Z = self.Z
-        return 2 * np.bincount(self.part, table.sum(axis=1) @ Z**2 - (table @ Z * Z).sum(axis=0))
+    def _scaled(self, weights: Array) -> Array:
+        used = weights[self.part] > 0
+        return self.Z[:, used] * np.sqrt(weights[self.part][used])
+
+    def _by_part(self, table: Array, weights: Array) -> Array:
+        """w_v Σ_ij table_ij·‖x_iv − x_jv‖² for each part v, where the table is symmetric."""
+        Z, parts = self._scaled(weights), self.part[weights[self.part] > 0]
+        sums = table.sum(axis=1) @ Z**2 - (table @ Z * Z).sum(axis=0)
+        return 2 * np.bincount(parts, sums, len(weights))
 
 
 def rounded(value: float) -> float:
