@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -16,13 +16,12 @@ from ..domain import Domain
 from ..fitting import Predictor
 from ..noise.bands import Bands
 from ..noise.faults.flags import Flags
-from ..noise.faults.screening import Screen
 from ..noise.findings import findings_table
+from ..noise.judge import Judge
 from ..noise.record import Record
 from ..noise.scenarios import Scenarios
 from ..noise.subjects import Subjects
 from ..numerics import Array
-from ..selection import find_twins
 from ..tables import TableSchema, check_alignment, read_groups
 from ..tables.groups import Groups
 from ..tables.notice import warn
@@ -155,10 +154,12 @@ class TunedModel(FittedModel):
         """The faults of rows that training did not have, by their predictions."""
         if not self.record.mask_outliers:
             return new.flags
-        both = self.record.followed_by(new)
-        known = both.curves(both.space).without(np.isnan(both.predicted))
-        flags = Screen.of(known, find_twins(both.sample)).flag(both.predicted, both.flagged)
-        return replace(both, flags=flags)[np.arange(-len(new.labels), 0)].flags
+        return self.judge(new)
+
+    @cached_property
+    def judge(self) -> Judge:
+        """The model of faults, for curves that are compared with this model's predictions."""
+        return Judge.of(self.record)
 
     def novelty(self, X: ArrayLike) -> Array:
         """How far each input is from the training inputs."""

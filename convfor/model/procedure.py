@@ -14,13 +14,14 @@ def tune(tuner: Tuner, record: Record) -> tuple[Selection, Record]:
     """The search's result, and ``record`` with its predictions and flags filled in."""
     if tuner.likelihood:
         tuner.likelihood.check(record.sample.Y)
+    record = replace(record, quantile=tuner.quantile)
     if not (record.mask_outliers and tuner.validation.possible):
         selection = tuner.select()
         return selection, replace(record, predicted=selection.predicted)
 
     tuner.progress.begin("finding outliers")
     curves = record.curves(record.space)
-    screen = Screen.of(curves, twins := find_twins(record.sample))
+    screen = Screen.of(curves, twins := find_twins(record.sample), record.quantile)
     flags, pilot, doubtful = screen.first_flags(twins, record.trusted)
     record = replace(record, flags=flags, doubtful=doubtful)
     suspects, masked = record.flagged, record.masked

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..domain import Domain
 from ..numerics import Array
-from . import rules
 from .calibration import Calibration, Tally, calibrate
 from .curves import Curves
 from .extent import Extent
 from .faults.flags import WILD, Flags
-from .faults.mixture import MEDIAN_TO_SIGMA, fit_mixture
 from .inputs import InputSpace, Placed
 from .spread import Spread, fit_spread
 
@@ -68,22 +66,4 @@ def calibrate_bands(
     # A new curve has the whole grid, or else as many points as these.
     seen = curves.seen
     width = seen.any(axis=0).sum() if curves.domain.shared else seen.sum() / len(seen)
-    chances = _sharpened(flags.chances, np.where(curves.tied, np.nan, sizes))
-    return calibrate(sizes, chances, float(width), Tally.of(holdout))
-
-
-def _sharpened(chances: Array, sizes: Array) -> Array:
-    """Each point's chance of being bad, raised towards what its size alone says.
-
-    Flags give a point the benefit of the doubt. The faults that they spare would widen the band,
-    and size alone would cut off good tails. No larger share of faults is assumed than was flagged.
-    """
-    judged = sizes > 0
-    if not (chances[judged] > 0.5).any():
-        return chances
-    z = sizes[judged] / (MEDIAN_TO_SIGMA * np.median(sizes[judged]))
-    law = fit_mixture(z)
-    chances = chances.copy()
-    own = replace(law, share=min(law.share, chances[judged].mean())).chance(z)
-    chances[judged] += rules.STRICTER * np.maximum(own - chances[judged], 0)
-    return chances
+    return calibrate(sizes, flags.chances, float(width), Tally.of(holdout))

@@ -94,19 +94,39 @@ class Curves:
         return self.back(steps[:, 1:] | steps[:, :-1])
 
     @cached_property
+    def free(self) -> Array:
+        """The observed entries that are not tied."""
+        return self.seen & ~self.tied
+
+    @staticmethod
+    def stretches(joined: Array) -> Array:
+        """A number for each entry, which it shares with the next along the curve if ``joined``."""
+        starts = np.c_[np.ones(len(joined), bool), ~joined]
+        return np.cumsum(starts).reshape(starts.shape) - 1
+
+    @cached_property
+    def calm(self) -> Array:
+        """The entries at places where ties are usual, as at night or in a dry climate."""
+        return rules.CLUSTERING * self.rates(self.tied)[self.place] > 1 + 1e-9
+
+    @cached_property
     def resting(self) -> Array:
-        """The ties at a value that another curve also rests at there, as at night or in a calm."""
+        """The ties at such places, at a value that another curve rests at there too."""
         keys, resting = self.Y[self.tied] + 1j * self.place[self.tied], self.tied.copy()
         _, index, counts = np.unique(keys, return_inverse=True, return_counts=True)
         resting[self.tied] = counts[index] > 1
-        return resting
+        return resting & self.calm
 
     @cached_property
     def intermittent(self) -> bool:
         """Whether most changes come where ties are usual too, as in rain but not in daylight."""
-        free = self.seen & ~self.tied
-        usual = rules.CLUSTERING * self.rates(self.tied)[self.place[free]] > 1
-        return bool(2 * usual.sum() > free.sum())
+        return bool(2 * self.calm[self.free].sum() > self.free.sum())
+
+    @cached_property
+    def resolution(self) -> float:
+        """The least difference between two values: counts and rounded readings are no finer."""
+        steps = np.diff(np.unique(self.Y[self.seen]))
+        return float(steps.min()) if len(steps) else 0.0
 
     def rates(self, events: Array) -> Array:
         """The share of the entries in each column of `place` that are ``events``."""

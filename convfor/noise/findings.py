@@ -10,7 +10,7 @@ import numpy as np
 from ..numerics import Array
 from . import rules
 from .bands import Bands
-from .faults.flags import SENTINEL, WILD
+from .faults.flags import RUN, SENTINEL, WILD
 from .record import Record, weighted_entries
 from .scale import curve_scores
 
@@ -59,7 +59,7 @@ def _stretches(columns: Array, kinds: Array, y: Array) -> list[Array]:
 
 
 def _reason(kinds: Array, y: Array, expected: Array, whole: bool) -> str:
-    if (kind := np.bincount(kinds).argmax()) not in (0, WILD):
+    if (kind := np.bincount(kinds).argmax()) in (RUN, SENTINEL):
         value = y[kinds == kind][0]
         if kind == SENTINEL:
             return f"sentinel value {value:g}"
@@ -70,6 +70,9 @@ def _reason(kinds: Array, y: Array, expected: Array, whole: bool) -> str:
     ratio = y @ expected / (expected @ expected or 1.0)
     multiple = len(y) > 2 and ratio > 0 and not 1 / rules.UNITS < ratio < rules.UNITS
     if multiple and np.linalg.norm(y / ratio - expected) < np.linalg.norm(expected) / 2:
-        return f"about {float(f'{ratio:.1g}'):g} times the expected curve: wrong units?"
+        # Snow can scale a day's power too, but not by a power of ten at every hour.
+        exact = np.linalg.norm(y / 10 ** np.log10(ratio).round() - expected)
+        hint = ": wrong units?" * bool(exact < np.linalg.norm(expected) / 10)
+        return f"about {float(f'{ratio:.1g}'):g} times the expected curve{hint}"
     side = "above" if (y > expected).all() else "below" if (y < expected).all() else "from"
     return f"{'whole curve' if whole else 'stretch'} far {side} expected"

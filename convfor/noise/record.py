@@ -46,6 +46,7 @@ class Record:
     doubtful: bool = False  # half of the data agrees on a far closer fit than the whole
     groups: Groups | None = None  # an old file does not say whether there were any
     partial: bool = False  # these are a few of the rows of Dask arrays
+    quantile: float | None = None  # that the loss estimates
 
     @classmethod
     def of(

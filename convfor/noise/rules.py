@@ -18,7 +18,7 @@ SMALL = 0.5  # in σ: smaller residuals say nothing of either law
 WIDER = 4.0  # faults scatter at least so many times as widely as good residuals
 SURPRISE = 0.1  # the number of faults expected in a table that shows no sign of any
 UNITS = 5.0  # the least factor that is taken for a wrong unit
-SWELL = 0.5  # how far a large residual widens the step to the next
+JUMP = 0.5  # a bad stretch covers at least this share of its distance in one step
 
 # Repeated values.
 CLUSTERING = 3.0  # good repeats come in runs, so each is taken as so many times likelier
@@ -33,5 +33,4 @@ STRONGER = 1.25  # and follows X so many times as strongly
 
 # Bands.
 BALANCE = 0.8  # the quantile of the curves' peaks at which the two edges are matched
-STRICTER = 0.7  # how far a point's size alone, rather than its flag, says whether it calibrates
 RECENT = 50  # in time order, a curve's weight in the calibration falls by e over so many rows

@@ -47,7 +47,7 @@ def fit_scale(
     Where most curves rest at one value, the median residual is nothing. At night all else is then
     a fault, but in counts or rain it is an event as large as any other. The likeliest floor tells.
     """
-    sizes, free = np.abs(curves.residuals(predicted)), curves.seen & ~curves.tied
+    sizes, free = np.abs(curves.residuals(predicted)), curves.free
     usual = MEDIAN_TO_SIGMA * float(np.median(sizes[free & used])) if (free & used).any() else 0.0
     floor = max(min(rules.FLOORS) * usual, least)
     scale = by_place_and_level(curves.domain, MEDIAN_TO_SIGMA * sizes, predicted, used, floor)

@@ -90,6 +90,12 @@ class Tuner:
             )
         return likelihood
 
+    @cached_property
+    def quantile(self) -> float | None:
+        """The one that the candidates estimate, if any."""
+        recipes = [self.template.updated(**chosen) for chosen, _ in self.plan.cases()]
+        return (score := _quantile_score(recipes)) and score.quantile
+
     def select(self, scale: float | None = None, wild: float = 0.0) -> Selection:
         """Search, and predict each curve by the winner fitted without it.
 

@@ -12,7 +12,6 @@ from sklearn.model_selection import KFold
 from convfor import FunctionalRegressor, FunctionalRegressorCV, SquaredNorm
 from convfor.datasets import make_curves
 from convfor.holdout import Holdout
-from convfor.noise.faults.chain import FaultChain
 from convfor.noise.faults.mixture import Mixture, fit_mixture
 from convfor.noise.faults.pilot import fit_pilot, from_distant_rows
 
@@ -291,17 +290,6 @@ def test_the_share_of_faults_is_recovered_beside_heavy_tails(share, rng):
         rng.random(8000) < share, 30 * rng.standard_cauchy(8000), rng.standard_t(4, 8000)
     )
     assert_allclose(fit_mixture(np.abs(values)).share, share, rtol=0.15, atol=1e-4)
-
-
-def test_the_chain_sums_over_all_paths(rng):
-    law, (bad, fresh) = Mixture(1, 4.0, 1.0, 9.0, 0.1), rng.lognormal(0, 2, (2, 1, 6))
-    fresh[0, 0], moves = 1, np.array([[0.9, 0.1], [0.4, 0.6]])
-    paths = np.array(list(itertools.product([0, 1], repeat=6)))
-    before = np.c_[0 * paths[:, 0], paths[:, :-1]]
-    weights = np.where(paths, bad, np.where(before, fresh, 1)).prod(axis=1)
-    weights *= np.where(paths[:, 0], 0.2, 0.8) * moves[paths[:, :-1], paths[:, 1:]].prod(axis=1)
-    chances = FaultChain(0.5, (law, law), 0.1, 0.6)._posterior(bad, fresh)[0]
-    assert_allclose(chances[0], weights @ paths / weights.sum())
 
 
 def test_the_pilots_held_out_predictions_do_not_see_their_own_group(rng):

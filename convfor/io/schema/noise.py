@@ -38,7 +38,7 @@ ENTRIES = [
         "Record",
         Record,
         "sample labels trusted predicted flags mask_outliers time_ordered period doubtful holdout "
-        "groups partial",
+        "groups partial quantile",
         write=lambda record: {each.name: getattr(record, each.name) for each in fields(record)},
         read=_record,
     ),

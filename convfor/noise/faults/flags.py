@@ -8,7 +8,8 @@ import numpy as np
 
 from ...numerics import Array
 
-RUN, SENTINEL, WILD = 1, 2, 3  # a repeated value, a mark for no data, a point far from expected
+# A repeated value or a dropout, a mark for no data, a point far from expected, a rescaled curve.
+RUN, SENTINEL, WILD, RESCALED = 1, 2, 3, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +17,7 @@ class Flags:
     """The faults of a table of curves."""
 
     curves: Array  # those that are bad as a whole
-    kinds: Array  # of each entry: RUN, SENTINEL, WILD or 0
+    kinds: Array  # of each entry: one of the above, or 0
     chances: Array  # that each entry of the other curves is bad
 
     @classmethod

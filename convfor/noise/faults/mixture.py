@@ -50,10 +50,14 @@ class Mixture:
         good, bad = np.log1p(-self.share) + self.good(sizes), np.log(self.share) + self.bad(sizes)
         return np.logaddexp(good, bad)
 
-    def chance(self, sizes: Array) -> Array:
-        """The probability that each size is a fault's. A small one is never a sign of that."""
+    def chance(self, sizes: Array, scales: Array | float = 1.0) -> Array:
+        """The probability that each size is a fault's. A small one is never a sign of that.
+
+        ``scales`` is the unit of each size over the usual one, which faults do not follow.
+        """
         sizes = np.maximum(sizes, self.scale)
-        return special.expit(special.logit(self.share) + self.bad(sizes) - self.good(sizes))
+        bad = self.bad(sizes * scales) + np.log(scales)
+        return special.expit(special.logit(self.share) + bad - self.good(sizes))
 
 
 def fit_mixture(
@@ -102,6 +106,19 @@ def fit_mixture(
     return Mixture(*shapes[shape], scale, widths[width, median], shares[best][0])
 
 
+def valley(sizes: Array) -> float:
+    """The middle of the first octave from 2 up that parts the sizes beyond it from the rest.
+
+    It is empty, or a later one holds more than chance explains. Real extremes only thin out.
+    """
+    logs = np.sort(np.log2(sizes))
+    starts = 1e-6 + np.r_[0.5, logs[logs > 0.5]]
+    counts = np.searchsorted(logs, starts + 1) - np.searchsorted(logs, starts)
+    fullest = np.maximum.accumulate(counts[::-1])[::-1]
+    parting = (counts == 0) | ((fullest - counts) ** 2 > 4 * (fullest + counts))
+    return float(2 ** (starts[parting.argmax()] + 0.5))
+
+
 @cache
 def _tails(
     counts: tuple[int, ...], heaviest: float
@@ -119,4 +136,5 @@ def _tails(
 def _log_density(sizes: Array, k: float, nu: float) -> Array:
     """Of √F(k, ν)."""
     sizes = np.clip(sizes, 1e-100, 1e100)
-    return stats.f.logpdf(sizes**2, k, nu) + np.log(2 * sizes)
+    constant = np.log(2) + k / 2 * np.log(k / nu) - special.betaln(k / 2, nu / 2)
+    return constant + (k - 1) * np.log(sizes) - (k + nu) / 2 * np.log1p(k / nu * sizes**2)

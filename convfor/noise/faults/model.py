@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...numerics import Array, first_least
+from ...numerics import Array, first_least, weighted_quantile
 from .. import rules
 from ..curves import Curves
 from ..scale import MEDIAN_TO_SIGMA, InputFactor, NoiseScale, curve_scores, fit_factor, fit_scale
-from .chain import FaultChain, fit_chain
-from .flags import WILD, Flags
-from .mixture import Mixture, fit_mixture
+from .flags import RESCALED, WILD, Flags
+from .jumps import abrupt
+from .mixture import Mixture, fit_mixture, valley
 
 _LOG_MEDIAN_VARIANCE = 1.36  # of the median size of m normal values, times m
 _INDEPENDENT = (1, 2, 4, 10, 30, 100)  # how many independent values a curve may be worth
@@ -20,41 +20,64 @@ _INDEPENDENT = (1, 2, 4, 10, 30, 100)  # how many independent values a curve may
 
 @dataclass(frozen=True, eq=False)
 class FaultModel:
-    """residual = scale(θ, ŷ) · factor(x) · the curve's own size · a correlated process."""
+    """residual = scale(θ, ŷ) · factor(x) · the curve's own size · what is left at each point."""
 
     scale: NoiseScale
     factor: InputFactor
     usual: float  # the usual scale, in the units of Y
     sizes: Mixture  # the law of the curves' own sizes
+    valley: float  # the size beyond which curves stand apart from the others
     step: float  # the usual change of a residual from one point to the next
-    chain: FaultChain
-    least: float  # no smaller residual is a fault
+    sides: tuple[Mixture, Mixture]  # that of what is left, downwards and upwards
+    multiples: tuple[float, float]  # of the expected curve: beyond them it may be a wrong unit
+    spared: tuple[float, float]  # no residual between them is a fault
 
     def judge(self, curves: Curves, predicted: Array) -> Flags:
         """Compare curves with predictions that were made without them."""
-        sigma = self.scale(curves.domain, predicted) * self.factor(curves.inputs)[:, None]
-        z = curves.residuals(predicted) / sigma
-        sizes = curve_sizes(curves, z, sigma)
-        # A wrong unit can leave modest residuals, but it also scales every step along the curve.
+        factors, residuals = self.factor(curves.inputs), curves.residuals(predicted)
+        sigma = self.scale(curves.domain, predicted) * factors[:, None]
+        sizes = curve_sizes(curves, residuals / sigma, sigma)
+        beyond = (residuals < self.spared[0]) | (residuals > self.spared[1])
+        bad = _bad(self.sizes, self.valley, sizes) & (
+            2 * beyond.sum(axis=1) >= curves.free.sum(axis=1)
+        )
+
+        # A wrong unit can leave modest residuals. Its sign is that one factor undoes them,
+        # and that it scales the steps along the curve too.
+        ratios = _multiples(curves, predicted)
+        rescaled = (ratios < self.multiples[0]) | (ratios > self.multiples[1])
         found, expected = _steps(curves, curves.Y), np.hypot(_steps(curves, predicted), self.step)
-        rescaled = (found > rules.UNITS * expected) | (found > 0) & (rules.UNITS * found < expected)
-        bad = _bad(self.sizes, sizes) | rescaled & (sizes > rules.WIDER / 2)
-        own = self.factor(curves.inputs) * _own(curves, sizes, self.sizes)
-        tables = *_standardised(curves, predicted, self.scale, own, self.usual), curves.resting
-        chances = curves.back(self.chain.chances(*map(curves.along, tables)))
-        judged = (np.abs(curves.Y - predicted) > (1 + 1e-6) * self.least) & ~bad[:, None]
-        chances = np.where(judged, chances, 0).astype(np.float32)
-        return Flags(bad, np.int8(WILD) * (chances > 0.5), chances)
+        rescaled &= (found > rules.UNITS * expected) | (rules.UNITS * found < expected)
+        undone = curve_sizes(curves, (curves.Y / ratios[:, None] - predicted) / sigma, sigma)
+        rescaled &= (sizes > rules.WIDER / 2) & (bad | (undone < rules.WIDER / 2))
+        bad |= rescaled
+
+        own = factors * _own(curves, sizes, self.sizes)
+        z, scales = _standardised(curves, predicted, self.scale, own, self.usual)
+        down, up = (side.chance(np.abs(np.nan_to_num(z)), scales) for side in self.sides)
+        judged = beyond & ~bad[:, None] & ~curves.resting
+        chances = np.where(z < 0, down, up) * judged
+        chances = (chances * abrupt(curves, residuals, chances > 0.5)).astype(np.float32)
+        kinds = np.where(rescaled[:, None] & curves.seen, RESCALED, WILD * (chances > 0.5))
+        return Flags(bad, kinds.astype(np.int8), chances)
 
 
 def fit_faults(
-    curves: Curves, predicted: Array, suspects: Array, least: float, by_input: bool = True
+    curves: Curves,
+    predicted: Array,
+    suspects: Array,
+    least: float,
+    quantile: float | None,
+    by_input: bool = True,
 ) -> FaultModel:
-    """Fit the model. The scale is taken from what is not suspect, and is at least ``least``."""
-    residuals, everyone = curves.residuals(predicted), curves.seen.any(axis=1)
+    """Fit the model. The scale is taken from what is not suspect, and is at least ``least``.
+
+    ``quantile`` is the one that the loss estimates, if any.
+    """
+    residuals = curves.residuals(predicted)
     used = curves.seen & ~suspects
     if curves.intermittent:  # the events are the noise, however many entries rest between them
-        events = np.abs(residuals[curves.seen & ~curves.tied])
+        events = np.abs(residuals[curves.free])
         least = max(least, MEDIAN_TO_SIGMA * float(np.quantile(events, 0.75)))
     scale, usual = fit_scale(curves, predicted, used, least)
     sigma = scale(curves.domain, predicted)
@@ -63,12 +86,33 @@ def fit_faults(
     known = ~np.isnan(sizes)
     factor, law = _fit_sizes(curves[known], sizes[known], by_input)
     relative = sizes / factor(curves.inputs)
-    bad = _bad(law, relative)
     own = factor(curves.inputs) * _own(curves, relative, law)
-    tables = *_standardised(curves, predicted, scale, own, usual), curves.resting, used
-    chain = fit_chain(*(curves.along(table)[everyone & ~bad] for table in tables))
-    step = float(np.median(_steps(curves, residuals)[everyone]))
-    return FaultModel(scale, factor, usual, law, step, chain, least)
+    z = _standardised(curves, predicted, scale, own, usual)[0]
+    cut = valley(relative[known])
+    counted = curves.seen & ~curves.resting & ~_bad(law, cut, relative)[:, None]
+    sides = fit_mixture(-z[counted & (z < 0)]), fit_mixture(z[counted & (z > 0)])
+
+    logs = np.log(_multiples(curves, predicted))
+    middle = np.median(logs)
+    reach = max(np.log(rules.UNITS), rules.WIDER * MEDIAN_TO_SIGMA * np.median(abs(logs - middle)))
+    multiples = np.exp(min(middle, 0) - reach), np.exp(max(middle, 0) + reach)
+    spared = _spared(residuals[curves.seen], (1 + 1e-6) * least, quantile)
+    step = float(np.median(_steps(curves, residuals)[curves.seen.any(axis=1)]))
+    return FaultModel(scale, factor, usual, law, cut, step, sides, multiples, spared)
+
+
+def _spared(residuals: Array, least: float, quantile: float | None) -> tuple[float, float]:
+    """The residuals that are too small to matter, and the tail that a quantile lies in.
+
+    That tail looks just like faults. Only what dwarfs nine tenths of it can be told from it.
+    """
+    if quantile is None or quantile == 0.5:
+        return -least, least
+    tail = min(quantile, 1 - quantile) / 10
+    low, middle, high = np.quantile(residuals, [tail, 0.5, 1 - tail])
+    if quantile > 0.5:
+        return -least, max(middle + rules.WIDER * (high - middle), least)
+    return min(middle + rules.WIDER * (low - middle), -least), least
 
 
 def _fit_sizes(curves: Curves, sizes: Array, by_input: bool) -> tuple[InputFactor, Mixture]:
@@ -84,7 +128,7 @@ def _fit_sizes(curves: Curves, sizes: Array, by_input: bool) -> tuple[InputFacto
         return float(np.sum(law.either(sizes / factors) - np.log(factors))), factor, law
 
     def good(factor: InputFactor, law: Mixture) -> Array:
-        return ~_bad(law, sizes / factor(curves.inputs))
+        return ~_bad(law, rules.WIDER / 2, sizes / factor(curves.inputs))
 
     plain = fitted(np.zeros(len(sizes), dtype=bool))[1:]
     if not by_input:
@@ -98,18 +142,25 @@ def _fit_sizes(curves: Curves, sizes: Array, by_input: bool) -> tuple[InputFacto
 
 def _own(curves: Curves, sizes: Array, law: Mixture) -> Array:
     """How much noisier than usual each curve really is: its size, less what chance accounts for."""
-    chance = _LOG_MEDIAN_VARIANCE / np.maximum(np.sum(curves.seen & ~curves.tied, axis=1), 1)
+    chance = _LOG_MEDIAN_VARIANCE / np.maximum(np.sum(curves.free, axis=1), 1)
     return np.fmax(sizes, 1) ** np.maximum(1 - chance / law.log_variance, 0)
 
 
-def _bad(law: Mixture, sizes: Array) -> Array:
-    return (sizes > rules.WIDER / 2) & (law.chance(np.nan_to_num(sizes)) > 0.5)
+def _bad(law: Mixture, cut: float, sizes: Array) -> Array:
+    return (sizes > cut) & (law.chance(np.nan_to_num(sizes)) > 0.5)
 
 
 def _steps(curves: Curves, table: Array) -> Array:
     """The mean change between the neighbouring observed points of each curve."""
     steps = np.abs(np.diff(curves.along(np.where(curves.seen, table, np.nan)), axis=1))
     return np.nansum(steps, axis=1) / np.maximum(curves.seen.sum(axis=1) - 1, 1)
+
+
+def _multiples(curves: Curves, predicted: Array) -> Array:
+    """How many times its prediction each curve is, in the median; 1 if there is no telling."""
+    weights = np.where(curves.free & (curves.Y != 0), np.abs(predicted), 0.0)
+    ratios = np.divide(np.abs(curves.Y), weights, out=np.ones(weights.shape), where=weights > 0)
+    return weighted_quantile(ratios.T, weights.T, 0.5)
 
 
 def _standardised(

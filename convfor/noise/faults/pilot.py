@@ -40,6 +40,7 @@ def fit_pilot(
 ) -> Pilot:
     """Fit with the penalty of least held-out error. Gaps in Y start at ``guess``."""
     ridge, gaps = SpectralRidge.of_features(features, weights), np.isnan(Y)
+    span = Y[~gaps].min(initial=0), Y[~gaps].max(initial=0)  # or a sparse column may run away
     Y, shares = np.where(gaps, guess, Y), np.maximum(ridge.weights @ ~gaps, 1 / len(Y))
 
     def solve(Y: Array, shares: Array, penalty: float) -> tuple[Array, Array]:
@@ -53,7 +54,7 @@ def fit_pilot(
     penalty = _PENALTIES[first_least(errors, 1e-6 * min(errors))]
     fitted, held_out = solve(Y, shares, penalty)
     for filling in range(3 if gaps.any() else 0):  # expectation–maximisation, from a long step
-        Y = np.where(gaps, fitted if filling else held_out, Y)
+        Y = np.where(gaps, np.clip(fitted if filling else held_out, *span), Y)
         fitted, held_out = solve(Y, shares, penalty)
     coef = ridge.axes @ ridge.coefficients(Y, penalty)[1:]
     return Pilot(coef, ridge.weights @ Y - ridge.centre @ coef, held_out)

@@ -1,4 +1,4 @@
-"""Faults that repeat a value exactly: stuck sensors, dropouts and sentinels.
+"""Faults that show in exact values: stuck sensors, dropouts and sentinels.
 
 A run of L repeats has the chance p₁·…·p_L under the good law, where p is how often a curve repeats
 itself at that place and for that input. The run is a fault if no such run is expected in the table.
@@ -11,7 +11,9 @@ import numpy as np
 from ...numerics import Array
 from .. import rules
 from ..curves import Curves
+from ..scale import MEDIAN_TO_SIGMA, by_place_and_level, medians
 from .flags import RUN, SENTINEL
+from .jumps import neighbours
 from .pilot import from_distant_rows
 
 _CONTINUOUS = 10  # distinct values; fewer are levels, and no gap between them means anything
@@ -24,7 +26,9 @@ def find_repeats(curves: Curves) -> Array:
     count = -(-len(observed) // curves.enough)
     for rows in (observed[start::count] for start in range(count)):
         sentinels = _sentinels(part := curves[rows])
-        kinds[rows] = np.where(sentinels, SENTINEL, RUN * _runs(part.without(sentinels)))
+        dropouts = _dropouts(part := part.without(sentinels))
+        runs = dropouts | _runs(part.without(dropouts))
+        kinds[rows] = np.where(sentinels, SENTINEL, RUN * runs)
     return kinds
 
 
@@ -47,11 +51,46 @@ def _sentinels(curves: Curves) -> Array:
     return np.isin(curves.Y, sentinels)
 
 
+def _dropouts(curves: Curves) -> Array:
+    """The zeros that a curve jumps to or from, unless zero is likely at that place and input."""
+    zeros = curves.along(curves.Y == 0)
+    if not zeros.any():
+        return zeros
+    high = curves.along(_far_from_zero(curves.without(curves.Y == 0), curves.resolution))
+    runs = curves.stretches(zeros[:, 1:] & zeros[:, :-1])
+    jumps = np.r_[runs[:, 1:][high[:, :-1]], runs[:, :-1][high[:, 1:]]]
+    if (found := zeros & np.isin(runs, jumps)).any():
+        found &= _chances(curves, zeros) < 0.5 - 1e-9
+    return curves.back(found)
+
+
+def _far_from_zero(curves: Curves, grain: float) -> Array:
+    """The values from which no step of the usual size leads to zero, as it does into a night."""
+    seen = curves.seen
+    if (seen.sum(axis=1) < 2).all():
+        return np.zeros_like(seen)
+    # Over the usual height at each place, so that the curves' common shape makes no steps.
+    usual = medians(np.abs(curves.Y[seen]), curves.place[seen], curves.width, np.array(grain))
+    heights = curves.Y / usual[curves.place]
+    before, after = neighbours(curves.along(heights))
+    steps = np.abs(heights - curves.back(np.where(np.isnan(after), before, after)))
+    # A spike beside a zero says nothing of the zero.
+    heights, used = np.abs(np.nan_to_num(heights)).clip(max=1), ~np.isnan(steps)
+    scale = by_place_and_level(
+        curves.domain, MEDIAN_TO_SIGMA * steps, heights, used, rules.NEGLIGIBLE
+    )
+    sigma = np.fmax(scale(curves.domain, heights), grain / usual[curves.place])
+    return heights > (1 + 1e-6) * rules.WIDER * sigma
+
+
 def _runs(curves: Curves) -> Array:
     """The entries of runs of equal values that chance does not explain."""
     values = curves.along(curves.Y)
     repeats = np.diff(values, axis=1, prepend=np.nan) == 0
-    runs = np.cumsum(~repeats).reshape(values.shape) - 1
+    # A ceiling that several curves reach is the limit of the process or of the instrument.
+    top = values == np.fmax.reduce(values, axis=None)
+    runs = curves.stretches(repeats[:, 1:])
+    ceiling = top & (values != 0) & (top.any(axis=1).sum() > 1)
     needed = np.log(np.count_nonzero(curves.seen))
 
     def unlikely(chances: Array) -> Array:
@@ -67,7 +106,7 @@ def _runs(curves: Curves) -> Array:
     if (suspects := unlikely(chances) & ~common).any():
         chances = _chances(curves, repeats & ~suspects)
     chances *= rules.CLUSTERING
-    found = unlikely(chances)
+    found = unlikely(chances) & ~ceiling
     # A dropout ends where the night begins.
     resting = curves.rates(curves.back(common) & curves.tied)[curves.place]
     return curves.back(found) & ~(curves.back(common) & (rules.CLUSTERING * resting > 1))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -33,9 +33,10 @@ class Screen:
     rows: Array  # those that the laws are fitted to
     typical: Array  # the median curve, at every entry
     least: float  # the smallest σ that a flag may rest on
+    quantile: float | None  # that the loss estimates
 
     @classmethod
-    def of(cls, curves: Curves, twins: Array) -> Screen:
+    def of(cls, curves: Curves, twins: Array, quantile: float | None) -> Screen:
         """Take out the repeated faults. ``twins`` gives the row that each is a copy of."""
         repeats = find_repeats(curves)
         curves = curves.without(repeats > 0)
@@ -47,26 +48,32 @@ class Screen:
         typical = np.broadcast_to(curves.domain.tabulate(median), curves.Y.shape)
         deviations = part.residuals(typical[rows])
         spread = typical_size(deviations)
-        steps = np.diff(np.unique(part.Y[part.seen]))  # counts and rounded readings are no finer
-        least = max(rules.NEGLIGIBLE * spread, steps.min() if len(steps) else 0.0)
-        return cls(curves, repeats, rows, typical, least)
+        least = max(rules.NEGLIGIBLE * spread, part.resolution)
+        return cls(curves, repeats, rows, typical, least, quantile)
+
+    def model(self, predicted: Array, suspects: Array) -> FaultModel:
+        """That of the residuals of held-out predictions. σ is taken from all but ``suspects``."""
+        curves, predicted, suspects = (
+            each[self.rows] for each in (self.curves, predicted, suspects)
+        )
+        return fit_faults(curves, predicted, suspects, self.least, self.quantile)
 
     def flag(self, predicted: Array, suspects: Array) -> Flags:
-        """Judge every curve by held-out predictions. σ is taken from all but the ``suspects``."""
-        rows = self.rows
-        model = fit_faults(self.curves[rows], predicted[rows], suspects[rows], self.least)
-        return self._flags(model, predicted)
+        """Judge every curve by that model."""
+        return verdict(self.model(predicted, suspects), self.curves, self.repeats, predicted)
 
     def first_flags(self, twins: Array, trusted: Array) -> tuple[Flags, Array, bool]:
         """The flags, the pilot's held-out predictions, and whether bad data may have misled it."""
         rows = self.rows
-        pilot = _Alternation(self.curves[rows], self.typical[rows], trusted[rows], self.least)
+        pilot = _Alternation(
+            self.curves[rows], self.typical[rows], trusted[rows], self.least, self.quantile
+        )
         state, doubtful = pilot.second_opinion(pilot.settle(gross := pilot.gross(), pilot.typical))
         doubtful = doubtful if (camps := pilot.camps(gross & state.mask)) is None else camps
         gathered = state.ridge(self.curves.inputs.features)
         gathered[rows] = state.ridge.held_out
         predicted = self.typical + self.curves.scatter(gathered[twins])
-        return self._flags(state.model, predicted), predicted, doubtful
+        return verdict(state.model, self.curves, self.repeats, predicted), predicted, doubtful
 
     def error(self, predicted: Array, mask: Array) -> float:
         """The root mean square error on what is not masked. In rain, that of the events."""
@@ -74,15 +81,17 @@ class Screen:
         errors = (part.Y - predicted[self.rows])[part.seen & ~(mask[self.rows] | part.tied)]
         return float(np.linalg.norm(errors) / np.sqrt(max(len(errors), 1)))
 
-    def _flags(self, model: FaultModel, predicted: Array) -> Flags:
-        flags = Flags.none(predicted.shape)
-        for rows in row_blocks(len(predicted), predicted.shape[1], ENOUGH_ENTRIES):
-            part, repeats = self.curves[rows], self.repeats[rows]
-            far = model.judge(part, predicted[rows])
-            dead = repeats.any(axis=1) & ~(part.seen & ~part.tied).any(axis=1)
-            flags.curves[rows], flags.kinds[rows] = far.curves | dead, far.kinds + repeats
-            flags.chances[rows] = np.where(repeats, 1.0, far.chances)
-        return flags
+
+def verdict(model: FaultModel, curves: Curves, repeats: Array, predicted: Array) -> Flags:
+    """The flags of curves from which the ``repeats`` were taken out."""
+    flags = Flags.none(predicted.shape)
+    for rows in row_blocks(len(predicted), predicted.shape[1], ENOUGH_ENTRIES):
+        part, found = curves[rows], repeats[rows]
+        far = model.judge(part, predicted[rows])
+        dead = found.any(axis=1) & ~part.free.any(axis=1)
+        flags.curves[rows], flags.kinds[rows] = far.curves | dead, far.kinds + found
+        flags.chances[rows] = np.where(found, 1.0, far.chances)
+    return flags
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +110,7 @@ class _Alternation:
     typical: Array
     trusted: Array
     least: float
+    quantile: float | None
 
     def share(self, mask: Array) -> float:
         return float(mask[self.curves.seen].mean())
@@ -108,7 +118,9 @@ class _Alternation:
     def gross(self) -> Array:
         """What is far from the typical curve. X plays no part, so no fault can hide behind it."""
         curves = self.curves
-        model = fit_faults(curves, self.typical, ~curves.seen, self.least, by_input=False)
+        model = fit_faults(
+            curves, self.typical, ~curves.seen, self.least, self.quantile, by_input=False
+        )
         return model.judge(curves, self.typical).mask
 
     def settle(self, mask: Array, predicted: Array) -> _Round:
@@ -131,7 +143,7 @@ class _Alternation:
         """
         Y, seen, typical = self.curves.Y, self.curves.seen, self.typical
         # Where ties are usual, half of the values are met exactly by predicting no event at all.
-        if self.curves.intermittent or not (free := seen & ~self.curves.tied).any():
+        if self.curves.intermittent or not (free := self.curves.free).any():
             return state, False
 
         place, errors = self.curves.place, np.abs(Y - state.predicted)[seen] + self.least
@@ -162,7 +174,11 @@ class _Alternation:
             state = (state, other)[first_least([error(state.predicted), error(other.predicted)])]
         before, after = ((each.predicted - typical)[seen] for each in (state, rival))
         closer = rules.CLOSER * error(rival.predicted) < error(state.predicted)
-        return state, bool(closer and before @ after > rules.STRONGER * before @ before)
+        stronger = before @ after > rules.STRONGER * before @ before
+        # A worse half that lies on one side is the tail of skewed noise.
+        misfit = misses(rival.predicted)[free]
+        above = np.mean((Y > rival.predicted)[free][misfit >= np.median(misfit)])
+        return state, bool(closer and stronger and 0.1 < above < 0.9)
 
     def camps(self, mask: Array) -> bool | None:
         """Whether the curves fall into two camps, once the entries at ``mask`` are left out."""
@@ -195,8 +211,10 @@ class _Alternation:
         return self.typical + curves.scatter(predicted - np.median(predicted, axis=0))
 
     def _judge(self, fitted: Pilot, predicted: Array, suspects: Array) -> _Round:
-        model = fit_faults(self.curves, predicted, suspects, self.least)
-        return _Round(fitted, predicted, model, model.judge(self.curves, predicted).mask)
+        model = fit_faults(self.curves, predicted, suspects, self.least, self.quantile)
+        # While bad curves blur the fit, no valley may show. So the pilot does not wait for one.
+        mask = replace(model, valley=rules.WIDER / 2).judge(self.curves, predicted).mask
+        return _Round(fitted, predicted, model, mask)
 
     def _refit(self, mask: Array, predicted: Array) -> tuple[Pilot, Array]:
         """Weigh each curve by the inverse square of its error, so a bad one hardly counts."""
