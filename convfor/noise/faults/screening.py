@@ -177,7 +177,7 @@ class _Alternation:
         stronger = before @ after > rules.STRONGER * before @ before
         # A worse half that lies on one side is the tail of skewed noise.
         misfit = misses(rival.predicted)[free]
-        above = np.mean((Y > rival.predicted)[free][misfit >= np.median(misfit)])
+        above = np.mean((rival.predicted < Y)[free][misfit >= np.median(misfit)])
         return state, bool(closer and stronger and 0.1 < above < 0.9)
 
     def camps(self, mask: Array) -> bool | None:
