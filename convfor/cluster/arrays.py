@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from itertools import repeat
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..fitting import Predictor
 from ..numerics import Array, is_constant
 from ..tables import TableSchema, as_numbers, is_lazy
+from ..tables.frames import Table
 from .blocks import checked
+
+if TYPE_CHECKING:
+    from dask.array import Array as LazyArray
+    from dask.delayed import Delayed
 
 _BLOCK_ENTRIES = 4_000_000  # 32 MB: a worker holds a few blocks beside what it stores
 
 
-def in_blocks(extra_width: int, **tables: Any) -> list[Any]:
+def in_blocks(extra_width: int, **tables: Table) -> list[LazyArray]:
     """The tables as Dask arrays with the same blocks of rows. Nothing is computed.
 
     ``extra_width`` is the number of values that a worker will hold for each row besides.
@@ -28,7 +35,7 @@ def in_blocks(extra_width: int, **tables: Any) -> list[Any]:
             raise ValueError(f"X has {n} rows but {name} has {len(array)}. Pass one for each.")
     width = extra_width + sum(array.size // n for array in arrays.values())
     # Chunks are only ever split, so that no rows need to move between workers.
-    chunks = next(table for table in tables.values() if is_lazy(table)).chunks[0]
+    chunks = next(arrays[name] for name, table in tables.items() if is_lazy(table)).chunks[0]
     most = max(1, _BLOCK_ENTRIES // width)
     rows = tuple(
         len(part)
@@ -38,7 +45,7 @@ def in_blocks(extra_width: int, **tables: Any) -> list[Any]:
     return [da.rechunk(array, (rows, *array.shape[1:])) for array in arrays.values()]
 
 
-def _as_array(table: Any, name: str) -> Any:
+def _as_array(table: Any, name: str) -> LazyArray:
     import dask.array as da
 
     if hasattr(table, "columns") or (is_lazy(table) and not isinstance(table, da.Array)):
@@ -60,7 +67,9 @@ def _as_array(table: Any, name: str) -> Any:
     return array
 
 
-def score(predictor: Predictor, tables: TableSchema, X: Any, Y: Any, sample_weight: Any) -> float:
+def score(
+    predictor: Predictor, tables: TableSchema, X: Table, Y: Table, sample_weight: Table | None
+) -> float:
     """The pooled R², from sums that the workers take."""
     import dask
 
@@ -85,13 +94,36 @@ def score(predictor: Predictor, tables: TableSchema, X: Any, Y: Any, sample_weig
     return float(1 - errors.sum() / (scatter.sum() + between))
 
 
-def delayed(arrays: list[Any]) -> list[tuple[Any, ...]]:
+def delayed(arrays: list[LazyArray]) -> list[tuple[Any, ...]]:
     """For each block of rows, its part of every array and then the number of its first row."""
     starts = np.cumsum([0, *arrays[0].chunks[0][:-1]]).tolist()
     return list(zip(*(array.to_delayed().ravel() for array in arrays), starts, strict=True))
 
 
-def weighted_blocks(extra_width: int, X: Any, Y: Any, sample_weight: Any) -> list[Any]:
+def map_blocks(
+    function: Callable[..., tuple[Array, ...]],
+    shared: object,
+    arrays: list[LazyArray],
+    like: tuple[Array, ...],
+    axis: int = 0,
+) -> tuple[LazyArray, ...]:
+    """The results of ``function(shared, *block)`` for all blocks, shaped ``like`` some rows'."""
+    import dask
+    import dask.array as da
+
+    shared, sizes = dask.delayed(shared, traverse=False), arrays[0].chunks[0]
+    parts = [dask.delayed(function, nout=len(like))(shared, *block) for block in delayed(arrays)]
+
+    def joined(own: Array, *blocks: Delayed) -> LazyArray:
+        shapes = ((*own.shape[:axis], size, *own.shape[axis + 1 :]) for size in sizes)
+        return da.concatenate(list(map(da.from_delayed, blocks, shapes, repeat(own.dtype))), axis)
+
+    return tuple(map(joined, like, *parts))
+
+
+def weighted_blocks(
+    extra_width: int, X: Table, Y: Table, sample_weight: Table | None
+) -> list[LazyArray]:
     """`in_blocks` for X, Y and their weights, which are ones by default."""
     import dask.array as da
 
@@ -102,5 +134,5 @@ def weighted_blocks(extra_width: int, X: Any, Y: Any, sample_weight: Any) -> lis
         )
     if sample_weight is not None:
         return in_blocks(extra_width, X=X, Y=Y, sample_weight=sample_weight)
-    X, Y = in_blocks(extra_width, X=X, Y=Y)
-    return [X, Y, da.ones(len(X), chunks=X.chunks[:1])]
+    x, y = in_blocks(extra_width, X=X, Y=Y)
+    return [x, y, da.ones(len(x), chunks=x.chunks[:1])]

@@ -60,8 +60,9 @@ def survey(
     X, Y, weights = checked(X, Y, weights, start)
     observed = _observed(Y.reshape(len(Y), -1), weights, measure)
     usable = np.flatnonzero(observed.any(axis=1))
-    # The sample must show every location that is observed, and a gap if there is one.
-    telling = np.r_[observed.argmax(axis=0), usable[~observed[usable].all(axis=1)][:1]]
+    # The sample must show every column that is observed, and a gap in Y if there is one.
+    seen = np.c_[observed, ~np.isnan(X) & observed.any(axis=1, keepdims=True)]
+    telling = np.r_[seen.argmax(axis=0), usable[~observed[usable].all(axis=1)][:1]]
     order = np.random.RandomState(start).permutation(usable) if at_random else usable
     rows = np.union1d(evenly(order, count), np.intersect1d(telling, usable))
     return Survey(float(weights @ (observed @ measure)), X[rows], Y[rows], weights[rows])
@@ -160,15 +161,16 @@ def sums(
     return block_sums(parts, envelope, C, dual).scaled(share)
 
 
-def dual(shared: Shared, C: Array, X: Array, Y: Array, weights: Array) -> Array:
-    """The dual variables of a block at C, in the columns of Y."""
+def dual(fit: tuple[Shared, Array], X: Array, Y: Array, weights: Array, start: int) -> tuple[Array]:
+    """The dual variables of a block at the coefficients C, in the columns of Y."""
+    shared, C = fit
     Y = Y.reshape(len(Y), -1)
     table = np.zeros(Y.shape)
     if _observed(Y[:, shared.columns], weights, shared.domain.measure).any():
         block = prepare(shared, X, Y, weights)
         sums(shared, block, C, 1.0, own := np.empty(block.Y.shape))
         table[block.rows[:, None], shared.columns] = own
-    return table
+    return (table,)
 
 
 def census(shared: Shared, block: Prepared, C: Array) -> tuple[int, int]:

@@ -7,20 +7,15 @@ import inspect
 import warnings
 from collections.abc import Callable
 from functools import wraps
-from operator import getitem
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from ..numerics import Array
 from ..tables import is_lazy
-from .arrays import delayed, in_blocks
+from .arrays import in_blocks, map_blocks
 from .blocks import naming
-
-if TYPE_CHECKING:
-    from dask.array import Array as LazyArray
-    from dask.delayed import Delayed
 
 Method = TypeVar("Method", bound=Callable[..., object])
 
@@ -46,8 +41,6 @@ def blockwise(axis: int = 0) -> Callable[[Method], Method]:
 
 
 def _on_blocks(model: object, name: str, given: dict[str, Any], axis: int) -> object:
-    import dask
-
     for option in _IN_MEMORY_ONLY:
         if given.get(option) is not None and given[option] is not False:
             raise ValueError(
@@ -74,22 +67,5 @@ def _on_blocks(model: object, name: str, given: dict[str, Any], axis: int) -> ob
     with warnings.catch_warnings(action="ignore"):  # a made-up row meets every check
         trial = run(model, *(np.ones((1, *a.shape[1:])) for a in in_blocks(0, **tables)), None)
     arrays = in_blocks(_COPIES * sum(each.size for each in trial), **tables)
-    shared = dask.delayed(model, traverse=False)
-    parts = [dask.delayed(run)(shared, *block) for block in delayed(arrays)]
-    results = joined(parts, arrays[0].chunks[0], trial, axis)
+    results = map_blocks(run, model, arrays, trial, axis)
     return results if len(results) > 1 else results[0]
-
-
-def joined(
-    parts: list[Delayed], sizes: tuple[int, ...], like: tuple[Array, ...], axis: int = 0
-) -> tuple[LazyArray, ...]:
-    """A Dask array for each of the results that every block gives, shaped ``like`` some rows'."""
-    import dask
-    import dask.array as da
-
-    def block(part: Delayed, size: int, k: int) -> LazyArray:
-        shape = (*like[k].shape[:axis], size, *like[k].shape[axis + 1 :])
-        return da.from_delayed(dask.delayed(getitem)(part, k), shape, like[k].dtype)
-
-    pairs = list(zip(parts, sizes, strict=True))
-    return tuple(da.concatenate([block(*p, k) for p in pairs], axis) for k in range(len(like)))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,13 @@ from ..solvers import SOLVERS
 from ..solvers.curvature import InverseHessian
 from ..solvers.descent import descend
 from ..tables import Sample, TableSchema
+from ..tables.frames import Table
 from . import blocks
-from .arrays import delayed, weighted_blocks
+from .arrays import delayed, map_blocks, weighted_blocks
+
+if TYPE_CHECKING:
+    from dask.array import Array as LazyArray
+    from dask.delayed import Delayed
 
 _SOLVER = SOLVERS["lbfgs"]
 _MAX_ITER = 2000
@@ -40,20 +45,15 @@ class ClusterFit(NamedTuple):
 
     fit: Fit
     tables: TableSchema
-    dual: Any  # a lazy Dask array
+    dual: LazyArray
     sparsity: float
 
 
 def fit(
-    recipe: Recipe,
-    read: Reader,
-    X: Any,
-    Y: Any,
-    sample_weight: Any,
+    recipe: Recipe, read: Reader, X: Table, Y: Table, sample_weight: Table | None
 ) -> ClusterFit:
     """Fit Dask arrays. ``read`` turns rows of X, Y and the weights into a sample."""
     import dask
-    import dask.array as da
 
     arrays = weighted_blocks(recipe.n_components or 0, X, Y, sample_weight)
     measure, recipe = check(recipe, read, arrays), recipe.updated(solver=_SOLVER.name)
@@ -63,7 +63,7 @@ def fit(
     rows, (sample, tables) = [block[:3] for block in delayed(arrays)], read(*drawn)
     posed = pose(recipe, TrainingSet(sample), orthogonal=True)
 
-    shared = dask.delayed(blocks.Shared.of(posed, tables.x), traverse=False)
+    shared = dask.delayed(own := blocks.Shared.of(posed, tables.x), traverse=False)
     prepare = dask.delayed(blocks.prepare)
     held = dask.persist(
         *(prepare(shared, *each) for each, m in zip(rows, masses, strict=True) if m)
@@ -86,18 +86,11 @@ def fit(
     counts = dask.compute(*(dask.delayed(blocks.census)(shared, block, C) for block in held))
     active, observed = np.sum(counts, axis=0)
     # The dual is built from the user's own arrays, so that the workers can let the blocks go.
-    dual = da.concatenate(
-        [
-            da.from_delayed(
-                dask.delayed(blocks.dual)(shared, C, *each), (n, sample.Y.shape[1]), float
-            )
-            for each, n in zip(rows, arrays[0].chunks[0], strict=True)
-        ]
-    )
+    (dual,) = map_blocks(blocks.dual, (own, solution.coef), arrays, (sample.Y,))
     return ClusterFit(Fit(posed, solution), tables, dual, float(1 - active / observed))
 
 
-def check(recipe: Recipe, read: Reader, arrays: list[Any]) -> Array:
+def check(recipe: Recipe, read: Reader, arrays: list[LazyArray]) -> Array:
     """Refuse what cannot be fitted, before anything is computed. Returns the grid's measure."""
     _check_recipe(recipe)
     trial = TrainingSet(read(*(np.ones((2, *array.shape[1:])) for array in arrays))[0])
@@ -107,7 +100,7 @@ def check(recipe: Recipe, read: Reader, arrays: list[Any]) -> Array:
 
 
 def draw(
-    arrays: list[Any], measure: Array, count: int, at_random: bool = False
+    arrays: list[LazyArray], measure: Array, count: int, at_random: bool = False
 ) -> tuple[tuple[float, ...], list[Array]]:
     """The weight of each block, and about ``count`` rows of X, Y and the weights from all."""
     import dask
@@ -121,7 +114,7 @@ def draw(
     return masses, list(map(np.concatenate, parts))
 
 
-def _total(parts: list[Any]) -> Sums:
+def _total(parts: list[Delayed]) -> Sums:
     """Add the sums up in a fixed tree on the workers, so that the client receives only one."""
     import dask
 

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from .. import cluster
+from ..fitting.memory import check_data_size
 from ..model import TunedModel, fitted, tuned, workers
 from ..selection import Plan
 from .regressor import FunctionalRegressor, recipe_of
@@ -25,8 +26,8 @@ _SEARCHED = ("best_score_", "best_index_", "cv_results_")
 def fit_on_workers(
     search: FunctionalRegressorCV,
     plan: Plan,
-    X: ArrayLike,
-    Y: ArrayLike,
+    inputs: ArrayLike,
+    outputs: ArrayLike,
     sample_weight: ArrayLike | None,
     **others: ArrayLike | None,
 ) -> tuple[TunedModel, dict[str, object]]:
@@ -36,13 +37,14 @@ def fit_on_workers(
 
     own, cases = search.get_params(deep=False), plan.cases()
     _refuse(own, others)
-    arrays = X, Y, weights = cluster.weighted_blocks(0, X, Y, sample_weight)
+    arrays = X, Y, weights = cluster.weighted_blocks(0, inputs, outputs, sample_weight)
     for chosen, _ in cases:
         candidate = clone(FunctionalRegressor().set_params(**plan.fixed)).set_params(**chosen)
         recipe = recipe_of(candidate).updated(n_components=candidate.n_components or 1)
         measure = cluster.check(recipe, partial(candidate._read, locations=None), arrays)
 
-    size = workers.sample_size(len(Y), len(measure))
+    size = workers.sample_size(len(Y), X.shape[1], len(measure))
+    check_data_size(X[:size], Y[:size], search.max_memory)
     # Every k-th row could be the same site or weekday throughout.
     small = clone(search).fit(*cluster.draw(arrays, measure, size, at_random=True)[1])
     model, best, changes = tuned(small), small.best_estimator_, {}

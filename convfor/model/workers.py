@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..cluster.arrays import delayed
+from ..cluster.arrays import map_blocks
 from ..cluster.blocks import checked
-from ..cluster.methods import joined
 from ..fitting import Predictor, Recipe, TrainingSet, fit
 from ..numerics import Array, evenly, row_blocks
 from .fitted import TunedModel
@@ -24,9 +23,13 @@ _MOST_FEATURES = 1.2e9  # that the workers store, unless the user asks for more
 _JUDGED_ENTRIES = 200_000  # at a time
 
 
-def sample_size(n: int, m: int) -> int:
-    """How many of n curves of m values the search takes."""
-    return max(min(n // 3, _MOST_CURVES, _MOST_ENTRIES // m), _FEWEST_CURVES)
+def sample_size(n: int, width: int, m: int) -> int:
+    """How many of n pairs the search takes, with ``width`` values in X and m in Y."""
+    return max(min(n // 3, _MOST_CURVES, _MOST_ENTRIES // _cost(width, m)), _FEWEST_CURVES)
+
+
+def _cost(width: int, m: int) -> int:
+    return m + width // 4  # X is held in fewer copies
 
 
 def enough_rank(model: TunedModel, recipe: Recipe, n: int) -> tuple[int, Predictor]:
@@ -51,21 +54,18 @@ def enough_rank(model: TunedModel, recipe: Recipe, n: int) -> tuple[int, Predict
 def thinned(model: TunedModel) -> TunedModel:
     """The model with so few of its training rows that it can travel with every computation."""
     record = model.record
-    n, m = record.sample.Y.shape
-    kept = record[evenly(np.arange(n), max(_KEPT_ENTRIES // m, _FEWEST_KEPT))]
+    (n, width), m = record.sample.X.shape, record.sample.Y.shape[1]
+    kept = record[evenly(np.arange(n), max(_KEPT_ENTRIES // _cost(width, m), _FEWEST_KEPT))]
     sample = replace(kept.sample, ids=np.arange(len(kept.labels)))
     return replace(model, kept=replace(kept, sample=sample, partial=True))
 
 
 def flag_blocks(model: TunedModel, arrays: list[LazyArray]) -> tuple[LazyArray, ...]:
     """The flagged curves, the flagged points and the scores of X, Y and their weights, lazily."""
-    import dask
-
     first = model.record.sample[np.arange(1)]
-    like = _judge(model, first.X, first.Y, first.sample_weight, 0)
-    shared = dask.delayed(model, traverse=False)
-    parts = [dask.delayed(_judge)(shared, *block) for block in delayed(arrays)]
-    return joined(parts, arrays[0].chunks[0], like)
+    return map_blocks(
+        _judge, model, arrays, _judge(model, first.X, first.Y, first.sample_weight, 0)
+    )
 
 
 def _judge(model: TunedModel, X: Array, Y: Array, weights: Array, start: int) -> tuple[Array, ...]:

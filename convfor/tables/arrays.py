@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -160,7 +160,7 @@ def check_header(table: ArrayLike, name: str) -> None:
         )
 
 
-def refuse_curves_in_cells(entries: Any, label: Hashable, name: str) -> None:
+def refuse_curves_in_cells(entries: Iterable[object], label: Hashable, name: str) -> None:
     """Refuse a column whose cells hold arrays."""
     if any(isinstance(value, (list, tuple, np.ndarray)) or is_pandas(value) for value in entries):
         remedy = "pass that table in its place"
@@ -172,7 +172,7 @@ def refuse_curves_in_cells(entries: Any, label: Hashable, name: str) -> None:
         )
 
 
-def text_error(strays: list[Any], label: Hashable, name: str, more: str = "") -> ValueError:
+def text_error(strays: Sequence[object], label: Hashable, name: str, more: str = "") -> ValueError:
     """The error for a column that should hold numbers."""
     # In a column of numbers read as text, the entry that is no number is the cause.
     stray = next((value for value in strays if not _reads_as_number(value)), strays[0])

@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -98,22 +97,22 @@ def category_columns(X: ArrayLike, types: list[str], as_numbers: bool) -> list[i
     return [k for k, t in enumerate(types) if t in ("other", "category") and holds_levels(k, t)]
 
 
-def _entries(series: ArrayLike, label: Hashable) -> list[Any]:
+def _entries(series: ArrayLike, label: Hashable) -> list[Hashable]:
     """A column's values, with None where missing."""
     values = cells(series).tolist()
     refuse_curves_in_cells(values, label, "X")
     return [tidy(value) for value in values]
 
 
-def _refuse_numbers(counts: Counter[Any], values: Array, label: Hashable) -> None:
+def _refuse_numbers(counts: Counter[Hashable], values: Array, label: Hashable) -> None:
     numbers = [c for c in counts if parse(c)[0] != "name" or _NUMBER.fullmatch(str(c))]
     if 2 * len(numbers) >= len(counts) or 2 * sum(counts[c] for c in numbers) >= counts.total():
         texts = [value for value in values if isinstance(value, str)]
         raise text_error(texts or list(counts), label, "X", _DECLARE)
 
 
-def _refuse_misspellings(counts: Counter[Any], label: Hashable) -> None:
-    spelled: dict[str, Any] = {}
+def _refuse_misspellings(counts: Counter[Hashable], label: Hashable) -> None:
+    spelled: dict[str, Hashable] = {}
     for level in counts:
         if (other := spelled.setdefault(str(level).casefold().rstrip("."), level)) != level:
             raise ValueError(
@@ -122,7 +121,7 @@ def _refuse_misspellings(counts: Counter[Any], label: Hashable) -> None:
             )
 
 
-def _refuse_ids(counts: Counter[Any], label: Hashable, declared: bool) -> None:
+def _refuse_ids(counts: Counter[Hashable], label: Hashable, declared: bool) -> None:
     rows, single = counts.total(), sum(count == 1 for count in counts.values())
     if 2 * single > rows if len(counts) > _FEW_LEVELS else single == rows and not declared:
         raise ValueError(

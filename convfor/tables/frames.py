@@ -80,7 +80,11 @@ def column_types(table: Table) -> list[str]:
             "category" if t.type is categorical else kinds.get(t.kind, "other")
             for t in table.dtypes.tolist()
         ]
-    named: dict[Any, str] = {nw.Boolean: "boolean", nw.Categorical: "category", nw.Enum: "category"}
+    named: dict[type, str] = {
+        nw.Boolean: "boolean",
+        nw.Categorical: "category",
+        nw.Enum: "category",
+    }
     dtypes = _wrapped(table).schema.values()
     return ["number" if t.is_numeric() else named.get(type(t), "other") for t in dtypes]
 
@@ -90,7 +94,7 @@ def column(table: Table, place: int | list[int]) -> Table:
     return table.iloc[:, place] if is_pandas(table) else _wrapped(table)[:, place].to_native()
 
 
-def with_columns(table: Table, columns: dict[int, Array]) -> Any:
+def with_columns(table: Table, columns: dict[int, Array]) -> Table:
     """A copy of a table, with other values in the columns at some positions."""
     if is_pandas(table):
         table = table.copy()
@@ -105,7 +109,7 @@ def with_columns(table: Table, columns: dict[int, Array]) -> Any:
     return frame.with_columns(*new).to_native()
 
 
-def as_pandas(table: Table) -> Any:
+def as_pandas(table: Table) -> DataFrame:
     """A table of any library, a dict of columns or a list of records as a pandas DataFrame."""
     import pandas as pd
 
@@ -122,7 +126,7 @@ def _nullable(series: nw.Series) -> str | None:
     return str(series.dtype) if series.dtype.is_integer() and series.null_count() else None
 
 
-def declared_levels(series: Table) -> list[Any]:
+def declared_levels(series: Table) -> list[Hashable]:
     """The categories of a categorical column, in their order."""
     dtype = series.dtype if is_pandas(series) else _wrapped(series).dtype
     return list(getattr(dtype, "categories", ()))

@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..domain import even_grid
 from ..numerics import Array
 from .arrays import as_inputs, check_header
 from .categories import category_columns
-from .frames import column, column_labels, column_types, is_frame, objects, row_name, with_columns
+from .frames import (
+    Labels,
+    Table,
+    column,
+    column_labels,
+    column_types,
+    is_frame,
+    objects,
+    row_name,
+    with_columns,
+)
 from .grouping import curve_locations, group_columns, guess_from_labels, variable_names
 from .inputs import InputSchema
 from .labels import are_positions, check_alignment
@@ -95,7 +105,7 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             self.feature_names_in_ = self._columns.feature_names
         return self
 
-    def transform(self, X: ArrayLike) -> Any:
+    def transform(self, X: ArrayLike) -> Table:
         """A copy of X without NaN in its curves.
 
         A table with categories or with two levels of columns comes back as a table, with its
@@ -127,7 +137,7 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             return with_columns(X, {int(k): values[:, k] for k in gappy})
         return values
 
-    def get_feature_names_out(self, input_features: Any = None) -> Array:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """The labels of X's columns: as text, unless they have two levels.
 
         Examples
@@ -142,7 +152,9 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             return objects(label if isinstance(label, tuple) else str(label) for label in labels)
         return names
 
-    def _locations(self, labels: Any, curves: dict[Hashable, list[int]], width: int) -> Array:
+    def _locations(
+        self, labels: Labels | None, curves: dict[Hashable, list[int]], width: int
+    ) -> Array:
         by_label = isinstance(self.grid, str) and self.grid == "columns"
         if self.grid is not None and not by_label:
             return _on_a_line(read_grid(self.grid)[0], width)
@@ -181,7 +193,7 @@ class FillGaps(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             "part of a longer curve, say so with FillGaps(variables=...)."
         )
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags

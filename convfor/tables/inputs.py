@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,7 +41,7 @@ class InputSchema:
     def learn(
         cls,
         X: ArrayLike,
-        variables: Any,
+        variables: object,
         as_numbers: bool,
         precomputed: bool,
         admit: Callable[[Array], None],

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from .frames import Labels, is_pandas
 from .notice import warn
 
 
-def check_alignment(**tables: Any) -> None:
+def check_alignment(**tables: object) -> None:
     """Refuse tables whose row labels hold the same ids in different places."""
     labelled = [(name, table.index) for name, table in tables.items() if is_pandas(table)]
     for name, index in labelled[1:]:
@@ -85,7 +84,9 @@ def match_columns(
     )
 
 
-def shared_order(labels: Labels | None, known: Labels | None, name: str, other: str) -> Any:
+def shared_order(
+    labels: Labels | None, known: Labels | None, name: str, other: str
+) -> Array | slice:
     """The index that puts columns in the order of the known ones, if they share any label."""
     if not labels or not known or len(labels) != len(known):
         return slice(None)
@@ -105,7 +106,7 @@ def _exact_keys(labels: Iterable[Hashable]) -> list[Hashable]:
     ]
 
 
-def tidy(value: Any) -> Any:
+def tidy(value: Hashable) -> Hashable:
     """A label without what cannot be seen: outer spaces and Unicode's other spellings."""
     if isinstance(value, str):
         return unicodedata.normalize("NFKC", value).strip() or None

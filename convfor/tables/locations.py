@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -130,7 +129,7 @@ def _is_uneven(points: Array) -> bool:
     return bool(np.abs(points - even).max() > 0.1 * abs(even[1] - even[0]))
 
 
-def _sorted_as_text(labels: list[Any]) -> bool:
+def _sorted_as_text(labels: list[str]) -> bool:
     """Whether numbered names are in alphabetical order, so that "t10" comes before "t2"."""
     parts = [re.fullmatch(r"(\D*)(\d+)(\D*)", str(label)) for label in labels]
     numbers = [int(part[2]) for part in parts if part]
@@ -148,7 +147,7 @@ def _coordinates(labels: Array) -> Array:
     return np.column_stack(kept or levels)
 
 
-def _several_curves(first: Any, name: str) -> str:
+def _several_curves(first: object, name: str) -> str:
     return (
         f"Cannot read {first!r} in the column labels of {name} as a location: its two levels of "
         f"columns hold several curves a row. Use MultiCurveRegressor, or fit a model to each, "

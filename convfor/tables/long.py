@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,21 +12,24 @@ from ..domain import Ruler
 from ..domain.times import parse, unreadable
 from ..numerics import Array, check_number
 from .arrays import as_numbers, refuse_infinity
-from .frames import as_pandas, cells, objects, row_name
+from .frames import Table, as_pandas, cells, objects, row_name
 from .labels import tidy
 from .totals import names_a_total, sums_up, total_error
 
+if TYPE_CHECKING:
+    from pandas import DataFrame, Index, Series
+
 
 def from_long(
-    frame: Any,
+    frame: Table,
     *,
-    curve: Any,
-    location: Any,
-    value: Any,
+    curve: Hashable,
+    location: Hashable | list[Hashable],
+    value: Hashable,
     repeated: str = "error",
-    origin: Any = None,
+    origin: str | dt.date | None = None,
     max_memory: float = 4e9,
-) -> tuple[Array, Array, Any]:
+) -> tuple[Array, Array, Index]:
     """Turn a long table into the curves and locations that ``fit`` takes.
 
     Parameters
@@ -70,18 +73,18 @@ def from_long(
         raise ValueError(f"repeated must be 'error', 'mean' or 'keep', got {repeated!r}.")
     check_number(max_memory, "max_memory", ends="(]")
     axes = location if isinstance(location, list) else [location]
-    frame = as_pandas(frame)
+    table = as_pandas(frame)
     if isinstance(curve, list) or isinstance(value, list):
         raise ValueError(
             "curve and value each name one column. If several identify a curve, join them first, "
             "as in table.assign(id=table.groupby(['site', 'day']).ngroup())."
         )
-    values = _observed_values(frame, [curve, *axes], value)
+    values = _observed_values(table, [curve, *axes], value)
     seen = ~np.isnan(values)
-    codes, ids = pd.factorize(frame[curve], sort=True)
+    codes, ids = pd.factorize(table[curve], sort=True)
     _check_ids(ids, codes, values)
-    coordinates = [_coordinates(frame[axis], codes, seen, origin) for axis in axes]
-    if origin is not None and all(parse(frame[axis][seen].iloc[0])[0] != "date" for axis in axes):
+    coordinates = [_coordinates(table[axis], codes, seen, origin) for axis in axes]
+    if origin is not None and all(parse(table[axis][seen].iloc[0])[0] != "date" for axis in axes):
         raise ValueError(
             f"origin is for dates, but {location!r} holds none. Leave origin out, or convert the "
             "column with pd.to_datetime."
@@ -93,7 +96,7 @@ def from_long(
     return Y, locations[..., 0] if len(axes) == 1 else locations, pd.Index(ids, name=curve)
 
 
-def _observed_values(frame: Any, keys: list[Any], value: Any) -> Array:
+def _observed_values(frame: DataFrame, keys: list[Hashable], value: Hashable) -> Array:
     """The column of values, once each is known to have a curve and a location."""
     labels = list(frame.columns)
     for column in (*keys, value):
@@ -115,9 +118,9 @@ def _observed_values(frame: Any, keys: list[Any], value: Any) -> Array:
     return values
 
 
-def _check_ids(ids: Any, codes: Array, values: Array) -> None:
+def _check_ids(ids: Index, codes: Array, values: Array) -> None:
     """Refuse ids that would make a curve of something that is none."""
-    spelled: dict[str, str] = {}
+    spelled: dict[Hashable, str] = {}
     for code, label in enumerate(ids):
         if names_a_total(label) and sums_up(values[codes == code], values[codes != code]):
             raise total_error(f"Curve {label!r}")
@@ -128,7 +131,7 @@ def _check_ids(ids: Any, codes: Array, values: Array) -> None:
             )
 
 
-def _coordinates(column: Any, curves: Array, seen: Array, origin: Any) -> Array:
+def _coordinates(column: Series, curves: Array, seen: Array, origin: str | dt.date | None) -> Array:
     """One coordinate of each row that has a value."""
     what = f"column {column.name!r}"
     if column.dtype.kind in "fiu":
@@ -156,7 +159,7 @@ def _coordinates(column: Any, curves: Array, seen: Array, origin: Any) -> Array:
     return _since_start(column, curves, origin == "midnight", ruler, what)[seen]
 
 
-def _since_start(column: Any, curves: Array, midnight: bool, ruler: Ruler, what: str) -> Array:
+def _since_start(column: Series, curves: Array, midnight: bool, ruler: Ruler, what: str) -> Array:
     """The hours since each curve's first row, even if that row is a gap, or since its midnight."""
     codes, distinct = column.factorize()
     hours = np.append(ruler.read(cells(distinct), what), np.nan)[codes]
@@ -171,7 +174,7 @@ def _since_start(column: Any, curves: Array, midnight: bool, ruler: Ruler, what:
     return np.round(hours * 3.6e9) / 3.6e9  # equal times of different days must be equal hours
 
 
-def _merge_repeats(keys: Array, values: Array, ids: Any, repeated: str) -> tuple[Array, Array]:
+def _merge_repeats(keys: Array, values: Array, ids: Index, repeated: str) -> tuple[Array, Array]:
     first = np.r_[True, (keys[1:] != keys[:-1]).any(axis=1)]
     if repeated == "error" and not first.all():
         key = keys[first.argmin()]
@@ -186,7 +189,7 @@ def _merge_repeats(keys: Array, values: Array, ids: Any, repeated: str) -> tuple
     return keys[first], np.bincount(group, values) / np.bincount(group)
 
 
-def _pad(keys: Array, values: Array, ids: Any, max_memory: float) -> tuple[Array, Array]:
+def _pad(keys: Array, values: Array, ids: Index, max_memory: float) -> tuple[Array, Array]:
     """One row for each curve, from sorted rows of a curve's number and a location."""
     rows = keys[:, 0].astype(int)
     columns = np.arange(len(rows)) - np.searchsorted(rows, rows)

@@ -47,7 +47,8 @@ def are_names(labels: Labels | None) -> bool:
 
 def _require_names(names: Labels, known: Labels) -> None:
     """Refuse other names, or another order, in the words that scikit-learn's users know."""
-    if names == known or np.array_equal(places_among(names, known), range(len(known))):
+    places = places_among(names, known)
+    if places is not None and places.tolist() == list(range(len(known))):
         return
     lines = ["The feature names should match those that were passed during fit."]
     for title, odd in [

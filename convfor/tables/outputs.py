@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,9 @@ from .frames import Labels, column_labels, is_index, is_pandas, objects
 from .labels import match_columns, places_among
 from .locations import Rulers, read_grid, read_labels, read_locations, warn_if_uneven
 from .notice import warn
+
+if TYPE_CHECKING:
+    from pandas import Index
 
 _NO_GRID = (
     "The training curves had their own locations, so there is no grid to predict "
@@ -119,7 +122,7 @@ class OutputSchema:
         places = None if locations is not None else self._place(column_labels(Y))[1]
         return values if places is None else values[:, places]
 
-    def columns(self, grid: ArrayLike | None = None) -> Any:
+    def columns(self, grid: ArrayLike | None = None) -> Index:
         """The pandas Index that labels results on a grid, by default that of training."""
         import pandas as pd
 
@@ -191,7 +194,7 @@ class OutputSchema:
             return None
         return places_among(tuple(table), self.labels)
 
-    def _ticks(self, times: ArrayLike) -> Any:
+    def _ticks(self, times: ArrayLike) -> ArrayLike:
         """Locations as a model without rulers was fitted to them: NumPy's times as raw counts."""
         if self.rulers or self.by_label or as_cells(times, "grid").dtype.kind not in "mM":
             return times

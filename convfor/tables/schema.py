@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,9 @@ from .labels import check_alignment
 from .outputs import OutputSchema
 from .sample import Sample
 from .weights import factored, read_sample_weight
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +78,7 @@ class TableSchema:
         X: ArrayLike,
         grid: ArrayLike | None = None,
         locations: ArrayLike | None = None,
-    ) -> Any:
+    ) -> DataFrame:
         """Curves as a pandas DataFrame, with X's row labels and the labels of their locations."""
         import pandas as pd
 
