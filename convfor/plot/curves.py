@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 
 from ..model import FittedModel, Query, TunedModel, fitted
 from ..numerics import Array
+from ..tables import is_lazy
 from .common import as_text, axes_for, labelled, last_step, mark_locations, on_line
 
 if TYPE_CHECKING:
@@ -105,6 +106,8 @@ def fan(
     model, X = last_step(model, X)
     if not hasattr(model, "predict_quantiles"):
         raise TypeError(f"A fan needs a FunctionalRegressorCV, got {type(model).__name__}.")
+    if is_lazy(X, observed):
+        raise ValueError("A fan cannot take Dask arrays. Pass a few rows, such as X[:1].compute().")
     levels = np.sort([0.5, *((1 + side * share) / 2 for share in _FAN for side in (-1, 1))])
     quantiles = model.predict_quantiles(
         X, levels, locations=locations, groups=groups, observed=observed

@@ -109,7 +109,7 @@ def test_a_vector_with_weights_and_gaps_in_X():
     x = np.c_[x, np.where(np.arange(400) == 202, 1, np.nan)]  # a column that is seen only once
     x[::9, 0], y = np.nan, np.where(weights > 0, CLEAN[:400, 0], 50)
     model = FunctionalRegressorCV(lam=1e-5, n_components=20).fit(*lazy(x, y, weights))
-    assert model.n_components_ == 20 and model.best_estimator_.lam == 1e-5
+    assert model.best_estimator_.n_components == 20 and model.best_estimator_.lam == 1e-5
     assert model.outlier_points_.shape == (400, 1)
     assert (
         np.abs(model.predict(*lazy(np.c_[X[:400], np.ones(400)])).compute() - TRUTH[:400, 0]).mean()
@@ -128,7 +128,7 @@ def poisoned(*shape):
         ({"cv": KFold(3)}, {}, "number as cv"),
         ({"loss": Norm(1)}, {}, "smooth loss"),
         ({"param_grid": {"solver": ["lbfgs", "cvxpy"]}}, {}, "solver"),
-        ({"max_memory": 50_000}, {}, "This data needs"),
+        ({"max_memory": 30_000}, {}, "This data needs"),
         ({"kernel": "precomputed"}, {}, "precomputed"),
         ({"grid": [0, 1]}, {}, "grid has 2 locations"),
         ({}, {"groups": np.arange(200)}, "groups"),
