@@ -13,7 +13,6 @@ from sklearn.utils import check_random_state
 from .domain import Domain
 from .fitting import Predictor
 from .functions import ConvexFunction
-from .kernels import Precomputed
 from .model import FittedModel
 from .numerics import Array, evenly
 from .tables.sample import Sample
@@ -28,19 +27,24 @@ _BINS = 20  # into which the curves' own locations are gathered
 
 
 def importance(
-    model: FittedModel, sample: Sample, n_repeats: int, random_state: int | np.random.RandomState
+    model: FittedModel,
+    sample: Sample,
+    n_repeats: int,
+    random_state: int | np.random.RandomState,
+    root: bool = False,
 ) -> DataFrame:
-    """The rise in mean squared error when a variable is shuffled, by variable and location."""
+    """The rise in mean squared error, or its root, when a variable is shuffled, by location."""
     import pandas as pd
 
-    check_variables(predictor := model.predictor)
+    check_variables(model)
     rng, X, seen = check_random_state(random_state), sample.X, ~np.isnan(sample.Y)
     points, place = _gathered(sample.domain, seen)
     counts = np.bincount(place, minlength=len(points))
 
     def error(inputs: Array) -> Array:
-        squares = (sample.Y - predictor(inputs, sample.domain))[seen] ** 2
-        return np.bincount(place, squares, len(points)) / np.where(counts, counts, np.nan)
+        squares = (sample.Y - model.predictor(inputs, sample.domain))[seen] ** 2
+        means = np.bincount(place, squares, len(points)) / np.where(counts, counts, np.nan)
+        return np.sqrt(means) if root else means
 
     def shuffled(variable: Variable, order: Array) -> Array:
         inputs = X.copy()
@@ -58,10 +62,9 @@ def importance(
     )
 
 
-def check_variables(predictor: Predictor) -> None:
+def check_variables(model: FittedModel) -> None:
     """Refuse a model that does not know the variables."""
-    kernel = predictor.inputs.kernel
-    if isinstance(getattr(kernel, "kernel", kernel), Precomputed):
+    if model.precomputed:
         raise ValueError("A precomputed kernel hides the variables. Fit to the inputs themselves.")
 
 
@@ -79,7 +82,7 @@ def effect(model: FittedModel, X: ArrayLike, name: Hashable, grid: ArrayLike | N
     """The mean predicted curve with a variable set to each of its typical values."""
     import pandas as pd
 
-    check_variables(model.predictor)
+    check_variables(model)
     variable, inputs, curves = model.variable(name), model.tables.inputs(X).copy(), []
     domain = model.tables.domain(len(inputs), grid)
     labels, values = _typical_values(variable, inputs[:, variable.columns])

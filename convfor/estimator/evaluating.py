@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from numbers import Integral
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,13 +22,13 @@ from ..tables.frames import is_pandas
 from ..tables.layout import OutputLayout
 from .multi import MultiCurveRegressor, _parts
 from .regressor import FunctionalRegressor
+from .reporting import for_other_rows
 from .tuned import FunctionalRegressorCV
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 Model: TypeAlias = FunctionalRegressor | FunctionalRegressorCV | MultiCurveRegressor
-_Single = TypeVar("_Single", FunctionalRegressor, FunctionalRegressorCV)
 _FOLDS = 5
 
 
@@ -96,7 +94,7 @@ def evaluate(
         )
 
     def inputs(rows: Array, train: Array) -> ArrayLike:
-        part = _rows(X, rows)
+        part = _safe_indexing(X, rows)
         return _safe_indexing(part, train, axis=1) if pairwise else part
 
     def learn(method: str, rows: Array) -> None:
@@ -109,14 +107,15 @@ def evaluate(
     holdout = holdout_of(samples[0], labels, in_order)
     for k, (train, test) in enumerate(_splits(holdout, every)):
         learn(*(("update", train[-every:]) if in_order and k else ("fit", train)))
-        query = {"locations": _rows(locations, test)}
-        query |= {"groups": _rows(labels, test)} if in_order else {}
-        found["model"][test] = np.reshape(
-            model.predict(inputs(test, train), **query), (len(test), -1)
-        )
-        if not isinstance(model, FunctionalRegressor):
-            band = model.predict_band(inputs(test, train), coverage, **query)
-            found["lower"][test], found["upper"][test] = np.reshape(band, (2, len(test), -1))
+        new, own = inputs(test, train), _rows(locations, test)
+        if isinstance(model, FunctionalRegressor):
+            answers = [model.predict(new, locations=own)]
+        else:
+            known = _rows(labels, test) if in_order else None
+            band = model.predict_band(new, coverage, locations=own, groups=known)
+            answers = [model.predict(new, locations=own, groups=known), *band]
+        for name, curves in zip(("model", "lower", "upper"), answers, strict=False):
+            found[name][test] = np.reshape(curves, (len(test), -1))
         for sample, columns in outputs.values():
             sample = replace(sample, X=sample.X[:, train]) if pairwise else sample
             simple = baselines(sample[train], sample[test], holdout[train], pairwise)
@@ -182,13 +181,6 @@ def _prepared(
         for name, part in parts
     }
     return clone(model).set_params(estimator=tuner), tuner, outputs
-
-
-def for_other_rows(model: _Single) -> _Single:
-    """A clone without a list of splits, whose numbers would mean other rows."""
-    cv = getattr(model, "cv", None)
-    listed = not (cv is None or isinstance(cv, Integral) or hasattr(cv, "split"))
-    return clone(copy.copy(model).set_params(cv=_FOLDS) if listed else model)
 
 
 def _splits(holdout: Holdout, every: int) -> Iterator[Split]:

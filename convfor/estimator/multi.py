@@ -22,6 +22,7 @@ from ..tables import as_outputs, read_groups, read_sample
 from ..tables.layout import OutputLayout
 from .base import curves_given
 from .forecasting import Forecaster
+from .reporting import report, tested_on
 from .tuned import FunctionalRegressorCV
 
 if TYPE_CHECKING:
@@ -157,6 +158,22 @@ class MultiCurveRegressor(Forecaster, MultiOutputMixin, RegressorMixin, BaseEsti
         check_is_fitted(self)
         tables = [estimator.significance() for estimator in self.estimators_]
         return pd.concat(tables, keys=self.outputs_, names=["output"])
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        title: str = "Report on a model of curves",
+        X: ArrayLike | None = None,
+        Y: ArrayLike | None = None,
+        *,
+        locations: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> None:
+        """Write `FunctionalRegressorCV.report` of all outputs on one page, with the joint band."""
+        check_is_fitted(self)
+        outputs = dict(zip(self.outputs_, self.estimators_, strict=True))
+        query = tested_on(X, Y, locations, groups)
+        report(outputs, path, title, query and self._queries(query))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the models of all outputs to one file, which `convfor.load` reads."""

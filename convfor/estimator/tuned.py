@@ -22,7 +22,6 @@ from ..model.updating import extend
 from ..noise.bands import Bands
 from ..noise.record import Record
 from ..numerics import Array
-from ..report import write_report
 from ..selection import Plan, ProgressBar, Tuner, Validation, as_cv_results, holdout_of, ranks
 from ..tables import Sample, TableSchema, check_alignment
 from ..tables.groups import Groups
@@ -32,6 +31,7 @@ from .base import CurveRegressor, curves_given
 from .forecasting import Forecaster
 from .lazy import fit_on_workers
 from .regressor import FunctionalRegressor, recipe_of, refitted
+from .reporting import report, tested_on
 from .studying import Studying
 
 if TYPE_CHECKING:
@@ -382,18 +382,28 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
         return tuned(self).findings()
 
     def report(
-        self, path: str | os.PathLike[str], title: str = "Report on a model of curves"
+        self,
+        path: str | os.PathLike[str],
+        title: str = "Report on a model of curves",
+        X: ArrayLike | None = None,
+        Y: ArrayLike | None = None,
+        *,
+        locations: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> None:
         """Write one self-contained HTML page about the model. It needs matplotlib and pandas.
 
-        The page shows the out-of-fold error beside the typical curve's, what matters where, the
-        flagged curves with their pictures, the bands' coverage, and the chosen model with its
-        certificate. It loads nothing from elsewhere, and runs no script.
+        On unseen curves it shows the error beside that of simple forecasts, whether the band
+        holds, and what matters where. Then come the contrasts, the flagged curves, and the chosen
+        model with its certificate. It loads nothing from elsewhere, and runs no script.
 
         Parameters
         ----------
         path : str or path-like
         title : str, optional
+        X, Y, locations, groups : optional
+            New curves to check the model on. Without them the whole fit is repeated once, with a
+            quarter of the groups held out, or in time order of the rows, up to the latest 91.
 
         Examples
         --------
@@ -404,8 +414,8 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     FunctionalRegressorCV().fit(X, Y).report(f"{folder}/report.html")
         """
-        tuned(self).whole("report")
-        write_report(self, path, title)
+        query = tested_on(X, Y, locations, groups)
+        report({None: self}, path, title, query and [query])
 
     def _shares(self, sample: Sample) -> list[Array]:
         sample = _within(sample, self.best_params_)

@@ -34,13 +34,13 @@ class Slopes:
         alike: dict[bytes, list[int]] = {}
         for j, column in enumerate(weights.T):
             alike.setdefault(column.tobytes(), []).append(j)
-        for columns in alike.values():
+        for columns in map(np.array, alike.values()):
             rows = np.flatnonzero(own := weights[:, columns[0]])
             present, codes = np.unique(units[rows], return_inverse=True)
             if len(present) >= FEWEST_UNITS and not thin(D[rows], codes).any():
                 found = _regress(D[rows], Y[np.ix_(rows, columns)], own[rows], codes, others, rows)
                 estimate[:, columns], error[:, columns], freedom[:, columns] = found[:3]
-                terms[np.ix_(present, range(len(estimate)), columns)] = found[3]
+                terms[np.ix_(present, np.arange(len(estimate)), columns)] = found[3]
         return cls(estimate, error, freedom, terms)
 
     def margins(self, coverage: float, simultaneous: bool) -> Array:

@@ -50,7 +50,7 @@ class Study:
     @classmethod
     def of(cls, model: TunedModel, question: str) -> Study:
         """That of a model's training rows."""
-        check_variables(model.predictor)
+        check_variables(model)
         record, (Y, weights, points, columns) = model.whole(question), common_table(model)
         _ = model.groups  # it refuses an old file, which does not say which rows are independent
         sample, guessed = record.sample, record.sample.guessed
@@ -60,7 +60,7 @@ class Study:
         study = cls(
             sample.X, Y, weights, sample.variables, record.holdout, guessed, points, columns
         )
-        return study[weights.any(axis=1)]
+        return study[np.flatnonzero(weights.any(axis=1))]
 
     def __getitem__(self, rows: Array) -> Study:
         names = ("X", "Y", "weights", "holdout", "guessed")
@@ -165,7 +165,7 @@ class Study:
         if left < (D.shape[1] if whole else 1) or self._separated(D, others):
             raise NoAnswer(
                 f"The other variables determine {name!r}, so its effect cannot be told from "
-                "theirs. Fit again without the variable that says the same."
+                "theirs. Drop one that says the same, or join a curve's columns with variables=."
             )
         D = D if left == D.shape[1] else D @ adjustment.free
         slopes = Slopes.of(D, self.Y, self.weights, units.codes, adjustment)

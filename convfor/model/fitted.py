@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..domain import Domain
 from ..fitting import Predictor
+from ..kernels import Precomputed
 from ..noise.bands import Bands
 from ..noise.faults.flags import Flags
 from ..noise.findings import findings_table
@@ -48,6 +49,12 @@ class FittedModel:
 
     tables: TableSchema
     predictor: Predictor
+
+    @property
+    def precomputed(self) -> bool:
+        """Whether X is a kernel's values, and not the inputs themselves."""
+        kernel = self.predictor.inputs.kernel
+        return isinstance(getattr(kernel, "kernel", kernel), Precomputed)
 
     def variable(self, name: Hashable) -> Variable:
         """The variable of X that a user names."""

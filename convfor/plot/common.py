@@ -60,10 +60,10 @@ def mark_ticks(axis: Axis, labels: Sequence[object], most: int = 8) -> None:
     axis.set_ticks(ticks, [as_text(labels[k]) for k in ticks])
 
 
-def mark_locations(ax: Axes, points: Array, labels: Sequence[object] | None) -> None:
+def mark_locations(ax: Axes, points: Array, labels: Sequence[object] | None, most: int = 8) -> None:
     """Mark an axis of locations with Y's column labels, where those are not the same numbers."""
     if labels and list(labels) != points.tolist():
-        ticks = np.argsort(points)[:: -(-len(points) // 8)]
+        ticks = np.argsort(points)[:: -(-len(points) // most)]
         ax.set_xticks(points[ticks], [as_text(labels[k], 16) for k in ticks])
 
 

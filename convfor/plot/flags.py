@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from ..model import tuned
 from ..noise.record import Record
 from ..numerics import Array
+from ..tables import Sample
 from .common import FLAGGED_CURVE, FLAGGED_POINT, as_text, axes_for, labelled, last_step, on_line
 
 if TYPE_CHECKING:
@@ -60,12 +61,12 @@ def outliers(
     """
     estimator = last_step(model)[0]
     own, curves, points = tuned(estimator), estimator.outlier_curves_, estimator.outlier_points_
-    record = own.kept if Y is not None else own.record
-    if record is None:
+    if own.kept is None and Y is not None:
         places = on_line(own.tables.domain(len(curves), None, locations), len(curves))
         values = own.tables.y.read(Y, len(curves), locations)[0]
         return _overview(axes_for(ax), places, values, curves, points, None)
 
+    record = own.whole("plot.outliers")
     places = on_line(record.sample.domain, len(curves))
     worst = worst_curves(record, own.findings())[: panels if ax is None else 0]
     ax = axes_for(ax)
@@ -89,16 +90,16 @@ def worst_curves(record: Record, table: DataFrame) -> list[tuple[int, str]]:
     return sorted(pairs, key=lambda pair: -misses[pair[0]])
 
 
-def line_of(record: Record) -> Array:
-    """Where to draw each training entry: at its location, or on a surface at its column."""
-    domain = record.sample.domain
+def line_of(sample: Sample) -> Array:
+    """Where to draw each entry: at its location, or on a surface at its column."""
+    domain = sample.domain
     places = domain.locations[..., 0] if domain.dimension == 1 else np.arange(domain.width)
-    return np.broadcast_to(places, record.sample.Y.shape)
+    return np.broadcast_to(places, sample.Y.shape)
 
 
 def flagged_curve(ax: Axes, record: Record, row: int) -> None:
     """One training curve, its flagged points, and its out-of-fold prediction."""
-    tables = line_of(record), record.sample.Y, record.predicted, record.flagged
+    tables = line_of(record.sample), record.sample.Y, record.predicted, record.flagged
     theta, observed, expected, flagged = (t[row, np.argsort(tables[0][row])] for t in tables)
     ax.plot(theta, expected, "--", color="C0", label="expected")
     ax.plot(theta, observed, color="0.3", lw=1, label="observed")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import TYPE_CHECKING, NewType
@@ -16,7 +17,7 @@ Html = NewType("Html", str)
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2530; background: #fff;
        max-width: 60rem; margin: 2rem auto; padding: 0 1rem; }
-h1 { margin-bottom: 0; }
+h1 { margin: 3rem 0 1rem; overflow-wrap: anywhere; }
 h2 { margin-top: 2.5rem; border-bottom: 1px solid #d5dbe1; }
 img { max-width: 100%; }
 .scroll { overflow: auto; max-height: 32rem; }
@@ -25,7 +26,7 @@ th, td { padding: .25rem 1.2rem .25rem 0; text-align: left; vertical-align: top;
          border-bottom: 1px solid #e8ecef; overflow-wrap: break-word; }
 th { position: sticky; top: 0; background: #fff; }
 .warning { background: #fff3d6; border-left: 4px solid #d99100; padding: .6rem 1rem; }
-.tiles { display: grid; gap: 1rem; grid-template-columns: repeat(auto-fill, minmax(14rem, 1fr)); }
+.tiles { display: grid; gap: 1rem; grid-template-columns: repeat(auto-fill, minmax(16rem, 1fr)); }
 .tile { background: #f2f5f8; border-radius: 6px; padding: .7rem 1rem; }
 .tile b { display: block; font-size: 1.6rem; }
 figure { margin: 0; }
@@ -46,9 +47,24 @@ def page(title: str, parts: Iterable[Html]) -> str:
     )
 
 
-def heading(text: str) -> Html:
+def number(value: float, digits: int = 3) -> str:
+    """A figure as a reader wants it."""
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e9 else f"{value:.{digits}g}"
+
+
+def percent(share: float) -> str:
+    """A share in whole percent."""
+    return f"{100 * share:.0f} %"
+
+
+def rounded(code: str) -> str:
+    """A parameter's code with three digits in each fraction."""
+    return re.sub(r"\b\d+\.\d{3,}(e[+-]\d+)?", lambda found: f"{float(found[0]):.3g}", code)
+
+
+def heading(text: str, level: int = 2) -> Html:
     """The title of a section."""
-    return Html(f"<h2>{escape(text)}</h2>")
+    return Html(f"<h{level}>{escape(text)}</h{level}>")
 
 
 def paragraph(text: str, warning: bool = False) -> Html:

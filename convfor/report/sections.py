@@ -2,108 +2,64 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
+from warnings import WarningMessage
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from .. import plot
 from .._version import __version__
-from ..fitting import TrainingSet
-from ..fitting.intercept import typical_curve
-from ..inspection import importance
 from ..model import TunedModel, tuned
-from ..noise.record import Record
-from ..numerics import Array, evenly
-from ..plot.common import new_axes, plain
-from ..plot.flags import flagged_curve, line_of, worst_curves
-from .markup import Html, heading, page, paragraph, picture, table, tile, tiles
+from ..plot.common import plain
+from ..plot.flags import flagged_curve, worst_curves
+from .accuracy import accuracy, band_tile, band_verdict, error_tile
+from .checks import Check, joint_outcome
+from .effects import effects
+from .markup import Html, heading, number, page, paragraph, picture, rounded, table, tile, tiles
+from .pictures import axes_along
 
-_MOST_PICTURES, _MOST_LINES = 24, 1000
-_MOST_SHUFFLED = 500  # curves behind the heat map
-
-
-def write_report(search: BaseEstimator, path: str | os.PathLike[str], title: str) -> None:
-    """Write the page of a fitted `FunctionalRegressorCV`."""
-    record, target = (model := tuned(search)).record, Path(path)
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")
-    errors = _squared_errors(record)
-    parts = [
-        *_summary(record, errors),
-        *_accuracy(record, errors),
-        *_importance(model, search),
-        *_flags(model),
-        *_chosen(search),
-    ]
-    target.write_text(page(title, parts), encoding="utf-8")
+_MOST_PICTURES, _MOST_LINES, _MOST_WARNINGS = 12, 1000, 5
 
 
-def _squared_errors(record: Record) -> Array:
-    """Those of the model and of the mean curve, masked where an entry is flagged or not scored."""
-    good = record.sample.without(record.flagged | np.isnan(record.predicted))
-    if np.isnan(good.Y).all():
-        raise ValueError("No curve was held out, so there is nothing to report. Fit more curves.")
-    data = TrainingSet(good)
-    mean = good.domain.tabulate(typical_curve(data, data.Y, None))
-    return np.ma.masked_invalid([(good.Y - record.predicted) ** 2, (good.Y - mean) ** 2])
+def write_report(
+    outputs: Mapping[Hashable, BaseEstimator],
+    checks: Sequence[Check],
+    source: str,
+    caught: Sequence[WarningMessage],
+    path: Path,
+    title: str,
+) -> None:
+    """Write the page of each output's `FunctionalRegressorCV`.
 
-
-def _summary(record: Record, errors: Array) -> Iterator[Html]:
-    (n, m), (own, typical) = record.sample.Y.shape, errors.mean(axis=(1, 2))
-    yield paragraph(
-        f"convfor {__version__} was fitted to {n:,} curves of up to {m:,} points. Each curve was "
-        "judged by a model that had not seen it."
+    ``source`` says where the checks' curves come from. ``caught`` grows by the warnings meanwhile.
+    """
+    several, parts = len(outputs) > 1, list[Html]()
+    if several:
+        joint, flagged = joint_outcome(checks), np.hstack([check.flagged for check in checks])
+        parts += [tiles([band_tile(joint, "unseen rows, with all their outputs,")])]
+        parts += band_verdict(joint, flagged, checks[0].holdout)
+    for (name, search), check in zip(outputs.items(), checks, strict=True):
+        parts += [heading(plain(name), level=1)] * several
+        parts += [*_summary(model := tuned(search), check), *accuracy(check)]
+        parts += [*effects(model, check), *_flags(model), *_chosen(search)]
+    said = dict.fromkeys(
+        str(each.message) for each in caught if issubclass(each.category, UserWarning)
     )
-    if record.warning:
+    notes = [paragraph(f"While checking: {text}", warning=True) for text in said][:_MOST_WARNINGS]
+    fitted = f"convfor {__version__} fitted this model to {len(model.record.labels):,} curves."
+    path.write_text(
+        page(title, [paragraph(f"{fitted} {source}"), *notes, *parts]), encoding="utf-8"
+    )
+
+
+def _summary(model: TunedModel, check: Check) -> Iterator[Html]:
+    if (record := model.record).warning:
         yield paragraph(record.warning, warning=True)
-    yield tiles(
-        [
-            tile(_number(own**0.5), f"usual error, against {_number(typical**0.5)} with no model"),
-            tile(
-                f"{record.flagged.any(axis=1).sum():,}", f"of {n:,} curves have something flagged"
-            ),
-        ]
-    )
-
-
-def _accuracy(record: Record, errors: Array) -> Iterator[Html]:
-    own, typical = errors.mean(axis=(1, 2))
-    share = f" The model's squared error is {own / typical:.1%} of that one's." if typical else ""
-    yield heading("How well it predicts")
-    yield paragraph(
-        "The error is the root of the mean squared difference between a held-out curve and its "
-        "prediction, in the units of the curves. Flagged values are left out. To compare with, "
-        "the typical curve is the mean of all curves, whatever the inputs." + share
-    )
-    places, seen = line_of(record), ~np.ma.getmaskarray(errors[0])
-    centres = np.unique(places[seen])
-    centres = centres if record.sample.domain.shared else evenly(centres, 20)
-    bins = np.searchsorted((centres[1:] + centres[:-1]) / 2, places[seen])
-    ax = new_axes(8, 2.8)
-    for squares, name, colour in ((errors[0], "model", "C0"), (errors[1], "typical curve", "0.5")):
-        means = np.bincount(bins, squares[seen]) / np.bincount(bins)
-        ax.plot(centres, means**0.5, ".-", ms=3, color=colour, label=name)
-    ax.set(xlabel="location", ylabel="error", ylim=(0, None))
-    ax.legend()
-    yield picture(ax, "The error of the model and of the typical curve, along the curve")
-
-
-def _importance(model: TunedModel, search: BaseEstimator) -> Iterator[Html]:
-    yield heading("What matters where")
-    if search.best_estimator_.__sklearn_tags__().input_tags.pairwise:
-        yield paragraph("The kernel was precomputed, so the model does not know the variables.")
-        return
-    good = model.record.sample.without(model.record.flagged)
-    rises = importance(model, good[evenly(np.flatnonzero(good.mass), _MOST_SHUFFLED)], 3, 0)
-    yield paragraph(
-        "Each row shows how much the squared error on the training curves rises when that "
-        "variable is shuffled. The darker a cell, the more the model relies on the variable there."
-    )
-    ax = plot.importance(rises, ax=new_axes(8, 2 + 0.2 * min(len(rises), 20)))
-    yield picture(ax, "A heat map of each variable's importance along the curve")
+    count, n = record.flagged.any(axis=1).sum(), len(record.labels)
+    flagged = tile(f"{count:,}", f"of {n:,} training curves have something flagged")
+    yield tiles([error_tile(check), band_tile(check.outcome), flagged])
+    yield from band_verdict(check.outcome, check.flagged, check.holdout)
 
 
 def _flags(model: TunedModel) -> Iterator[Html]:
@@ -120,7 +76,7 @@ def _flags(model: TunedModel) -> Iterator[Html]:
     )
     pictures = []
     for row, reason in worst[:_MOST_PICTURES]:
-        flagged_curve(ax := new_axes(2.8, 1.8), record, row)
+        flagged_curve(ax := axes_along(model, 3.2, 2.1), record, row)
         pictures.append(picture(ax, f"{plain(record.labels[row])}: {reason}", caption=True))
     yield tiles(pictures)
     rest = len(flags) - _MOST_LINES
@@ -132,8 +88,8 @@ def _flags(model: TunedModel) -> Iterator[Html]:
     yield table(
         ["Curve", "From", "To", "Score", "Reason", "Left out"],
         (
-            [*map(plain, places), _number(score), reason, "yes" if masked else "no"]
-            for *places, score, reason, masked in columns.itertuples(index=False)
+            [plain(row), *map(_place, ends), number(score), reason, "yes" if masked else "no"]
+            for row, *ends, score, reason, masked in columns.itertuples(index=False)
         ),
     )
 
@@ -146,7 +102,9 @@ def _chosen(model: BaseEstimator) -> Iterator[Html]:
         "parameters of FunctionalRegressor."
     )
     chosen = {"loss": best.loss} | model.best_params_
-    written = ([k, plain(v) if isinstance(v, float) else repr(v)] for k, v in chosen.items())
+    written = (
+        [k, rounded(repr(float(v) if isinstance(v, float) else v))] for k, v in chosen.items()
+    )
     yield table(["Parameter", "Value"], written)
     yield paragraph("The duality gap proves how close the final fit is to the exact solution.")
     if not best.duality_gap_ <= best.tol:
@@ -157,9 +115,5 @@ def _chosen(model: BaseEstimator) -> Iterator[Html]:
     )
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:.3g}"
-
-
-def _percent(share: float) -> str:
-    return "too few curves" if np.isnan(share) else f"{100 * share:.0f} %"
+def _place(location: object) -> str:
+    return number(location, 4) if isinstance(location, float) else plain(location)

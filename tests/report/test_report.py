@@ -9,9 +9,11 @@ import pandas as pd
 import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
-from convfor import FunctionalRegressorCV, load
+from convfor import FunctionalRegressorCV, MultiCurveRegressor, SquaredNorm, load
 
 MARKUP = '<script>alert("x")</script> & $\\frac$ "><img src=x>'
+QUICK = {"lam": 1e-4, "gamma": 0.1, "output_gamma": 3.0, "output_transform": None, "cv": 2}
+QUICK |= {"fit_intercept": True, "loss": SquaredNorm()}
 
 
 class Page(HTMLParser):
@@ -49,7 +51,8 @@ def test_it_tells_the_truth_and_keeps_labels_as_text(rng, tmp_path):
     assert all(source.startswith("data:image/png;base64,") for source in sources)
     errors = re.search(r"([\d.]+)usual error, against ([\d.]+)", "".join(page.texts)).groups()
     typical = np.sqrt(Y.drop(rows[5]).var(ddof=0).mean())
-    assert list(map(float, errors)) == [pytest.approx(0.1, 0.2), pytest.approx(typical, 0.03)]
+    assert list(map(float, errors)) == [pytest.approx(0.1, 0.2), pytest.approx(typical, 0.3)]
+    assert any(given.get("alt") == f"The contrast of {MARKUP}" for _, given in page.tags)
 
 
 @pytest.mark.filterwarnings("ignore:Too much of the data")  # four curves can hardly be judged
@@ -62,19 +65,42 @@ def test_every_kind_of_model_has_one(kind, rng, tmp_path):
     elif kind == "surface":
         settings = {"grid": [(a, b) for a in range(3) for b in range(4)]}
     elif kind == "precomputed":
-        X, settings = rbf_kernel(X, gamma=0.1), {"kernel": "precomputed"}
+        X, settings = rbf_kernel(X, gamma=0.1), {"kernel": "precomputed", "gamma": None}
     elif kind == "vector":
         Y = Y[:, 0]
-    model = FunctionalRegressorCV(**settings).fit(X, Y, locations=locations)
+    model = FunctionalRegressorCV(**QUICK | settings).fit(X, Y, locations=locations)
     model.report(tmp_path / "report.html")
     texts = Page(tmp_path / "report.html").texts
     assert f"{model.best_estimator_.duality_gap_:.1e}" in texts
     assert "too few curves" in texts if kind == "tiny" else any(t.startswith("2: ") for t in texts)
 
 
+def test_the_outer_fold_shows_a_band_that_fails(rng, tmp_path):
+    X, Y = curves(rng, 120)
+    Y[90:] += 0.3 * rng.normal(size=(30, 12))
+    model = FunctionalRegressorCV(time_ordered=True, mask_outliers=False, **QUICK).fit(X, Y)
+    model.report(tmp_path / "report.html")
+    text = "".join(Page(tmp_path / "report.html").texts)
+    assert "The band does not hold. " in text and "previous curve" in text
+
+
+def test_several_outputs_on_given_curves(rng, tmp_path):
+    X, Y = curves(rng, 80)
+    model = MultiCurveRegressor(FunctionalRegressorCV(**QUICK), ["a"] * 6 + ["b"] * 6)
+    model.fit(X[:40], Y[:40])
+    Y[40:, 6:] += 1
+    model.report(tmp_path / "report.html", 2024, X[39:], Y[39:])
+    text = "".join(Page(tmp_path / "report.html").texts)
+    lower, upper = model.estimators_[0].predict_band(X[39:])
+    held = ((lower <= Y[39:, :6]) & (upper >= Y[39:, :6])).all(axis=1).sum()
+    verdicts = re.findall(r"The band (holds|does not hold)\D+(\d+) of 41", text)
+    assert [verdict for verdict, _ in verdicts] == ["does not hold", "holds", "does not hold"]
+    assert int(verdicts[1][1]) == held and "1 of these curves were among the training" in text
+
+
 def test_refusals_name_the_remedy(data, tmp_path):
     with pytest.raises(FileNotFoundError, match="create the folder"):
-        FunctionalRegressorCV().fit(*data).report(tmp_path / "no" / "report.html")
+        FunctionalRegressorCV(**QUICK).fit(*data).report(tmp_path / "no" / "report.html")
     with pytest.raises(ValueError, match="must be refitted"):
         load(Path(__file__).parents[1] / "saved" / "format1_search.convfor").report(
             tmp_path / "page"

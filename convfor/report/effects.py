@@ -1,0 +1,83 @@
+"""What the report says of the variables: which matter where, and whether that is chance."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
+from .. import plot
+from ..inference.study import NoAnswer, Study
+from ..inspection import importance
+from ..model import TunedModel
+from ..numerics import evenly
+from ..plot.common import new_axes, plain
+from .checks import Check
+from .markup import Html, heading, paragraph, picture, table
+
+_MOST_SHUFFLED, _MOST_TESTED, _MOST_DRAWN, _MOST_LEVELS = 300, 8, 4, 12
+
+
+def effects(model: TunedModel, check: Check) -> Iterator[Html]:
+    """The importance on the test curves, and the contrasts on the training curves."""
+    yield heading("What matters where")
+    if model.precomputed:
+        yield paragraph("The kernel was precomputed, so the model does not know the variables.")
+        return
+    good, count = check.sample.without(~check.judged), len(model.tables.variables)
+    some = good[evenly(np.flatnonzero(good.mass), _MOST_SHUFFLED)]
+    rises = importance(check.request.model, some, 3 if count <= 20 else 1, 0, root=True)
+    yield paragraph(
+        "Each row shows how much the error on the unseen curves rises when that variable is "
+        "shuffled. The darker a cell, the more the model relies on the variable there."
+    )
+    ax = plot.importance(rises, ax=new_axes(8, 2 + 0.2 * min(count, 20)))
+    if bar := ax.images[0].colorbar:
+        bar.set_label("rise in error")
+    yield picture(ax, "A heat map of each variable's importance along the curve")
+    yield heading("Is the effect real?")
+    yield from _contrasts(model, list(rises.mean(axis=1).nlargest(_MOST_TESTED).index))
+
+
+def _contrasts(model: TunedModel, names: list[Hashable]) -> Iterator[Html]:
+    if model.record.groups is None:
+        yield paragraph("An earlier release saved this model. Refit it to test its effects.")
+        return
+    study, lines, pictures = Study.of(model, "report"), [], list[Html]()
+    for variable in map(model.variable, names):
+        shown, note = (
+            0 < len(variable.levels or ()) <= _MOST_LEVELS or len(variable.columns) == 1,
+            "",
+        )
+        try:
+            chance = study.p_value(variable)
+            if (
+                chance < 0.05
+                and shown
+                and study.locations.ndim == 1
+                and len(pictures) < _MOST_DRAWN
+            ):
+                if (result := study.contrast(variable)).p_value >= 0.05:
+                    note = "Its effect is bent: no straight slope shows it."
+                else:
+                    ax = plot.contrast(result, ax=new_axes(8, 2.8))
+                    pictures.append(picture(ax, f"The contrast of {plain(variable.name)}"))
+            lines.append(
+                [plain(variable.name), f"{chance:.2g}" if chance >= 0.001 else "< 0.001", note]
+            )
+        except NoAnswer as cause:
+            lines.append([plain(variable.name), "", str(cause)])
+    which = "each variable"
+    if len(names) < len(study.variables):
+        which = f"the {len(names)} variables that matter most"
+    yield paragraph(
+        f"All training curves test {which}, with the others held fixed. A small p-value says that "
+        "chance is an unlikely explanation. It does not prove a cause."
+    )
+    yield table(["Variable", "p-value", ""], lines)
+    if pictures:
+        yield paragraph(
+            "Below is what a level, or one more of a number, adds to the curve. The shade holds "
+            "the whole effect with 95 % confidence, and bars mark where it excludes zero."
+        )
+    yield from pictures

@@ -1,0 +1,26 @@
+"""The axes of the report's pictures, which all name locations as Y's columns do."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..model import FittedModel
+from ..plot.common import mark_locations, new_axes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def axes_along(model: FittedModel, width: float, height: float) -> Axes:
+    """Axes of so many inches, with the locations from left to right."""
+    ax, schema, small = new_axes(width, height), model.tables.y, width < 4
+    if small:  # working out the margins would take most of the time of a small picture
+        figure = ax.figure.canvas.figure
+        figure.set_layout_engine("none")
+        figure.subplots_adjust(0.17, 0.14, 0.95, 0.92)
+        ax.tick_params(labelsize="small")
+        ax.locator_params(nbins=4)
+        ax.ticklabel_format(axis="y", scilimits=(-3, 4))
+    if schema.grid and schema.grid.dimension == 1:
+        mark_locations(ax, schema.grid.points[:, 0], schema.labels, 4 if small else 8)
+    return ax
