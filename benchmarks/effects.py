@@ -68,7 +68,7 @@ def trial(rng, curves, subjects, count, kind):
 
 
 def spoiled(rng, Y):
-    """A tenth of the curves get spikes, a dropout, a shift or a wrong unit; a tenth of values go."""
+    """Spikes, dropouts, shifts and wrong units in a tenth of the curves, and gaps in all."""
     Y = Y.copy()
     for k, line in enumerate(rng.choice(len(Y), round(len(Y) / 10), replace=False)):
         part = slice(start := rng.integers(73), start + 20)

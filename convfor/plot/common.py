@@ -72,9 +72,9 @@ def axes_for(ax: Axes | None) -> Axes:
     return matplotlib("pyplot").subplots(layout="constrained")[1] if ax is None else ax
 
 
-def new_axes(width: float, height: float) -> Axes:
+def new_axes(width: float, height: float, layout: str | None = "constrained") -> Axes:
     """Axes on a figure of so many inches that no window or notebook shows."""
-    return matplotlib("figure").Figure((width, height), layout="constrained").subplots()
+    return matplotlib("figure").Figure((width, height), layout=layout).subplots()
 
 
 def matplotlib(module: str) -> ModuleType:

@@ -38,8 +38,9 @@ def contrast(result: Contrast, *, ax: Axes | None = None) -> Axes:
     ax.axhline(0, color="0.4", lw=0.8)
     tables = [table.to_numpy()[:, order] for table in (result.estimate, result.lower, result.upper)]
     for k, (level, estimate, *edges) in enumerate(zip(result.estimate.index, *tables, strict=True)):
-        versus = "one more" if result.reference is None else f"− {as_text(result.reference)}"
-        label = versus if result.reference is None else f"{as_text(level)} {versus}"
+        label = "for each unit"
+        if result.reference is not None:
+            label = f"{as_text(level, 20)} − {as_text(result.reference, 20)}"
         ax.plot(places[order], estimate, color=f"C{k}", label=label)
         ax.fill_between(places[order], *edges, color=f"C{k}", alpha=0.18, lw=0)
     low, high = ax.get_ylim()
@@ -52,4 +53,7 @@ def contrast(result: Contrast, *, ax: Axes | None = None) -> Axes:
     )
     test = "p < 0.001" if result.p_value < 0.001 else f"p = {result.p_value:.2g}"
     ax.set_title(f"{as_text(result.variable)}: {test}, {band}", loc="left", fontsize="medium")
-    return labelled(ax, "location", "difference")
+    labelled(ax, "location", "difference")
+    if len(result.estimate) > 2:
+        ax.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    return ax

@@ -20,7 +20,7 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1c2530; background: #fff;
 h1 { margin: 3rem 0 1rem; overflow-wrap: anywhere; }
 h2 { margin-top: 2.5rem; border-bottom: 1px solid #d5dbe1; }
 img { max-width: 100%; }
-.scroll { overflow: auto; max-height: 32rem; }
+.scroll { overflow: auto; max-height: 32rem; margin-bottom: 1rem; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem 1.2rem .25rem 0; text-align: left; vertical-align: top;
          border-bottom: 1px solid #e8ecef; overflow-wrap: break-word; }

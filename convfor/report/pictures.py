@@ -13,11 +13,10 @@ if TYPE_CHECKING:
 
 def axes_along(model: FittedModel, width: float, height: float) -> Axes:
     """Axes of so many inches, with the locations from left to right."""
-    ax, schema, small = new_axes(width, height), model.tables.y, width < 4
+    schema, small = model.tables.y, width < 4
+    ax = new_axes(width, height, None if small else "constrained")
     if small:  # working out the margins would take most of the time of a small picture
-        figure = ax.figure.canvas.figure
-        figure.set_layout_engine("none")
-        figure.subplots_adjust(0.17, 0.14, 0.95, 0.92)
+        ax.set_position((0.17, 0.14, 0.78, 0.78))
         ax.tick_params(labelsize="small")
         ax.locator_params(nbins=4)
         ax.ticklabel_format(axis="y", scilimits=(-3, 4))

@@ -45,6 +45,7 @@ def test_it_tells_the_truth_and_keeps_labels_as_text(rng, tmp_path):
 
     page = Page(tmp_path / "report.html")
     assert {MARKUP, rows[5], "<b>c", "<b>h", "sentinel value -999"} <= set(page.texts)
+    assert ("p", {"class": "warning"}) not in page.tags
     assert not {"script", "link", "a"} & {tag for tag, _ in page.tags}
     sources = [given["src"] for _, given in page.tags if "src" in given]
     assert len(sources) >= 3
