@@ -263,7 +263,7 @@ def _parts(
     curves, weights = layout.parts(Y, "Y"), [sample_weight] * len(layout.names)
     if missing := [name for name, part in zip(layout.names, curves, strict=True) if part is None]:
         raise ValueError(f"Y lacks the output {missing[0]!r}. Pass all outputs, with NaN at gaps.")
-    if np.ndim(sample_weight) == 2 and np.shape(sample_weight)[1] > 1:
+    if np.asarray(sample_weight).shape[1:] > (1,):
         weights = layout.parts(sample_weight, "sample_weight")
     return list(zip(curves, weights, layout.parts(locations, "locations"), strict=True))
 

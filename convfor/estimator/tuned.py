@@ -235,7 +235,7 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
             selection, record = tune(tuner, record)
             winner, trials = selection.best, selection.trials
             progress.begin("refitting")
-            best = clone(FunctionalRegressor(**plan.fixed))
+            best = clone(FunctionalRegressor().set_params(**plan.fixed))
             best.set_params(**clone(winner.parameters, safe=False))
             best.set_params(**(low := ranks(recipe_of(best), tuner.data, record.upkeep)))
             refitted(best, _unmasked(record, winner.parameters), tables)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..domain import Domain
 from ..noise.outlook import Outlook
@@ -38,7 +39,7 @@ class Request:
         request = cls(model, X, domain, model.group_numbers(query.groups, len(X)), query)
         if query.observed is None:
             return request
-        return replace(request, observed=_observed(model, query, X, domain))
+        return replace(request, observed=_observed(model, query.observed, query, X, domain))
 
     @classmethod
     def of_training(cls, model: TunedModel) -> Request:
@@ -160,13 +161,15 @@ def _named(point: Array, model: TunedModel) -> str:
     return ", ".join(f"{coordinate:g}" for coordinate in point)
 
 
-def _observed(model: TunedModel, query: Query, X: Array, domain: Domain) -> Sample:
+def _observed(
+    model: TunedModel, observed: ArrayLike, query: Query, X: Array, domain: Domain
+) -> Sample:
     """``observed`` is like Y; or, where it cannot be, like the prediction."""
-    schema, values = model.tables.y, as_outputs(query.observed, len(X), "observed")
+    schema, values = model.tables.y, as_outputs(observed, len(X), "observed")
     values, width = values.reshape(len(X), -1), schema.grid and schema.grid.width
     like_y = not schema.own_locations and values.shape[1] == width
     if query.locations is not None or like_y or query.grid is None and not schema.own_locations:
-        values, domain = schema.read(query.observed, len(X), query.locations, "observed")
+        values, domain = schema.read(observed, len(X), query.locations, "observed")
     elif values.shape[1] != domain.width:
         raise ValueError(
             f"observed has {values.shape[1]} columns but grid has {domain.width} locations. Pass "

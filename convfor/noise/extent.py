@@ -10,8 +10,7 @@ from ..numerics import Array
 from ..variables import Variable
 
 _TAIL, _FEWEST = 0.1, 10  # the share of the values, and the least number, that form a tail
-# In steps beyond the most extreme value: the next of many inputs may well go so far, or cannot.
-_USUAL, _WILD = 2, 8
+_WILD = 8  # no next input of the same kind goes so many steps beyond the most extreme one
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +30,9 @@ class Extent:
 
     def stand_ins(self, X: Array) -> tuple[Array, Array]:
         """The rows that lie outside; and their inputs at the edge, and as far inside again."""
-        edge = X.clip(*(self.ends + _USUAL * self.steps * [[-1], [1]]))
+        edge = X.clip(*self.ends)
         rows = np.flatnonzero((edge != X).any(axis=1))
-        inside = np.where(
-            edge[rows] == X[rows], X[rows], (2 * edge[rows] - X[rows]).clip(*self.ends)
-        )
-        return rows, np.array([edge[rows], inside])
+        return rows, np.array([edge[rows], (2 * edge[rows] - X[rows]).clip(*self.ends)])
 
     def warning(self, X: Array, variables: tuple[Variable, ...]) -> str | None:
         """What to say of inputs that lie far outside."""
