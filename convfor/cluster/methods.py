@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import inspect
-import warnings
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -14,6 +13,7 @@ from sklearn.utils import check_random_state
 
 from ..numerics import Array
 from ..tables import is_lazy
+from ..tables.notice import collected
 from .arrays import in_blocks, map_blocks
 from .blocks import naming
 
@@ -64,7 +64,7 @@ def _on_blocks(model: object, name: str, given: dict[str, Any], axis: int) -> ob
             result = getattr(model, name)(**options)
         return result if isinstance(result, tuple) else (result,)
 
-    with warnings.catch_warnings(action="ignore"):  # a made-up row meets every check
+    with collected():  # a made-up row meets every check
         trial = run(model, *(np.ones((1, *a.shape[1:])) for a in in_blocks(0, **tables)), None)
     arrays = in_blocks(_COPIES * sum(each.size for each in trial), **tables)
     results = map_blocks(run, model, arrays, trial, axis)

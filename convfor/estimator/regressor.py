@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Self, TypeVar
@@ -24,6 +23,7 @@ from ..numerics import Array, check_number
 from ..programs import DenseProblem, PrimalProgram
 from ..programs.expansion import pose_exactly
 from ..solvers import REFERENCE, conic
+from ..tables.notice import warn
 from ..tables.schema import TableSchema
 from .base import CurveRegressor, curves_given
 
@@ -413,12 +413,12 @@ def training_set(
     return TrainingSet(sample), tables
 
 
-def with_fit(model: _Model, result: Fit, tables: TableSchema, stacklevel: int = 3) -> _Model:
+def with_fit(model: _Model, result: Fit, tables: TableSchema) -> _Model:
     """Make ``model`` the fitted estimator of a result. It warns first if that did not converge."""
     posed, solution = result.posed, result.solution
     recipe, data, grid = posed.recipe, posed.data, tables.default_grid
     if not result.converged:
-        warnings.warn(result.shortfall, ConvergenceWarning, stacklevel=stacklevel)
+        warn(result.shortfall, ConvergenceWarning)
     active, observed = solution.dual != 0, data.weights.observed
     n_observed = active.size if observed is None else np.count_nonzero(observed)
     attributes = {
@@ -451,7 +451,7 @@ def refitted(
     """Fit a model that keeps low-rank features, on those of an ``earlier`` one if they serve."""
     kept = earlier._basis if earlier and earlier.n_components == model.n_components else None
     result, basis = refit(recipe_of(model), data, kept)
-    with_fit(model, result, tables, stacklevel=4)._basis = basis
+    with_fit(model, result, tables)._basis = basis
     return model
 
 

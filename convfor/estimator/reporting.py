@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import os
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -22,6 +21,7 @@ from ..plot.common import matplotlib
 from ..report import Check, write_report
 from ..tables import Sample, group_codes, read_groups, read_row_labels
 from ..tables.inputs import InputSchema
+from ..tables.notice import collected, warn
 
 if TYPE_CHECKING:
     from .tuned import FunctionalRegressorCV
@@ -42,8 +42,7 @@ def report(
     if not (target := Path(path)).parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")
     matplotlib("figure")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
+    with collected() as caught:
         if queries is None:
             train, test, source = _outer_fold(models)
             checks = [_refitted(search, train, test) for search in outputs.values()]
@@ -126,10 +125,9 @@ def _given(model: TunedModel, query: Query) -> Check:
     request = replace(request, domain=sample.domain)
     flagged = np.isnan(replace(request, observed=sample).good) & ~np.isnan(sample.Y)
     if again := np.isin(_marks(sample), _marks(model.record.sample)).sum():
-        warnings.warn(
+        warn(
             f"{again:,} of these curves were among the training curves, so the check flatters the "
-            "model. Pass new curves, or none.",
-            stacklevel=1,
+            "model. Pass new curves, or none."
         )
     labels, n = read_row_labels(query.X, query.observed), len(sample.Y)
     groups, in_order = read_groups(query.groups, n), model.record.holdout.in_order

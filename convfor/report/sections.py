@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from warnings import WarningMessage
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -26,7 +25,7 @@ def write_report(
     outputs: Mapping[Hashable, BaseEstimator],
     checks: Sequence[Check],
     source: str,
-    caught: Sequence[WarningMessage],
+    caught: Sequence[str],
     path: Path,
     title: str,
 ) -> None:
@@ -43,9 +42,7 @@ def write_report(
         parts += [heading(plain(name), level=1)] * several
         parts += [*_summary(model := tuned(search), check), *accuracy(check)]
         parts += [*effects(model, check), *_flags(model), *_chosen(search)]
-    said = dict.fromkeys(
-        str(each.message) for each in caught if issubclass(each.category, UserWarning)
-    )
+    said = dict.fromkeys(caught)
     notes = [paragraph(f"While checking: {text}", warning=True) for text in said][:_MOST_WARNINGS]
     fitted = f"convfor {__version__} fitted this model to {len(model.record.labels):,} curves."
     path.write_text(

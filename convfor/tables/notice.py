@@ -2,12 +2,30 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
+_COLLECTED: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
-def warn(message: str) -> None:
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn from the first caller outside convfor."""
-    warnings.warn(message, stacklevel=len(_own_frames()))
+    if (messages := _COLLECTED.get()) is None:
+        warnings.warn(message, category, stacklevel=len(_own_frames()))
+    else:
+        messages.append(message)
+
+
+@contextmanager
+def collected() -> Iterator[list[str]]:
+    """Keep this thread's warnings in a list instead. A warning filter would act on all threads."""
+    token = _COLLECTED.set(messages := [])
+    try:
+        yield messages
+    finally:
+        _COLLECTED.reset(token)
 
 
 def called() -> str:
