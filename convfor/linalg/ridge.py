@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -68,11 +69,31 @@ class SpectralRidge:
 
     def residuals(self, Y: Array, penalty: float, holdout: Holdout) -> Array:
         """Each row less its prediction by the fit without its unit: (I − H_uu)⁻¹ (y − ŷ)_u."""
-        residuals, gains = Y - self.predict(Y, penalty), self._gains(penalty)[:, 0]
+        return next(self.residual_path(Y, [penalty], holdout))
+
+    def residual_path(
+        self, Y: Array, penalties: Sequence[float] | Array, holdout: Holdout
+    ) -> Iterator[Array]:
+        """`residuals` at each penalty in turn."""
+        moments = self.scores.T @ (self.weights[:, None] * Y)
+        for gains in map(self._gains, penalties):
+            yield self._held_out(Y - self.scores @ (gains * moments), gains[:, 0], holdout)
+
+    def best_penalty(
+        self, Y: Array, holdout: Holdout, penalties: Sequence[float] | Array = PENALTIES
+    ) -> float:
+        """The first of those with the least held-out squared error."""
+        errors = [np.sum(self.weights @ r**2) for r in self.residual_path(Y, penalties, holdout)]
+        return penalties[int(np.argmin(errors))]
+
+    @cached_property
+    def _squares(self) -> Array:
+        return self.weights[:, None] * self.scores**2
+
+    def _held_out(self, residuals: Array, gains: Array, holdout: Holdout) -> Array:
         for rows in holdout.by_size:
             if rows.shape[1] == 1:
-                leverages = self.weights * np.einsum("ij,ij,j->i", self.scores, self.scores, gains)
-                residuals[rows] /= np.maximum(1 - leverages[rows, None], _ROUNDING)
+                residuals[rows] /= np.maximum(1 - (self._squares @ gains)[rows, None], _ROUNDING)
                 continue
             scores, own = self.scores[rows], residuals[rows]
             left, right = scores * gains, (scores * self.weights[rows][..., None]).swapaxes(1, 2)
@@ -82,14 +103,6 @@ class SpectralRidge:
             else:  # the same, solved on the shorter side
                 residuals[rows] = own + left @ np.linalg.solve(one - right @ left, right @ own)
         return residuals
-
-    def best_penalty(
-        self, Y: Array, holdout: Holdout, penalties: Iterable[float] = PENALTIES
-    ) -> float:
-        """The first of those with the least held-out squared error."""
-        return min(
-            penalties, key=lambda p: np.sum(self.weights @ self.residuals(Y, p, holdout) ** 2)
-        )
 
     def _gains(self, penalty: Array | float) -> Array:
         gains = 1 / (self.spectrum[:, None] + penalty)

@@ -29,7 +29,7 @@ def best_ticks(subsample: Subsample, space: Space) -> dict[str, int]:
     found = []
     for intercept in along("fit_intercept"):
         ridge, Y = ridge_of(subsample, space.recipe_at(intercept))
-        residuals = (ridge.residuals(Y, penalty, subsample.holdout) for penalty in _PENALTIES)
+        residuals = ridge.residual_path(Y, _PENALTIES, subsample.holdout)
         errors = np.array(
             [[ridge.weights @ (r @ v) ** 2 for _, (_, v) in widths] for r in residuals]
         )

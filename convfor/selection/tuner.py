@@ -22,13 +22,14 @@ from ..tables.sample import Sample
 from ..transforms import TRANSFORMS
 from .closed_form import best_ticks
 from .concurrent import propose_concurrent
+from .evidence import rounded
 from .folds import Folds
 from .learning import LearnedKernel, learn
 from .pattern import PatternSearch
 from .plan import Plan
 from .progress import ProgressBar
 from .results import Selection, Trial
-from .space import Axis, Space, make_space, threshold_axis
+from .space import TICKS, Axis, Space, make_space, threshold_axis
 from .validation import Validation
 
 _SEARCH_RANK = 400  # the kernels' largest rank while searching
@@ -37,6 +38,7 @@ _FINAL_RANK = 1000
 _LEAST_CURVES = 8  # for the closed forms
 _LEARNING_CURVES = 600
 _LEARNING_COPIES = 16  # of their Gram matrix, that learning holds at once
+_MILD = 1e-3  # a λ that hardly shrinks what all curves share
 _MOST_CONCURRENT = 5e7  # entries of Ψ; beyond it the term would take most of the time
 
 
@@ -124,7 +126,13 @@ class Tuner:
         search = PatternSearch(folds, score)
         closed = len(self.data.X) >= _LEAST_CURVES and not spaces[0].recipe.output_kernel.grid_only
         if learned and closed and spaces[0].chosen.get("kernel") == learned.kernel:
-            best = search.run(spaces, best_ticks(learned.subsample, spaces[0]))
+            start = best_ticks(learned.subsample, spaces[0])
+            strength = 10 ** (start["lam"] / TICKS) / _MILD
+            if strength > 1 and {"kappa", "lam", "fit_intercept"} <= cases[0][1]:
+                # Huber's intercept is a median, which the kernel's constant must move to the mean.
+                learned = replace(learned, kernel=learned.kernel + rounded(strength))
+                spaces = [self._space(*case, learned, len(names) > 1, scale) for case in cases]
+            best = search.run(spaces, start)
             if best.parameters.get("kernel") == learned.kernel:
                 best = self._with_concurrent(best, learned, search)
         else:
