@@ -143,6 +143,13 @@ def search():
     )
 
 
+def updating():
+    X, Y = curves(30_007, 48)[:2]
+    fit = partial((model := FunctionalRegressorCV()).fit, X[:-7], Y[:-7])
+    fitting, adding = race(fit, partial(model.update, X[-7:], Y[-7:]), rounds=3)
+    yield compared("`update` with 7 rows, at 30,000 × 48", "the whole fit", adding, fitting)
+
+
 def on_real_tables(tables):
     for name, (X, Y) in tables.items():
         Z, complete = standardised(X, X)[0], filled(Y)
@@ -258,6 +265,7 @@ if __name__ == "__main__":
             against_fista(data),
             against_cvxpy(data),
             search(),
+            updating(),
             scaling(),
             ragged(),
         )

@@ -53,15 +53,18 @@ class Bands:
 
 
 def calibrate_bands(
-    curves: Curves, predicted: Array, flags: Flags
+    curves: Curves, predicted: Array, flags: Flags, apart: Spread | None = None
 ) -> tuple[Calibration, Calibration]:
-    """From good curves' residuals, in units that were fitted without it, as a new one's are."""
+    """From good curves' residuals, in units that were fitted without it, as a new one's are.
+
+    A spread that was fitted ``apart`` from all of these curves serves for each of them.
+    """
     holdout, mask = curves.holdout, flags.mask
     folds = holdout.codes % (_PARTS if holdout.count < 200 else 3)  # few can spare few
     sizes, judged = np.empty(mask.shape), curves.without(mask & (flags.kinds != WILD))
     for own in folds == np.unique(folds)[:, None]:
         others, held = curves.thinned(np.flatnonzero(~own | own.all())), np.flatnonzero(own)
-        spread = fit_spread(curves[others].without(mask[others]), predicted[others])
+        spread = apart or fit_spread(curves[others].without(mask[others]), predicted[others])
         sizes[held] = spread.sizes(judged[held], predicted[held])
     # A new curve has the whole grid, or else as many points as these.
     seen = curves.seen

@@ -178,12 +178,14 @@ class Record:
         space, rows = self.space, self.good_rows
         if not len(rows):
             return Bands(space, None, (Calibration.none(), Calibration.none()))
-        part = self[evenly(rows, _MAX_CALIBRATED)]
+        part = self[some := evenly(rows, _MAX_CALIBRATED)]
         curves = part.curves(space).without(part.faults.mask)
         few = curves.thinned(np.arange(len(part.labels)))
         spread = fit_spread(curves[few], part.predicted[few])
-        part = self[self.some(rows, _MAX_CALIBRATED)]
-        calibrations = calibrate_bands(part.curves(space), part.predicted, part.faults)
+        spare = rows[~np.isin(self.holdout.codes[rows], self.holdout.codes[some[few]])]
+        apart = spread if len(spare) >= _MAX_CALIBRATED else None
+        part = self[self.some(spare if apart else rows, _MAX_CALIBRATED)]
+        calibrations = calibrate_bands(part.curves(space), part.predicted, part.faults, apart)
         return Bands(space, spread, calibrations, Extent.of(self.sample.X[self.good.any(axis=1)]))
 
     def scores(self, bands: Bands) -> Array:
