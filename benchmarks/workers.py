@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import dask.array as da
 import numpy as np
-from common import duration, options, percent, publish, row
+from common import options, percent, publish, row
 from distributed import Client, LocalCluster, wait
 from threadpoolctl import threadpool_limits
 
@@ -48,10 +48,20 @@ def two_workers(memory):
     return LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=memory, **local)
 
 
-def timed(model, X, Y):
-    started = time.perf_counter()
+def timed(client, model, X, Y):
+    """The processor time of a fit, on the client and the workers together."""
+
+    def busy():
+        return time.process_time() + sum(client.run(time.process_time).values())
+
+    started = busy()
     model.fit(X, Y)
-    return time.perf_counter() - started
+    return busy() - started
+
+
+def peak_memory():
+    with open("/proc/self/status") as status:
+        return next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
 
 
 def main_job(n):
@@ -60,22 +70,20 @@ def main_job(n):
     new = rng.uniform(-1, 1, (20_000, 6))
     noisy, last = truth(new) + rng.normal(0, NOISE, (len(new), 48)), slice(-CHUNK, None)
     with threadpool_limits(1), two_workers("1GB") as cluster, Client(cluster) as client:
-        seconds = timed(model, X, Y)
-        busy = time.process_time() + sum(client.run(time.process_time).values())
+        seconds = timed(client, model, X, Y)
         lower, upper = da.compute(*model.predict_band(da.from_array(new, chunks=(5000, 6))))
         flagged = (model.outlier_curves_[:, None] | model.outlier_points_)[last].compute()
         off = np.abs(Y[last].compute() - truth(X[last].compute())) / NOISE
-        with open("/proc/self/status") as status:
-            peak = next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+        peaks = peak_memory(), max(client.run(peak_memory).values())
         small = FunctionalRegressorCV().fit(*da.compute(X[:30_000], Y[:30_000]))
     ours, theirs = (np.mean((each.predict(new) - truth(new)) ** 2) for each in (model, small))
     held = ((lower <= noisy) & (noisy <= upper)).all(axis=1).mean()
     return [
-        row(
-            "Time of the fit; of all processors together", f"{duration(seconds)}; {duration(busy)}"
-        ),
+        row("Processor time of the fit, in all", f"{seconds / 60:.1f} min"),
         row("Rank; rounds", f"{model.n_components_}; {model.n_iter_}"),
-        row("The client's peak memory", f"{peak / 1e9:.2f} GB"),
+        row(
+            "Peak memory of the client; of a worker", "; ".join(f"{p / 1e9:.2f} GB" for p in peaks)
+        ),
         row("Squared error, over that of a fit in memory to 30,000 curves", f"{ours / theirs:.2f}"),
         row("New curves inside the 90 % band", percent(held)),
         row(
@@ -91,10 +99,10 @@ def against_memory():
     whole, model = da.compute(X, Y), FunctionalRegressor(**MODEL)
     with threadpool_limits(1), two_workers("4GB") as cluster, Client(cluster) as client:
         wait(held := client.persist([X, Y]))
-        own, other = np.min([(timed(model, *held), timed(model, *whole)) for _ in range(2)], axis=0)
+        own, other = timed(client, model, *held), timed(client, model, *whole)
     return row(
-        "`Huber(0.1)` at rank 100 on 1,000,000 curves: two workers; one thread in memory",
-        f"{duration(own)}; {duration(other)}",
+        "Processor time of `Huber(0.1)` at rank 100 on 1,000,000 curves, over that in memory",
+        f"{own / other:.2f}",
     )
 
 
