@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ import numpy as np
 from ..cluster.arrays import map_blocks
 from ..cluster.blocks import checked
 from ..fitting import Predictor, Recipe, TrainingSet, fit
+from ..noise.record import Record
 from ..numerics import Array, evenly, row_blocks
 from .fitted import TunedModel
 
@@ -63,17 +65,24 @@ def thinned(model: TunedModel) -> TunedModel:
 def flag_blocks(model: TunedModel, arrays: list[LazyArray]) -> tuple[LazyArray, ...]:
     """The flagged curves, the flagged points and the scores of X, Y and their weights, lazily."""
     first = model.record.sample[np.arange(1)]
-    return map_blocks(
-        _judge, model, arrays, _judge(model, first.X, first.Y, first.sample_weight, 0)
-    )
+    trial, found = (first.X, first.Y, first.sample_weight, 0), list["LazyArray"]()
+    for step in (_flags, _scores):  # apart, since the fit needs only the flags
+        found += map_blocks(step, model, arrays, step(model, *trial))
+    return tuple(found)
 
 
-def _judge(model: TunedModel, X: Array, Y: Array, weights: Array, start: int) -> tuple[Array, ...]:
-    X, Y, weights = checked(X, Y, weights, start)
-    block, found = replace(model.tables.sample(X, Y), sample_weight=weights), []
+def _flags(model: TunedModel, X: Array, Y: Array, weights: Array, start: int) -> tuple[Array, ...]:
+    found = map(model.flags, _records(model, *checked(X, Y, weights, start)))
+    return tuple(map(np.concatenate, zip(*((f.curves, f.points) for f in found), strict=True)))
+
+
+def _scores(model: TunedModel, X: Array, Y: Array, weights: Array, start: int) -> tuple[Array]:
+    records = _records(model, *checked(X, Y, weights, start))
+    return (np.concatenate([record.scores(model.bands) for record in records]),)
+
+
+def _records(model: TunedModel, X: Array, Y: Array, weights: Array) -> Iterator[Record]:
+    block = replace(model.tables.sample(X, Y), sample_weight=weights)
     for rows in row_blocks(len(X), block.Y.shape[1], _JUDGED_ENTRIES):
         sample = block[np.arange(len(X))[rows]]
-        record = model.record.of_later(sample, model.predictor(sample.X, sample.domain))
-        flags = model.flags(record)
-        found.append((flags.curves, flags.points, record.scores(model.bands)))
-    return tuple(map(np.concatenate, zip(*found, strict=True)))
+        yield model.record.of_later(sample, model.predictor(sample.X, sample.domain))
