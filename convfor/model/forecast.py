@@ -30,15 +30,24 @@ class Forecast:
         return np.hstack([request.predicted for request in self.requests])
 
     def band(self, coverage: float, pointwise: bool) -> Array:
-        """The lower and the upper edge."""
+        """The lower and the upper edge. After a lasting change they hold the new level too."""
+        edges, start = self._edges(coverage, pointwise), 0
+        for k, request in enumerate(self.requests):
+            own = slice(start, start := start + request.domain.width)
+            if (record := request.model.kept) and record.change:
+                outlook = self._law.parts[k].outlook if self._informed else self._outlooks[k]
+                edges[..., own] = outlook.widened(edges[..., own], record.change(request.domain))
+        return edges.swapaxes(0, 1)
+
+    def _edges(self, coverage: float, pointwise: bool) -> Array:
         if len(self.requests) > 1 and not pointwise:
-            return self._law.band(coverage, pointwise).swapaxes(0, 1)
+            return self._law.band(coverage, pointwise)
         pairs = zip(self._outlooks, self.requests, strict=True)
         edges = np.dstack([o.edges(r.multipliers(coverage, pointwise)) for o, r in pairs])
         if self._informed:
             rows = ~np.isnan(self._law.observed).all(axis=1)
             edges[rows] = self._law.band(coverage, pointwise)[rows]
-        return edges.swapaxes(0, 1)
+        return edges
 
     def repaired(self) -> Array:
         """The good observed values, and the expected ones in place of all others."""

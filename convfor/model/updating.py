@@ -54,7 +54,7 @@ def extend(
     new = replace(
         new,
         sample=sample,
-        flags=model.flags(new),
+        flags=model.flags(replace(new, predicted=new.predicted + _levels(new, sample, old))),
         trusted=read_trusted(trusted, n),
         labels=new.labels if labels is None else labels,
         groups=new.groups if groups is None else names,
@@ -72,6 +72,19 @@ def _as_before(new: Sample, old: Sample) -> Array:
     for columns in (list(variable.columns) for variable in old.variables if variable.levels):
         X[:, columns] += np.outer(~X[:, columns].any(axis=1), old.X[:, columns].mean(axis=0))
     return X
+
+
+def _levels(new: Record, sample: Sample, old: Record) -> Array:
+    """What the rows of each new level share. No forecast could know it, so it is no fault."""
+    unseen, shared = sample.X[:, old.sample.X.shape[1] :], np.zeros(sample.Y.shape)
+    for rows in map(np.flatnonzero, unseen.T):
+        domain = sample.domain[rows]
+        errors = old.knots.gather(sample.Y[rows] - new.predicted[rows] - shared[rows], domain)
+        errors = np.ma.masked_invalid(errors)
+        if errors.count():  # one spike among fewer than three values would be their median
+            level = np.where(errors.count(0) > 2, np.ma.median(errors, 0), np.ma.median(errors))
+            shared[rows] += old.knots.spread(level[None, None], domain)[:, 0]
+    return shared
 
 
 def _unlearned(model: TunedModel, sample: Sample, groups: Array) -> Array:

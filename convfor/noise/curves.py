@@ -40,8 +40,8 @@ class Curves:
         return cls(Y, domain, inputs, holdout, place, len(knots))
 
     def __getitem__(self, rows: Array | slice) -> Curves:
-        parts = self.Y, self.domain, self.inputs, self.holdout, self.place
-        return Curves(*(part[rows] for part in parts), self.width)  # type: ignore[arg-type]
+        tables = self.Y[rows], self.domain[rows], self.inputs[rows], self.holdout[rows]
+        return Curves(*tables, self.place[rows], self.width)
 
     def without(self, mask: Array) -> Curves:
         """The curves with gaps at ``mask``."""

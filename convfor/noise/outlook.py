@@ -33,6 +33,10 @@ class Outlook:
         errors = multipliers[:, None, None] * self.reach.swapaxes(0, 1) * [[-1], [1]]
         return self._allowed(self.predicted[:, None] + errors, np.arange(len(errors)))
 
+    def widened(self, edges: Array, shifts: Array) -> Array:
+        """A band with ``shifts`` added to its edges."""
+        return self._allowed(edges + shifts, np.arange(len(edges)))
+
     def curves(self, errors: Array, rows: Array) -> Array:
         """For each of some rows, several curves: their ``errors`` are in units of σ."""
         sigma = self.reach[:, rows].mean(axis=0)

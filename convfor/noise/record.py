@@ -10,21 +10,24 @@ import numpy as np
 
 from ..domain import OwnLocations
 from ..holdout import Holdout
-from ..numerics import Array, evenly, row_blocks
+from ..numerics import Array, evenly, row_blocks, typical_size
 from ..selection import find_twins
 from ..tables import Sample
 from ..tables.groups import Groups
 from . import rules
 from .bands import Bands, calibrate_bands
 from .calibration import Calibration
+from .change import Change
 from .curves import ENOUGH_ENTRIES, Curves
 from .extent import Extent
 from .faults.flags import RUN, SENTINEL, WILD, Flags
 from .inputs import MAX_ANCHORS, InputSpace
 from .knots import Knots
+from .scale import fit_scale
 from .spread import fit_spread
 
 _MAX_CALIBRATED = 5000
+_LONGEST_CHANGE = 1000
 _ADVICE = (
     "The fit cannot be trusted to follow the good part. Inspect the curves and model.outliers(), "
     "and pass trusted= for curves that you know to be good."
@@ -105,7 +108,7 @@ class Record:
 
     @property
     def warning(self) -> str | None:
-        """What was seen, if so much looks bad that good and bad may have been confused."""
+        """What was seen, if good and bad may have been confused."""
         hidden = (
             "Too much of the data looks bad: about half of the values agree on a much closer fit "
             f"than all of them do, but the rest could not be told apart. {_ADVICE}"
@@ -114,6 +117,8 @@ class Record:
 
     def warning_for(self, rows: Array | slice) -> str | None:
         """The same for some of the rows."""
+        if self.change and not self.trusted[-1]:
+            return self.change.warning(self.labels, bool(self.masked[-1].any()))
         faults, seen = self.faults, weighted_entries(self.sample)[rows]
         whole, kinds = (
             faults.curves[rows],
@@ -128,6 +133,23 @@ class Record:
             f"Too much of the data looks bad: {bad / seen.sum():.0%} of the values in "
             f"{seen.any(axis=1).sum()} curves ({found}), and more may be hidden. {_ADVICE}"
         )
+
+    @cached_property
+    def change(self) -> Change | None:
+        """In time order, a change that lasts through the latest rows and could be real."""
+        if not (self.holdout.in_order and len(self.good_rows)):
+            return None
+        part = self[np.arange(len(self.labels))[-_LONGEST_CHANGE:]]
+        few = self[evenly(self.good_rows, _LONGEST_CHANGE)]
+        good = few.curves(self.space).without(~few.good)
+        least = max(good.resolution, 1e-9 * typical_size(good.Y))
+        scale = fit_scale(good, few.predicted, good.seen, least)[0]
+        Y, domain = part.sample.Y, part.sample.domain.with_period(self.period)
+        plausible = weighted_entries(part.sample) & np.isin(part.faults.kinds, (0, WILD))
+        plausible &= np.abs(Y) <= rules.UNITS * np.nanmax(np.abs(good.Y))
+        residuals = np.where(plausible, Y, np.nan) - part.predicted
+        sigma = self.knots.gather(0 * residuals + scale(domain, part.predicted), domain)
+        return Change.find(self.knots.gather(residuals, domain), sigma, self.knots)
 
     @property
     def upkeep(self) -> int:
@@ -214,10 +236,10 @@ class Record:
         weights, ids = np.r_[old.sample_weight, new.sample_weight], np.arange(len(X))
         sample = replace(new, X=X, Y=joined(old.Y, new.Y), sample_weight=weights, domain=domain)
         if old.entry_weight is not None or new.entry_weight is not None:
-            own = (
+            first, second = (
                 np.ones(s.Y.shape) if s.entry_weight is None else s.entry_weight for s in (old, new)
             )
-            sample = replace(sample, entry_weight=joined(*own, fill=1.0))
+            sample = replace(sample, entry_weight=joined(first, second, 1.0))
         guessed = np.zeros((len(X), len(new.variables)), bool)
         for rows, part in ((slice(n), old), (slice(n, None), new)):
             guessed[rows] = False if part.guessed is None else part.guessed

@@ -30,6 +30,7 @@ TOO_MUCH = 0.35  # the share of bad values beyond which the fit warns
 APART = 5.0  # it also warns if the curves form two camps, so many times their spread apart,
 CLOSER = 1.6  # or if a fit to the better half is so many times closer,
 STRONGER = 1.25  # and follows X so many times as strongly
+LASTING = 4  # in time order, more rows than this in a row that are far off make a change
 
 # Bands.
 BALANCE = 0.8  # the quantile of the curves' peaks at which the two edges are matched

@@ -13,6 +13,7 @@ from ..scale import MEDIAN_TO_SIGMA, InputFactor, NoiseScale, curve_scores, fit_
 from .flags import RESCALED, WILD, Flags
 from .jumps import abrupt
 from .mixture import Mixture, fit_mixture, valley
+from .pilot import from_distant_rows
 
 _LOG_MEDIAN_VARIANCE = 1.36  # of the median size of m normal values, times m
 _INDEPENDENT = (1, 2, 4, 10, 30, 100)  # how many independent values a curve may be worth
@@ -134,7 +135,10 @@ def _fit_sizes(curves: Curves, sizes: Array, by_input: bool) -> tuple[InputFacto
     if not by_input:
         return plain
     as_faults = fitted(members := good(*plain))
-    if np.array_equal(members, members := sizes < rules.NOISIEST):
+    if (large := sizes >= rules.NOISIEST).any():  # unless X foretells them, as it may a weekend
+        chances = from_distant_rows(curves.inputs.features, 1.0 * large[:, None], curves.holdout)
+        large &= chances[:, 0] < 0.5 - 1e-9
+    if np.array_equal(members, members := ~large):
         return as_faults[1:]
     as_group = fitted(good(*fitted(members)[1:]))
     return (as_faults, as_group)[first_least([-as_faults[0], -as_group[0]])][1:]

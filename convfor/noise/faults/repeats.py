@@ -6,17 +6,20 @@ itself at that place and for that input. The run is a fault if no such run is ex
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from ...numerics import Array
 from .. import rules
-from ..curves import Curves
+from ..curves import Curves, cells
 from ..scale import MEDIAN_TO_SIGMA, by_place_and_level, medians
 from .flags import RUN, SENTINEL
 from .jumps import neighbours
 from .pilot import from_distant_rows
 
 _CONTINUOUS = 10  # distinct values; fewer are levels, and no gap between them means anything
+_NEAR = 20  # entries that stand for one location
 
 
 def find_repeats(curves: Curves) -> Array:
@@ -52,23 +55,27 @@ def _sentinels(curves: Curves) -> Array:
 
 
 def _dropouts(curves: Curves) -> Array:
-    """The zeros that a curve jumps to or from, unless zero is likely at that place and input."""
+    """The zeros that a curve jumps to or from, unless zero is the rule at that place and input."""
     zeros = curves.along(curves.Y == 0)
     if not zeros.any():
         return zeros
-    high = curves.along(_far_from_zero(curves.without(curves.Y == 0), curves.resolution))
+    heights = curves.along(_in_steps(curves.without(curves.Y == 0), curves.resolution))
     runs = curves.stretches(zeros[:, 1:] & zeros[:, :-1])
-    jumps = np.r_[runs[:, 1:][high[:, :-1]], runs[:, :-1][high[:, 1:]]]
-    if (found := zeros & np.isin(runs, jumps)).any():
-        found &= _chances(curves, zeros) < 0.5 - 1e-9
+    edges = np.nansum(np.square(neighbours(heights)), axis=0)
+    jumps = np.bincount(runs.ravel(), edges.ravel()) > (1 + 1e-6) * rules.WIDER**2
+    if (found := zeros & jumps[runs]).any():
+        # Among curves with their own locations, the night may end in the middle of a place.
+        knots, place = cells(curves.domain, curves.seen, curves.seen.sum() // _NEAR)
+        near = replace(curves, place=place, width=len(knots)).rates(curves.Y == 0)[place]
+        found &= np.maximum(_chances(curves, zeros), curves.along(near)) < 2 / 3 - 1e-9
     return curves.back(found)
 
 
-def _far_from_zero(curves: Curves, grain: float) -> Array:
-    """The values from which no step of the usual size leads to zero, as it does into a night."""
+def _in_steps(curves: Curves, grain: float) -> Array:
+    """How many usual steps each value is from zero. A real rest, like a night, is one away."""
     seen = curves.seen
     if (seen.sum(axis=1) < 2).all():
-        return np.zeros_like(seen)
+        return np.zeros(seen.shape)
     # Over the usual height at each place, so that the curves' common shape makes no steps.
     usual = medians(np.abs(curves.Y[seen]), curves.place[seen], curves.width, np.array(grain))
     heights = curves.Y / usual[curves.place]
@@ -80,7 +87,7 @@ def _far_from_zero(curves: Curves, grain: float) -> Array:
         curves.domain, MEDIAN_TO_SIGMA * steps, heights, used, rules.NEGLIGIBLE
     )
     sigma = np.fmax(scale(curves.domain, heights), grain / usual[curves.place])
-    return heights > (1 + 1e-6) * rules.WIDER * sigma
+    return heights / sigma
 
 
 def _runs(curves: Curves) -> Array:

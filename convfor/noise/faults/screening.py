@@ -53,10 +53,8 @@ class Screen:
 
     def model(self, predicted: Array, suspects: Array) -> FaultModel:
         """That of the residuals of held-out predictions. σ is taken from all but ``suspects``."""
-        curves, predicted, suspects = (
-            each[self.rows] for each in (self.curves, predicted, suspects)
-        )
-        return fit_faults(curves, predicted, suspects, self.least, self.quantile)
+        tables = self.curves[self.rows], predicted[self.rows], suspects[self.rows]
+        return fit_faults(*tables, self.least, self.quantile)
 
     def flag(self, predicted: Array, suspects: Array) -> Flags:
         """Judge every curve by that model."""
