@@ -30,6 +30,10 @@ plot.importance(page["table"], ax=axes[0])
 plot.effect(page["model"], page["X"], "temperature", ax=axes[1])
 figure.savefig(folder / "explaining.png", dpi=100)
 
+run("study.md")
+plt.gcf().set_size_inches(8, 3.2)
+plt.savefig(folder / "contrast.png", dpi=100)
+
 page = run("forecasting.md", blocks=3)  # the next block shows tomorrow to the model
 figure, axes = plt.subplots(1, 2, figsize=(10, 3.2), sharey=True, layout="constrained")
 for ax, known, title in zip(axes, (None, page["morning"]), ("Today", "At 9:00"), strict=True):

@@ -76,6 +76,11 @@ def test_the_dti_example(shared):
     assert all(row[0] == "lbfgs" and float(row[-1]) < float(square[-1]) / 3 for row in hubers)
 
 
+def test_the_study_example(shared, tmp_path):
+    printed = run_example("study", shared / "data", "--output", tmp_path)
+    assert re.search(r"patient +\d+ +\d+ +-0\.0", printed) and (tmp_path / "study.png").exists()
+
+
 def test_the_solar_example(tmp_path):
     assert "2013-12-05" in run_example("solar", "--output", tmp_path)  # a clear day without power
     assert (tmp_path / "solar.png").exists()

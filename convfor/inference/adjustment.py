@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.sparse import csr_array
 from sklearn.kernel_approximation import Nystroem
-from sklearn.preprocessing import SplineTransformer
+from sklearn.preprocessing import PolynomialFeatures, SplineTransformer
 
 from ..holdout import Holdout
 from ..linalg.ridge import SpectralRidge
@@ -18,7 +18,10 @@ from ..variables import Variable
 from .baselines import components
 
 _PENALTIES = np.logspace(1, -6, 8)
+_UNDERSMOOTHING = 0.2
 _ANCHORS = 100
+_KNOTS = (6, 14)
+_MOST_PAIRED = 12  # columns that are multiplied with each other
 _MOST_CURVED = 20  # numbers that get a curve of their own; more are replaced by their components
 _DETERMINED = 0.01  # the share of a variable's variance that the others must leave
 
@@ -44,8 +47,8 @@ class Adjustment:
     ) -> Adjustment:
         """The ridge regression that best predicts both D and the complete Y for held-out units.
 
-        It is applied twice, to its own residuals too. What it then misses of either is so little
-        that the product of the two, which is the bias of the slope, does not matter.
+        The slope's bias is the product of what that misses of the two, and no band allows for it.
+        So the ridge gets less penalty than predicts best, and is applied again to its residuals.
         """
         k, roots = D.shape[1], np.sqrt(weights)[:, None]
         centred = D - np.average(D, axis=0, weights=weights)
@@ -59,7 +62,7 @@ class Adjustment:
                 shares, axes = eigh(own.T @ own, spread)
                 if (shares > _DETERMINED).sum() < free.shape[1]:
                     free = axes[:, shares > _DETERMINED]
-                candidates.append((ridge, penalty, _correlation(errors, holdout)))
+                candidates.append((ridge, _UNDERSMOOTHING * penalty, _correlation(errors, holdout)))
                 costs.append(np.log([*shares.clip(1e-12), np.sum(errors**2) + 1e-300]).sum())
         ridge, penalty, correlation = candidates[first_least(costs)]
         shrunk = (penalty / (ridge.spectrum[1:] + penalty)) ** 2
@@ -94,12 +97,18 @@ def _ridges(X: Array, variables: Sequence[Variable], weights: Array) -> Iterator
     bent = straight
     if numbers:
         curved = components(np.hstack(numbers), _MOST_CURVED)
-        splines = SplineTransformer(n_knots=7).fit_transform(curved)
-        tables += [bent := np.c_[straight, curved**2], np.c_[bent, splines]]
+        tables.append(bent := np.c_[straight, curved**2])
+        for knots in _KNOTS:
+            tables.append(np.c_[bent, 3 * SplineTransformer(knots).fit_transform(curved)])
     if len(blocks) > 1 or numbers and straight.shape[1] > 2:
+        main = components(straight[:, 1:], _MOST_PAIRED)
+        pairs = PolynomialFeatures(include_bias=False).fit_transform(main)
         anchors = min(_ANCHORS, len(X))
         kernel = Nystroem(gamma=0.5 / len(blocks), n_components=anchors, random_state=0)
-        tables.append(np.c_[bent, 2 * kernel.fit_transform(straight)])
+        tables += [
+            np.c_[straight, pairs],
+            np.c_[bent, pairs / 2, 4 * kernel.fit_transform(straight)],
+        ]
     return (SpectralRidge.of_features(table, weights) for table in tables)
 
 

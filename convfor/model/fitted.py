@@ -59,7 +59,7 @@ class FittedModel:
     def variable(self, name: Hashable) -> Variable:
         """The variable of X that a user names."""
         known = {each.name: each for each in self.tables.variables}
-        if name not in known:
+        if not isinstance(name, Hashable) or name not in known:
             names = list(known) if len(known) <= 20 else [*[*known][:10], "…", *[*known][-10:]]
             raise ValueError(
                 f"X has no variable {name!r}. Pass one of {names}. To take several columns "

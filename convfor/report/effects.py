@@ -7,15 +7,18 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 
 from .. import plot
+from ..inference.contrast import Contrast
 from ..inference.study import NoAnswer, Study
 from ..inspection import importance
 from ..model import TunedModel
 from ..numerics import evenly
 from ..plot.common import new_axes, plain
+from ..variables import Variable
 from .checks import Check
 from .markup import Html, heading, paragraph, picture, table
 
 _MOST_SHUFFLED, _MOST_TESTED, _MOST_DRAWN, _MOST_LEVELS = 300, 8, 4, 12
+_LEVEL = 0.05
 
 
 def effects(model: TunedModel, check: Check) -> Iterator[Html]:
@@ -45,28 +48,12 @@ def _contrasts(model: TunedModel, names: list[Hashable]) -> Iterator[Html]:
         return
     study, lines, pictures = Study.of(model, "report"), [], list[Html]()
     for variable in map(model.variable, names):
-        shown, note = (
-            0 < len(variable.levels or ()) <= _MOST_LEVELS or len(variable.columns) == 1,
-            "",
-        )
-        try:
-            chance = study.p_value(variable)
-            if (
-                chance < 0.05
-                and shown
-                and study.locations.ndim == 1
-                and len(pictures) < _MOST_DRAWN
-            ):
-                if (result := study.contrast(variable)).p_value >= 0.05:
-                    note = "Its effect is bent: no straight slope shows it."
-                else:
-                    ax = plot.contrast(result, ax=new_axes(8, 2.8))
-                    pictures.append(picture(ax, f"The contrast of {plain(variable.name)}"))
-            lines.append(
-                [plain(variable.name), f"{chance:.2g}" if chance >= 0.001 else "< 0.001", note]
-            )
-        except NoAnswer as cause:
-            lines.append([plain(variable.name), "", str(cause)])
+        chance, result, note = _tested(study, variable, draw=len(pictures) < _MOST_DRAWN)
+        shown = "" if np.isnan(chance) else f"{chance:.2g}" if chance >= 0.001 else "< 0.001"
+        lines.append([plain(variable.name), shown, note])
+        if result:
+            ax = plot.contrast(result, ax=new_axes(8, 2.8))
+            pictures.append(picture(ax, f"The contrast of {plain(variable.name)}"))
     which = "each variable"
     if len(names) < len(study.variables):
         which = f"the {len(names)} variables that matter most"
@@ -81,3 +68,19 @@ def _contrasts(model: TunedModel, names: list[Hashable]) -> Iterator[Html]:
             "the whole effect with 95 % confidence, and bars mark where it excludes zero."
         )
     yield from pictures
+
+
+def _tested(study: Study, variable: Variable, draw: bool) -> tuple[float, Contrast | None, str]:
+    """The p-value, the contrast if it is worth a picture, and a remark."""
+    few = len(variable.columns) <= (_MOST_LEVELS if variable.levels else 1)
+    chance = np.nan
+    try:
+        chance = study.p_value(variable)
+        if not (draw and few and chance < _LEVEL and study.locations.ndim == 1):
+            return chance, None, ""
+        result = study.contrast(variable)
+    except NoAnswer as cause:
+        return chance, None, str(cause)
+    if result.p_value < _LEVEL:
+        return chance, result, ""
+    return chance, None, "Its effect may be bent: a straight slope does not show it."

@@ -125,3 +125,11 @@ def test_what_has_no_answer_says_why(rng):
         fit(X[["age"]], Y, groups=np.arange(60) % 4).contrast("age")
     with pytest.raises(ValueError, match="must be refitted"):
         load(Path(__file__).parents[1] / "saved" / "format2_tuned_groups.convfor").significance()
+
+
+@pytest.mark.parametrize("confounder", [lambda W: np.sin(3 * W[0]), lambda W: W[0] * W[1]])
+def test_wavy_and_joint_confounders_are_held_fixed(confounder, rng):
+    shared = confounder(W := rng.normal(size=(3, 300)))
+    X = np.c_[shared + 0.5 * rng.normal(size=300), W.T]
+    study = study_of(X, 3 * shared[:, None] + 0.2 * rng.normal(size=(300, 4)), np.arange(300))
+    assert_allclose(study.contrast(study.variables[0]).estimate, 0, atol=0.08)
