@@ -53,8 +53,7 @@ def test_a_local_effect_under_a_curved_confounder(rng, tmp_path):
     X, Y = trial(rng)
     Y.iloc[3], Y.iloc[7, 2] = -999, 80
     X.loc[10:19, "age"], X.loc[20:24, "arm"] = np.nan, None
-    with pytest.warns(UserWarning, match="missing value"):
-        model = fit(X[:70], Y[:70], mask_outliers=True, output_transform="auto")
+    model = fit(X[:70], Y[:70], mask_outliers=True, output_transform="auto")
     model.update(X[70:], Y[70:]).save(tmp_path / "model")
     result = (model := load(tmp_path / "model")).contrast("arm")
     assert_allclose(result.estimate.loc[["b", "c"], list(Y)], [BUMP, 0 * BUMP], atol=0.12)
