@@ -1,10 +1,11 @@
-"""The fast solver against CVXPY on DTI with its gaps, for named losses and for random ones."""
+"""solver="auto" against CVXPY on parts of DTI with gaps, for named losses and for random ones."""
 
+import gc
 import time
 import warnings
 
 import numpy as np
-from common import duration, options, publish, real_data, row
+from common import options, publish, real_data, row
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
@@ -22,20 +23,23 @@ from convfor import (
     inf,
 )
 
-SETTINGS = {"lam": 1e-3, "tol": 1e-6}
-CVXPY_ITERATIONS = 2000
+TOL = 1e-6
+PROBLEMS = [(6, 8, 1e-6), (20, 20, 1e-3), (20, 20, 1e-6), (40, 30, 1e-6), (70, 55, 1e-3)]
+CVXPY_ITERATIONS = 500  # where "auto" does without it; to cut it short only flatters it
 SIZE = 0.05  # of a typical residual on DTI
 SQUARE, TV = SquaredNorm(), TotalVariation()
-NAMED = {
-    "Berhu": SIZE * Norm(1) + (SQUARE | Ball(inf, SIZE)),
-    "CVaR": Norm(inf) | 5 * Norm(1),
-    "a sum, smooth": Huber(SIZE) + 0.1 * Norm(2),
-    "a sum, not smooth": Norm(1) + Norm(inf),
-    "total variation": SQUARE | 0.002 * TV,
-    "fused lasso": SQUARE | (0.002 * TV + 0.02 * Norm(1)),
-    "an offset": SQUARE | Trend(0),
-    "a drift and spikes": Huber(SIZE) | Trend(1),
-}
+NAMED = [
+    SIZE * Norm(1) + (SQUARE | Ball(inf, SIZE)),
+    Norm(inf) | 5 * Norm(1),
+    Huber(SIZE) + 0.1 * Norm(2),
+    Norm(1) + Norm(inf),
+    SQUARE | 0.002 * TV,
+    SQUARE | (0.002 * TV + 0.02 * Norm(1)),
+    SQUARE | Trend(0),
+    Huber(SIZE) | Trend(1),
+    Pinball(0.9),
+    TV.of_derivative(),
+]
 
 
 def random_function(rng, depth):
@@ -63,46 +67,49 @@ def random_losses(count):
 
 
 def timed(loss, X, Y, **settings):
+    gc.collect()  # or one fit would pay for the garbage of another
     started = time.process_time()
-    model = FunctionalRegressor(loss, **SETTINGS, **settings).fit(X, Y)
+    model = FunctionalRegressor(loss, tol=TOL, **settings).fit(X, Y)
     return time.process_time() - started, model
 
 
-def race(loss, X, Y):
-    """The seconds of one fit by each solver. CVXPY may be cut short, which only flatters it."""
-    fast, ours = timed(loss, X, Y)
+def race(loss, X, Y, lam):
+    """The seconds of one fit by each solver, and whether "auto" ended with CVXPY."""
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        slow, theirs = timed(loss, X, Y, solver="cvxpy", max_iter=CVXPY_ITERATIONS)
-    assert ours.solver_ != "cvxpy"
+        own, ours = timed(loss, X, Y, lam=lam)
+        limit = None if ours.method_ == "cvxpy" else CVXPY_ITERATIONS
+        other, theirs = timed(loss, X, Y, lam=lam, solver="cvxpy", max_iter=limit)
+    assert ours.duality_gap_ <= max(TOL, theirs.duality_gap_)
     allowed = 2 * (ours.duality_gap_ + theirs.duality_gap_) + 1e-9
     np.testing.assert_allclose(ours.objective_, theirs.objective_, rtol=allowed, atol=1e-11)
-    return fast, slow
+    return own, other, ours.method_ == "cvxpy"
 
 
-def line(name, fast, slow):
-    return row(name, duration(fast), duration(slow), f"{slow / fast:.3g}×")
+def compared(X, curves, n, m, lam):
+    """A row of the table: the times of "auto" over those of CVXPY, on n × m values."""
+    Y, ratios, handed = curves[:n, np.linspace(0, 54, m).astype(int)], [], 0
+    Y[np.random.default_rng(0).random(Y.shape) < 0.2] = np.nan
+    for loss in [*NAMED, *random_losses(20)]:
+        runs = [race(loss, X[:n], Y, lam)]
+        while runs[0][0] > runs[0][1] and sum(run[0] for run in runs) < 0.5 and len(runs) < 3:
+            runs.append(race(loss, X[:n], Y, lam))  # short times are noisy
+        own, other, by_cvxpy = np.min(runs, axis=0)
+        ratios, handed = [*ratios, own / other], handed + int(by_cvxpy)
+        print(f"{own:6.2f} s {other:6.2f} s {own / other:5.2f} {loss!r:.70}")
+    figures = (f"{ratio:.2f}" for ratio in np.quantile(ratios, [0, 0.5, 1]))
+    return row(f"{n} × {m}", f"1e{np.log10(lam):.0f}", *figures, handed)
 
 
 def main():
     given = options(__doc__)
     if not (data := real_data(given.data)):
         return
-    X, Y = (table[:70] for table in data["DTI"])
-    warnings.simplefilter("error", ConvergenceWarning)
-    race(NAMED["Berhu"], X[:10], Y[:10])  # imports are not timed
-    rows = [
-        line(f"{name}: `{loss!r}`", *np.min([race(loss, X, Y) for _ in range(3)], axis=0))
-        for name, loss in NAMED.items()
-    ]
-    results = []
-    for loss in random_losses(20):
-        results.append(race(loss, X, Y))
-        line(loss, *results[-1])
-    results.sort(key=lambda seconds: seconds[1] / seconds[0])
-    rows.append(line("random expressions: the lower median of 20", *results[9]))
-    rows.append(line("random expressions: the worst of 20", *results[0]))
+    X, Y = data["DTI"]
+    timed(SQUARE, X[:10], Y[:10], solver="cvxpy")  # imports are not timed
+    gc.freeze()
+    rows = [compared(X, Y, *problem) for problem in PROBLEMS]
     if given.write:
-        publish("gallery.md", ["Loss", "convfor", "CVXPY", "Speed-up"], rows)
+        publish("solvers.md", ["Values", "λ", "Best", "Median", "Worst", "Handed over"], rows)
 
 
 if __name__ == "__main__":

@@ -155,7 +155,6 @@ def usable_loss(loss: object) -> Node:
         raise ValueError(
             f"{loss!r} is not a usable loss: it is not finite everywhere, so a large residual "
             "would cost infinity. Convolve it with a finite function, as in SquaredNorm() | (...)."
-            * bool(user_atoms(function))
         )
     return function
 

@@ -103,7 +103,7 @@ def solved(posed: Posed, guess: Guess | None = None) -> Fit:
     settings = Settings(recipe.tol, recipe.max_iter, recipe.cvxpy_solver, recipe.record_history)
     found = run(posed, settings, guess)
     unseen = unseen_gap(posed, found)
-    if unseen <= recipe.tol / 2 and found.relative_gap <= recipe.tol < found.relative_gap + unseen:
+    if max(unseen, found.relative_gap) < recipe.tol < found.relative_gap + unseen:
         closer = replace(settings, tol=recipe.tol - unseen)
         again = Guess(found.coef, found.dual, found.memory, settled=True)
         found = resumed(found, run(posed, closer, again))

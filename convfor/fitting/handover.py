@@ -10,9 +10,9 @@ from ..solvers import REFERENCE
 from .audit import resumed
 from .posing import Posed
 
-# SCS takes about as long as so many fast steps: some for any program, and one more for so many
+# SCS takes at least as long as so many fast steps: some for any program, and one more for so many
 # non-zero coefficients.
-_OVERHEAD, _COEFFICIENTS_A_STEP = 130, 25
+_OVERHEAD, _COEFFICIENTS_A_STEP = 50, 50
 _BYTES = 1000  # for each coefficient, with its share of SCS's factors
 
 
@@ -45,5 +45,5 @@ def _rival(posed: Posed) -> int | None:
     free = recipe.solver == "auto" and not recipe.max_iter
     fits = n * m <= recipe.max_cvxpy_size and _BYTES * count <= recipe.max_memory
     if free and fits and solver.iterates and not solver.is_reference:
-        return _OVERHEAD + count // _COEFFICIENTS_A_STEP
+        return _OVERHEAD + count // _COEFFICIENTS_A_STEP - solver.setup
     return None

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..domain import distinct_points
-from ..functions import ConvexFunction
+from ..functions import Node
 from ..numerics import Array, evenly, fingerprints, weighted_quantile
 from .training import TrainingSet
 
@@ -39,7 +39,7 @@ class TypicalCurve:
         return (weights * self.values[nearest[:, :-1]]).sum(axis=1) / weights.sum(axis=1)
 
 
-def typical_level(loss: ConvexFunction) -> float | None:
+def typical_level(loss: Node) -> float | None:
     """The quantile that is typical under a loss, or None for the mean."""
     return None if loss.curvature else 0.5 if loss.quantile is None else loss.quantile
 

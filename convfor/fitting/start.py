@@ -66,6 +66,7 @@ def towards(posed: Posed, old: Guess, pull: Array) -> Guess:
 
     Its values fix the directions in which the loss is stiff, and its dual those in which λ is.
     """
+    assert old.dual is not None
     problem, lam = posed.problem, posed.problem.lam
     excess = lam * old.coef - pull
     above = abs(np.vdot(problem.weights.weigh(old.dual), problem.Y))  # at a solution, ⟨A, Y⟩ ≥ P

@@ -11,9 +11,6 @@ import numpy as np
 
 from ..numerics import Array
 
-_PATIENCE = 1.3  # a run that would take this many times as long as its rival gives up
-_GRACE = 300  # further steps for one that does not watch its pace
-
 
 @dataclass(frozen=True)
 class Settings:
@@ -23,7 +20,7 @@ class Settings:
     max_iter: int | None = None
     cvxpy_solver: str = "SCS"
     record_history: bool = False
-    rival: int | None = None  # the steps that another solver would be worth, if there is one
+    rival: float = np.inf  # the steps that another solver would be worth, if there is one
 
 
 class Stop(Enum):
@@ -39,8 +36,8 @@ class Stop(Enum):
         "Centre and scale its inputs, or raise lam or tol."
     )
     STEEP = (
-        "The loss is so steep beside lam that the kernels' rounding errors matter, as with high "
-        "derivatives on a fine grid. Give its steep terms a smaller factor, or raise lam or tol."
+        "lam is so small beside the slope of the loss that the kernels' rounding errors matter. "
+        "Raise lam or tol, or give steep terms, such as high derivatives, a smaller factor."
     )
 
 
@@ -74,10 +71,8 @@ class Monitor:
     """The limits and the record of one run. ``max_iter`` is the solver's own default."""
 
     def __init__(self, settings: Settings, max_iter: int = 1) -> None:
-        self.tol, self.max_iter = settings.tol, settings.max_iter or max_iter
-        self.rival, self._gaps = settings.rival, [(0, 1.0)]
-        if self.rival:
-            self.max_iter = min(self.max_iter, _GRACE + int(_PATIENCE * self.rival))
+        self.tol, self.rival, self._gaps = settings.tol, settings.rival, [(0.0, 1.0)]
+        self.max_iter = int(min(settings.max_iter or max_iter, self.rival))
         self.recording = settings.record_history
         self._started, self._rows = time.perf_counter(), list[tuple[float, float]]()
 
@@ -86,15 +81,13 @@ class Monitor:
         if self.recording:
             self._rows.append((time.perf_counter() - self._started, relative_gap))
 
-    def is_outrun(self, n_iter: int, gap: float) -> bool:
-        """Whether a rival should take over, going by how the gap fell over the last steps."""
-        if not self.rival:
+    def is_outrun(self, steps: float, gap: float) -> bool:
+        """Whether the gap, falling as it lately has, would meet ``tol`` later than the rival."""
+        self._gaps.append((steps, gap := min(gap, self._gaps[-1][1])))
+        if 3 * steps < self.rival:
             return False
-        self._gaps.append((n_iter, gap := min(gap, self._gaps[-1][1])))
-        then, earlier = next(row for row in reversed(self._gaps) if 2 * row[0] <= n_iter)
-        time_left = max(_PATIENCE * self.rival - n_iter, n_iter / 5)
-        hoped = gap * (gap / earlier) ** (time_left / (n_iter - then))
-        return 3 * n_iter >= self.rival and hoped > self.tol
+        then, earlier = next(row for row in reversed(self._gaps) if 2 * row[0] <= steps)
+        return gap * (gap / earlier) ** (max(self.rival - steps, 0) / (steps - then)) > self.tol
 
     def finish(self, solution: Solution, n_iter: int) -> Solution:
         """The solution with its count, its history and the reason why the run ended."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..functions import ConvexFunction, Envelope, feasible
+from ..functions import Envelope, Node, feasible
 from ..functions.conic import Form
 from ..functions.ladder import attempts, iteration_limit
 from ..numerics import Array
@@ -33,7 +33,7 @@ class DualProgram:
     program: cp.Problem
     dual: cp.Expression  # A / unit
     coef: cp.Variable  # C · λ^½ / (size · unit)^½, times a gain
-    conjugate: ConvexFunction
+    conjugate: Node
     form: Form
 
 

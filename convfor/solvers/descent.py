@@ -10,7 +10,7 @@ from ..numerics import Array
 from ..problem import Operator, Sweep
 from .curvature import InverseHessian
 
-_SLOW, _RENEW = 200, 20  # steps before an exact Hessian is tried, and between its renewals
+_RENEW = 20  # steps between two exact Hessians
 
 
 def descend(
@@ -22,13 +22,15 @@ def descend(
     *,
     single: bool = False,
     newton: Callable[[Array, int], Operator | None] | None = None,
+    wait: int = 0,
     record: Callable[[float], None] | None = None,
 ) -> tuple[Array, Sweep, int]:
     """Take quasi-Newton steps to a relative gap of ``tol``; return C, its state and the count.
 
     The last call of ``evaluate`` is at the C returned. ``single`` says that it works in single
-    precision, which only leads the way and so gives up early. ``newton(C, steps)`` may offer an
-    exact inverse Hessian that costs less than so many steps. ``record`` is told each gap.
+    precision, which only leads the way and so gives up early. After ``wait`` steps,
+    ``newton(C, steps)`` may offer an exact inverse Hessian that costs less than so many steps.
+    ``record`` is told each gap.
     """
     state = evaluate(C)
     best, last_gain = state, 0
@@ -37,7 +39,7 @@ def descend(
         if state.relative_gap <= tol or n_iter - last_gain > patience:
             return C, state, n_iter
         hessian.age += 1
-        slow = hessian.age >= (_RENEW if hessian.exact else _SLOW) and hessian.age % _RENEW == 0
+        slow = (hessian.exact or hessian.age >= wait) and hessian.age % _RENEW == 0
         if slow and newton and (exact := newton(C, 3 * hessian.age)):
             hessian.forget()
             hessian.exact, hessian.age = exact, 0

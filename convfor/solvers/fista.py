@@ -38,7 +38,7 @@ def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> S
 
     C = starting_point(problem, envelope.delta) if start is None else start.coef
     Z = ahead = envelope.inlier_part(problem.residuals(C), mu)
-    if start and start.settled:
+    if start and start.settled and start.dual is not None:
         Z = ahead = envelope.delta * start.dual
     t, max_iter = 1.0, monitor.max_iter
     for n_iter in range(1, max_iter + 1):

@@ -12,7 +12,7 @@ from ..numerics import Array
 from ..problem import Guess, Monitor, Problem, Settings, Solution, Sweep, block_sums, sweep
 from .curvature import InverseHessian
 from .descent import descend
-from .newton import exact_inverse
+from .newton import exact_inverse, steps_to_wait
 from .ridge import clipped_pullback, starting_point
 
 MAX_ITER = 10_000
@@ -42,6 +42,7 @@ def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> S
             monitor.max_iter,
             single=single,
             newton=None if single else partial(exact_inverse, core),
+            wait=steps_to_wait(core),
             record=monitor.record,
         )
         if state.relative_gap <= settings.tol:  # a step for free, to make room for the rest
@@ -70,6 +71,7 @@ def minimise(
         tol,
         max_iter,
         newton=partial(exact_inverse, problem),
+        wait=steps_to_wait(problem),
         record=monitor.record if monitor else None,
     )
     return Solution(C, dual, state.objective, state.gap, state.relative_gap, steps)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..functions import ConvexFunction, InfConv, Sum
+from ..functions import InfConv, Node, Sum
 from ..functions.calculus.mapped import Mapped
 from ..functions.calculus.operation import Operation
 from ..functions.calculus.weighted import Weighted
@@ -53,8 +53,8 @@ class Wiring(NamedTuple):
 class Branch:
     """A subexpression and its conjugate, which has the same shape, with their ports."""
 
-    function: ConvexFunction
-    conjugate: ConvexFunction
+    function: Node
+    conjugate: Node
     port: int | None = None
     parts: list[Branch] = field(default_factory=list)
 
@@ -72,24 +72,24 @@ class Branch:
         return Split(strictest.argument, parts)
 
 
-def is_simple(f: ConvexFunction) -> bool:
+def is_simple(f: Node) -> bool:
     """Whether a function can stand at a port: its proximal map and both its values are known."""
     return f.has_prox and f.has_value and f.conjugate().simplify().has_value
 
 
-def has_network(f: ConvexFunction) -> bool:
+def has_network(f: Node) -> bool:
     """Whether a simplified function falls into simple terms, as all of the built-in atoms do."""
     if isinstance(f, (Operation, Mapped)):
         return all(map(has_network, f.children()))
     return is_simple(f)
 
 
-def count_ports(f: ConvexFunction) -> int:
+def count_ports(f: Node) -> int:
     """The ports of a function's `Network`, but for squares, which hold nothing."""
     if isinstance(f, Weighted) and not is_simple(f):
         f = f.distributed()
     if isinstance(f, Operation):
-        return sum(map(count_ports, f.terms))
+        return sum(map(count_ports, f.parts))
     if isinstance(f, Mapped) and not is_simple(f):
         return 2 + sum(map(count_ports, f.children()))
     return int(not f.curvature)
@@ -98,7 +98,7 @@ def count_ports(f: ConvexFunction) -> int:
 class Network:
     """The ports of a simplified function, on a table of the shape of ``mu``. Squares come last."""
 
-    def __init__(self, function: ConvexFunction, mu: Array) -> None:
+    def __init__(self, function: Node, mu: Array) -> None:
         self.ports: list[Port] = []
         self.elements: list[Element] = []
         self._squares: list[tuple[Branch, Port]] = []
@@ -121,14 +121,14 @@ class Network:
         spread = (Q / root[:, None]) @ (Q.T * root)[:, active]
         return Wiring(1 / float(first @ first), (reach * root)[active], spread, reach / root)
 
-    def _branch(self, f: ConvexFunction, at: Port) -> Branch:
+    def _branch(self, f: Node, at: Port) -> Branch:
         if isinstance(f, Weighted) and not is_simple(f):
             f = f.distributed()
         if isinstance(f, Operation):
-            mixes = self._shares(at.mix, len(f.terms)) if isinstance(f, InfConv) else None
+            mixes = self._shares(at.mix, len(f.parts)) if isinstance(f, InfConv) else None
             parts = [
                 self._branch(term, at._replace(mix=mixes[k]) if mixes else at)
-                for k, term in enumerate(f.terms)
+                for k, term in enumerate(f.parts)
             ]
             same, dual = (InfConv, Sum) if mixes else (Sum, InfConv)
             function = same(*(part.function for part in parts))

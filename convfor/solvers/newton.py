@@ -15,6 +15,18 @@ from ..problem import Operator, Problem
 
 _MAX_ENTRIES = 3000
 _STEP_OVERHEAD = 3e6  # what a step costs in Python, in multiplications
+_LONGEST_WAIT = 200
+
+
+def steps_to_wait(problem: Problem) -> int:
+    """How long to go without the exact Hessian: the cheaper it is sure to be, the less."""
+    return int(min(10 * _cost(problem, problem.Y.size), _LONGEST_WAIT))
+
+
+def _cost(problem: Problem, count: int) -> float:
+    """That of the inverse, in steps, if the loss is curved at so many entries."""
+    (n, m), (r, s) = problem.Y.shape, problem.design.ranks
+    return count**2 * (count / 6 + r + s) / (_STEP_OVERHEAD + 2 * n * (r + m) * s)
 
 
 def exact_inverse(problem: Problem, C: Array, steps: int) -> Operator | None:
@@ -29,9 +41,7 @@ def exact_inverse(problem: Problem, C: Array, steps: int) -> Operator | None:
     before, after = (envelope.inlier_part(weights.mask(r), weights.mu) for r in (R, R + nudge))
     curvature = weights.weigh(np.clip((after - before) / nudge, 0, 1)) / envelope.delta
     rows, columns = np.nonzero(curvature > 1e-4 * weights.table() / envelope.delta)
-    count, (r, s) = len(rows), problem.design.ranks
-    step_cost = _STEP_OVERHEAD + 2 * len(R) * (r + R.shape[1]) * s
-    if count > _MAX_ENTRIES or count**2 * (count / 6 + r + s) > steps * step_cost:
+    if (count := len(rows)) > _MAX_ENTRIES or _cost(problem, count) > steps:
         return None
 
     design, roots = problem.design, np.sqrt(curvature[rows, columns])

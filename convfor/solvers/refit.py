@@ -67,7 +67,7 @@ class Refit:
     """
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.steps = problem, 1
+        self.problem, self.steps, self.all_steps = problem, 1, 0
         mu = np.broadcast_to(problem.weights.mu, problem.Y.shape)
         basis = orthonormal(problem.loss.forgiven(mu), mu)
         self.forgives = bool(basis)
@@ -97,6 +97,7 @@ class Refit:
         descent = design.adjoint(weights.weigh(E)) - self.ridge * C
         direction, last = np.zeros(()), 1.0
         for step in range(1, 1 + (self.steps if allowance is None else _MAX_STEPS)):
+            self.all_steps += 1
             preferred = self.inverse(descent)
             if not (slope := np.vdot(descent, preferred)) > 0:
                 return

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..functions import ConvexFunction, InfConv, Trend, feasible
+from ..functions import InfConv, Node, Trend, feasible
 from ..functions.conic import Split
 from ..numerics import Array
 from ..problem import Guess, Monitor, Problem, Settings, Solution, certify, smooth_solution
@@ -31,10 +31,11 @@ _DAMPING, _BOLDEST = 0.6, 30.0  # one change is by a factor of _BOLDEST ** _DAMP
 _SLACKEST, _STIFFEST = 1e-12, 1e3
 _NEGLIGIBLE = 1e-11  # a loss this small beside that of a typical residual counts as zero
 _SLOPPINESS = 0.03  # the share of the present gap that an unfinished refit may add
+_REFITS_A_STEP = 6  # so many steps of the refit take as long as the rest of a step
 _TABLES = 24  # of Y's size for each port, most of them Anderson's
 
 
-def tables(loss: ConvexFunction) -> int:
+def tables(loss: Node) -> int:
     """How many arrays of Y's size the splitting holds."""
     return _TABLES * count_ports(loss)
 
@@ -54,7 +55,7 @@ class Splitting:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.refit, shape = problem, Refit(problem), problem.Y.shape
         # The refit takes out a trend that the loss is convolved with, which then needs no port.
-        terms = problem.loss.terms if isinstance(problem.loss, InfConv) else [problem.loss]
+        terms = problem.loss.parts if isinstance(problem.loss, InfConv) else [problem.loss]
         self.trendless = [term.conjugate() for term in terms if isinstance(term, Trend)]
         rest = InfConv.of(term for term in terms if not isinstance(term, Trend))
         self.network = Network(rest, np.broadcast_to(problem.weights.mu, shape))
@@ -225,13 +226,14 @@ def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> S
         image = splitting.advance(point, steps, allowance)
         move, C = splitting.weighted(image - point), splitting.parts(image)[1]
         n_iter, length = n_iter + steps, float(np.sqrt(move @ move))
-        if length <= checks.promising or n_iter >= min(checks.due, budget):
+        work = n_iter + splitting.refit.all_steps / _REFITS_A_STEP
+        if length <= checks.promising or n_iter >= min(checks.due, budget) or work >= monitor.rival:
             solution = splitting.certificate(C, splitting.state())
             monitor.record(solution.relative_gap)
             best = checks.add(solution, n_iter, length, settings.tol)
             last = min(budget, _PATIENCE + 3 * checks.gained)
             gap = best.relative_gap
-            if gap <= settings.tol or n_iter >= last or monitor.is_outrun(n_iter, gap):
+            if gap <= settings.tol or n_iter >= last or monitor.is_outrun(work, gap):
                 # Every solver reports h = 0, at no loss, as one iteration.
                 return monitor.finish(best, n_iter if best.objective else 1)
         elif monitor.recording:

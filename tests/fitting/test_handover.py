@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from convfor import FunctionalRegressor, Huber, Norm, SquaredNorm, TotalVariation
 from convfor.datasets import make_curves
 
-KINKS = TotalVariation().of_derivative()
+KINKS, CVAR = TotalVariation().of_derivative(), Norm(np.inf) | 3 * Norm(1)
 SETTINGS = {"lam": 1e-5, "gamma": 0.5, "output_gamma": 10}
 
 
@@ -38,17 +38,31 @@ def test_a_limit_keeps_cvxpy_out(limit, gappy):
 
 
 def test_the_fast_solver_goes_on_if_cvxpy_fails(gappy):
-    model = FunctionalRegressor(Norm(1), lam=1e-6).fit(*gappy)
+    model = FunctionalRegressor(CVAR, lam=1e-4).fit(*gappy)
     assert model.method_ == "cvxpy"
-    alone = FunctionalRegressor(Norm(1), lam=1e-6, cvxpy_solver="SCIPY").fit(*gappy)  # takes no QP
-    assert alone.method_ == "lagrangian"
+    alone = FunctionalRegressor(CVAR, lam=1e-4, cvxpy_solver="SCIPY").fit(*gappy)  # takes no QP
+    assert alone.method_ == "splitting"
     assert_allclose(alone.objective_, model.objective_, rtol=2e-8)
+
+
+def test_a_small_problem_soon_gets_the_exact_hessian(gappy):
+    assert FunctionalRegressor(Huber(0.1), lam=1e-7, solver="lbfgs").fit(*gappy).n_iter_ < 100
+
+
+def test_the_solver_makes_room_for_rounding_that_takes_most_of_tol():
+    X, Y = make_curves(30, 60, random_state=0)
+    model = FunctionalRegressor(Huber(1), lam=1e-10, output_gamma=20, tol=1e-15)
+    with pytest.warns(ConvergenceWarning, match="rounding"):
+        floor = model.fit(X, Y + np.eye(30, 60)).duality_gap_
+    for tol in floor * np.linspace(1.1, 1.9, 9):
+        model.set_params(tol=tol, warm_start=True).fit(X, Y + 1.0002 * np.eye(30, 60))
+        assert model.fit(X, Y + np.eye(30, 60)).duality_gap_ <= tol
 
 
 def test_rounding_is_blamed_on_a_steep_loss_or_on_large_inputs():
     X, Y = make_curves(12, 100, noise=0.1, random_state=0)
     steep = SquaredNorm() + SquaredNorm().of_derivative().of_derivative()
-    with pytest.warns(ConvergenceWarning, match="loss is so steep"):
+    with pytest.warns(ConvergenceWarning, match="slope of the loss"):
         FunctionalRegressor(steep).fit(X, Y)
     with pytest.warns(ConvergenceWarning, match="Centre and scale"):
         FunctionalRegressor(kernel=lambda a, b: a @ b).fit(np.c_[X, 1e7 + np.arange(12)], Y)

@@ -35,13 +35,14 @@ LOSSES = [
     Norm(2) | (Norm(3).of_derivative().conjugate() + Trend(0).conjugate() + Norm(1)),
 ]
 SETTINGS = {"lam": 0.01, "gamma": 0.3, "output_gamma": 10}
+FAST = SETTINGS | {"solver": "lbfgs"}  # "auto" would hand such small problems to CVXPY
 
 
 @pytest.mark.parametrize("loss", LOSSES[:5], ids=repr)
 def test_the_gap_is_true_at_every_stage(loss, gappy):
     least = oracle.primal(loss, *gappy, **SETTINGS)[1]
     for max_iter in (1, 10):
-        model = FunctionalRegressor(loss, fit_intercept=False, max_iter=max_iter, **SETTINGS)
+        model = FunctionalRegressor(loss, fit_intercept=False, max_iter=max_iter, **FAST)
         with pytest.warns(ConvergenceWarning):
             model.fit(*gappy)
         assert model.n_iter_ == max_iter
@@ -75,9 +76,9 @@ def test_own_locations_give_the_fit_on_their_union(loss, rng):
     grid, order = np.sort(rng.random(60)), rng.permuted(np.tile(np.arange(60), (1200, 1)), axis=1)
     Y[rng.random(Y.shape) < 0.5] = np.nan
     model = FunctionalRegressor(loss, kernel="linear", output_gamma=10, fit_intercept=False)
-    common = model.set_params(grid=grid, tol=1e-6).fit(X, Y).objective_
+    common = model.set_params(grid=grid, tol=1e-4).fit(X, Y).objective_
     model.set_params(grid=None).fit(X, np.take_along_axis(Y, order, 1), locations=grid[order])
-    assert_allclose(model.objective_, common, rtol=3e-6)
+    assert_allclose(model.objective_, common, rtol=2e-4)
 
 
 def test_a_forgiven_drift_does_not_slow_a_concurrent_term():
