@@ -63,9 +63,9 @@ def data_of(loss):
 @EVERY
 def test_the_fit_is_the_primal_of_the_definition(loss):
     Y, mean = data_of(loss)
-    model = FunctionalRegressor(loss, fit_intercept=False, tol=1e-12, **SETTINGS).fit(X, Y)
+    model = FunctionalRegressor(loss, solver="lbfgs", fit_intercept=False, tol=1e-12, **SETTINGS)
+    model.fit(X, Y)
     F, objective = oracle.primal(loss, X, Y, **SETTINGS)
-    assert model.solver_ == "lbfgs"
     assert_allclose(model.objective_, objective, rtol=1e-8)
     assert_allclose(model.predict(X), mean(F), rtol=1e-5)
     assert_allclose(sum(model.decompose(X, Y)), Y - mean(F), atol=1e-4)

@@ -168,7 +168,7 @@ def test_dead_zones_give_exact_zeros(solver, data):
     ids=repr,
 )
 def test_a_loss_of_zero_gives_the_zero_function(loss, data):
-    for solver in ("auto", "cvxpy"):
+    for solver in ("lbfgs", "cvxpy"):
         model = fit(loss, *data, solver=solver)
         assert not model.predict(data[0]).any()
         assert (model.duality_gap_, model.objective_, model.n_iter_) == (0, 0, 1)
@@ -182,7 +182,7 @@ def test_few_observations_at_a_tiny_lambda(loss, layout, rng):
     X, Y = make_curves(30, 15, noise=0.1, random_state=0)
     Y[rng.random(Y.shape) < 0.9] = np.nan
     model = FunctionalRegressor(
-        loss, lam=1e-7, output_kernel="identity" if layout == "identity" else "rbf"
+        loss, lam=1e-7, solver="lbfgs", output_kernel="identity" if layout == "identity" else "rbf"
     )
     locations = rng.random(Y.shape) if layout == "own" else None
     objective = model.fit(X, Y, locations=locations).objective_

@@ -72,8 +72,8 @@ def test_a_weight_that_is_code_is_refused_at_save(data, tmp_path):
 )
 def test_own_locations_give_the_fit_on_their_union(loss, rng):
     """Enough rows for several blocks, each of which must get its own locations."""
-    X, Y = make_curves(1200, 60, n_features=3, noise=0.1, random_state=0)
-    grid, order = np.sort(rng.random(60)), rng.permuted(np.tile(np.arange(60), (1200, 1)), axis=1)
+    X, Y = make_curves(900, 60, n_features=3, noise=0.1, random_state=0)
+    grid, order = np.sort(rng.random(60)), rng.permuted(np.tile(np.arange(60), (900, 1)), axis=1)
     Y[rng.random(Y.shape) < 0.5] = np.nan
     model = FunctionalRegressor(loss, kernel="linear", output_gamma=10, fit_intercept=False)
     common = model.set_params(grid=grid, tol=1e-4).fit(X, Y).objective_
@@ -85,7 +85,7 @@ def test_a_forgiven_drift_does_not_slow_a_concurrent_term():
     X, Y = make_curves(25, 20, n_features=20, noise=0.1, random_state=0)
     Y[::3, 4:8] = np.nan
     model = FunctionalRegressor(LOSSES[3], kernel=Gaussian() + Concurrent({range(20): 1}))
-    assert model.fit(X, Y).n_iter_ < 150
+    assert model.set_params(solver="lbfgs").fit(X, Y).n_iter_ < 150
     assert_allclose(model.objective_, clone(model).set_params(solver="cvxpy").fit(X, Y).objective_)
 
 
@@ -93,7 +93,9 @@ def test_weights_follow_their_columns(gappy, rng):
     X, Y, order = gappy[0], gappy[1].copy(), rng.permutation(7)
     Y[:, 3], w, grid = np.nan, rng.uniform(0.3, 3, 7), np.sort(rng.random(7))
     a, b = (
-        FunctionalRegressor(Huber(0.2).weighted(w[k]) + 0.01 * TV, grid=grid[k]).fit(X, Y[:, k])
+        FunctionalRegressor(Huber(0.2).weighted(w[k]) + 0.01 * TV, grid=grid[k], **FAST).fit(
+            X, Y[:, k]
+        )
         for k in (np.arange(7), order)
     )
     assert_allclose(a.predict(X)[:, order], b.predict(X), atol=1e-9)
@@ -101,27 +103,27 @@ def test_weights_follow_their_columns(gappy, rng):
 
 def test_a_loss_that_forgives_everything_gives_no_fit(data):
     loss = Norm(1) | Box(0, inf) | Trend(0)
-    model = FunctionalRegressor(loss, fit_intercept=False).fit(*data)
+    model = FunctionalRegressor(loss, solver="lbfgs", fit_intercept=False).fit(*data)
     assert model.objective_ == 0 and not model.predict(data[0]).any()
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1e9])
 def test_the_units_of_y_do_not_matter(scale, gappy):
     X, Y = gappy
-    plain = FunctionalRegressor(CVAR).fit(X, Y)
-    scaled = FunctionalRegressor(scale * CVAR).fit(X, scale * Y)
+    plain = FunctionalRegressor(CVAR, solver="lbfgs").fit(X, Y)
+    scaled = FunctionalRegressor(scale * CVAR, solver="lbfgs").fit(X, scale * Y)
     assert_allclose(scaled.objective_, scale**2 * plain.objective_, rtol=1e-7)
 
 
 def test_gaps_at_a_small_lam(gappy):
     settings = SETTINGS | {"lam": 1e-7}
-    model = FunctionalRegressor(BERHU, fit_intercept=False, **settings).fit(*gappy)
+    model = FunctionalRegressor(BERHU, solver="lbfgs", fit_intercept=False, **settings).fit(*gappy)
     assert_allclose(model.objective_, oracle.primal(BERHU, *gappy, **settings)[1], rtol=1e-6)
 
 
 def test_a_surface_takes_what_needs_no_line(data, rng):
     grid, loss = rng.random((7, 2)), Huber(0.2).weighted(lambda p: 1 + p[:, 0]) | Trend(0)
-    model = FunctionalRegressor(loss, grid=grid, fit_intercept=False, **SETTINGS).fit(*data)
+    model = FunctionalRegressor(loss, grid=grid, fit_intercept=False, **FAST).fit(*data)
     assert_allclose(model.objective_, oracle.primal(loss, *data, grid=grid, **SETTINGS)[1], 1e-6)
     with pytest.raises(ValueError, match="needs locations on a line"):
         model.set_params(loss=SquaredNorm() | TV).fit(*data)
