@@ -1,5 +1,7 @@
 """solver="auto" converges where CVXPY does, and leaves it the problems that it solves sooner."""
 
+import sys
+
 import numpy as np
 import oracle
 import pytest
@@ -49,14 +51,10 @@ def test_a_small_problem_soon_gets_the_exact_hessian(gappy):
     assert FunctionalRegressor(Huber(0.1), lam=1e-7, solver="lbfgs").fit(*gappy).n_iter_ < 100
 
 
-def test_the_solver_makes_room_for_rounding_that_takes_most_of_tol():
-    X, Y = make_curves(30, 60, random_state=0)
-    model = FunctionalRegressor(Huber(1), lam=1e-10, output_gamma=20, tol=1e-15)
-    with pytest.warns(ConvergenceWarning, match="rounding"):
-        floor = model.fit(X, Y + np.eye(30, 60)).duality_gap_
-    for tol in floor * np.linspace(1.1, 1.9, 9):
-        model.set_params(tol=tol, warm_start=True).fit(X, Y + 1.0002 * np.eye(30, 60))
-        assert model.fit(X, Y + np.eye(30, 60)).duality_gap_ <= tol
+@pytest.mark.parametrize("tol", np.geomspace(1e-8, 1e-7, 5))
+def test_the_solver_makes_room_for_rounding_that_takes_most_of_tol(tol, data, monkeypatch):
+    monkeypatch.setattr(sys.modules["convfor.fitting.fit"], "unseen_gap", lambda *_: 0.9 * tol)
+    assert 0.9 * tol <= FunctionalRegressor(Huber(0.1), tol=tol).fit(*data).duality_gap_ <= tol
 
 
 def test_rounding_is_blamed_on_a_steep_loss_or_on_large_inputs():

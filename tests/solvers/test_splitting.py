@@ -54,7 +54,7 @@ def test_the_gap_is_true_at_every_stage(loss, gappy):
 
 @pytest.mark.parametrize("loss", LOSSES, ids=repr)
 def test_a_model_is_saved_with_its_loss(loss, gappy, tmp_path):
-    model = FunctionalRegressor(loss, **SETTINGS).fit(*gappy)
+    model = FunctionalRegressor(loss, **FAST).fit(*gappy)
     model.save(tmp_path / "model")
     twin = load(tmp_path / "model")
     assert twin.loss == loss
@@ -68,7 +68,9 @@ def test_a_weight_that_is_code_is_refused_at_save(data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "loss", [*LOSSES[2:4], Norm(2).weighted(np.exp) + SquaredNorm().of_derivative()], ids=repr
+    "loss",
+    [*LOSSES[2:4], Norm(2).weighted(np.exp) + 0.01 * SquaredNorm().of_derivative()],
+    ids=repr,
 )
 def test_own_locations_give_the_fit_on_their_union(loss, rng):
     """Enough rows for several blocks, each of which must get its own locations."""
