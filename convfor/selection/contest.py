@@ -44,25 +44,29 @@ def contender(
 
 
 def simplest(
-    subsample: Subsample, learned: Contender, variables: Sequence[Variable], unchanged: str | None
+    subsample: Subsample,
+    learned: Contender,
+    relevance: dict[Variable, float],
+    unchanged: str | None,
 ) -> Contender:
     """The first of the linear kernel, a wide Gaussian and the learned one that ties with the best.
 
-    Few curves cannot show a tie, so then a plain kernel must win by two standard errors.
+    A tie is within a standard error, which is large where a few extreme curves decide. Few curves
+    cannot show a tie, so then a plain kernel must win by two standard errors.
     """
-    even = dict.fromkeys((v.name for v in variables), rounded(1 / len(variables)))
+    # Halfway between the learned weights and even ones, so that no variable is lost by chance.
+    weights = {v.name: rounded((share + 1 / len(relevance)) / 2) for v, share in relevance.items()}
     plain = [
-        contender(subsample, kernel.weighted(even), gamma, [unchanged, learned.transform])
+        contender(subsample, kernel.weighted(weights), gamma, [unchanged, learned.transform])
         for kernel, gamma in ((Linear(), 1.0), (Gaussian(1), _WIDE))
     ]
-    least = min(each.errors.sum() for each in (*plain, learned))
+    few = len(subsample.Y) < FEW_CURVES
+    best = learned if few else min(*plain, learned, key=lambda each: each.errors.sum())
+    # With more curves than these to fit, a flexible kernel risks less.
+    flattery = _TIE * best.errors.sum() / np.sqrt(subsample.thinning)
     for each in plain:
-        if len(subsample.Y) >= FEW_CURVES:
-            # With more curves than these to fit, a flexible kernel risks less.
-            allowed = least * (1 + _TIE / np.sqrt(subsample.thinning))
-        else:
-            excess = np.bincount(subsample.holdout.codes, each.errors - learned.errors)
-            allowed = learned.errors.sum() - 2 * excess.std() * np.sqrt(len(excess))
-        if each.errors.sum() < allowed:
+        excess = np.bincount(subsample.holdout.codes, each.errors - best.errors)
+        doubt = excess.std() * np.sqrt(len(excess))
+        if excess.sum() < (-2 * doubt if few else max(doubt, flattery)):
             return each
     return learned

@@ -134,17 +134,18 @@ class KernelFamily:
         """
         logarithms = self.prior
         if earlier is not None:
-            shares = np.maximum(self.relevance(earlier) * len(self.variables), _LEAST_START)
+            shares = np.array([*self.relevance(earlier).values()])
+            shares = np.maximum(shares * len(shares), _LEAST_START)
             logarithms[:-7] += np.tile(np.log(shares)[self.owner], 4)
             logarithms[-4:] = earlier[-4:]
         return KernelEstimate(logarithms, np.inf, np.linalg.cholesky(self.covariance) / 2)
 
-    def relevance(self, logarithms: Array) -> Array:
+    def relevance(self, logarithms: Array) -> dict[Variable, float]:
         """Each variable's share of what the kernel varies by."""
         *weights, amplitudes, _, _ = self.parameters(logarithms)
         *radial, linear = map(self.by_variable, weights)
         shares = amplitudes @ [own / (1 + own.sum()) for own in radial] + linear
-        return shares / (shares.sum() or 1.0)
+        return dict(zip(self.variables, shares / (shares.sum() or 1.0), strict=True))
 
     def by_variable(self, weights: Array) -> Array:
         """The variance of each variable, when its parts have these weights."""
