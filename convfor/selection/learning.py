@@ -60,7 +60,8 @@ def learn(
     estimate, family = min(found, key=lambda each: each[0].cost)
 
     learned = contender(more, *family.kernel(estimate.logarithms), transforms)
-    winner = simplest(more, learned, family.relevance(estimate.logarithms), transforms[0]) if plain else learned
+    relevance = family.relevance(estimate.logarithms)
+    winner = simplest(more, learned, relevance, transforms[0]) if plain else learned
     kernel, gamma, name, _ = winner
     if winner is learned and (name != transforms[0] or len(more.Y) > len(first.Y)):
         # The longer the fits to come will take, the more steps are worth their time.
@@ -68,5 +69,5 @@ def learn(
         larger = KernelFamily.of(more, family.variables, len(more.Y))
         estimate = larger.learn(more.transformed(name).Y, estimate, steps, progress.advance)
         kernel, gamma = family.kernel(estimate.logarithms)
-    relevance = family.relevance(estimate.logarithms)
+        relevance = family.relevance(estimate.logarithms)
     return LearnedKernel(kernel, gamma, name, relevance, first.transformed(name))
