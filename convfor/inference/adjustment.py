@@ -20,7 +20,7 @@ from .baselines import components
 _PENALTIES = np.logspace(1, -6, 8)
 _UNDERSMOOTHING = 0.2
 _ANCHORS = 100
-_KNOTS = (6, 14)
+_KNOTS, _UNITS_A_KNOT = (6, 14), 4
 _MOST_PAIRED = 12  # columns that are multiplied with each other
 _MOST_CURVED = 20  # numbers that get a curve of their own; more are replaced by their components
 _DETERMINED = 0.01  # the share of a variable's variance that the others must leave
@@ -55,7 +55,7 @@ class Adjustment:
         spread = (roots * centred).T @ (roots * centred)
         main, free = np.c_[D, components(Y, 8)], np.eye(k)
         candidates, costs = [], []
-        for ridge in _ridges(X, others, weights):
+        for ridge in _ridges(X, others, weights, holdout):
             for penalty in _PENALTIES if others else _PENALTIES[:1]:
                 own, errors = np.hsplit(roots * ridge.residuals(main, penalty, holdout), [k])
                 errors = errors - own @ np.linalg.lstsq(own, errors, rcond=None)[0]
@@ -85,8 +85,14 @@ def _correlation(errors: Array, holdout: Holdout) -> float:
     return float(np.clip(products / (sizes @ (sizes - 1)) / (squares / len(errors)), 0, 0.9))
 
 
-def _ridges(X: Array, variables: Sequence[Variable], weights: Array) -> Iterator[SpectralRidge]:
-    """Regressions on the variables: straight, bent, freely curved, and with interactions."""
+def _ridges(
+    X: Array, variables: Sequence[Variable], weights: Array, holdout: Holdout
+) -> Iterator[SpectralRidge]:
+    """Regressions on the variables: straight, bent, freely curved, and with interactions.
+
+    A few units could not tell the freer ones apart, and would pay for them with a wide band.
+    """
+    room = (len(X) if holdout.in_order else holdout.count) / _UNITS_A_KNOT
     blocks = [_standard(X[:, each.columns]) for each in variables]
     tables = [straight := np.hstack([np.zeros((len(X), 1)), *blocks])]
     numbers = [
@@ -98,9 +104,9 @@ def _ridges(X: Array, variables: Sequence[Variable], weights: Array) -> Iterator
     if numbers:
         curved = components(np.hstack(numbers), _MOST_CURVED)
         tables.append(bent := np.c_[straight, curved**2])
-        for knots in _KNOTS:
+        for knots in (count for count in _KNOTS if count <= room):
             tables.append(np.c_[bent, 3 * SplineTransformer(knots).fit_transform(curved)])
-    if len(blocks) > 1 or numbers and straight.shape[1] > 2:
+    if room >= _KNOTS[0] and (len(blocks) > 1 or numbers and straight.shape[1] > 2):
         main = components(straight[:, 1:], _MOST_PAIRED)
         pairs = PolynomialFeatures(include_bias=False).fit_transform(main)
         anchors = min(_ANCHORS, len(X))

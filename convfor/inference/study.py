@@ -227,7 +227,7 @@ class Study:
         if not units.in_order:
             return units
         count = min(units.count, max(_FEWEST_BLOCKS, round(units.count**0.4)))
-        return Holdout(units.codes * count // units.count)
+        return Holdout(units.codes * count // units.count, in_order=True)
 
     @property
     def _unit(self) -> str:
