@@ -45,5 +45,5 @@ def _rival(posed: Posed) -> int | None:
     free = recipe.solver == "auto" and not recipe.max_iter
     fits = n * m <= recipe.max_cvxpy_size and _BYTES * count <= recipe.max_memory
     if free and fits and solver.iterates and not solver.is_reference:
-        return _OVERHEAD + count // _COEFFICIENTS_A_STEP - solver.setup
+        return _OVERHEAD + count // _COEFFICIENTS_A_STEP
     return None

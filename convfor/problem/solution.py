@@ -71,8 +71,8 @@ class Monitor:
     """The limits and the record of one run. ``max_iter`` is the solver's own default."""
 
     def __init__(self, settings: Settings, max_iter: int = 1) -> None:
-        self.tol, self.rival, self._gaps = settings.tol, settings.rival, [(0.0, 1.0)]
-        self.max_iter = int(min(settings.max_iter or max_iter, self.rival))
+        self.tol = settings.tol
+        self.max_iter = int(min(settings.max_iter or max_iter, settings.rival))
         self.recording = settings.record_history
         self._started, self._rows = time.perf_counter(), list[tuple[float, float]]()
 
@@ -80,14 +80,6 @@ class Monitor:
         """Note the gap of an iteration, if the settings ask for a history."""
         if self.recording:
             self._rows.append((time.perf_counter() - self._started, relative_gap))
-
-    def is_outrun(self, steps: float, gap: float) -> bool:
-        """Whether the gap, falling as it lately has, would meet ``tol`` later than the rival."""
-        self._gaps.append((steps, gap := min(gap, self._gaps[-1][1])))
-        if 3 * steps < self.rival:
-            return False
-        then, earlier = next(row for row in reversed(self._gaps) if 2 * row[0] <= steps)
-        return gap * (gap / earlier) ** (max(self.rival - steps, 0) / (steps - then)) > self.tol
 
     def finish(self, solution: Solution, n_iter: int) -> Solution:
         """The solution with its count, its history and the reason why the run ended."""

@@ -23,7 +23,6 @@ class Solver:
     iterates: bool = True  # so that a start is of use
     is_reference: bool = False  # it needs whole factors, and takes max_cvxpy_size values at most
     tables: Callable[[Node], int] = lambda loss: 0  # of Y's size, beyond the usual few
-    setup: int = 0  # what it costs to begin and to certify, in steps
 
     def run(self, problem: Problem, settings: Settings, start: Guess | None = None) -> Solution:
         """Solve a problem, from ``start`` if that is given."""
@@ -75,9 +74,7 @@ def _needs_splitting(loss: Node, envelope: Envelope | None, complete: bool) -> b
 
 _FASTEST_FIRST = (
     Solver("ridge", "ridge", ridge.solve, _is_square, iterates=False),
-    Solver(
-        "lbfgs", "splitting", splitting.solve, _needs_splitting, tables=splitting.tables, setup=20
-    ),
+    Solver("lbfgs", "splitting", splitting.solve, _needs_splitting, tables=splitting.tables),
     Solver("lbfgs", "lbfgs", lbfgs.solve, _is_smooth, needs_orthogonal=False),
     Solver("lbfgs", "lagrangian", lagrangian.solve, _has_closed_forms),
     Solver("fista", "fista", fista.solve, _has_square),

@@ -36,7 +36,7 @@ def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> S
         solution = certify(problem, C, A, conjugate_at(problem, A, witness))
         monitor.record(solution.relative_gap)
         gap = solution.relative_gap
-        if gap <= settings.tol or spent >= budget or monitor.is_outrun(spent, gap):
+        if gap <= settings.tol or spent >= budget:
             break
         stalled = gap > last_gap / 2 and steps < 20
         if delta > (_LEAST_DELTA if stalled else _USUAL_DELTA) * unit:

@@ -7,7 +7,7 @@ the kernel model, both at once. No step has an inner loop.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,7 @@ _DAMPING, _BOLDEST = 0.6, 30.0  # one change is by a factor of _BOLDEST ** _DAMP
 _SLACKEST, _STIFFEST = 1e-12, 1e3
 _NEGLIGIBLE = 1e-11  # a loss this small beside that of a typical residual counts as zero
 _SLOPPINESS = 0.03  # the share of the present gap that an unfinished refit may add
+_SETUP = 20  # the steps that it costs to begin and to certify
 _REFITS_A_STEP = 6  # so many steps of the refit take as long as the rest of a step
 _TABLES = 24  # of Y's size for each port, most of them Anderson's
 
@@ -191,6 +192,7 @@ class _Checks:
     rate: float = np.inf  # the gap for each unit of a round's move
     enough: float = 0.0  # the gap that meets tol
     gained: int = 0  # when the gap last fell by a good part
+    past: list[tuple[float, float]] = field(default_factory=lambda: [(0, 1)])  # work and gap
 
     def add(self, solution: Solution, n_iter: int, length: float, tol: float) -> Solution:
         """Take in a certificate after a move of this length, and return the best."""
@@ -202,6 +204,15 @@ class _Checks:
         self.enough = tol * solution.gap / max(solution.relative_gap, tol)
         self.promising = length * min((tol / max(solution.relative_gap, tol)) ** 0.6, 0.8)
         return self.best
+
+    def is_outrun(self, work: float, rival: float, tol: float) -> bool:
+        """Whether the gap, falling as it lately has, would meet ``tol`` after the rival's work."""
+        assert self.best is not None
+        self.past.append((work, gap := min(self.best.relative_gap, self.past[-1][1])))
+        if 3 * work < rival or gap <= tol:
+            return False
+        then, earlier = next(row for row in reversed(self.past) if 2 * row[0] <= work)
+        return gap * (gap / earlier) ** (max(rival - work, 0) / (work - then)) > tol
 
 
 def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> Solution:
@@ -219,6 +230,7 @@ def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> S
         point = splitting.start(C)
     mixer, budget = Anderson(len(point), splitting.roots.size), monitor.max_iter
     n_iter, balance_due, length = 0, _PERIOD, 1.0
+    rival = settings.rival - _SETUP
     before: State | None = None
     while True:
         steps = min(_STEPS, budget - n_iter)
@@ -227,13 +239,13 @@ def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> S
         move, C = splitting.weighted(image - point), splitting.parts(image)[1]
         n_iter, length = n_iter + steps, float(np.sqrt(move @ move))
         work = n_iter + splitting.refit.all_steps / _REFITS_A_STEP
-        if length <= checks.promising or n_iter >= min(checks.due, budget) or work >= monitor.rival:
+        if length <= checks.promising or n_iter >= min(checks.due, budget) or work >= rival:
             solution = splitting.certificate(C, splitting.state())
             monitor.record(solution.relative_gap)
             best = checks.add(solution, n_iter, length, settings.tol)
             last = min(budget, _PATIENCE + 3 * checks.gained)
-            gap = best.relative_gap
-            if gap <= settings.tol or n_iter >= last or monitor.is_outrun(work, gap):
+            outrun = checks.is_outrun(work, rival, settings.tol)
+            if best.relative_gap <= settings.tol or n_iter >= last or outrun:
                 # Every solver reports h = 0, at no loss, as one iteration.
                 return monitor.finish(best, n_iter if best.objective else 1)
         elif monitor.recording:
