@@ -47,7 +47,7 @@ def naming(first_row: int | None) -> Iterator[None]:
 def checked(X: Array, Y: Array, weights: Array, first_row: int) -> tuple[Array, Array, Array]:
     """A block, read as data in memory is. All of its weights may be zero."""
     with naming(first_row):
-        as_weights(np.append(weights, 1), len(X) + 1, "sample_weight", "curve")
+        as_weights(np.append(weights, 1), (len(X) + 1,), "sample_weight", "curve")
         X = as_inputs(X)
         refuse_empty_rows(X, np.arange(len(X)), X)
         return X, as_outputs(Y), np.asarray(weights, dtype=float)

@@ -17,7 +17,7 @@ def quadrature_weights(quadrature: ArrayLike, grid: Array) -> Array:
     """The measure of each location, summing to 1."""
     m = len(grid)
     if not isinstance(quadrature, str):
-        weights = as_weights(quadrature, m, "quadrature", "location of the grid")
+        weights = as_weights(quadrature, (m,), "quadrature", "location of the grid")
         return weights / weights.sum()
     if quadrature == "uniform":
         return np.full(m, 1 / m)
@@ -37,18 +37,17 @@ def quadrature_weights(quadrature: ArrayLike, grid: Array) -> Array:
     return weights / weights.sum()
 
 
-def as_weights(weights: ArrayLike, count: int, name: str, item: str) -> Array:
+def as_weights(weights: ArrayLike, shape: tuple[int, ...], name: str, item: str) -> Array:
     """Check a user's non-negative weights, one for each ``item``."""
     values = np.asarray(weights, dtype=float)
-    if values.shape != (count,):
+    if values.shape != shape:
         raise ValueError(
-            f"{name} has shape {values.shape}, expected ({count},). "
-            f"Pass one weight for each {item}."
+            f"{name} has shape {values.shape}, expected {shape}. Pass one weight for each {item}."
         )
-    if len(bad := np.flatnonzero(~np.isfinite(values) | (values < 0))):
+    if len(bad := np.argwhere(~np.isfinite(values) | (values < 0))):
         raise ValueError(
-            f"{name} must be finite and non-negative, but entry {bad[0]} is {values[bad[0]]:g}. "
-            "Give 0 to what should not count."
+            f"{name} must be finite and non-negative, but entry {', '.join(map(str, bad[0]))} is "
+            f"{values[*bad[0]]:g}. Give 0 to what should not count."
         )
     if not values.any():
         raise ValueError(f"{name} must hold at least one non-zero weight; all weights are zero.")

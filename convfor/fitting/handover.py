@@ -12,7 +12,7 @@ from .posing import Posed
 
 # SCS takes at least as long as so many fast steps: some for any program, and one more for so many
 # non-zero coefficients.
-_OVERHEAD, _COEFFICIENTS_A_STEP = 50, 50
+_OVERHEAD, _COEFFICIENTS_A_STEP = 30, 50
 _BYTES = 1000  # for each coefficient, with its share of SCS's factors
 
 

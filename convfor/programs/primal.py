@@ -5,20 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from ..domain import Domain, Grid
 from ..fitting import Fit, Posed
+from ..functions.conic import cp
 from ..functions.ladder import Outcome, solve
 from ..numerics import Array
 from ..problem import Solution, Stop
 from ..solvers import REFERENCE
 from .expansion import output_features, widened
-
-if TYPE_CHECKING:
-    import cvxpy as cp
 
 _Model = TypeVar("_Model")
 _SCORES = "primal scores"
@@ -41,8 +39,6 @@ class PrimalProgram(Generic[_Model]):
     def __init__(
         self, posed: Posed, at: Array | None, grid: Grid | None, finish: Callable[[Fit], _Model]
     ) -> None:
-        import cvxpy as cp
-
         X, problem = posed.data.sample.X, posed.problem
         self._exact, self._grid, self._finish, self._new = posed, grid, finish, at is not None
         inputs = X if at is None else np.vstack([X, at])
@@ -107,8 +103,6 @@ class PrimalProgram(Generic[_Model]):
 
     def _terms(self, X: Array, domain: Domain) -> cp.Expression | int:
         """What the design's further terms add to some curves."""
-        import cvxpy as cp
-
         if self._extra is None:
             return 0
         features = np.nan_to_num(self._posed.terms(X, domain))
@@ -150,8 +144,6 @@ class PrimalProgram(Generic[_Model]):
         >>> level.predict([[1]]).round(1)
         array([[4., 4.]])
         """
-        import cvxpy as cp
-
         added = [constraints] if isinstance(constraints, cp.Constraint) else list(constraints)
         if np.prod(shape := getattr(penalty, "shape", ())) != 1:
             raise ValueError(f"penalty has shape {shape}. Add it up, as with cp.sum.")

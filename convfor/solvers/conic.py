@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..functions import Envelope, Node, feasible
-from ..functions.conic import Form
+from ..functions.conic import Form, cp
 from ..functions.ladder import attempts, iteration_limit
 from ..numerics import Array
 from ..problem import (
@@ -21,9 +20,6 @@ from ..problem import (
     conjugate_at,
     smooth_solution,
 )
-
-if TYPE_CHECKING:
-    import cvxpy as cp
 
 
 @dataclass(frozen=True)
@@ -48,8 +44,6 @@ def assemble(
 
     Its variable "A" has its columns in the order of the numbers ``columns``, if they are given.
     """
-    import cvxpy as cp
-
     shape, weights = problem.Y.shape, problem.weights
     omega = weights.table()
     conjugate = problem.loss.rescaled(1 / (size * unit), 1 / size).conjugate().simplify()
@@ -105,8 +99,6 @@ def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> S
 
 def _installed(name: object) -> str:
     """CVXPY's spelling of a conic solver's name."""
-    import cvxpy as cp
-
     if str(name).upper() not in ("SCS", *(installed := cp.installed_solvers())):
         raise ValueError(f"cvxpy_solver={name!r} is not installed. Pass one of {installed}.")
     return str(name).upper()

@@ -31,7 +31,6 @@ _DAMPING, _BOLDEST = 0.6, 30.0  # one change is by a factor of _BOLDEST ** _DAMP
 _SLACKEST, _STIFFEST = 1e-12, 1e3
 _NEGLIGIBLE = 1e-11  # a loss this small beside that of a typical residual counts as zero
 _SLOPPINESS = 0.03  # the share of the present gap that an unfinished refit may add
-_SETUP = 20  # the steps that it costs to begin and to certify
 _REFITS_A_STEP = 6  # so many steps of the refit take as long as the rest of a step
 _TABLES = 24  # of Y's size for each port, most of them Anderson's
 
@@ -230,7 +229,6 @@ def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> S
         point = splitting.start(C)
     mixer, budget = Anderson(len(point), splitting.roots.size), monitor.max_iter
     n_iter, balance_due, length = 0, _PERIOD, 1.0
-    rival = settings.rival - _SETUP
     before: State | None = None
     while True:
         steps = min(_STEPS, budget - n_iter)
@@ -239,12 +237,13 @@ def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> S
         move, C = splitting.weighted(image - point), splitting.parts(image)[1]
         n_iter, length = n_iter + steps, float(np.sqrt(move @ move))
         work = n_iter + splitting.refit.all_steps / _REFITS_A_STEP
-        if length <= checks.promising or n_iter >= min(checks.due, budget) or work >= rival:
+        due = n_iter >= min(checks.due, budget) or work >= settings.rival
+        if due or length <= checks.promising:
             solution = splitting.certificate(C, splitting.state())
             monitor.record(solution.relative_gap)
             best = checks.add(solution, n_iter, length, settings.tol)
             last = min(budget, _PATIENCE + 3 * checks.gained)
-            outrun = checks.is_outrun(work, rival, settings.tol)
+            outrun = checks.is_outrun(work, settings.rival, settings.tol)
             if best.relative_gap <= settings.tol or n_iter >= last or outrun:
                 # Every solver reports h = 0, at no loss, as one iteration.
                 return monitor.finish(best, n_iter if best.objective else 1)

@@ -19,7 +19,7 @@ def read_sample_weight(sample_weight: ArrayLike | None, Y: ArrayLike, curves: Ar
         return np.ones((n, 1))
     weights = as_numbers(sample_weight, name)
     if weights.shape == (n,):
-        return as_weights(weights, n, name, "curve")[:, None]
+        return as_weights(weights, (n,), name, "curve")[:, None]
     if weights.shape != curves.shape or np.ndim(Y) != 2:
         raise ValueError(
             f"sample_weight has shape {weights.shape}, expected ({n},) or Y's shape "
@@ -27,7 +27,7 @@ def read_sample_weight(sample_weight: ArrayLike | None, Y: ArrayLike, curves: Ar
         )
     order = shared_order(column_labels(sample_weight), column_labels(Y), name, "Y")
     weights = np.where(np.isnan(curves), 0.0, weights[:, order])  # at a gap it may be anything
-    return as_weights(weights.ravel(), weights.size, name, "entry").reshape(curves.shape)
+    return as_weights(weights, curves.shape, name, "entry")
 
 
 def factored(weights: Array, curves: Array) -> tuple[Array, Array, Array | None]:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..functions import ConvexFunction, Node, feasible
 from ..functions.base import defines
+from ..functions.conic import cp
 from ..functions.custom.adapter import user_atoms
 from ..functions.custom.probing import WIDTH, is_convex, probe_width
 from ..functions.ladder import minimise
@@ -135,8 +136,6 @@ def _prox_by_definition(
     function: Node, R: Array, step: float, mu: Array, solver: str
 ) -> tuple[Array, Array]:
     """The minimiser of step·f(u) + ½‖u − r‖² for each row, and f there."""
-    import cvxpy as cp
-
     U = cp.Variable(R.shape)
     form = function.form(U, mu)
     costs = step * form.value + cp.sum(cp.multiply(mu / 2, cp.square(U - R)), axis=1)

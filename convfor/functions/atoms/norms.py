@@ -191,8 +191,6 @@ def _same_exponent(a: float, b: float) -> bool:
 
 def _norm_at_most(R: Expression, p: float, sizes: Expression, mu: Array) -> Constraints:
     """The constraints ‖r_i‖_p ≤ sizes_i."""
-    import cvxpy as cp
-
     if p < 1 + 1e-12:
         return [cp.sum(cp.multiply(mu, cp.abs(R)), axis=1) <= sizes]
     if p == 2:
