@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..functions import InfConv, Node, Trend, feasible
+from ..functions import InfConv, Node, Sum, Trend, feasible
 from ..functions.conic import Split
 from ..numerics import Array
 from ..problem import Guess, Monitor, Problem, Settings, Solution, certify, smooth_solution
@@ -153,7 +153,7 @@ class Splitting:
         split, losses = root.split(state.pulls, dual=True), self.losses(C, state)
         conjugate = root.conjugate
         for term in self.trendless:
-            conjugate, split = conjugate + term, Split(split.argument, [split, split])
+            conjugate, split = Sum(conjugate, term), Split(split.argument, [split, split])
         A, conjugates = feasible(conjugate, split.argument, problem.weights.mu, split)
         solution = certify(problem, C.copy(), A, conjugates, losses)
         zero = _NEGLIGIBLE * problem.size**2 / self.delta
