@@ -15,7 +15,7 @@ from .evidence import rounded
 from .learning import LearnedKernel
 from .subsample import Subsample
 
-_MOST_POINTS = 48
+_MOST_POINTS = 24
 _WIDTHS = (0.1, 0.7)  # the sums of the variables' weights
 _LAG = 0.04  # about an hour of a day
 _FACTORS = 10 ** np.arange(-2.5, 3.1, 0.5)

@@ -65,7 +65,7 @@ def learn(
     kernel, gamma, name, _ = winner
     if winner is learned and (name != transforms[0] or len(more.Y) > len(first.Y)):
         # The longer the fits to come will take, the more steps are worth their time.
-        steps = int(np.clip(_REFINING[0] * more.thinning**1.5, *_REFINING))
+        steps = int(np.clip(_REFINING[0] * (more.thinning - 1) ** 2, *_REFINING))
         larger = KernelFamily.of(more, family.variables, len(more.Y))
         estimate = larger.learn(more.transformed(name).Y, estimate, steps, progress.advance)
         kernel, gamma = family.kernel(estimate.logarithms)

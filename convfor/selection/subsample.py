@@ -18,6 +18,7 @@ from ..tables.sample import Sample
 from ..transforms import TRANSFORMS
 
 _MOST_POINTS = 400
+_FEW_POINTS = 24  # enough to choose a penalty
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ class Subsample:
 
     def left_out(self, ridge: SpectralRidge) -> Array:
         """Each curve as a ridge predicts it without its unit, at the best penalty."""
-        penalty = ridge.best_penalty(self.Y * np.sqrt(self.measure), self.holdout)
+        coarse = self.on_fewer_points(_FEW_POINTS)
+        penalty = ridge.best_penalty(coarse.Y * np.sqrt(coarse.measure), self.holdout)
         return self.Y - ridge.residuals(self.Y, penalty, self.holdout)
 
     def tamed(self, gram: Array) -> Subsample:
