@@ -105,22 +105,10 @@ class Curves:
         return np.cumsum(starts).reshape(starts.shape) - 1
 
     @cached_property
-    def calm(self) -> Array:
-        """The entries at places where ties are usual, as at night or in a dry climate."""
-        return rules.CLUSTERING * self.rates(self.tied)[self.place] > 1 + 1e-9
-
-    @cached_property
-    def resting(self) -> Array:
-        """The ties at such places, at a value that another curve rests at there too."""
-        keys, resting = self.Y[self.tied] + 1j * self.place[self.tied], self.tied.copy()
-        _, index, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        resting[self.tied] = counts[index] > 1
-        return resting & self.calm
-
-    @cached_property
     def intermittent(self) -> bool:
         """Whether most changes come where ties are usual too, as in rain but not in daylight."""
-        return bool(2 * self.calm[self.free].sum() > self.free.sum())
+        usual = rules.CLUSTERING * self.rates(self.tied)[self.place[self.free]] > 1 + 1e-9
+        return bool(2 * usual.sum() > self.free.sum())
 
     @cached_property
     def resolution(self) -> float:

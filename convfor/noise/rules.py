@@ -7,7 +7,7 @@ Limits that only bound the cost stand beside the code that they bound.
 # The scale of a residual.
 POOLED = 150  # the fewest residuals behind one estimate of it
 SHRINKAGE = 1.5  # differences in it must pass so many times their sampling variance
-FLOORS = (0.05, 0.25, 1.0)  # the least σ, as a share of the usual σ; the likeliest is taken
+FLOOR = 0.05  # the least σ, as a share of the usual σ
 NEGLIGIBLE = 0.01  # of the spread of Y: no flag rests on a smaller σ
 NOISIEST = 6.0  # times the usual size: a larger curve says nothing of its input's noise
 LEAST_DOUBT = 0.1  # the share of σ² that grows with the novelty of the input, at least
@@ -25,11 +25,10 @@ CLUSTERING = 3.0  # good repeats come in runs, so each is taken as so many times
 
 # The procedure.
 DISTANT = 0.1  # of the rows: nearer ones cannot vouch for a suspect value
-VOUCHED = 0.8  # distant rows vouch for a value if they leave less than this of its residual
+CLEARLY = 1.25  # the factor by which one fit must beat another
 TOO_MUCH = 0.35  # the share of bad values beyond which the fit warns
 APART = 5.0  # it also warns if the curves form two camps, so many times their spread apart,
-CLOSER = 1.6  # or if a fit to the better half is so many times closer,
-STRONGER = 1.25  # and follows X so many times as strongly
+CLOSER = 1.6  # or if a fit to the better half is so many times closer, and follows X more
 LASTING = 4  # in time order, more rows than this in a row that are far off make a change
 
 # Bands.

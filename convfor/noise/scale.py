@@ -12,7 +12,7 @@ from ..fitting.intercept import TypicalCurve
 from ..numerics import Array, first_least, weighted_quantile
 from . import rules
 from .curves import Curves, cells
-from .faults.mixture import MEDIAN_TO_SIGMA, fit_mixture
+from .faults.mixture import MEDIAN_TO_SIGMA
 from .faults.pilot import fit_pilot
 from .inputs import Placed
 
@@ -42,26 +42,13 @@ class NoiseScale:
 def fit_scale(
     curves: Curves, predicted: Array, used: Array, least: float
 ) -> tuple[NoiseScale, float]:
-    """The scale of the ``used`` residuals, and its usual value where a curve is not at rest.
-
-    Where most curves rest at one value, the median residual is nothing. At night all else is then
-    a fault, but in counts or rain it is an event as large as any other. The likeliest floor tells.
-    """
+    """The scale of the ``used`` residuals, and its usual value where a curve is not at rest."""
     sizes, free = np.abs(curves.residuals(predicted)), curves.free
     usual = MEDIAN_TO_SIGMA * float(np.median(sizes[free & used])) if (free & used).any() else 0.0
-    floor = max(min(rules.FLOORS) * usual, least)
+    floor = max(rules.FLOOR * usual, least)
     scale = by_place_and_level(curves.domain, MEDIAN_TO_SIGMA * sizes, predicted, used, floor)
-    sigma = scale(curves.domain, predicted)
-    usual = max(usual, float(sigma[used].mean()))
-
-    def cost(floor: float) -> float:
-        z = sizes[free] / (scales := np.maximum(sigma[free], floor))
-        return float(np.sum(np.log(scales) - fit_mixture(z).either(z)))
-
-    lowest, *higher = (max(share * usual, least) for share in rules.FLOORS)
-    floors = [lowest, *(floor for floor in higher if floor > max(lowest, sigma[used].min()))]
-    best = first_least([cost(floor) for floor in floors]) if len(floors) > 1 else 0
-    return replace(scale, floor=floors[best]), usual
+    usual = max(usual, float(scale(curves.domain, predicted)[used].mean()))
+    return replace(scale, floor=max(rules.FLOOR * usual, least)), usual
 
 
 def medians(sizes: Array, groups: Array, count: int, floor: Array) -> Array:

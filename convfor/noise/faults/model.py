@@ -56,7 +56,7 @@ class FaultModel:
         own = factors * _own(curves, sizes, self.sizes)
         z, scales = _standardised(curves, predicted, self.scale, own, self.usual)
         down, up = (side.chance(np.abs(np.nan_to_num(z)), scales) for side in self.sides)
-        judged = beyond & ~bad[:, None] & ~curves.resting
+        judged = beyond & ~bad[:, None]
         chances = np.where(z < 0, down, up) * judged
         chances = (chances * abrupt(curves, residuals, chances > 0.5)).astype(np.float32)
         kinds = np.where(rescaled[:, None] & curves.seen, RESCALED, WILD * (chances > 0.5))
@@ -78,8 +78,7 @@ def fit_faults(
     residuals = curves.residuals(predicted)
     used = curves.seen & ~suspects
     if curves.intermittent:  # the events are the noise, however many entries rest between them
-        events = np.abs(residuals[curves.free])
-        least = max(least, MEDIAN_TO_SIGMA * float(np.quantile(events, 0.75)))
+        least = max(least, MEDIAN_TO_SIGMA * float(np.quantile(abs(residuals[curves.free]), 0.75)))
     scale, usual = fit_scale(curves, predicted, used, least)
     sigma = scale(curves.domain, predicted)
 
@@ -90,7 +89,7 @@ def fit_faults(
     own = factor(curves.inputs) * _own(curves, relative, law)
     z = _standardised(curves, predicted, scale, own, usual)[0]
     cut = valley(relative[known])
-    counted = curves.seen & ~curves.resting & ~_bad(law, cut, relative)[:, None]
+    counted = curves.seen & ~_bad(law, cut, relative)[:, None]
     sides = fit_mixture(-z[counted & (z < 0)]), fit_mixture(z[counted & (z > 0)])
 
     logs = np.log(_multiples(curves, predicted))

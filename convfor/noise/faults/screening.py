@@ -124,7 +124,7 @@ class _Alternation:
     def settle(self, mask: Array, predicted: Array) -> _Round:
         """Refit and flag until the flags stay as they are."""
         for count in range(_MAX_ROUNDS):
-            suspects = self._unvouched(mask, predicted, singly=not count)
+            suspects = self._unvouched(mask, predicted)
             # The first regression only sets the weights of the second.
             fitted, predicted = self._refit(suspects, self._refit(suspects, predicted)[1])
             state = self._judge(fitted, predicted, suspects)
@@ -140,8 +140,7 @@ class _Alternation:
         neither. It shows in that the trimmed fit follows X more strongly, and far more closely.
         """
         Y, seen, typical = self.curves.Y, self.curves.seen, self.typical
-        # Where ties are usual, half of the values are met exactly by predicting no event at all.
-        if self.curves.intermittent or not (free := self.curves.free).any():
+        if not (free := self.curves.free).any():
             return state, False
 
         place, errors = self.curves.place, np.abs(Y - state.predicted)[seen] + self.least
@@ -164,7 +163,10 @@ class _Alternation:
             if error(predicted) >= (1 - 1e-6) * error(rival.predicted):
                 break
             rival = _Round(fitted, predicted, state.model, mask)
-        if rival is state:
+        # A worse half that lies on one side is the tail of skewed noise, or the events in rain.
+        misfit = misses(rival.predicted)[free]
+        above = np.mean((rival.predicted < Y)[free][misfit >= (1 - 1e-6) * np.median(misfit)])
+        if rival is state or not 0.1 < above < 0.9:
             return state, False
         rival = self._judge(rival.ridge, rival.predicted, rival.mask)
         if self.share(rival.mask) > 2 * self.share(state.mask) + _SETTLED:
@@ -172,11 +174,7 @@ class _Alternation:
             state = (state, other)[first_least([error(state.predicted), error(other.predicted)])]
         before, after = ((each.predicted - typical)[seen] for each in (state, rival))
         closer = rules.CLOSER * error(rival.predicted) < error(state.predicted)
-        stronger = before @ after > rules.STRONGER * before @ before
-        # A worse half that lies on one side is the tail of skewed noise.
-        misfit = misses(rival.predicted)[free]
-        above = np.mean((rival.predicted < Y)[free][misfit >= np.median(misfit)])
-        return state, bool(closer and stronger and 0.1 < above < 0.9)
+        return state, bool(closer and before @ after > rules.CLEARLY * before @ before)
 
     def camps(self, mask: Array) -> bool | None:
         """Whether the curves fall into two camps, once the entries at ``mask`` are left out."""
@@ -186,19 +184,17 @@ class _Alternation:
         Y = curves.gather(np.where(kept, curves.Y - self.typical, np.nan))[rows]
         return in_two_camps(curves[rows], Y, self.least)
 
-    def _unvouched(self, mask: Array, predicted: Array, singly: bool) -> Array:
+    def _unvouched(self, mask: Array, predicted: Array) -> Array:
         """The flags, less those that distant rows predict better when nothing is left out.
 
         A peak that moves with X looks like a fault, and a fit that leaves it out never learns it.
-        Some faults are met by chance, so most flags must be, unless they are released ``singly``.
+        Some faults are met by chance, so most flags must be.
         """
         if not mask[self.curves.seen].any():
             return mask
         ours, theirs = (np.abs(self.curves.residuals(each)) for each in (predicted, self._distant))
-        vouched, flagged = theirs < rules.VOUCHED * ours, mask & self.curves.seen
-        if vouched[flagged].mean() <= 0.5:
-            vouched = singly & (theirs < rules.VOUCHED / 2 * ours)
-        return mask & ~vouched
+        vouched = rules.CLEARLY * theirs < ours
+        return mask & ~vouched if vouched[mask & self.curves.seen].mean() > 0.5 else mask
 
     @cached_property
     def _distant(self) -> Array:
