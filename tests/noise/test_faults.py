@@ -101,7 +101,7 @@ def test_rows_that_contradict_the_settings_warn():
         untuned(time_ordered=True).fit(x[::-1], Y[::-1])
     model = untuned(time_ordered=True).fit(x[:100], Y[:100])
     with pytest.warns(UserWarning, match="give update only new ones"):
-        model.update(x[95:105], Y[95:105])
+        model.update(x[95:105] * 1.001, Y[95:105])
     with pytest.warns(UserWarning, match="variable 6 was constant"):
         model.update(x[105:], Y[105:])
 

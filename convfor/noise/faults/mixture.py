@@ -32,11 +32,6 @@ class Mixture:
     width: float  # of the faults
     share: float
 
-    @property
-    def log_variance(self) -> float:
-        """The variance of the logarithm of a good size."""
-        return float(special.polygamma(1, [self.count / 2, self.freedom / 2]).sum() / 4)
-
     def good(self, sizes: Array) -> Array:
         """The log density of the good law."""
         return _log_density(sizes / self.scale, self.count, self.freedom) - np.log(self.scale)
@@ -60,24 +55,21 @@ class Mixture:
         return special.expit(special.logit(self.share) + bad - self.good(sizes))
 
 
-def fit_mixture(
-    sizes: Array, counts: tuple[int, ...] = (1,), weights: Array | None = None
-) -> Mixture:
+def fit_mixture(sizes: Array, counts: tuple[int, ...] = (1,)) -> Mixture:
     """Maximum likelihood on a histogram, with k among ``counts``. An ordinary size is about 1.
 
     The share of faults is estimated only if that gains more than log N in likelihood, as the
     Bayesian information criterion asks for two parameters.
     """
     least = rules.SURPRISE / (len(sizes) + 1)
-    sizes, weights = sizes[sizes > 0], None if weights is None else weights[sizes > 0]
+    sizes = sizes[sizes > 0]
     if not len(sizes):
         return Mixture(1, rules.HEAVIEST, 1.0, rules.WIDER, least)
     # The small sizes share one bin. Their shape says nothing of the tail, and where σ is at its
     # floor they are so tiny that all the others would pass for faults beside them.
     origin, upper = np.log(np.maximum(np.quantile(sizes, [0.25, 0.75]), rules.SMALL))
     places = np.ceil((np.log(sizes) - origin) / _STEP - 1e-6).clip(0, _REACH).astype(int)
-    bins, place = np.unique(places, return_inverse=True)
-    tallies = np.bincount(place, weights)
+    bins, tallies = np.unique(places, return_counts=True)
     highest = min((upper - origin) / _STEP + 1, _REACH - 1)
     medians = np.unique(np.linspace(-6, highest, 16).round().astype(int))
     middles = np.exp(origin + _STEP * medians)
@@ -109,13 +101,14 @@ def fit_mixture(
 def valley(sizes: Array) -> float:
     """The middle of the first octave from 2 up that parts the sizes beyond it from the rest.
 
-    It is empty, or a later one holds more than chance explains. Real extremes only thin out.
+    A later octave holds four times as many, or more than chance explains. Real extremes only thin
+    out, so their valley lies beyond the largest.
     """
     logs = np.sort(np.log2(sizes))
     starts = 1e-6 + np.r_[0.5, logs[logs > 0.5]]
     counts = np.searchsorted(logs, starts + 1) - np.searchsorted(logs, starts)
     fullest = np.maximum.accumulate(counts[::-1])[::-1]
-    parting = (counts == 0) | ((fullest - counts) ** 2 > 4 * (fullest + counts))
+    parting = (4 * counts <= fullest) | ((fullest - counts) ** 2 > 4 * (fullest + counts))
     return float(2 ** (starts[parting.argmax()] + 0.5))
 
 

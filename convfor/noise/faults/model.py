@@ -15,13 +15,12 @@ from .jumps import abrupt
 from .mixture import Mixture, fit_mixture, valley
 from .pilot import from_distant_rows
 
-_LOG_MEDIAN_VARIANCE = 1.36  # of the median size of m normal values, times m
 _INDEPENDENT = (1, 2, 4, 10, 30, 100)  # how many independent values a curve may be worth
 
 
 @dataclass(frozen=True, eq=False)
 class FaultModel:
-    """residual = scale(θ, ŷ) · factor(x) · the curve's own size · what is left at each point."""
+    """residual = scale(θ, ŷ) · factor(x) · z, with one law for each curve's size and one for z."""
 
     scale: NoiseScale
     factor: InputFactor
@@ -29,7 +28,7 @@ class FaultModel:
     sizes: Mixture  # the law of the curves' own sizes
     valley: float  # the size beyond which curves stand apart from the others
     step: float  # the usual change of a residual from one point to the next
-    sides: tuple[Mixture, Mixture]  # that of what is left, downwards and upwards
+    sides: tuple[Mixture, Mixture]  # that of single values, downwards and upwards
     multiples: tuple[float, float]  # of the expected curve: beyond them it may be a wrong unit
     spared: tuple[float, float]  # no residual between them is a fault
 
@@ -39,9 +38,8 @@ class FaultModel:
         sigma = self.scale(curves.domain, predicted) * factors[:, None]
         sizes = curve_sizes(curves, residuals / sigma, sigma)
         beyond = (residuals < self.spared[0]) | (residuals > self.spared[1])
-        bad = _bad(self.sizes, self.valley, sizes) & (
-            2 * beyond.sum(axis=1) >= curves.free.sum(axis=1)
-        )
+        bad = _bad(self.sizes, self.valley, sizes)
+        bad &= 2 * beyond.sum(axis=1) >= curves.free.sum(axis=1)
 
         # A wrong unit can leave modest residuals. Its sign is that one factor undoes them,
         # and that it scales the steps along the curve too.
@@ -53,8 +51,7 @@ class FaultModel:
         rescaled &= (sizes > rules.WIDER / 2) & (bad | (undone < rules.WIDER / 2))
         bad |= rescaled
 
-        own = factors * _own(curves, sizes, self.sizes)
-        z, scales = _standardised(curves, predicted, self.scale, own, self.usual)
+        z, scales = _standardised(curves, predicted, self.scale, factors, self.usual)
         down, up = (side.chance(np.abs(np.nan_to_num(z)), scales) for side in self.sides)
         judged = beyond & ~bad[:, None]
         chances = np.where(z < 0, down, up) * judged
@@ -85,9 +82,8 @@ def fit_faults(
     sizes = curve_sizes(curves, residuals / sigma, sigma)
     known = ~np.isnan(sizes)
     factor, law = _fit_sizes(curves[known], sizes[known], by_input)
-    relative = sizes / factor(curves.inputs)
-    own = factor(curves.inputs) * _own(curves, relative, law)
-    z = _standardised(curves, predicted, scale, own, usual)[0]
+    relative = sizes / (factors := factor(curves.inputs))
+    z = _standardised(curves, predicted, scale, factors, usual)[0]
     cut = valley(relative[known])
     counted = curves.seen & ~_bad(law, cut, relative)[:, None]
     sides = fit_mixture(-z[counted & (z < 0)]), fit_mixture(z[counted & (z > 0)])
@@ -143,12 +139,6 @@ def _fit_sizes(curves: Curves, sizes: Array, by_input: bool) -> tuple[InputFacto
     return (as_faults, as_group)[first_least([-as_faults[0], -as_group[0]])][1:]
 
 
-def _own(curves: Curves, sizes: Array, law: Mixture) -> Array:
-    """How much noisier than usual each curve really is: its size, less what chance accounts for."""
-    chance = _LOG_MEDIAN_VARIANCE / np.maximum(np.sum(curves.free, axis=1), 1)
-    return np.fmax(sizes, 1) ** np.maximum(1 - chance / law.log_variance, 0)
-
-
 def _bad(law: Mixture, cut: float, sizes: Array) -> Array:
     return (sizes > cut) & (law.chance(np.nan_to_num(sizes)) > 0.5)
 
@@ -167,14 +157,14 @@ def _multiples(curves: Curves, predicted: Array) -> Array:
 
 
 def _standardised(
-    curves: Curves, predicted: Array, scale: NoiseScale, own: Array, usual: float
+    curves: Curves, predicted: Array, scale: NoiseScale, factors: Array, usual: float
 ) -> tuple[Array, Array]:
-    """Each residual over its σ, and that σ over the usual one. ``own`` is each curve's factor.
+    """Each residual over its σ, and that σ over the usual one.
 
     A prediction that is far too low also makes σ too small, so the level halfway counts too.
     """
     levels = predicted, (predicted + curves.Y) / 2
-    sigma = np.maximum(*(scale(curves.domain, level) for level in levels)) * own[:, None]
+    sigma = np.maximum(*(scale(curves.domain, level) for level in levels)) * factors[:, None]
     return curves.residuals(predicted) / sigma, np.nan_to_num(sigma / usual, nan=1.0)
 
 
