@@ -15,6 +15,7 @@ from . import rules
 from .inputs import Placed
 
 ENOUGH_ENTRIES = 100_000
+_ABSURD = 1e30  # times the typical value: any larger one counts as this, and cannot overflow
 _ENOUGH_CURVES = (100, 2000)
 
 
@@ -32,6 +33,7 @@ class Curves:
     @classmethod
     def of(cls, Y: Array, domain: Domain, inputs: Placed, holdout: Holdout) -> Curves:
         """Curves with their own locations get as many columns as most of them have points."""
+        Y = Y.clip(*np.array([-_ABSURD, _ABSURD]) * typical_size(Y))
         if domain.shared:
             columns = np.broadcast_to(np.arange(Y.shape[1]), Y.shape)
             return cls(Y, domain, inputs, holdout, columns, Y.shape[1])

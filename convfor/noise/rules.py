@@ -9,7 +9,6 @@ POOLED = 150  # the fewest residuals behind one estimate of it
 SHRINKAGE = 1.5  # differences in it must pass so many times their sampling variance
 FLOOR = 0.05  # the least σ, as a share of the usual σ
 NEGLIGIBLE = 0.01  # of the spread of Y: no flag rests on a smaller σ
-NOISIEST = 6.0  # times the usual size: a larger curve says nothing of its input's noise
 LEAST_DOUBT = 0.1  # the share of σ² that grows with the novelty of the input, at least
 
 # The law of good residuals, and that of faults.
@@ -18,6 +17,7 @@ SMALL = 0.5  # in σ: smaller residuals say nothing of either law
 WIDER = 4.0  # faults scatter at least so many times as widely as good residuals
 SURPRISE = 0.1  # the number of faults expected in a table that shows no sign of any
 UNITS = 5.0  # the least factor that is taken for a wrong unit
+DEEP = 3  # bad curves are so many times as dense as the sizes between them and the good ones
 JUMP = 0.5  # a bad stretch covers at least this share of its distance in one step
 
 # Repeated values.

@@ -151,7 +151,7 @@ def fit_factor(curves: Curves, scores: Array, used: Array) -> InputFactor:
         return InputFactor(rules.LEAST_DOUBT, slopes, coef, 0.0, (0.0, 0.0))
     logs = np.log(scores[used])
     # A curve that happens to be met exactly would otherwise outweigh all the others.
-    logs = np.maximum(logs, np.median(logs) - np.log(rules.NOISIEST))
+    logs = np.maximum(logs, np.median(logs) - np.log(rules.WIDER))
     doubts = np.linspace(rules.LEAST_DOUBT, 0.9, 5)
     doubt = doubts[first_least([np.var(logs - _log_doubt(d, inputs.novelty)) for d in doubts])]
     logs = logs - _log_doubt(doubt, inputs.novelty)

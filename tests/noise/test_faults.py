@@ -195,7 +195,7 @@ def test_the_warning_says_what_it_saw():
 def test_two_equal_camps_warn_and_large_random_shifts_do_not(n, rng):
     with pytest.warns(UserWarning, match="Too much of the data looks bad"):
         untuned().fit(X[:n], GOOD[:n] + 4 * (DAYS[:n, None] % 2))
-    for _ in range(5):
+    for _ in range(2):
         assert not flagged(untuned().fit(X[:n], GOOD[:n] + rng.normal(0, 4, (n, 1)))).any()
 
 

@@ -99,17 +99,18 @@ def fit_mixture(sizes: Array, counts: tuple[int, ...] = (1,)) -> Mixture:
 
 
 def valley(sizes: Array) -> float:
-    """The middle of the first octave from 2 up that parts the sizes beyond it from the rest.
+    """The middle of the emptiest octave, from 2 up, that parts the sizes beyond it from the rest.
 
-    A later octave holds four times as many, or more than chance explains. Real extremes only thin
-    out, so their valley lies beyond the largest.
+    A later octave must hold several times as many. Real extremes only thin out, so their valley
+    lies beyond the largest of them.
     """
     logs = np.sort(np.log2(sizes))
     starts = 1e-6 + np.r_[0.5, logs[logs > 0.5]]
     counts = np.searchsorted(logs, starts + 1) - np.searchsorted(logs, starts)
     fullest = np.maximum.accumulate(counts[::-1])[::-1]
-    parting = (4 * counts <= fullest) | ((fullest - counts) ** 2 > 4 * (fullest + counts))
-    return float(2 ** (starts[parting.argmax()] + 0.5))
+    first = np.argmax(rules.DEEP * counts <= fullest)
+    lowest = first + counts[first:][: counts[first:].argmax() + 1].argmin()
+    return float(2 ** (starts[lowest] + 0.5))
 
 
 @cache

@@ -29,7 +29,6 @@ class FaultModel:
     valley: float  # the size beyond which curves stand apart from the others
     step: float  # the usual change of a residual from one point to the next
     sides: tuple[Mixture, Mixture]  # that of single values, downwards and upwards
-    multiples: tuple[float, float]  # of the expected curve: beyond them it may be a wrong unit
     spared: tuple[float, float]  # no residual between them is a fault
 
     def judge(self, curves: Curves, predicted: Array) -> Flags:
@@ -44,14 +43,14 @@ class FaultModel:
         # A wrong unit can leave modest residuals. Its sign is that one factor undoes them,
         # and that it scales the steps along the curve too.
         ratios = _multiples(curves, predicted)
-        rescaled = (ratios < self.multiples[0]) | (ratios > self.multiples[1])
+        rescaled = np.abs(np.log(ratios)) > np.log(rules.UNITS) + 1e-9
         found, expected = _steps(curves, curves.Y), np.hypot(_steps(curves, predicted), self.step)
         rescaled &= (found > rules.UNITS * expected) | (rules.UNITS * found < expected)
         undone = curve_sizes(curves, (curves.Y / ratios[:, None] - predicted) / sigma, sigma)
         rescaled &= (sizes > rules.WIDER / 2) & (bad | (undone < rules.WIDER / 2))
         bad |= rescaled
 
-        z, scales = _standardised(curves, predicted, self.scale, factors, self.usual)
+        z, scales = _standardised(curves, predicted, self.scale, factors, sizes, self.usual)
         down, up = (side.chance(np.abs(np.nan_to_num(z)), scales) for side in self.sides)
         judged = beyond & ~bad[:, None]
         chances = np.where(z < 0, down, up) * judged
@@ -83,18 +82,14 @@ def fit_faults(
     known = ~np.isnan(sizes)
     factor, law = _fit_sizes(curves[known], sizes[known], by_input)
     relative = sizes / (factors := factor(curves.inputs))
-    z = _standardised(curves, predicted, scale, factors, usual)[0]
+    z = _standardised(curves, predicted, scale, factors, relative, usual)[0]
     cut = valley(relative[known])
     counted = curves.seen & ~_bad(law, cut, relative)[:, None]
     sides = fit_mixture(-z[counted & (z < 0)]), fit_mixture(z[counted & (z > 0)])
 
-    logs = np.log(_multiples(curves, predicted))
-    middle = np.median(logs)
-    reach = max(np.log(rules.UNITS), rules.WIDER * MEDIAN_TO_SIGMA * np.median(abs(logs - middle)))
-    multiples = np.exp(min(middle, 0) - reach), np.exp(max(middle, 0) + reach)
     spared = _spared(residuals[curves.seen], (1 + 1e-6) * least, quantile)
     step = float(np.median(_steps(curves, residuals)[curves.seen.any(axis=1)]))
-    return FaultModel(scale, factor, usual, law, cut, step, sides, multiples, spared)
+    return FaultModel(scale, factor, usual, law, cut, step, sides, spared)
 
 
 def _spared(residuals: Array, least: float, quantile: float | None) -> tuple[float, float]:
@@ -130,7 +125,7 @@ def _fit_sizes(curves: Curves, sizes: Array, by_input: bool) -> tuple[InputFacto
     if not by_input:
         return plain
     as_faults = fitted(members := good(*plain))
-    if (large := sizes >= rules.NOISIEST).any():  # unless X foretells them, as it may a weekend
+    if (large := sizes >= rules.WIDER).any():  # unless X foretells them, as it may a weekend
         chances = from_distant_rows(curves.inputs.features, 1.0 * large[:, None], curves.holdout)
         large &= chances[:, 0] < 0.5 - 1e-9
     if np.array_equal(members, members := ~large):
@@ -157,12 +152,14 @@ def _multiples(curves: Curves, predicted: Array) -> Array:
 
 
 def _standardised(
-    curves: Curves, predicted: Array, scale: NoiseScale, factors: Array, usual: float
+    curves: Curves, predicted: Array, scale: NoiseScale, factors: Array, sizes: Array, usual: float
 ) -> tuple[Array, Array]:
     """Each residual over its σ, and that σ over the usual one.
 
+    A curve that is large as a whole sets its own σ: its single values are then no news.
     A prediction that is far too low also makes σ too small, so the level halfway counts too.
     """
+    factors = factors * np.fmax(sizes / (rules.WIDER / 2), 1)
     levels = predicted, (predicted + curves.Y) / 2
     sigma = np.maximum(*(scale(curves.domain, level) for level in levels)) * factors[:, None]
     return curves.residuals(predicted) / sigma, np.nan_to_num(sigma / usual, nan=1.0)
