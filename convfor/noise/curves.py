@@ -100,6 +100,12 @@ class Curves:
         """The observed entries that are not tied."""
         return self.seen & ~self.tied
 
+    @cached_property
+    def ceiling(self) -> Array:
+        """The largest value, if several curves rest at it: a limit of the process or the meter."""
+        top = self.tied & (np.fmax.reduce(self.Y, axis=None) == self.Y) & (self.Y != 0)
+        return top & (top.any(axis=1).sum() > 1)
+
     @staticmethod
     def stretches(joined: Array) -> Array:
         """A number for each entry, which it shares with the next along the curve if ``joined``."""

@@ -22,7 +22,8 @@ def findings_table(record: Record, bands: Bands, labels: Sequence[Hashable] | No
     """The pandas DataFrame of ``outliers()``. ``labels`` are those of Y's columns."""
     import pandas as pd
 
-    return pd.DataFrame(_lines(record, bands, labels), columns=_COLUMNS).astype(_TYPES)
+    with np.errstate(over="ignore", invalid="ignore"):  # the largest float is a common sentinel
+        return pd.DataFrame(_lines(record, bands, labels), columns=_COLUMNS).astype(_TYPES)
 
 
 def _lines(

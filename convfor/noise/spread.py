@@ -48,7 +48,8 @@ class Spread:
     def scores(self, Y: Array, domain: Domain, predicted: Array, inputs: Placed | None) -> Array:
         """Each curve's residual over the usual one."""
         sigma = self.sigma(domain, predicted, inputs)
-        return curve_scores(np.abs(Y - predicted) / sigma, sigma)
+        with np.errstate(over="ignore"):
+            return curve_scores(np.abs(Y - predicted) / sigma, sigma)
 
     def _factor(self, inputs: Placed | None) -> Array | float:
         return 1.0 if self.factor is None or inputs is None else self.factor(inputs)[:, None]

@@ -86,4 +86,5 @@ def test_the_largest_float_harms_neither_fit_nor_update(saved):
     Y[103, 4] = np.finfo(float).max
     for model in (untuned().fit(X[:110], Y), convfor.load(saved).update(X[100:110], Y[100:])):
         assert np.argwhere(model.outlier_points_).tolist() == [[103, 4]]
+        assert model.outliers()["reason"].tolist() == ["spike"]
         assert 0.8 < held(model.predict_band(X[110:]), OLD[110:]) < 1

@@ -30,12 +30,12 @@ def abrupt(curves: Curves, residuals: Array, far: Array) -> Array:
 
 
 def _jumps(values: Array, places: Array) -> Array:
-    """Twice each value's distance from the line through its neighbours; at an end, the step."""
+    """Each value's larger step, but at most twice its distance from its neighbours' line."""
     (before, after), (left, right) = neighbours(values), neighbours(places)
     with np.errstate(invalid="ignore", divide="ignore"):
         share = np.nan_to_num((places - left) / (right - left), nan=0.5)
     bends = 2 * np.abs(values - before - share * (after - before))
-    return np.where(np.isnan(bends), np.abs(values - np.fmax(before, after)), bends)
+    return np.fmin(bends, np.fmax(np.abs(values - before), np.abs(values - after)))
 
 
 def neighbours(table: Array) -> tuple[Array, Array]:

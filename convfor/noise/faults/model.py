@@ -73,6 +73,8 @@ def fit_faults(
     """
     residuals = curves.residuals(predicted)
     used = curves.seen & ~suspects
+    if (used & ~curves.ceiling).any():  # a ceiling hides the noise of the values just below it
+        used &= ~curves.ceiling
     if curves.intermittent:  # the events are the noise, however many entries rest between them
         least = max(least, MEDIAN_TO_SIGMA * float(np.quantile(abs(residuals[curves.free]), 0.75)))
     scale, usual = fit_scale(curves, predicted, used, least)

@@ -94,10 +94,7 @@ def _runs(curves: Curves) -> Array:
     """The entries of runs of equal values that chance does not explain."""
     values = curves.along(curves.Y)
     repeats = np.diff(values, axis=1, prepend=np.nan) == 0
-    # A ceiling that several curves reach is the limit of the process or of the instrument.
-    top = values == np.fmax.reduce(values, axis=None)
     runs = curves.stretches(repeats[:, 1:])
-    ceiling = top & (values != 0) & (top.any(axis=1).sum() > 1)
     needed = np.log(np.count_nonzero(curves.seen))
 
     def unlikely(chances: Array) -> Array:
@@ -113,10 +110,14 @@ def _runs(curves: Curves) -> Array:
     if (suspects := unlikely(chances) & ~common).any():
         chances = _chances(curves, repeats & ~suspects)
     chances *= rules.CLUSTERING
-    found = unlikely(chances) & ~ceiling
+    found = unlikely(chances)
     # A dropout ends where the night begins.
     resting = curves.rates(curves.back(common) & curves.tied)[curves.place]
-    return curves.back(found) & ~(curves.back(common) & (rules.CLUSTERING * resting > 1))
+    return (
+        curves.back(found)
+        & ~curves.ceiling
+        & ~(curves.back(common) & (rules.CLUSTERING * resting > 1))
+    )
 
 
 def _chances(curves: Curves, events: Array) -> Array:
