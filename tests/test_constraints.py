@@ -51,7 +51,8 @@ def test_bands_obey_too(rng):
     X = rng.uniform(-1, 1, (60, 2))
     Y = np.maximum(np.linspace(-1, 1, 12) + X[:, :1] + 0.1 * rng.normal(size=(60, 12)), 0)
     model = FunctionalRegressorCV(constraints=[Between(0), Increasing()]).fit(X, Y)
-    curves = np.array([model.predict(2 * X), *model.predict_band(2 * X)])
+    with pytest.warns(UserWarning, match="extrapolates"):
+        curves = np.array([model.predict(2 * X), *model.predict_band(2 * X)])
     assert curves.min() >= 0
     assert np.diff(curves).min() >= 0
     assert (curves[1] <= curves[0] + 1e-12).all()

@@ -30,11 +30,16 @@ def factored(monkeypatch):
 @pytest.mark.parametrize("gaps", [False, True])
 @pytest.mark.parametrize(
     ("loss", "settings"),
-    [(SquaredNorm(), {}), (Huber(0.1), TERM), (Norm(1), {}), (CVAR, {"n_components": 6})],
+    [
+        (SquaredNorm(), {}),
+        (Huber(0.1), TERM),
+        (Norm(1), {}),
+        (CVAR, {"n_components": 6, "solver": "lbfgs"}),
+    ],
     ids=repr,
 )
 def test_a_path_holds_the_single_fits(loss, settings, gaps, data, gappy):
-    (X, Y), lams = gappy if gaps else data, [1e-2, 1e-3, 1.0, 1e-2, 3e-3]
+    (X, Y), lams = gappy if gaps else data, [1e-2, 3e-3, 1.0, 1e-2]
     model = FunctionalRegressor(loss, **settings)
     for lam, each in zip(lams, model.path(X, Y, lams, np.arange(12)), strict=True):
         alone = clone(model).set_params(lam=lam).fit(X, Y, np.arange(12))

@@ -395,3 +395,9 @@ def test_a_refusal_names_the_true_cause(data):
     for atom, cause in ((WorstCurve(), "the other curves"), (PerEntry(), "any number of curves")):
         with pytest.raises(ValueError, match=cause):
             FunctionalRegressor(atom).fit(*data)
+
+
+@pytest.mark.parametrize("fn", [lambda r: 0, lambda r, mu, t: 0, lambda r, *, y: 0])
+def test_a_function_with_other_parameters_is_refused_at_once(fn):
+    with pytest.raises(TypeError, match="parameters y and theta"):
+        from_cvxpy(fn)

@@ -50,6 +50,7 @@ EVERY = pytest.mark.parametrize(
         Poisson() | Trend(0),
         Logistic() | 0.1 * TotalVariation(),
         2 * Poisson() | SquaredNorm(),
+        Poisson() | SquaredNorm() | 0.6 * Norm(1),
     ],
     ids=repr,
 )
@@ -201,3 +202,17 @@ def test_the_search_refuses_by_name():
         FunctionalRegressorCV(Logistic()).fit(X, EVENTS).update(X[:1], EVENTS[:1] + 999)
     with pytest.raises(ValueError, match="same likelihood"):
         FunctionalRegressorCV([Poisson(), SquaredNorm()]).fit(X, COUNTS)
+
+
+@pytest.mark.parametrize("loss", [Poisson(), Logistic() | 0.5 * Norm(1)], ids=repr)
+def test_a_user_can_solve_it_from_the_arrays(loss):
+    def ascent(p):
+        A, K, T = np.zeros(p.Y.shape), p.input_gram, p.output_gram
+        step = p.lam / (np.linalg.norm(K, 2) * np.linalg.norm(T, 2) * p.weights.max())
+        for _ in range(200):
+            A = A + step * (p.Y - K @ (p.weights * A) @ T / p.lam)
+            A = loss.conjugate().prox(A, step, p.weights, p.grid, p.observed)
+        return A
+
+    model = FunctionalRegressor(loss, **SETTINGS | {"lam": 2})
+    assert cross_check(model, X, data_of(loss)[0], solvers={"own": ascent}).ok

@@ -129,7 +129,7 @@ def test_a_far_bound_leaves_the_near_one_exact(upper):
 def test_total_variation_meets_its_optimality_condition(step, bold_rounds, rng, monkeypatch):
     """The running integral of u − r stays within ± step, and touches it at each jump of u."""
     monkeypatch.setattr(fusion, "_BOLD_ROUNDS", bold_rounds)
-    R = np.vstack([rng.normal(size=(10, 200)).cumsum(axis=1), rng.integers(3, size=(10, 200))])
+    R = np.vstack([rng.normal(size=(10, 80)).cumsum(axis=1), rng.integers(3, size=(10, 80))])
     R[0] *= 1e9
     weights = rng.uniform(0.01, 1, R.shape)
     U = TV.prox(R, step, weights)

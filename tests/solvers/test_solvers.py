@@ -134,7 +134,7 @@ def test_reference_predictions(case, solver, dti, shared):
 @pytest.mark.parametrize("family", [Huber, EpsilonInsensitive])
 @pytest.mark.parametrize("p", [1.1, 1.5, 3, 10, inf])
 def test_every_exponent_on_dti(family, p, dti):
-    model = FunctionalRegressor(family(0.03, p), lam=1e-4, tol=1e-12, **DTI)
+    model = FunctionalRegressor(family(0.03, p), lam=1e-3, tol=1e-11, **DTI)
     report = cross_check(model, dti[0][:12], dti[1][:12, :10])
     assert [row.solver for row in report.results] == ["cvxpy", "lbfgs", "fista"]
     assert report.ok

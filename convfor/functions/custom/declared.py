@@ -48,7 +48,15 @@ def from_cvxpy(fn: Callable[..., Conic]) -> ConvexFunction:
     """
     if not callable(fn):
         raise TypeError(f"from_cvxpy takes a function fn(r, mu), got {fn!r}.")
-    return Declared(fn)
+    atom = Declared(fn)
+    try:
+        signature(fn).bind("r", "mu", **dict.fromkeys(atom.asks))
+    except TypeError as error:
+        raise TypeError(
+            f"from_cvxpy takes a function fn(r, mu), which may also have the parameters y and "
+            f"theta. This one takes {signature(fn)}: {error}."
+        ) from None
+    return atom
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def rule_for_sum(terms: list[Node]) -> Rule | None:
         match [term for term in terms if not term.bounds]:
             case []:
                 return lambda R, step, mu: R.clip(lower, upper)
-            case [f] if f.traits.separable:
+            case [f] if f.traits.separable or f.likelihood:  # both act entry by entry
                 return lambda R, step, mu: f.proximal(R, step, mu).clip(lower, upper)
             case [Ball(p=2, radius=radius)]:
                 return lambda R, step, mu: project_box_and_ball(R, lower, upper, radius, mu)
