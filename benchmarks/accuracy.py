@@ -1,47 +1,41 @@
-"""`FunctionalRegressorCV()` on real tables, as they come, against four tuned peers."""
+"""`FunctionalRegressorCV()` on thirteen real tables, as they come, against four tuned peers."""
 
 import numpy as np
 import pandas as pd
 from common import (
-    DAILY,
+    MORE_TABLES,
+    TABLES,
     each,
     geometric,
     held_out_splits,
-    last_quarter,
     one_hot,
     options,
     publish,
+    real_groups,
     real_tables,
     row,
 )
-from peers import PEERS, standardised
-from release import released
+from peers import PEERS, RECORDED
 
 from convfor import FunctionalRegressorCV
-from convfor.datasets import load_solar
 
 
-def as_table(X, Y, X_new, **settings):
-    return FunctionalRegressorCV(**settings).fit(X, Y).predict(X_new)
+def as_table(X, Y, X_new, groups=None):
+    return FunctionalRegressorCV().fit(X, Y, groups=groups).predict(X_new)
 
 
-def as_array(X, Y, X_new):
+def as_array(X, Y, X_new, groups=None):
     X, X_new = np.split(one_hot(pd.concat([X, X_new])), [len(X)])
-    return as_table(X, Y.to_numpy(), X_new)
+    return as_table(X, Y.to_numpy(), X_new, groups)
 
 
-def version_01(X, Y, X_new):
-    X, X_new = standardised(X, X_new)
-    code = "FunctionalRegressorCV().fit(X, Y).predict(X_new)"
-    return released(code, X=X, Y=Y.to_numpy(), X_new=X_new)
-
-
-def error(model, X, Y, splits):
-    """The test MSE, pooled over the splits."""
-    residuals = [
-        model(X.iloc[train], Y.iloc[train], X.iloc[test]) - Y.iloc[test].to_numpy()
-        for train, test in splits
-    ]
+def error(model, name, X, Y, groups):
+    """The test MSE, pooled over the splits. Of all the models, convfor alone takes groups."""
+    residuals = []
+    for train, test in held_out_splits(name, len(X), groups):
+        told = {} if groups is None or model in PEERS.values() else {"groups": groups[train]}
+        predicted = model(X.iloc[train], Y.iloc[train], X.iloc[test], **told)
+        residuals.append(predicted - Y.iloc[test].to_numpy())
     return np.nanmean(np.concatenate(residuals) ** 2)
 
 
@@ -55,58 +49,39 @@ def with_irrelevant_curves(X, count=10, m=24):
     return pd.concat([X, pd.concat(walks, axis=1).rename(columns=str, level=1)], axis=1)
 
 
-def solar():
-    X, Y = load_solar()
-    days = Y.notna().any(axis=1)
-    return pd.concat({"irradiance": X[days]}, axis=1), Y[days]
+def measured(name, X, Y, groups, refit):
+    """The best peer; and the errors of the table and the array over its, and over RidgeCV's."""
+    errors = [error(p, name, X, Y, groups) for p in PEERS.values()] if refit else RECORDED[name]
+    peers = dict(zip(PEERS, errors, strict=True))
+    table, array = (error(model, name, X, Y, groups) for model in (as_table, as_array))
+    best = min(peers, key=peers.get)
+    ratios = table / peers[best], array / peers[best], table / peers["RidgeCV"]
+    return f"{best}, {peers[best]:.4g}", ratios
 
 
-def against_peers(name, X, Y):
-    """The errors of the table and of the array, and then those of the peers."""
-    splits = held_out_splits(name, len(X))
-    return [error(model, X, Y, splits) for model in (as_table, as_array, *PEERS.values())]
-
-
-def forwards(X, Y):
-    return np.divide(
-        *(error(model, X, Y, last_quarter(len(X))) for model in (as_table, version_01))
-    )
-
-
-def peer_rows(errors):
-    for name, (table, array, *peers) in errors.items():
-        ratios = (f"{value / min(peers):.2f}" for value in (table, array, *peers))
-        yield row(f"`{name}`", f"{min(peers):.4g}", *ratios)
-
-
-def target_rows(tables, errors):
-    ratios = {name: np.divide(own[:2], min(own[2:])) for name, own in errors.items()}
-    table, array = np.transpose([ratios[name] for name in tables])
-    for words, target, values in (
-        ("The five sets as DataFrames", "≤ 0.93; ≤ 1.05", table),
-        ("The same as unscaled, one-hot arrays", "≤ 1.03; ≤ 1.3", array),
-    ):
-        yield row(
-            f"{words}: geometric mean; worst", target, f"{geometric(values)}; {max(values):.3f}"
-        )
-    yield row("The solar data", "≤ 1.0", f"{ratios['solar'][0]:.3f}")
-    for name, ratio in zip(DAILY, each(forwards, [tables[name] for name in DAILY]), strict=True):
-        words = f"The last quarter of `{name}`, over version 0.1 on standardised X"
-        yield row(words, "≤ 1.05", f"{ratio:.3f}")
+def main():
+    given = options(__doc__, peers="fit the peers again, in place of their recorded errors")
+    if not (tables := real_tables(given.data, TABLES + MORE_TABLES)):
+        return
+    cases = [(k, *table, real_groups(given.data, k), given.peers) for k, table in tables.items()]
+    bests, ratios = zip(*each(measured, cases), strict=True)
+    rows = [
+        row(f"`{name}`", best, *(f"{ratio:.2f}" for ratio in own))
+        for name, best, own in zip(tables, bests, ratios, strict=True)
+    ]
+    rows.append(row("Geometric mean", "", *map(geometric, np.transpose(ratios))))
+    rows.append(row("Worst", "", *(f"{ratio:.3f}" for ratio in np.max(ratios, axis=0))))
+    for names, own in zip((TABLES, MORE_TABLES), np.split(np.array(ratios), [5]), strict=True):
+        print(f"Geometric mean from {names[0]} to {names[-1]}: {geometric(own[:, 0])}")
     X, Y = tables["bike"]
-    noisy = error(as_table, with_irrelevant_curves(X), Y, held_out_splits("bike", len(X)))
-    words = "`bike` with ten irrelevant input curves, over the error without them"
-    yield row(words, "≤ 1.1", f"{noisy / errors['bike'][0]:.3f}")
+    noisy, plain = each(
+        error, [(as_table, "bike", x, Y, None) for x in (with_irrelevant_curves(X), X)]
+    )
+    print(f"Ten irrelevant input curves multiply the error on bike by {noisy / plain:.3f}.")
+    if given.write:
+        header = ["Data", "Best peer, and its MSE", "convfor", "As an array", "Over `RidgeCV`"]
+        publish("accuracy.md", header, rows)
 
 
 if __name__ == "__main__":
-    given = options(__doc__)
-    tables = real_tables(given.data)
-    cases = tables | {"solar": solar()}
-    errors = dict(zip(cases, each(against_peers, [(k, *t) for k, t in cases.items()]), strict=True))
-    by_set = list(peer_rows(errors))
-    targets = list(target_rows(tables, errors)) if tables else []
-    if given.write and tables:
-        header = ["Data", "Best peer's MSE", "convfor", "convfor, as an array", *PEERS]
-        publish("accuracy.md", header, by_set)
-        publish("accuracy.md", ["Measure", "Target", "Measured"], targets, "targets")
+    main()

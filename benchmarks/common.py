@@ -18,12 +18,14 @@ MORE_TABLES = ("yields", "river", "pedestrians", "london", "dti_visits", "grf", 
 _BY_WEEK = (*DAILY, *MORE_TABLES[:4], "trips", "solar")
 
 
-def options(description):
+def options(description, **switches):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "--data", type=Path, default=ROOT.parent / "shared" / "data", help="the real data sets"
     )
     parser.add_argument("--write", action="store_true", help="rewrite the table in the docs")
+    for name, words in switches.items():
+        parser.add_argument(f"--{name}", action="store_true", help=words)
     return parser.parse_args()
 
 

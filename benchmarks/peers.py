@@ -13,9 +13,10 @@ from convfor import FillGaps
 
 
 def standardised(X, X_new):
-    """Two tables, one-hot and scaled by the first."""
+    """Two tables, one-hot and scaled by the first, with gaps at its mean."""
     both = one_hot(pd.concat([X, X_new]))
-    return np.split(StandardScaler().fit(both[: len(X)]).transform(both), [len(X)])
+    scaled = StandardScaler().fit(both[: len(X)]).transform(both)
+    return np.split(np.nan_to_num(scaled), [len(X)])
 
 
 def filled(Y):
@@ -84,4 +85,20 @@ PEERS = {
     "RidgeCV": ridge,
     "Extra trees": extra_trees,
     "Boosting": boosting,
+}
+# Their test errors on `held_out_splits`, as given in the README that comes with the data sets.
+RECORDED = {
+    "bike": (2546, 3970, 2772, 1669),
+    "adelaide": (15180, 34650, 15800, 16920),
+    "air": (0.002601, 0.003485, 0.01063, 0.003865),
+    "canada": (0.08986, 0.1121, 0.09352, 0.1054),
+    "viscosity": (0.09701, 0.09054, 0.1101, 0.09478),
+    "yields": (0.002177, 0.002073, 0.003895, 0.003038),
+    "river": (0.197, 0.1463, 0.2784, 0.6728),
+    "pedestrians": (11960, 13420, 6943, 11300),
+    "london": (4658, 6101, 4859, 3783),
+    "dti_visits": (0.004267, 0.004208, 0.004329, 0.004995),
+    "grf": (0.0371, 0.03239, 0.03727, 0.04227),
+    "climate": (0.0002759, 0.008421, 0.004702, 0.001783),
+    "trips": (0.6171, 0.6188, 0.6118, 0.6395),
 }

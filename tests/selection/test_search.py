@@ -93,14 +93,24 @@ def test_curves_that_were_found_in_a_bare_array_are_saved(learned, tmp_path):
     assert_allclose(loaded.predict(X), model.predict(X))
 
 
-def test_the_gradient_of_the_evidence_is_its_slope(rng):
+@pytest.mark.parametrize("groups", [None, np.arange(30) // 3], ids=["rows", "groups"])
+def test_the_gradient_of_the_evidence_is_its_slope(groups, rng):
     sample = FunctionalRegressor()._read(*weather(30, rng), rng.uniform(1, 2, 30), None)[0]
     family = KernelFamily.of(
-        Subsample.of(sample, holdout_of(sample, None, False), 30), sample.variables, 200
+        Subsample.of(sample, holdout_of(sample, groups, False), 30), sample.variables, 200
     )
     given, at = (rng.normal(size=(30, 3)), np.array([1, 0.5, 0.2])), rng.normal(family.prior)
     slope = approx_fprime(at, lambda each: family.objective(each, *given)[0], 1e-6)
     assert_allclose(family.objective(at, *given)[1], slope, atol=1e-3)
+
+
+def test_a_drift_with_the_date_is_found_beside_a_rough_effect_of_a_curve(rng):
+    wind, day = rng.normal(size=(400, 12)), rng.uniform(0, 1, 400)
+    X = pd.concat({"wind": pd.DataFrame(wind.cumsum(axis=1)), "day": pd.Series(day)}, axis=1)
+    drift = np.interp(day, np.linspace(0, 1, 30), rng.normal(size=30))
+    Y = rng.normal(np.abs(X["wind"].to_numpy()) + drift[:, None], 0.3)
+    effect = FunctionalRegressorCV().fit(X[:200], Y[:200]).predict(X[200:]) - np.abs(X["wind"])
+    assert np.corrcoef(effect.mean(axis=1), drift[200:])[0, 1] > 0.9
 
 
 def test_a_centred_concurrent_term_leaves_the_level_alone(rng):
