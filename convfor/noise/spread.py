@@ -58,7 +58,7 @@ class Spread:
 def fit_spread(curves: Curves, predicted: Array) -> Spread:
     """Fit to good curves and their held-out predictions."""
     domain, used, residuals = curves.domain, curves.seen, curves.residuals(predicted)
-    least = 1e-9 * typical_size(curves.Y)  # exact data has a scale too
+    least = 1e-7 * typical_size(curves.Y)  # no fit is closer, even to exact data
     middle, usual = fit_scale(curves, predicted, used, least)
     sigma = middle(domain, predicted)
     # A band must hold each curve's largest residual, so the factor is fitted to those.

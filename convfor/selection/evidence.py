@@ -53,7 +53,7 @@ class KernelParameters(NamedTuple):
     def of(cls, logarithms: Array) -> KernelParameters:
         """From the vector that the optimiser moves."""
         values = np.exp(logarithms)
-        return cls(*np.split(values[:-7], 4), *np.split(values[-7:], [3, 5]))  # type: ignore[call-arg]
+        return cls(*np.split(values[:-7], 4), *np.split(values[-7:], [3, 5]))
 
 
 class KernelEstimate(NamedTuple):

@@ -96,7 +96,13 @@ class Tuner:
     def quantile(self) -> float | None:
         """The one that the candidates estimate, if any."""
         recipes = [self.template.updated(**chosen) for chosen, _ in self.plan.cases()]
-        return (score := _quantile_score(recipes)) and score.quantile
+        levels = {recipe.simplified_loss.quantile for recipe in recipes}
+        if len(levels) > 1 and levels != {None, 0.5}:
+            raise ValueError(
+                "The candidate losses estimate different quantiles, so no one score can compare "
+                "them. Fit one model for each quantile."
+            )
+        return None if None in levels else levels.pop()
 
     def select(self, scale: float | None = None, wild: float = 0.0) -> Selection:
         """Search, and predict each curve by the winner fitted without it.
@@ -110,13 +116,14 @@ class Tuner:
         # With the outliers gone, a score near the square aims at the mean. But where many
         # points were far off, many more are off by too little to be masked.
         masked = scale and Huber(scale / max(0.1, 5 * wild)).simplify()
-        score = _quantile_score(recipes) or self._deviance(recipes, scale) or masked or Norm(1)
+        pinball = None if self.quantile is None else Pinball(self.quantile)
+        score = pinball or self._deviance(recipes, scale) or masked or Norm(1)
         names, learned = self._transforms(cases), None
         if splits and (len(names) > 1 or any("kernel" in free for _, free in cases)):
             self.progress.begin("learning the kernel")
             most = min(_LEARNING_CURVES, max(50, np.sqrt(max(self.spare, 0) / _LEARNING_COPIES)))
             # Where the middle of the data is linear in X, its other quantiles need not be.
-            plain = score.simplify().quantile in (None, 0.5)
+            plain = self.quantile in (None, 0.5)
             clean = scale is not None
             learned = learn(sample, holdout, int(most), names, clean, plain, self.progress)
 
@@ -241,15 +248,3 @@ def ranks(
         for name, count in counts.items()
         if count > min(most, rooms[name]) and not getattr(recipe, name)
     }
-
-
-def _quantile_score(recipes: list[Recipe]) -> ConvexFunction | None:
-    """The pinball loss that scores the candidates, if they estimate a quantile."""
-    levels = {recipe.simplified_loss.quantile for recipe in recipes}
-    if len(levels) > 1 and levels != {None, 0.5}:
-        raise ValueError(
-            "The candidate losses estimate different quantiles, so no one score can compare "
-            "them. Fit one model for each quantile."
-        )
-    level = None if None in levels else levels.pop()
-    return None if level is None else Pinball(level)

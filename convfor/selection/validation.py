@@ -26,7 +26,7 @@ def find_twins(sample: Sample) -> Array:
     tables = [sample.Y] + (
         [] if sample.domain.shared else [*sample.domain.locations.transpose(2, 0, 1)]
     )
-    keys = fingerprints(np.nan_to_num(np.hstack(tables), nan=np.e))
+    keys = fingerprints(np.nan_to_num(np.hstack(tables), nan=np.pi))
     return np.where(np.isin(twins, twins[keys != keys[twins]]), np.arange(len(twins)), twins)
 
 

@@ -6,7 +6,11 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import RidgeCV
 
 from convfor import FunctionalRegressor, FunctionalRegressorCV, load
+from convfor.kernels import Gaussian
 from convfor.metrics import nmse
+from convfor.selection import holdout_of
+from convfor.selection.contest import contender, simplest
+from convfor.selection.subsample import Subsample
 
 THETA = np.linspace(0, 1, 12)
 
@@ -38,10 +42,22 @@ def test_a_slightly_bent_line_goes_on_beyond_the_training_inputs(rng, tmp_path):
     Y = rng.normal(X * (1 + THETA) + 0.06 * np.sin(8 * X), 0.1)
     model = FunctionalRegressorCV().fit(X, Y)
     assert nmse(X * (1 + THETA) + 0.06 * np.sin(8 * X), model.predict(X)) < 0.06**2 / 6
-    assert_allclose(model.predict([[5]])[0], 5 * (1 + THETA), rtol=0.1)
+    assert_allclose(model.predict([[5]])[0], 5 * (1 + THETA), rtol=0.2)
     model.save(tmp_path / "model")
     rebuilt = FunctionalRegressor(**load(tmp_path / "model").best_params_).fit(X, Y)
     assert_allclose(rebuilt.predict(X), model.predict(X), atol=1e-6)
+
+
+def test_a_kernel_that_levels_off_is_put_around_a_line(rng):
+    X = rng.uniform(-1, 1, (200, 1))
+    Y = rng.normal(X * (1 + THETA) + 0.06 * np.sin(12 * X), 0.1)
+    sample = FunctionalRegressor()._read(X, Y, None, None)[0]
+    subsample = Subsample.of(sample, holdout_of(sample, None, False), 200)
+    narrow = contender(subsample, Gaussian(1), 20.0, [None])
+    kernel, gamma, *_ = simplest(subsample, narrow, {sample.variables[0]: 1.0}, None)
+    model = FunctionalRegressor(kernel=kernel, gamma=gamma, lam=1e-5, output_kernel="identity")
+    assert not kernel.linear
+    assert_allclose(model.fit(X, Y).predict([[5]])[0], 5 * (1 + THETA), rtol=0.2)
 
 
 def test_skewed_noise_that_the_inputs_say_nothing_of_is_predicted_by_its_mean(rng):

@@ -109,8 +109,8 @@ def test_a_drift_with_the_date_is_found_beside_a_rough_effect_of_a_curve(rng):
     X = pd.concat({"wind": pd.DataFrame(wind.cumsum(axis=1)), "day": pd.Series(day)}, axis=1)
     drift = np.interp(day, np.linspace(0, 1, 30), rng.normal(size=30))
     Y = rng.normal(np.abs(X["wind"].to_numpy()) + drift[:, None], 0.3)
-    effect = FunctionalRegressorCV().fit(X[:200], Y[:200]).predict(X[200:]) - np.abs(X["wind"])
-    assert np.corrcoef(effect.mean(axis=1), drift[200:])[0, 1] > 0.9
+    effect = FunctionalRegressorCV().fit(X[:200], Y[:200]).predict(X) - np.abs(X["wind"])
+    assert np.corrcoef(effect[200:].mean(axis=1), drift[200:])[0, 1] > 0.9
 
 
 def test_a_centred_concurrent_term_leaves_the_level_alone(rng):

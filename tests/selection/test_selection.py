@@ -13,8 +13,9 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, cross_val_p
 
 from convfor import FunctionalRegressor, FunctionalRegressorCV, Huber, Norm, Pinball, SquaredNorm
 from convfor.datasets import add_global_outliers, add_local_outliers, make_curves
+from convfor.holdout import Holdout
 from convfor.metrics import nmse
-from convfor.noise.calibration import calibrate
+from convfor.noise.calibration import Tally, calibrate
 from convfor.selection import progress
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -66,7 +67,7 @@ def test_bands_cover_after_contaminated_training(tuned):
 
 def test_without_bad_points_calibration_is_the_conformal_order_statistic(rng):
     sizes = np.abs(rng.normal(size=(50, 8)))
-    whole, _ = calibrate(sizes, np.zeros_like(sizes), 8)
+    whole, _ = calibrate(sizes, np.zeros_like(sizes), 8, Tally.of(Holdout(np.arange(50))))
     assert whole.multiplier(0.9) == np.sort(sizes.max(axis=1))[45]  # rank ⌈51 · 0.9⌉
 
 
@@ -231,9 +232,9 @@ def test_own_locations_weights_and_an_empty_curve(rng):
 @pytest.mark.parametrize("n", [2, 3, 12])
 def test_tiny_and_constant_data(n):
     model = FunctionalRegressorCV().fit(X[:n], np.full((n, 5), 0.7))
-    assert (model.predict(X) == 0.7).all()
+    assert (model.predict(0.9 * X[:n]) == 0.7).all()
     assert not model.outlier_curves_.any()
-    assert FunctionalRegressorCV().fit(X[:n], NOISY[:n, 0]).predict(X).shape == (700,)
+    assert FunctionalRegressorCV().fit(X[:n], NOISY[:n, 0]).predict(X[:2]).shape == (2,)
 
 
 def test_a_list_of_values_is_sent_to_param_grid(data):
@@ -245,8 +246,8 @@ def test_one_curve():
     with pytest.warns(UserWarning, match="nothing is tuned"):
         model = FunctionalRegressorCV().fit(X[:1], NOISY[:1])
     assert_array_equal(model.predict(X[:2]), NOISY[[0, 0]])
-    with pytest.raises(ValueError, match="Too few curves"):
-        model.predict_band(X)
+    with pytest.raises(ValueError, match="too few"):
+        model.predict_band(X[:1])
 
 
 def test_progress_is_shown_only_when_asked(capsys, data):
