@@ -13,6 +13,7 @@ from .posing import Posed
 # SCS takes at least as long as so many fast steps: some for any program, and one more for so many
 # non-zero coefficients.
 _OVERHEAD, _COEFFICIENTS_A_STEP = 30, 50
+_EXPONENTIAL = 3  # times as long on a likelihood's cones
 _BYTES = 1000  # for each coefficient, with its share of SCS's factors
 
 
@@ -45,5 +46,6 @@ def _rival(posed: Posed) -> int | None:
     free = recipe.solver == "auto" and not recipe.max_iter
     fits = n * m <= recipe.max_cvxpy_size and _BYTES * count <= recipe.max_memory
     if free and fits and solver.iterates and not solver.is_reference:
-        return _OVERHEAD + count // _COEFFICIENTS_A_STEP
+        steps = _OVERHEAD + count // _COEFFICIENTS_A_STEP
+        return steps * _EXPONENTIAL if problem.loss.likelihood else steps
     return None
