@@ -5,9 +5,9 @@ rows and their flags, so clean rows go straight to it. Faulty rows go through th
 its parameters fixed to save the search.
 """
 
+import tempfile
 import time
 import warnings
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -135,6 +135,22 @@ def seconds(call):
     return time.process_time() - started
 
 
+def long_curves():
+    rng = np.random.default_rng(4)
+    X, waves = rng.normal(size=(150, 4)), np.sin(np.outer([2, 4, 6, 8], np.linspace(0, 1, 2000)))
+    Y = X @ waves + 0.3 * rng.normal(size=(150, 2000))
+    return X, np.where(rng.random(Y.shape) < 0.05, np.nan, Y)
+
+
+def cost(name, X, Y, variable, groups=None, **settings):
+    """The time of one contrast and of the report, over that of the default fit."""
+    model = FunctionalRegressorCV(**settings)
+    fit = seconds(lambda: model.fit(X, Y, groups=groups))
+    with tempfile.TemporaryDirectory() as folder:
+        calls = lambda: model.contrast(variable), lambda: model.report(f"{folder}/report.html")
+        return row(name, *(f"{seconds(call) / fit:.2f}" for call in calls))
+
+
 def main():
     given = options(__doc__)
     if not (tables := real_tables(given.data, ["dti_visits", "adelaide"])):
@@ -166,10 +182,11 @@ def main():
     alarms = [
         row("Share of runs with p < 0.05", *map(percent, np.mean(np.c_[still, moving] < 0.05, 0)))
     ]
-    for name, variable, groups in (("dti_visits", "case", subjects), ("adelaide", "weekday", None)):
-        model = FunctionalRegressorCV(time_ordered=groups is None)
-        fit = seconds(partial(model.fit, *tables[name], groups=groups))
-        row(name, f"one contrast takes {seconds(partial(model.contrast, variable)) / fit:.2f} fits")
+    costs = [
+        cost("`dti_visits`", *tables["dti_visits"], "case", subjects),
+        cost("`adelaide`, in time order", *tables["adelaide"], "weekday", time_ordered=True),
+        cost("150 curves of 2,000 points, with gaps", *long_curves(), 0),
+    ]
     if given.write:
         header = [
             "Variable",
@@ -180,6 +197,7 @@ def main():
         publish("study.md", header, rows)
         header = ["Idle variable", "Number", "Category", "Input curve", "Drifting, on `adelaide`"]
         publish("study.md", header, alarms, "alarms")
+        publish("study.md", ["Time over the fit's", "One contrast", "The report"], costs, "costs")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import eigh
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array
 from sklearn.kernel_approximation import Nystroem
 from sklearn.preprocessing import PolynomialFeatures, SplineTransformer
 
@@ -72,9 +72,9 @@ class Adjustment:
         )
 
 
-def totals(codes: Array) -> csr_array:
+def totals(units: Array) -> csc_array:
     """The matrix that adds up the rows of each unit."""
-    return csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
+    return csc_array((np.ones(len(units)), units, np.arange(len(units) + 1)))
 
 
 def _correlation(errors: Array, holdout: Holdout) -> float:

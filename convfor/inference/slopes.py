@@ -34,13 +34,19 @@ class Slopes:
         alike: dict[bytes, list[int]] = {}
         for j, column in enumerate(weights.T):
             alike.setdefault(column.tobytes(), []).append(j)
+        seen = np.ma.masked_where(weights == 0, Y)
+        tied = ((seen == np.ma.median(seen, axis=0)).mean(axis=0) > 0.5).filled(False)
+        Y = (seen - seen.mean(axis=0)).filled(0) * ~is_constant(seen.filled(np.nan))
+        design = np.c_[D, others.features]
+        design = np.c_[design - design.mean(axis=0), np.ones(len(D))]
         for columns in map(np.array, alike.values()):
             rows = np.flatnonzero(own := weights[:, columns[0]])
             present, codes = np.unique(units[rows], return_inverse=True)
             if len(present) >= FEWEST_UNITS and not thin(D[rows], codes).any():
-                found = _regress(D[rows], Y[np.ix_(rows, columns)], own[rows], codes, others, rows)
+                table = design[rows], Y[rows[:, None], columns]
+                found = _regress(*table, own[rows], codes, others, tied[columns])
                 estimate[:, columns], error[:, columns], freedom[:, columns] = found[:3]
-                terms[np.ix_(present, np.arange(len(estimate)), columns)] = found[3]
+                terms[present[:, None], :, columns] = found[3].swapaxes(1, 2)
         return cls(estimate, error, freedom, terms)
 
     def margins(self, coverage: float, simultaneous: bool) -> Array:
@@ -81,50 +87,46 @@ class Slopes:
 
 def thin(D: Array, units: Array) -> Array:
     """Whether a single unit, or none, makes each column vary; and last, the sum of 0/1 columns."""
-    table = np.c_[D, D.sum(axis=1)] if np.isin(D, (0, 1)).all() else D
-    off = np.stack([table > table.min(axis=0), table < table.max(axis=0)])
-    return np.min([(totals(units) @ side > 0).sum(axis=0) for side in off], axis=0) < 2
+    table = np.hstack([D, D.sum(axis=1, keepdims=True)]) if (D * D == D).all() else D
+    off = np.hstack([table > table.min(axis=0), table < table.max(axis=0)])
+    return (np.count_nonzero(totals(units) @ off, axis=0) < 2).reshape(2, -1).any(axis=0)
 
 
 def _regress(
-    D: Array, Y: Array, weights: Array, units: Array, others: Adjustment, rows: Array
+    design: Array, Y: Array, weights: Array, units: Array, others: Adjustment, tied: Array
 ) -> tuple[Array, Array, Array, Array]:
     """Generalised least squares, with errors that rest on the units' independence alone.
 
+    The design holds the k columns of D, the features of the others, and a constant.
     A slope is Σ aᵤ·yᵤ over the units, and its variance Σ (cᵤ aᵤ·eᵤ)² for the residuals e. The
     factor cᵤ gives back what the fit took from that term, and the degrees of freedom are
     Satterthwaite's. Both are exact if the errors are as the weights and the correlation say.
     """
-    total, k, sizes = totals(units), D.shape[1], np.bincount(units)[:, None]
+    total, sizes = totals(units), np.bincount(units)[:, None]
+    k = design.shape[1] - len(others.penalties) - 1
     shared = (1 - np.sqrt((1 - (rho := others.correlation)) / (1 + (sizes - 1) * rho))) / sizes
-
-    def whitened(table: Array) -> Array:
-        table = table * np.sqrt(weights / weights.mean())[:, None]
-        return table - (shared * (total @ table))[units]
-
-    design = np.c_[D, others.features[rows]]
-    A = whitened(np.c_[design - design.mean(axis=0), np.ones(len(D))])
-    A /= (norms := np.linalg.norm(A, axis=0).clip(1e-300))
-    values = whitened((Y - Y.mean(axis=0)) * ~is_constant(Y))
-    gram, penalties = A.T @ A, np.r_[np.zeros(k), others.penalties, 0]
+    rows = np.hstack([design, Y]) * np.sqrt(weights / weights.mean())[:, None]
+    rows -= (shared * (total @ rows))[units]
+    A, values = rows[:, : design.shape[1]], rows[:, design.shape[1] :]
+    A = A / (norms := np.maximum(np.linalg.norm(A, axis=0), 1e-300))
+    gram, penalties = A.T @ A, np.concatenate([np.zeros(k), others.penalties, [0]])
     inverse = np.linalg.inv(gram + np.diag(penalties + _ROUNDING**1.5))
     coefficients = inverse @ (A.T @ values)
-    errors, taken = values - A @ coefficients, 2 * inverse - inverse @ gram @ inverse
+    errors, taken = values - A @ coefficients, inverse + inverse * penalties @ inverse
     terms, freedom, pooled = [], [], []
     for a in (A @ inverse[:, :k] / norms[:k]).T:
         whole, reach = total @ a**2, total @ (a[:, None] * A)
-        lost = np.sum(reach @ taken * reach, axis=1)
+        lost = np.sum((spent := reach @ taken) * reach, axis=1)
         gains = whole / np.maximum(whole - lost, _ROUNDING * whole + 1e-300)
         terms.append(np.sqrt(gains)[:, None] * (total @ (a[:, None] * errors)))
-        overlap = taken @ (reach.T * gains) @ reach
+        spent *= gains[:, None]  # either product has the same trace when squared
+        overlap = spent @ reach.T if len(reach) < len(gram) else reach.T @ spent
         squares = whole @ whole + np.sum(overlap * overlap.T) - np.sum((gains * lost) ** 2)
-        freedom.append([np.clip(whole.sum() ** 2 / squares, 1, len(whole) - 1)])
+        freedom.append([min(max(whole.sum() ** 2 / squares, 1), len(whole) - 1)])
         pooled.append(np.sqrt(whole.sum() * np.mean(errors**2, axis=0)))
     error = np.linalg.norm(terms, axis=1)
     # Where most values tie, as rare counts do at 0, a small level may show no spread by chance.
-    tied = np.mean(np.median(Y, axis=0) == Y, axis=0) > 0.5
-    least = np.maximum(
-        np.multiply(pooled, tied), _ROUNDING * np.abs(values).max(0) / norms[:k, None]
-    )
+    rounding = _ROUNDING * np.abs(values).max(axis=0) / norms[:k, None]
+    least = np.maximum(np.multiply(pooled, tied), rounding)
     slopes = coefficients[:k] / norms[:k, None]
     return slopes, np.maximum(error, least), np.array(freedom), np.stack(terms, axis=1)

@@ -48,10 +48,10 @@ def _contrasts(model: TunedModel, names: list[Hashable]) -> Iterator[Html]:
         return
     study, lines, pictures = Study.of(model, "report"), [], list[Html]()
     for variable in map(model.variable, names):
-        chance, result, note = _tested(study, variable, draw=len(pictures) < _MOST_DRAWN)
+        chance, result, note = _tested(study, variable)
         shown = "" if np.isnan(chance) else f"{chance:.2g}" if chance >= 0.001 else "< 0.001"
         lines.append([plain(variable.name), shown, note])
-        if result:
+        if result and len(pictures) < _MOST_DRAWN:
             ax = plot.contrast(result, ax=new_axes(8, 2.8))
             pictures.append(picture(ax, f"The contrast of {plain(variable.name)}"))
     which = "each variable"
@@ -70,17 +70,16 @@ def _contrasts(model: TunedModel, names: list[Hashable]) -> Iterator[Html]:
     yield from pictures
 
 
-def _tested(study: Study, variable: Variable, draw: bool) -> tuple[float, Contrast | None, str]:
-    """The p-value, the contrast if it is worth a picture, and a remark."""
-    few = len(variable.columns) <= (_MOST_LEVELS if variable.levels else 1)
-    chance = np.nan
+def _tested(study: Study, variable: Variable) -> tuple[float, Contrast | None, str]:
+    """The p-value, the contrast if there is one to draw, and a remark."""
     try:
-        chance = study.p_value(variable)
-        if not (draw and few and chance < _LEVEL and study.locations.ndim == 1):
-            return chance, None, ""
+        if len(variable.columns) > (_MOST_LEVELS if variable.levels else 1):
+            return study.p_value(variable), None, ""
         result = study.contrast(variable)
+        if result.p_value < _LEVEL:
+            return result.p_value, result if study.locations.ndim == 1 else None, ""
+        many = len(np.unique(study.X[:, variable.columns])) > 2 and not variable.levels
+        bent = many and study.p_value(variable) < _LEVEL / 5
+        return result.p_value, None, bent * "That is for a straight slope. It has a bent effect."
     except NoAnswer as cause:
-        return chance, None, str(cause)
-    if result.p_value < _LEVEL:
-        return chance, result, ""
-    return chance, None, "Its effect may be bent: a straight slope does not show it."
+        return np.nan, None, str(cause)
