@@ -41,7 +41,7 @@ def test_it_agrees_with_cross_validation_by_scikit_learn(rng):
 def test_a_subject_never_helps_to_predict_itself(rng):
     subject = np.arange(60) // 3
     X, Y = rng.normal(size=(20, 3))[subject], rng.normal(size=(20, 4))[subject]
-    Y += 0.01 * rng.normal(size=Y.shape)
+    X, Y = (table + 0.02 * rng.normal(size=table.shape) for table in (X, Y))
     model = FunctionalRegressor(gamma=5, output_kernel="identity")
     assert evaluate(model, X, Y).errors["model"] < 0.3
     assert evaluate(model, X, Y, groups=subject).errors["model"] > 0.7
