@@ -153,6 +153,7 @@ class InputSchema:
         """With a column for each new level in a later table, after all the columns that it had."""
         if not (self.categories and self.labels and is_frame(X)):
             return self
+        check_header(X, "X")
         order = self.column_order(column_labels(X), X.shape[1])
         X = X if order is None else column(X, order.tolist())
         types, variables, categories = column_types(X), list(self.variables), list[Category]()

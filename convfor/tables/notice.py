@@ -21,7 +21,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 @contextmanager
 def collected() -> Iterator[list[str]]:
     """Keep this thread's warnings in a list instead. A warning filter would act on all threads."""
-    token = _COLLECTED.set(messages := [])
+    token = _COLLECTED.set(messages := list[str]())
     try:
         yield messages
     finally:
