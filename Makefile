@@ -26,7 +26,7 @@ figures: $(READY)
 
 # DATA is the folder of the real data sets; rows that need them are left out without it.
 bench: $(READY)
-	for name in accuracy contaminated faults ablation speed losses paths counts distribution \
+	for name in accuracy contaminated faults dropouts speed losses paths counts distribution \
 		subjects effects workers; do \
 		$(BIN)/python benchmarks/$$name.py --write $(if $(DATA),--data $(DATA)) || exit; done
 

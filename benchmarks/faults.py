@@ -1,6 +1,5 @@
 """What `FunctionalRegressorCV()` makes of faults and of awkward data, and what its bands hold."""
 
-import time
 import warnings
 
 import numpy as np
@@ -18,19 +17,26 @@ from common import (
 )
 from scenarios import PLACEMENTS, awkward, place, spiked, spoil
 
-from convfor import FunctionalRegressorCV
+from convfor import FunctionalRegressorCV, SquaredNorm
 
 REPEATS = 3  # placements of each fault
 CLEAN = ("shifts", "smooth noise", "a noisy group", "duplicates")
+AWKWARD = ("skewed noise", "heavy tails", "rain", "counts", "saturation", "a narrow peak")
 SIZES = (35, 35, 60, 100, 300)
 
 
-def fitted(X, Y, **settings):
+def fitted(X, Y, locations=None, **settings):
     """A model, and whether it warned."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         warnings.filterwarnings("ignore", "The column labels of Y are unevenly")  # viscosity's are
-        return FunctionalRegressorCV(**settings).fit(X, Y), bool(caught)
+        return FunctionalRegressorCV(**settings).fit(X, Y, locations=locations), bool(caught)
+
+
+def untuned(X, Y, locations=None):
+    """Faults are found before the search, so a plain model will do where only they count."""
+    fixed = {"lam": 1e-3, "output_gamma": 30.0, "fit_intercept": True, "output_transform": None}
+    return fitted(X, Y, locations, loss=SquaredNorm(), kernel="linear", tol=1e-3, **fixed)
 
 
 def flagged(model):
@@ -73,16 +79,34 @@ def clean_generated(kind, n, seed):
     return model.outlier_curves_.mean(), warned
 
 
+def floods(X, Y):
+    """The share of `river` that is masked, and that on the tenth of the days of most change."""
+    masked = flagged(fitted(X, Y)[0])
+    change = np.abs(Y.to_numpy() - X.to_numpy()[:, -1:]).max(axis=1)
+    return masked.mean(), masked[change > np.quantile(change, 0.9)].mean()
+
+
+def awkward_masked(kind, seed):
+    return flagged(untuned(*awkward(kind, 100, np.random.default_rng(seed))[:2])[0]).mean()
+
+
+def warns(share, seed):
+    """With that share of spikes, or without one with half of the curves shifted alike."""
+    X, Y = awkward("white noise", 100, rng := np.random.default_rng(seed))[:2]
+    spoiled = spiked(Y, rng, share) if share else Y + 3 * (rng.permutation(100) < 50)[:, None]
+    return untuned(X, spoiled)[1]
+
+
 def weekly(X, Y):
-    """The coverage of the last quarter, and the time of an update over that of the fit."""
+    """The coverage of the last quarter, and how many of its weeks warn of a lasting change."""
     (train, test), inside, Y = last_quarter(len(X))[0], [], Y.to_numpy()
-    times = [time.process_time()]
     model = fitted(X.iloc[train], Y[train], time_ordered=True)[0]
-    for week in np.split(test, range(7, len(test), 7)):
-        times.append(time.process_time())
-        inside.extend(held(model, X.iloc[week], Y[week]))
-        model.update(X.iloc[week], Y[week])
-    return np.mean(inside), np.median(np.diff(times)[1:]) / (times[1] - times[0])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for week in (weeks := np.split(test, range(7, len(test), 7))):
+            inside.extend(held(model, X.iloc[week], Y[week]))
+            model.update(X.iloc[week], Y[week])
+    changes = sum("lasting change" in str(each.message) for each in caught)
+    return f"{percent(np.mean(inside))}; {changes} of {len(weeks)}"
 
 
 def noisy_group(seed):
@@ -96,43 +120,37 @@ def nights(seed):
     return held(fitted(X, spiked(Y, rng))[0], X_new, Y_new).mean()
 
 
-def real_rows(tables, results):
+def real_rows(tables, river, results):
     ratios = [ratio for *_, ratio, _ in results]
-    yield row("Error with faults, over that with them set to NaN", "≤ 1.05", geometric(ratios))
-    yield row("The same at worst", "≤ 1.3", f"{max(ratios):.2f}")
-    for kind in ("stuck", "sentinel"):
-        found = [share for _, _, fault, _, share in results if fault == kind]
-        yield row(f"Points of {kind} stretches found", "≥ 90 %", percent(np.mean(found)))
+    label = "Error with faults, over that with them set to NaN; at worst"
+    yield row(label, f"{geometric(ratios)}; {max(ratios):.2f}")
     clean = dict(zip(tables, each(clean_real, [(k, *t) for k, t in tables.items()]), strict=True))
+    most, warned = max(c[0] for c in clean.values()), sum(c[2] for c in clean.values())
     yield row(
-        "`adelaide`: days from 35 °C up with any mask", "≤ 8 %", percent(clean["adelaide"][1])
+        "Clean real sets: values masked, at most; sets that warn", f"{percent(most)}; {warned}"
     )
-    yield row(
-        "Clean real sets: values masked, at most", "", percent(max(c[0] for c in clean.values()))
-    )
-    yield row("Clean real sets that warn", "0", sum(c[2] for c in clean.values()))
-    for name, (share, cost) in zip(DAILY, each(weekly, [tables[k] for k in DAILY]), strict=True):
-        yield row(
-            f"`{name}`: last quarter in the band, updated weekly", "85 to 96 %", percent(share)
-        )
-        yield row(f"`{name}`: time of an update over that of the fit", "", f"{cost:.2f}")
+    yield row("`adelaide`: days from 35 °C up with any mask", percent(clean["adelaide"][1]))
+    label = "`river`: values masked; on the tenth of days that change most"
+    yield row(label, "; ".join(map(percent, floods(*river))))
+    for name, result in zip(DAILY, each(weekly, [tables[k] for k in DAILY]), strict=True):
+        yield row(f"`{name}`, updated weekly: last quarter in the band; weeks that warn", result)
 
 
 def generated_rows():
-    for kind in CLEAN:
-        cases = [(kind, n, seed) for seed, n in enumerate(2 * SIZES)]
-        shares, warned = np.transpose(each(clean_generated, cases))
-        measured = f"{percent(shares.mean())}; {warned.sum():.0f} of {len(cases)}"
-        yield row(
-            f"Clean, with {kind}: curves flagged; runs that warn", "≤ 2 %; ≤ 1 of 20", measured
-        )
+    cases = [(kind, n, seed) for kind in CLEAN for seed, n in enumerate(2 * SIZES)]
+    shares, warned = np.transpose(each(clean_generated, cases))
+    label = "Shifts, smooth noise, a noisy group, duplicates: curves flagged; runs that warn"
+    yield row(label, f"{percent(shares.mean())}; {warned.sum():.0f} of {len(cases)}")
+    shares = np.reshape(each(awkward_masked, [(k, s) for k in AWKWARD for s in range(6)]), (-1, 6))
+    label = f"{', '.join(AWKWARD).capitalize()}: values masked, at most"
+    yield row(label, percent(shares.mean(axis=1).max()))
+    warned = np.reshape(each(warns, [(k, s) for k in (0.45, 0.6, 0) for s in range(6)]), (3, 6))
+    label = "Of 6 runs, those that warn: 45 % spikes; 60 %; half of the curves shifted"
+    yield row(label, "; ".join(map(str, warned.sum(axis=1))))
     seeds = [(seed,) for seed in range(10)]
-    group, rest = np.mean(each(noisy_group, seeds), axis=0)
-    yield row("Band in a noisy group of 35 among 150", "≥ 82 %", percent(group))
-    yield row("Band in the rest", "≥ 82 %", percent(rest))
-    yield row(
-        "Band with nights, after 10 % spikes", "87 to 96 %", percent(np.mean(each(nights, seeds)))
-    )
+    shares = np.mean(each(noisy_group, seeds), axis=0)
+    yield row("Band in a noisy group of 35 among 150; in the rest", "; ".join(map(percent, shares)))
+    yield row("Band with nights, after 10 % spikes", percent(np.mean(each(nights, seeds))))
 
 
 def fault_rows(tables, results):
@@ -149,7 +167,8 @@ if __name__ == "__main__":
     cases = [(k, *t, p, s) for k, t in tables.items() for p in PLACEMENTS for s in range(REPEATS)]
     results = [result for case in each(planted, cases) for result in case]
     by_fault = list(fault_rows(tables, results)) if tables else []
-    rows = [*(real_rows(tables, results) if tables else ()), *generated_rows()]
+    river = real_tables(given.data, ["river"]).get("river")
+    rows = [*(real_rows(tables, river, results) if tables else ()), *generated_rows()]
     if given.write and tables:
-        publish("noise.md", ["Measure", "Target", "Measured"], rows)
+        publish("noise.md", ["Measure", "Measured"], rows)
         publish("noise.md", ["Fault", *(f"`{k}`" for k in tables), "Found"], by_fault, "faults")

@@ -1,6 +1,6 @@
 """Every constant that decides a flag, a band or the warning.
 
-``benchmarks/ablation.py`` changes each in turn, and docs/noise.md shows what then goes wrong.
+docs/noise.md explains the model, and ``benchmarks/faults.py`` measures it.
 Limits that only bound the cost stand beside the code that they bound.
 """
 

@@ -53,7 +53,11 @@ def test_a_pause_that_x_names_is_no_dropout():
 
 def test_floods_stay_and_spikes_among_them_go(rng):
     x, onset = rng.uniform(size=(300, 1)), rng.uniform(-0.3, 0.9, (300, 1))
-    floods = 0.02 * rng.pareto(1.2, (300, 1)) / (1 + np.exp((onset - THETA) / 0.08))
+    floods = (
+        0.02
+        * (np.linspace(1, 0, 300, endpoint=False)[:, None] ** -0.8 - 1)
+        / (1 + np.exp((onset - THETA) / 0.08))
+    )
     Y = 3 + x + floods + 0.001 * rng.normal(size=floods.shape)
     Y[::50, 7] += 5
     found = flagged(untuned().fit(x, Y))
