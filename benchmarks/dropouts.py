@@ -7,7 +7,7 @@ from common import each, options, publish, real_tables, row
 from faults import flagged, untuned
 from scenarios import awkward
 
-DAYS = 250
+DAYS = 150
 LENGTHS = {"2 points": lambda m: 2, "3 points": lambda m: 3, "a quarter": lambda m: m // 4}
 NUMBERS = (2, round(0.15 * DAYS), round(0.4 * DAYS))
 

@@ -36,7 +36,8 @@ def fitted(X, Y, locations=None, **settings):
 def untuned(X, Y, locations=None):
     """Faults are found before the search, so a plain model will do where only they count."""
     fixed = {"lam": 1e-3, "output_gamma": 30.0, "fit_intercept": True, "output_transform": None}
-    return fitted(X, Y, locations, loss=SquaredNorm(), kernel="linear", tol=1e-3, **fixed)
+    cheap = {"cv": 2, "tol": 1e-2, "n_components": 10, "n_output_components": 8}
+    return fitted(X, Y, locations, loss=SquaredNorm(), kernel="linear", **fixed | cheap)
 
 
 def flagged(model):
