@@ -84,14 +84,19 @@ def fit_faults(
     known = ~np.isnan(sizes)
     factor, law = _fit_sizes(curves[known], sizes[known], by_input)
     relative = sizes / (factors := factor(curves.inputs))
-    z = _standardised(curves, predicted, scale, factors, relative, usual)[0]
+    z, scales = _standardised(curves, predicted, scale, factors, relative, usual)
     cut = valley(relative[known])
     counted = curves.seen & ~_bad(law, cut, relative)[:, None]
-    sides = fit_mixture(-z[counted & (z < 0)]), fit_mixture(z[counted & (z > 0)])
+    down, up = (_fit_side(abs(z[own]), scales[own]) for own in counted & [z < 0, z > 0])
 
     spared = _spared(residuals[curves.seen], (1 + 1e-6) * least, quantile)
     step = float(np.median(_steps(curves, residuals)[curves.seen.any(axis=1)]))
-    return FaultModel(scale, factor, usual, law, cut, step, sides, spared)
+    return FaultModel(scale, factor, usual, law, cut, step, (down, up), spared)
+
+
+def _fit_side(z: Array, scales: Array) -> Mixture:
+    """The law of single values. Faults do not follow σ, so they are measured in the usual one."""
+    return fit_mixture(np.where(fit_mixture(z).chance(z) > 0.5, z * scales, z))
 
 
 def _spared(residuals: Array, least: float, quantile: float | None) -> tuple[float, float]:
