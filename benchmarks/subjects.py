@@ -69,12 +69,12 @@ def main():
     arguments, rows = options(__doc__), []
     for subjects in (24, 48, 90):
         held, traits, found = np.mean(each(generated, [(subjects, s) for s in range(12)]), axis=0)
-        cells = (f"{100 * share:.0f} %" for share in (held, traits, found))
+        cells = (f"{round(100 * share)} %" for share in (held, traits, found))
         rows.append(row(f"generated, {subjects} subjects", *cells))
     if not (folder := arguments.data).is_dir():
         return print(f"Skipping the real visits: {folder} is absent. Pass --data.")
     shares = np.mean(each(real, [(folder, seed) for seed in range(3)]), axis=0)
-    rows.append(row("`dti_visits`, 142 subjects", *(f"{100 * s:.0f} %" for s in shares), ""))
+    rows.append(row("`dti_visits`, 142 subjects", *(f"{round(100 * s)} %" for s in shares), ""))
     known = row("`dti_visits`", *last_visits(folder, "dti_visits"))
     if arguments.write:
         header = ["New subjects", "Inside the 90 % band", "Traits' importance, over the error"]

@@ -9,7 +9,7 @@ import numpy as np
 from ..numerics import Array
 from ..variables import Variable
 
-_TAIL, _FEWEST = 0.1, 10  # the share of the values, and the least number, that form a tail
+_TAIL, _FEWEST = 0.1, 10  # the share of the values, and the fewest units, that form a tail
 _WILD = 8  # no next input of the same kind goes so many steps beyond the most extreme one
 
 
@@ -21,9 +21,10 @@ class Extent:
     steps: Array  # the mean distance of a tail's values from its start
 
     @classmethod
-    def of(cls, X: Array) -> Extent:
-        """Of the training inputs. No tail is shorter than that of evenly spread values."""
-        ordered, count = np.sort(X, axis=0), min(max(int(_TAIL * len(X)), _FEWEST), len(X) - 1)
+    def of(cls, X: Array, n_units: int) -> Extent:
+        """Of inputs from so many units. No tail is shorter than that of evenly spread values."""
+        share = max(_TAIL, _FEWEST / n_units)
+        ordered, count = np.sort(X, axis=0), min(round(share * len(X)), len(X) - 1)
         ends, tails = ordered[[0, -1]], (ordered[: count + 1], ordered[::-1][: count + 1])
         steps = [np.abs(tail - tail[-1]).sum(axis=0) / max(count, 1) for tail in tails]
         return cls(ends, np.maximum(steps, _TAIL / 2 * (ends[1] - ends[0])))

@@ -208,7 +208,8 @@ class Record:
         apart = spread if len(spare) >= _MAX_CALIBRATED else None
         part = self[self.some(spare if apart else rows, _MAX_CALIBRATED)]
         calibrations = calibrate_bands(part.curves(space), part.predicted, part.faults, apart)
-        return Bands(space, spread, calibrations, Extent.of(self.sample.X[self.good.any(axis=1)]))
+        extent = Extent.of(self.sample.X[self.good.any(axis=1)], self.holdout.count)
+        return Bands(space, spread, calibrations, extent)
 
     def scores(self, bands: Bands) -> Array:
         """Each curve's held-out residual over the usual one."""

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import convfor
 from convfor import Between, Decreasing, FunctionalRegressorCV, Increasing, SquaredNorm
+from convfor.noise.extent import Extent
+from convfor.tables import read_sample
 from convfor.holdout import Holdout
 from convfor.noise.calibration import Tally, calibrate
 
@@ -108,3 +110,12 @@ def test_a_constraint_that_the_data_breaks_is_warned_of(rng):
     for constraint in (Between(lower=0), Decreasing()):
         with pytest.warns(UserWarning, match=f"curves break {type(constraint).__name__}"):
             untuned(constraints=[constraint]).fit(X, Y)
+
+
+def test_a_few_subjects_do_not_make_an_ordinary_input_look_far_out():
+    for seed in range(20):
+        traits = np.random.default_rng(seed).normal(size=(524, 1))
+        extent = Extent.of(traits[:24].repeat(4, axis=0), 24)
+        variables = read_sample(traits, traits)[0].variables
+        assert extent.warning(traits[24:], variables) is None
+        assert "far outside" in extent.warning(traits[24:] + 12, variables)
