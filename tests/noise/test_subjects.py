@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import convfor
 from convfor import Between, Decreasing, FunctionalRegressorCV, Increasing, SquaredNorm
-from convfor.noise.extent import Extent
-from convfor.tables import read_sample
 from convfor.holdout import Holdout
 from convfor.noise.calibration import Tally, calibrate
+from convfor.noise.extent import Extent
+from convfor.tables import read_sample
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 THETA = np.linspace(0, 1, 10)
