@@ -116,7 +116,7 @@ class Forecaster(ABC):
         self,
         X: ArrayLike,
         n_samples: int = 100,
-        random_state: int | np.random.RandomState | None = None,
+        random_state: int | np.random.RandomState | np.random.Generator | None = None,
         *,
         grid: ArrayLike | None = None,
         locations: ArrayLike | None = None,
@@ -133,7 +133,7 @@ class Forecaster(ABC):
         X, grid, locations, as_frame, groups, observed
             As in `predict`.
         n_samples : int, default=100
-        random_state : int or RandomState, optional
+        random_state : int, RandomState or Generator, optional
 
         Returns
         -------
@@ -149,6 +149,8 @@ class Forecaster(ABC):
         (3, 500, 10)
         """
         check_count(n_samples or 0, "n_samples")
+        if isinstance(random_state, np.random.Generator):
+            random_state = np.random.RandomState(random_state.bit_generator)
         query = Query(X, grid, locations, as_frame, groups, observed)
         samples = self._forecast(query).law.samples(n_samples, check_random_state(random_state))
         if not as_frame:
@@ -229,6 +231,7 @@ class Forecaster(ABC):
             As in `predict`.
         of : callable
             It is called as ``of(curves, axis=-1)``, as ``numpy.sum`` and ``numpy.max`` can be.
+            Several outputs stand side by side in ``curves``, in the order of ``outputs_``.
         coverage : float, default=0.9
 
         Returns
@@ -299,7 +302,7 @@ class Forecaster(ABC):
             return self._as_trained(curves, as_frame)
         if X is None or Y is None:
             raise ValueError("Pass both X and Y, or nothing to repair the training curves.")
-        forecast = self._forecast(Query(X, None, locations, False, groups, Y))
+        forecast = Forecast(self._requests(Query(X, None, locations, False, groups, Y)))
         curves = self._as_given(forecast.repaired(), Y, locations).reshape(np.shape(Y))
         if not as_frame:
             return curves
@@ -323,8 +326,13 @@ class Forecaster(ABC):
         records = [model.whole("residuals_") for model in self._models]
         return self._as_trained(np.hstack([r.sample.Y - r.predicted for r in records]), False)
 
+    def _requests(self, query: Query) -> list[Request]:
+        return list(map(Request.of, self._models, self._queries(query)))
+
     def _forecast(self, query: Query) -> Forecast:
-        return Forecast(list(map(Request.of, self._models, self._queries(query))))
+        for request in (requests := self._requests(query)):
+            request.warn_if_ignored()
+        return Forecast(requests)
 
     @property
     @abstractmethod

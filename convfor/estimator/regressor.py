@@ -279,7 +279,7 @@ class FunctionalRegressor(CurveRegressor):
         result, tables, dual, sparsity = cluster.fit(recipe_of(self), read, X, Y, sample_weight)
         support = np.flatnonzero(dual.any(axis=1))  # lazy, as the dual is
         with_fit(self, result, tables)
-        self.__dict__.update(dual_coef_=dual, support_=support, sparsity_=sparsity)
+        self.dual_coef_, self.support_, self.sparsity_ = dual, support, sparsity
         return self
 
     def to_cvxpy(

@@ -188,6 +188,8 @@ class Estimator(Protocol):
 def fitted(estimator: Estimator) -> FittedModel:
     """The model of an estimator, which must have been fitted."""
     check_is_fitted(estimator)
+    if hasattr(estimator, "estimators_"):
+        raise TypeError("This takes the model of one output. Pass one of model.estimators_.")
     return estimator._model
 
 

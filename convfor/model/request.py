@@ -13,6 +13,7 @@ from ..domain import Domain
 from ..noise.outlook import Outlook
 from ..numerics import Array
 from ..tables import Sample, as_outputs, check_alignment
+from ..tables.frames import column_labels
 from ..tables.notice import warn
 from .fitted import Query, TunedModel
 
@@ -71,6 +72,17 @@ class Request:
             self.model.record.of_later(self.observed, self.at_observed.predicted)
         )
         return np.where(faults.mask, np.nan, self.observed.Y)
+
+    def warn_if_ignored(self) -> None:
+        """Say so if all that was observed of a row is taken for a fault. It may be a rare day."""
+        if self.observed is None:
+            return
+        lost = np.isnan(self.good).all(axis=1) & ~np.isnan(self.observed.Y).all(axis=1)
+        if lost.any():
+            warn(
+                f"All observed values of {lost.sum()} row(s), first row {lost.argmax()}, look "
+                "faulty and were ignored. If they are true, fit with mask_outliers=False."
+            )
 
     def residuals(self) -> Array:
         """Those of the good values at the knots, in units of σ."""
@@ -167,7 +179,8 @@ def _observed(
     """``observed`` is like Y; or, where it cannot be, like the prediction."""
     schema, values = model.tables.y, as_outputs(observed, len(X), "observed")
     values, width = values.reshape(len(X), -1), schema.grid and schema.grid.width
-    like_y = not schema.own_locations and values.shape[1] == width
+    named = set(column_labels(observed) or [None]) <= set(schema.labels or ())
+    like_y = not schema.own_locations and (named or values.shape[1] == width)
     if query.locations is not None or like_y or query.grid is None and not schema.own_locations:
         values, domain = schema.read(observed, len(X), query.locations, "observed")
     elif values.shape[1] != domain.width:

@@ -49,6 +49,11 @@ def extend(
     if groups is not None:
         names = model.groups.later(read_groups(groups, n), n)
         forecast += _unlearned(model, sample, names.numbers)
+    elif names and names.names:
+        warn(
+            "The model was fitted with groups, but these rows have none, so each counts as a new "
+            "group. If some share one, bands and p-values will be too small: pass groups=."
+        )
     new = old.of_later(known, model.predictor.allowed(forecast, domain))
     labels = read_row_labels(X, Y)
     new = replace(

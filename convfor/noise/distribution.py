@@ -147,7 +147,13 @@ def _numbers(of: Callable[..., Array], curves: Array) -> Array:
     """One number for each curve. A curve with its own locations is passed without its padding."""
     numbers = np.empty(curves.shape[:2])
     for given, rows in patterns(~np.isnan(curves[:, 0])):
-        own = np.asarray(of(curves[rows][..., given], axis=-1))
+        try:
+            own = np.asarray(of(curves[rows][..., given], axis=-1))
+        except TypeError as error:
+            raise TypeError(
+                f"of is called as of(curves, axis=-1), which failed: {error}. Pass a function "
+                "such as numpy.max, or lambda curves, axis: curves[..., 12:].sum(axis)."
+            ) from error
         if own.shape != numbers[rows].shape or np.isnan(own).any():
             raise ValueError(
                 "of(curves, axis=-1) must give one number for each curve, as numpy.sum does, but "

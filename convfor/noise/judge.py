@@ -41,7 +41,9 @@ class Judge:
         """The faults of later rows, by their predictions."""
         if self.model is None:
             return new.flags
-        both, rows = self.company.followed_by(new), slice(len(self.company.labels), None)
+        known, own = self.company.sample.domain, new.sample.domain
+        alike = np.array_equal(known.locations, own.locations) or not (known.shared or own.shared)
+        both, rows = self.company.followed_by(new) if alike else new, slice(-len(new.labels), None)
         curves = both.curves(self.space).without(np.isnan(both.predicted))
         repeats = find_repeats(curves)[rows]
         curves = curves[rows].without(repeats > 0)

@@ -30,7 +30,8 @@ def contrast(result: Contrast, *, ax: Axes | None = None) -> Axes:
     """
     if not isinstance(result, Contrast):
         raise TypeError(
-            f"Pass the result of model.contrast(variable), got {type(result).__name__}."
+            f"Pass the result of model.contrast(variable), got {type(result).__name__}. With "
+            "several outputs, pick one by its name."
         )
     if result.locations.ndim > 1:
         raise ValueError("Only curves on a line can be drawn. Reshape a surface, and use imshow.")

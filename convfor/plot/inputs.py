@@ -46,7 +46,10 @@ def importance(
     >>> ax = plot.importance(FunctionalRegressor().fit(X, Y), X, Y)
     """
     model, X = last_step(model, X)
-    table = model.importance(X, Y, locations) if hasattr(model, "fit") else model
+    table = model
+    if hasattr(model, "fit"):
+        fitted(model)
+        table = model.importance(X, Y, locations)
     table = table.iloc[np.argsort(-table.mean(axis=1).to_numpy(), kind="stable")[:_MOST_ROWS]]
     ax = axes_for(ax)
     # On a root scale, one dominant variable does not hide the rest.
@@ -86,6 +89,7 @@ def effect(
     table, points = model, None
     if hasattr(model, "fit"):
         model, X = last_step(model, X)
+        fitted(model)
         table, points = model.effect(X, variable), model.grid_
     ax = axes_for(ax)
     if points is None or points.ndim > 1:

@@ -125,9 +125,12 @@ def as_outputs(Y: ArrayLike, n: int | None = None, name: str = "Y") -> Array:
         refuse_totals(values, Y, name)
     if n is not None and len(values) != n:
         blank = len(values) > n and bool(np.isnan(values[n:]).all())
+        hint = ", and drop its blank last rows" * blank
+        if n == values.ndim == 1:
+            hint = ": one curve is a table of one row, such as Y[k : k + 1]"
         raise ValueError(
             f"X has {n} rows but {name} has {len(values)}: inconsistent numbers of samples. "
-            f"Pass one curve in {name} for each row of X{', and drop its blank last rows' * blank}."
+            f"Pass one curve in {name} for each row of X{hint}."
         )
     return values
 

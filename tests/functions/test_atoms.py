@@ -401,3 +401,15 @@ def test_a_refusal_names_the_true_cause(data):
 def test_a_function_with_other_parameters_is_refused_at_once(fn):
     with pytest.raises(TypeError, match="parameters y and theta"):
         from_cvxpy(fn)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda r, y: cp.sum_squares(r / y) / 2,
+        lambda r, y, mu: mu @ cp.square(r / y),
+        lambda r, weights, y: weights @ cp.square(r / y),
+    ],
+)
+def test_y_is_passed_by_its_name_wherever_it_stands(fn):
+    assert from_cvxpy(fn)([1.0, 1.0], y=[10, 10]) == pytest.approx(0.01)

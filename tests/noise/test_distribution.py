@@ -94,6 +94,19 @@ def test_a_fault_among_the_observed_values_does_not_steer(model, fault):
     assert_allclose(*(model.predict(X[NEW][:5], observed=o) for o in (faulty, without)))
 
 
+def test_a_morning_that_is_ignored_as_a_whole_is_reported(model):
+    with pytest.warns(UserWarning, match="first row 1, look faulty"):
+        given = model.predict(X[NEW][:2], observed=MORNING[:2] * [[1], [1000]])
+    assert_allclose(given[1], model.predict(X[NEW][:2])[1])
+
+
+def test_observed_values_may_lie_at_other_locations(model):
+    x, seen = X[NEW][:9], np.where(np.arange(M) % 2, np.nan, MORNING[:9])
+    expected, there = model.predict(x, observed=seen)[:, ::2], np.tile(THETA[::2], (9, 1))
+    for where in ({"grid": THETA[::2]}, {"locations": there}):
+        assert_allclose(model.predict(x, observed=seen[:, ::2], **where), expected, atol=0.02)
+
+
 def test_repair_fills_gaps_and_faults_and_keeps_the_rest():
     dirty = Y[:200].copy()
     dirty[::5, 4:6], dirty[3, 7], dirty[8] = np.nan, -999, np.nan
@@ -171,6 +184,8 @@ def test_frames_saving_and_updates(tmp_path):
     )
     assert quantiles.loc[0.8].index.equals(days[80:]) and quantiles.columns.tolist() == hours
     assert model.predict_interval(x[80:], np.max, as_frame=True)[0].index.equals(days[80:])
+    late = model.predict(x[80:], THETA[-3:], observed=y[80:][hours[:3]])
+    assert_allclose(late, model.predict(x[80:], observed=y[80:][hours[:3]])[:, -3:], atol=1e-6)
     shuffled = y[80:][hours[::-1]]
     pd.testing.assert_frame_equal(model.repair(x[80:], shuffled, as_frame=True), shuffled)
     assert_allclose(metrics.crps(y[80:], samples), metrics.crps(y[80:], model.sample(x[80:], 5, 0)))
@@ -186,6 +201,8 @@ def test_frames_saving_and_updates(tmp_path):
         (lambda m: m.predict_interval(X, np.cumsum), ValueError, "one number for each curve"),
         (lambda m: m.predict(X, observed=Y[:3]), ValueError, "observed has 3"),
         (lambda m: m.predict(X, observed=Y[:, :6]), ValueError, "NaN"),
+        (lambda m: m.predict_interval(X, max), TypeError, "such as numpy.max"),
+        (lambda m: m.predict(X[:1], observed=Y[0]), ValueError, "a table of one row"),
         (lambda m: m.repair(X), ValueError, "both X and Y"),
     ],
 )

@@ -67,6 +67,8 @@ def test_update_makes_a_group_known(rng):
     errors = (model.predict(X[rows][4:], groups=g) - Y[rows][4:] for g in ([40], None))
     known, new = (np.mean(each**2) for each in errors)
     assert known < new / 3 and model._model.record.holdout.count == 41
+    with pytest.warns(UserWarning, match="pass groups="):
+        model.update(X[rows][4:], Y[rows][4:])
 
 
 def test_groups_that_teach_nothing_are_warned_of(rng):

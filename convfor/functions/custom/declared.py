@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from inspect import signature
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from ..notation import Style, verbatim
 from ..sites import Sites, without_y
 from ..traits import Traits
 from .probing import SHAPE_ERRORS, WIDTH, accepts, is_finite
+
+_Result = TypeVar("_Result")
 
 
 def from_cvxpy(fn: Callable[..., Conic]) -> ConvexFunction:
@@ -50,7 +53,7 @@ def from_cvxpy(fn: Callable[..., Conic]) -> ConvexFunction:
         raise TypeError(f"from_cvxpy takes a function fn(r, mu), got {fn!r}.")
     atom = Declared(fn)
     try:
-        signature(fn).bind("r", "mu", **dict.fromkeys(atom.asks))
+        atom._call(signature(fn).bind, "r", "mu", dict.fromkeys(atom.asks))
     except TypeError as error:
         raise TypeError(
             f"from_cvxpy takes a function fn(r, mu), which may also have the parameters y and "
@@ -69,8 +72,17 @@ class Declared(ConvexFunction):
 
     @cached_property
     def asks(self) -> set[str]:
-        """Which of y and theta the function takes, after r and mu."""
-        return {*list(signature(self.fn).parameters)[2:]} & {"y", "theta"}
+        """Which of y and theta the function takes, after r."""
+        return {*list(signature(self.fn).parameters)[1:]} & {"y", "theta"}
+
+    def _call(
+        self, fn: Callable[..., _Result], r: object, mu: object, asked: Mapping[str, object]
+    ) -> _Result:
+        """Mu comes second. Where y or theta stands there, it goes by name, if it is wanted."""
+        names = list(signature(self.fn).parameters)
+        if not self.asks.intersection(names[1:2]):
+            return fn(r, mu, **asked)
+        return fn(r, **asked, **({"mu": mu} if "mu" in names else {}))
 
     def get_params(self, deep: bool = True) -> dict[str, object]:
         return {"fn": self.fn}
@@ -116,7 +128,7 @@ class Declared(ConvexFunction):
         self, r: Expression, mu: Array, asked: dict[str, Array]
     ) -> tuple[Expression, Constraints]:
         try:
-            result = self.fn(r, mu, **asked)
+            result = self._call(self.fn, r, mu, asked)
         except SHAPE_ERRORS:
             if len(mu) >= WIDTH:
                 raise
