@@ -49,7 +49,6 @@ class Matern(Radial):
     def profile(self, squares: Array) -> Array:
         r = np.sqrt(squares, out=squares)
         np.minimum(r, 200, out=r)  # subnormal numbers are slow
-        values = np.exp(-r)
-        if self.nu > 0.5:
-            values *= 1 + r if self.nu == 1.5 else 1 + r * (1 + r / 3)
-        return values
+        factor = None if self.nu == 0.5 else 1 + (r if self.nu == 1.5 else r * (r * (1 / 3) + 1))
+        values = np.exp(np.negative(r, out=r), out=r)
+        return values if factor is None else np.multiply(values, factor, out=values)

@@ -51,9 +51,9 @@ def squared_distances(points: Array, anchors: Array) -> Array:
     """‖x − x'‖² for each pair, to nearly full precision also where the two are close."""
     if points.shape[1] > 8:  # else the direct way is as fast
         norms = np.einsum("ij,ij->i", points, points)[:, None]
-        squares = points @ (-2 * anchors).T
-        squares += norms
-        squares += np.einsum("ij,ij->i", anchors, anchors)
+        others = np.einsum("ij,ij->i", anchors, anchors)[:, None]
+        left = np.hstack([points, norms, np.ones_like(norms)])
+        squares = left @ np.hstack([-2 * anchors, np.ones_like(others), others]).T
         close = np.flatnonzero(squares < _CANCELS * norms)
         if len(close) * points.shape[1] <= 4 * squares.size:
             rows, columns = np.divmod(close, len(anchors))

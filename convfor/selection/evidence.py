@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -169,9 +169,10 @@ class KernelFamily:
         low, high = self.prior - 12, self.prior + 12
         low[-4:], high[-4:] = np.log(_NOISES)
 
-        def objective(logarithms: Array) -> tuple[float, Array]:
+        @cache  # the optimiser begins where a start was tried
+        def objective(*logarithms: float) -> tuple[float, Array]:
             count()
-            inside = logarithms.clip(low, high)
+            inside = np.clip(logarithms, low, high)
             cost, gradient = self.objective(inside, scores[:, kept], sizes[kept] / sizes[0])
             return cost, gradient * (inside == logarithms)
 
@@ -179,10 +180,10 @@ class KernelFamily:
         if cost == np.inf:  # from a wide kernel, no slope leads to a quick oscillation
             smooth = np.arange(len(start)) < len(self.owner)
             starts = (start + smooth * np.log(factor) for factor in (1, 30, 1000))
-            start = min(starts, key=lambda each: objective(each)[0])
+            start = min(starts, key=lambda each: objective(*each)[0])
 
         def turned(step: Array) -> tuple[float, Array]:
-            cost, gradient = objective(start + axes @ step)
+            cost, gradient = objective(*(start + axes @ step))
             return cost, gradient @ axes
 
         options = {"maxfun": steps, "maxiter": steps, "ftol": 1e-5}
@@ -198,14 +199,13 @@ class KernelFamily:
         parameters, n = self.parameters(logarithms), len(scores)
         gram, radial = self._terms(parameters)
         roots = np.sqrt(self.subsample.inputs.weights)[:, None]
-        gram *= roots
-        gram *= roots.T
+        gram *= (masses := roots * roots.T)
         slope = np.zeros((n, n))  # the derivative in the Gram matrix
         cost, by_noise, by_shared, (i, j) = 0.0, [], [], self.mates
+        alone = gram[i, j]
         for own, noise, shared in zip((slice(1), slice(1, None)), *parameters[-2:], strict=True):
-            noisy, common = gram.copy(), shared * (roots[i] * roots[j])[:, 0]
-            noisy[i, j] += common
-            inverse, log_determinant = inverse_and_log_determinant(noisy, noise)
+            gram[i, j] = alone + (common := shared * masses[i, j])
+            inverse, log_determinant = inverse_and_log_determinant(gram, noise)
             duals = inverse @ scores[:, own]
             fits = np.sum(duals * scores[:, own], axis=0)  # n times each score's best amplitude
             cost += shares[own] @ (n * np.log(fits) + log_determinant) / 2
@@ -215,8 +215,7 @@ class KernelFamily:
             by_noise.append(noise * np.trace(inverse))
             by_shared.append(common @ inverse[i, j])
             slope += inverse
-        slope *= roots
-        slope *= roots.T
+        slope *= masses
         by_weight, by_amplitude = np.zeros((3, len(self.owner))), np.zeros(3)
         for k, (term, distances) in enumerate(radial):
             term *= slope
