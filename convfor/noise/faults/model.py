@@ -86,7 +86,7 @@ def fit_faults(
     relative = sizes / (factors := factor(curves.inputs))
     z, scales = _standardised(curves, predicted, scale, factors, relative, usual)
     cut = valley(relative[known])
-    counted = curves.seen & ~_bad(law, cut, relative)[:, None]
+    counted = curves.free & ~_bad(law, cut, relative)[:, None]
     down, up = (_fit_side(abs(z[own]), scales[own]) for own in counted & [z < 0, z > 0])
 
     spared = _spared(residuals[curves.seen], (1 + 1e-6) * least, quantile)
