@@ -278,9 +278,8 @@ class FunctionalRegressor(CurveRegressor):
         read = partial(self._read, locations=None)
         result, tables, dual, sparsity = cluster.fit(recipe_of(self), read, X, Y, sample_weight)
         support = np.flatnonzero(dual.any(axis=1))  # lazy, as the dual is
-        with_fit(self, result, tables)
-        self.dual_coef_, self.support_, self.sparsity_ = dual, support, sparsity
-        return self
+        lazy = {"dual_coef_": dual, "support_": support, "sparsity_": sparsity}
+        return self._keep(with_fit(self, result, tables)._model, lazy)
 
     def to_cvxpy(
         self,
