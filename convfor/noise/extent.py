@@ -39,10 +39,11 @@ class Extent:
         """What to say of inputs that lie far outside."""
         slack = 1e-6 * np.abs(self.ends).max(axis=0)  # single precision changes no input
         beyond = np.maximum(np.maximum(self.ends[0] - X, X - self.ends[1]) - slack, 0)
+        wild = _WILD + np.log(len(variables))  # among many variables, one goes further by chance
         for variable in variables if beyond.any() else ():
             columns = list(variable.columns)
             steps = np.where(X[:, columns] < self.ends[0, columns], *self.steps[:, columns])
-            far = np.flatnonzero(beyond[:, columns].sum(axis=1) > _WILD * steps.sum(axis=1))
+            far = np.flatnonzero(beyond[:, columns].sum(axis=1) > wild * steps.sum(axis=1))
             if len(far) and not variable.levels:
                 worst = X[far[0], columns[beyond[far[0], columns].argmax()]]
                 low, high = self.ends[0, columns].min(), self.ends[1, columns].max()
