@@ -75,9 +75,11 @@ class Space:
     def moves(self) -> list[list[Point]]:
         """Steps both ways along each axis in turn. A new ``gamma`` costs most, so it comes last.
 
-        With it go steps along the valley in which a wider kernel needs a smaller λ.
+        With it go steps along the valley in which a wider kernel needs a smaller λ. The intercept
+        comes first: gaps make a pointwise one rough, and a narrow output kernel would undo that.
         """
-        groups = [[{name}] for name in self.axes if name != "gamma"]
+        names = sorted(self.axes, key=lambda name: name != "fit_intercept")
+        groups = [[{name}] for name in names if name != "gamma"]
         if "gamma" in self.axes:
             groups.append([{"gamma"}, {"gamma", "lam"}])
         steps = [[np.isin(list(self.axes), list(step)) for step in group] for group in groups]

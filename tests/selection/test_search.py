@@ -172,3 +172,13 @@ def test_the_search_keeps_to_max_memory(shape, rng):
     finally:
         tracemalloc.stop()
     assert model.score(X, Y) > 0.9
+
+
+def test_scattered_gaps_do_not_lead_the_search_to_a_rough_intercept(rng):
+    X, truth = make_curves(200, 100, random_state=0)
+    Y = truth[:100] + rng.normal(0, 0.1, (100, 100))
+    errors = [
+        np.mean((FunctionalRegressorCV().fit(X[:100], y).predict(X[100:]) - truth[100:]) ** 2)
+        for y in (Y, np.where(rng.random(Y.shape) < 0.3, np.nan, Y))
+    ]
+    assert errors[1] < 2.5 * errors[0]
