@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,14 +60,20 @@ def calibrate_bands(
 
     A spread that was fitted ``apart`` from all of these curves serves for each of them.
     """
-    holdout, mask = curves.holdout, flags.mask
-    folds = holdout.codes % (_PARTS if holdout.count < 200 else 3)  # few can spare few
+    mask = flags.mask
     sizes, judged = np.empty(mask.shape), curves.without(mask & (flags.kinds != WILD))
-    for own in folds == np.unique(folds)[:, None]:
-        others, held = curves.thinned(np.flatnonzero(~own | own.all())), np.flatnonzero(own)
-        spread = apart or fit_spread(curves[others].without(mask[others]), predicted[others])
+    folds = [(np.arange(len(mask)), apart)] if apart else unseen(curves.without(mask), predicted)
+    for held, spread in folds:
         sizes[held] = spread.sizes(judged[held], predicted[held])
     # A new curve has the whole grid, or else as many points as these.
     seen = curves.seen
     width = seen.any(axis=0).sum() if curves.domain.shared else seen.sum() / len(seen)
-    return calibrate(sizes, flags.chances, float(width), Tally.of(holdout))
+    return calibrate(sizes, flags.chances, float(width), Tally.of(curves.holdout))
+
+
+def unseen(curves: Curves, predicted: Array) -> Iterator[tuple[Array, Spread]]:
+    """The rows of each fold, and the spread that is fitted to the good curves of the others."""
+    folds = curves.holdout.codes % (_PARTS if curves.holdout.count < 200 else 3)  # few spare few
+    for own in folds == np.unique(folds)[:, None]:
+        others = curves.thinned(np.flatnonzero(~own if curves.seen[~own].any() else own))
+        yield np.flatnonzero(own), fit_spread(curves[others], predicted[others])

@@ -100,7 +100,7 @@ class Distribution:
             left.tally.warn_beyond(levels[1], f"an interval with coverage={coverage:g}")
             for block in self._blocks(case, len(left.curves)):
                 numbers = _numbers(of, self._drawn(block, left.curves[None], left, rng))
-                ends[:, block.rows] = left.quantiles(numbers.T, levels)
+                ends[:, block.rows] = left.quantiles(numbers.T, levels, outwards=True)
         return ends
 
     @property

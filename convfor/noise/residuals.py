@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..numerics import Array
-from .bands import Bands
+from .bands import Bands, unseen
 from .calibration import Tally
 from .record import Record
 from .scenarios import Scenarios
@@ -27,8 +27,17 @@ def scenarios_of(outputs: Sequence[tuple[Record, Bands]]) -> Scenarios:
 
 
 def _standardised(record: Record, bands: Bands, rows: Array) -> Array:
-    """Good residuals over their σ, at the knots."""
-    sample, predicted = record.sample[rows], record.predicted[rows]
+    """Good residuals over their σ, at the knots.
+
+    Each σ has the size that it would have without its curve, as that of a new curve has.
+    """
+    part = record[rows]
+    sample, predicted = part.sample, part.predicted
     sigma = bands.reach(sample.X, sample.domain, predicted).mean(axis=0)
-    residuals = np.where(record.good[rows], sample.Y, np.nan) - predicted
-    return record.knots.gather(residuals / sigma, sample.domain)
+    curves = part.curves(record.space).without(~part.good)
+    for held, spread in unseen(curves, predicted):
+        own = curves[held]
+        other = np.mean(spread.reach(own.domain, predicted[held], own.inputs), axis=0)
+        sums = [np.where(own.seen, each, 0).sum(axis=1) + 1e-300 for each in (other, sigma[held])]
+        sigma[held] *= np.divide(*sums)[:, None]
+    return record.knots.gather((curves.Y - predicted) / sigma, sample.domain)

@@ -83,10 +83,13 @@ class Scenarios:
         places = (np.argsort(rng.random(shape), axis=1) + rng.random(shape)) / shape[1]
         return self.curves[np.searchsorted(edges, places * edges[-1]).clip(max=len(edges) - 1)]
 
-    def quantiles(self, values: Array, levels: Array) -> Array:
-        """Those of a table with a row for each curve, at ranks that hold for a new curve."""
+    def quantiles(self, values: Array, levels: Array, outwards: bool = False) -> Array:
+        """Those of a table with a row for each curve, at ranks that hold for a new curve.
+
+        The rank (n + 1)·level is rounded to the nearest, or for an interval ``outwards``.
+        """
         n, weights = self.tally.worth, np.broadcast_to(self.tally.weights, values.T.shape).T
-        ranks = ((n + 1) * levels - 0.5) / n
+        ranks = ((n + 1) * levels - 0.5 + 0.499 * outwards * np.sign(levels - 0.5)) / n
         return np.array([weighted_quantile(values, weights, rank) for rank in ranks])
 
     def band(self, whole: Scenarios, open_: Array, coverage: float, pointwise: bool) -> Array:
