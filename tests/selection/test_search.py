@@ -20,6 +20,7 @@ from convfor import (
     kernels,
     load,
 )
+from convfor.datasets import make_curves
 from convfor.metrics import nmse
 from convfor.selection import folds, holdout_of
 from convfor.selection.evidence import KernelFamily
