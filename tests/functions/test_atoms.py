@@ -397,7 +397,7 @@ def test_a_refusal_names_the_true_cause(data):
             FunctionalRegressor(atom).fit(*data)
 
 
-@pytest.mark.parametrize("fn", [lambda r: 0, lambda r, mu, t: 0, lambda r, *, y: 0])
+@pytest.mark.parametrize("fn", [lambda r: 0, lambda r, mu, t: 0, lambda r, y, t: 0])
 def test_a_function_with_other_parameters_is_refused_at_once(fn):
     with pytest.raises(TypeError, match="parameters y and theta"):
         from_cvxpy(fn)
@@ -407,6 +407,7 @@ def test_a_function_with_other_parameters_is_refused_at_once(fn):
     "fn",
     [
         lambda r, y: cp.sum_squares(r / y) / 2,
+        lambda r, *, y: cp.sum_squares(r / y) / 2,
         lambda r, y, mu: mu @ cp.square(r / y),
         lambda r, weights, y: weights @ cp.square(r / y),
     ],
