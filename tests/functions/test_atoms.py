@@ -406,7 +406,7 @@ def test_a_function_with_other_parameters_is_refused_at_once(fn):
 @pytest.mark.parametrize(
     "fn",
     [
-        lambda r, y: cp.sum_squares(r / y) / 2,
+        lambda r, mu, y=None: mu @ cp.square(r / y),
         lambda r, *, y: cp.sum_squares(r / y) / 2,
         lambda r, y, mu: mu @ cp.square(r / y),
         lambda r, weights, y: weights @ cp.square(r / y),
@@ -414,3 +414,15 @@ def test_a_function_with_other_parameters_is_refused_at_once(fn):
 )
 def test_y_is_passed_by_its_name_wherever_it_stands(fn):
     assert from_cvxpy(fn)([1.0, 1.0], y=[10, 10]) == pytest.approx(0.01)
+
+
+def test_a_constant_named_theta_or_y_is_kept():
+    atom = from_cvxpy(lambda r, mu, theta=0.9, y=2: theta * y * (mu @ cp.abs(r)))
+    assert atom([1.0, -3.0]) == pytest.approx(0.9 * 2 * 2)
+
+
+@pytest.mark.parametrize("fn", [lambda r, y: y @ cp.abs(r), lambda r, theta: theta @ cp.abs(r)])
+def test_the_second_of_two_parameters_gets_the_weights_under_any_name(fn):
+    with pytest.warns(UserWarning, match="gets the weights"):
+        atom = from_cvxpy(fn)
+    assert atom([1.0, -3.0], weights=[3, 1]) == pytest.approx(1.5)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from inspect import signature
+from inspect import Parameter, signature
 from typing import TypeVar
 
 import numpy as np
@@ -19,6 +20,7 @@ from ..traits import Traits
 from .probing import SHAPE_ERRORS, WIDTH, accepts, is_finite
 
 _Result = TypeVar("_Result")
+_ASKABLE = "y", "theta"
 
 
 def from_cvxpy(fn: Callable[..., Conic]) -> ConvexFunction:
@@ -30,8 +32,9 @@ def from_cvxpy(fn: Callable[..., Conic]) -> ConvexFunction:
         ``fn(r, mu)`` receives one curve's residuals in order of location, as a CVXPY vector, and
         their weights, which sum to 1. It returns a convex scalar expression, or a pair of that
         and a list of constraints. If it has a parameter named ``y`` or ``theta``, it also gets
-        the observed values or their locations, as arrays. A curve that is too short for it, as
-        one point is for ``cp.diff``, is continued by free values of zero weight.
+        the observed values or their locations, as arrays; but a default other than None is kept.
+        A curve that is too short for it, as one point is for ``cp.diff``, is continued by free
+        values of zero weight.
 
     Returns
     -------
@@ -53,12 +56,18 @@ def from_cvxpy(fn: Callable[..., Conic]) -> ConvexFunction:
         raise TypeError(f"from_cvxpy takes a function fn(r, mu), got {fn!r}.")
     atom = Declared(fn)
     try:
-        atom._call(signature(fn).bind, "r", "mu", dict.fromkeys(atom.asks))
+        bound = atom._call(signature(fn).bind, "r", "mu", dict.fromkeys(atom.asks))
     except TypeError as error:
         raise TypeError(
             f"from_cvxpy takes a function fn(r, mu), which may also have the parameters y and "
             f"theta. This one takes {signature(fn)}: {error}."
         ) from None
+    if misnamed := [name for name in _ASKABLE if bound.arguments.get(name) == "mu"]:
+        warnings.warn(
+            f"The second parameter gets the weights, although it is named {misnamed[0]}. Name it "
+            f"mu, and write fn(r, mu, {misnamed[0]}) if you want {misnamed[0]} too.",
+            stacklevel=2,
+        )
     return atom
 
 
@@ -72,8 +81,12 @@ class Declared(ConvexFunction):
 
     @cached_property
     def asks(self) -> set[str]:
-        """Which of y and theta the function takes, after r."""
-        return {*list(signature(self.fn).parameters)[1:]} & {"y", "theta"}
+        """Which of y and theta the function takes, besides r, mu and its own constants."""
+        rest = list(signature(self.fn).parameters.values())[1:]
+        if rest and rest[0].kind != Parameter.KEYWORD_ONLY and "mu" not in [p.name for p in rest]:
+            del rest[0]  # the weights, under another name
+        unset = (p.name for p in rest if p.default is p.empty or p.default is None)
+        return {*unset} & {*_ASKABLE}
 
     def _call(
         self, fn: Callable[..., _Result], r: object, mu: object, asked: Mapping[str, object]
