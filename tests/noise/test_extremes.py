@@ -114,6 +114,10 @@ def test_a_valley_lies_before_a_second_hump_and_beyond_a_tail():
     assert tail[-20] < valley(np.r_[tail, np.linspace(40, 60, 50)]) < 40
 
 
+def test_a_valley_may_begin_right_beyond_the_ordinary_sizes():
+    assert valley(np.r_[np.linspace(0.6, 1, 90), np.geomspace(2.1, 6, 10)]) < 2.1
+
+
 def test_flags_rest_on_predictions_without_the_group(rng):
     """Six visits of one subject agree with each other, and its traits name it."""
     groups = np.arange(180) // 6

@@ -99,18 +99,18 @@ def fit_mixture(sizes: Array, counts: tuple[int, ...] = (1,)) -> Mixture:
 
 
 def valley(sizes: Array) -> float:
-    """The middle of the emptiest octave, from 2 up, that parts the sizes beyond it from the rest.
+    """The middle of the emptiest octave that parts the sizes beyond it from the rest; at least 2.
 
     A later octave must hold several times as many. Real extremes only thin out, so their valley
     lies beyond the largest of them.
     """
     logs = np.sort(np.log2(sizes))
-    starts = 1e-6 + np.r_[0.5, logs[logs > 0.5]]
+    starts = 1e-6 + np.r_[0, logs[logs > 0]]
     counts = np.searchsorted(logs, starts + 1) - np.searchsorted(logs, starts)
     fullest = np.maximum.accumulate(counts[::-1])[::-1]
     first = np.argmax(rules.DEEP * counts <= fullest)
     lowest = first + counts[first:][: counts[first:].argmax() + 1].argmin()
-    return float(2 ** (starts[lowest] + 0.5))
+    return float(2 ** max(starts[lowest] + 0.5, 1))
 
 
 @cache
