@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn.gaussian_process.kernels import ExpSineSquared
+from sklearn.model_selection import KFold
 
 from convfor import (
     Between,
@@ -18,10 +19,14 @@ from convfor import (
     FunctionalRegressorCV,
     Huber,
     Increasing,
+    Logistic,
+    MultiCurveRegressor,
     Norm,
     Pinball,
+    Poisson,
     SquaredNorm,
     TotalVariation,
+    Trend,
 )
 from convfor.kernels import Concurrent, Gaussian
 
@@ -45,6 +50,14 @@ def kinds():
     gram = np.exp(-((X[:, None] - X[:N]) ** 2).sum(axis=2))
     plain, tuned, line = FunctionalRegressor, FunctionalRegressorCV, {"grid": [0.1, 0.5]}
     shifts = SquaredNorm() | 0.2 * Norm(1).weighted(1 + theta) | 0.5 * TotalVariation()
+    counts = rng.poisson(Y).astype(float)
+    gappy = table.copy()
+    gappy.iloc[[2, N], 0] = np.nan
+    gappy.iloc[[5, N + 1], 2] = None
+    doses = pd.DataFrame({"a": X[:, 0], "dose": pd.Categorical(np.resize([1, 2, 5], N + 2))})
+    slopes = SquaredNorm() | 0.1 * Norm(2).of_derivative() | Trend(1)
+    both = pd.concat({"flow": pd.DataFrame(faulty), "level": pd.DataFrame(100 * Y[:, :4])}, axis=1)
+    changed = Y + 5 * (np.arange(N + 2) >= N - 6)[:, None]
     return {
         "identity": (plain(Huber(0.3), output_kernel="identity"), X, faulty, {}, {}),
         "matrix": (plain(Pinball(0.7), output_kernel=np.eye(6) + 1), X, Y, {}, {}),
@@ -106,6 +119,22 @@ def kinds():
             {},
         ),
         "tuned_vector": (tuned(mask_outliers=False), X, Y[:, 0], {}, {}),
+        # From format 3 on.
+        "poisson": (plain(Poisson() | 2 * Norm(1)), X, counts, {}, {}),
+        "logistic": (plain(Logistic()), X, 1.0 * (Y > 3), {}, {}),
+        "entry_weights": (plain(Huber(0.3)), X, Y, {"sample_weight": 1 + counts[:N]}, {}),
+        "gaps_in_x": (plain(), gappy, Y, {}, {}),
+        "numbered_levels": (plain(), doses, Y, {}, {}),
+        "slopes": (plain(slopes), X, Y, {}, {}),
+        "named_solver": (plain(Pinball(0.3), solver="lbfgs"), X, Y, {}, {}),
+        "tuned_poisson": (tuned(Poisson()), X, counts, {}, {}),
+        "tuned_quantile": (tuned(Pinball(0.8), solver="lbfgs"), X, Y, {}, {}),
+        "tuned_gaps_in_x": (tuned(), gappy, pd.DataFrame(faulty, days), {}, {}),
+        "tuned_numbered_levels": (tuned(kernel="rbf"), doses, Y, {}, {}),
+        "tuned_splitter": (tuned(cv=KFold(3), param_grid={"lam": [1e-4, 1e-2]}), X, Y, {}, {}),
+        "tuned_precomputed": (tuned(kernel="precomputed"), gram, faulty, {}, {}),
+        "tuned_change": (tuned(time_ordered=True), X, changed, {}, {}),
+        "several_outputs": (MultiCurveRegressor(), X, both, {}, {}),
     }
 
 
@@ -120,6 +149,8 @@ def answers(model, X, options):
             "points": np.flatnonzero(model.outlier_points_),
             "flagged": model.outliers()["position"],
         }
+    if isinstance(model, MultiCurveRegressor):
+        found["flagged"] = model.outliers()["position"]
     return {name: np.asarray(value).tolist() for name, value in found.items()}
 
 

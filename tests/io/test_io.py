@@ -143,10 +143,18 @@ def test_format_2_keeps_opening(name):
         assert repr(model.loss) == own["loss"]
 
 
-@pytest.mark.parametrize("kind", MODELS)
-def test_every_kind_of_format_2_model_answers_as_it_did(kind, tmp_path):
-    expected = json.loads((FILES / "format2_kinds.json").read_text())[kind]
-    model, (_, X, Y, _, options) = load(FILES / f"format2_{kind}.convfor"), MODELS[kind]
+ANSWERS = {
+    (version, kind): expected
+    for version in (2, 3)
+    for kind, expected in json.loads((FILES / f"format{version}_kinds.json").read_text()).items()
+}
+
+
+@pytest.mark.parametrize(("version", "kind"), ANSWERS)
+def test_every_kind_of_saved_model_answers_as_it_did(version, kind, tmp_path):
+    expected = ANSWERS[version, kind]
+    model = load(FILES / f"format{version}_{kind}.convfor")
+    _, X, Y, _, options = MODELS[kind]
     model.save(tmp_path / "migrated")
     with zipfile.ZipFile(tmp_path / "migrated") as archive:
         json.loads(archive.read("model.json"), parse_constant=pytest.fail)
@@ -155,6 +163,13 @@ def test_every_kind_of_format_2_model_answers_as_it_did(kind, tmp_path):
             assert_allclose(found, expected[name], rtol=1e-7, err_msg=name)
     if kind in ("tuned_in_order", "tuned_transform"):
         assert len(model.update(X[N:], Y[N:]).outlier_curves_) == len(X)
+
+
+def test_a_format_3_fit_to_dask_arrays_answers_as_it_did():
+    expected = json.loads((FILES / "format3_dask.json").read_text())
+    model = load(FILES / "format3_dask.convfor")
+    assert_allclose(model.predict(expected["X"]), expected["predicted"], rtol=1e-7)
+    assert_allclose(model.predict_band(expected["X"]), expected["band"], rtol=1e-7)
 
 
 def test_an_old_file_answers_new_questions_or_asks_for_a_refit():
