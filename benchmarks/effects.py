@@ -15,11 +15,11 @@ from common import each, options, percent, publish, real_groups, real_tables, ro
 from scipy.signal import lfilter
 
 from convfor import FunctionalRegressorCV, Huber
-from convfor.holdout import Holdout
-from convfor.inference.adjustment import Adjustment
-from convfor.inference.slopes import Slopes
-from convfor.inference.study import NoAnswer, Study
-from convfor.tables import read_sample
+from convfor.data.holdout import Holdout
+from convfor.data.schema import read_sample
+from convfor.tuned.effects.adjustment import Adjustment
+from convfor.tuned.effects.slopes import Slopes
+from convfor.tuned.effects.study import NoAnswer, Study
 
 RUNS = 200
 THETA = np.linspace(0, 1, 93)

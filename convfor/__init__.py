@@ -2,30 +2,29 @@
 
 from math import inf
 
-from . import datasets, kernels, metrics, plot
-from ._version import __version__
-from .constraints import Between, Decreasing, Increasing
-from .estimator import FunctionalRegressor, FunctionalRegressorCV, MultiCurveRegressor, evaluate
-from .functions import (
-    Ball,
-    Box,
-    ConvexFunction,
-    InfConv,
-    Logistic,
-    Norm,
-    Pinball,
-    Poisson,
-    Scaled,
-    SquaredNorm,
-    Sum,
-    TotalVariation,
-    Trend,
-    from_cvxpy,
-)
-from .io import load
-from .losses import EpsilonInsensitive, Huber, Loss
-from .tables import FillGaps, from_long
-from .verify import check_function, cross_check
+from convfor import datasets, kernels, metrics, plot
+from convfor.data.gaps import FillGaps
+from convfor.data.long import from_long
+from convfor.estimators.cross_checking import cross_check
+from convfor.estimators.evaluating import evaluate
+from convfor.estimators.multi import MultiCurveRegressor
+from convfor.estimators.regressor import FunctionalRegressor
+from convfor.estimators.tuned import FunctionalRegressorCV
+from convfor.fit.constraints import Between, Decreasing, Increasing
+from convfor.functions.atoms.likelihood import Logistic, Poisson
+from convfor.functions.atoms.norms import Ball, Norm, SquaredNorm
+from convfor.functions.atoms.pointwise import Box, Pinball
+from convfor.functions.atoms.trend import Trend
+from convfor.functions.atoms.variation import TotalVariation
+from convfor.functions.base import ConvexFunction
+from convfor.functions.calculus.convolution import InfConv
+from convfor.functions.calculus.scaled import Scaled
+from convfor.functions.calculus.sum import Sum
+from convfor.functions.checking import check_function
+from convfor.functions.custom.declared import from_cvxpy
+from convfor.functions.losses import EpsilonInsensitive, Huber, Loss
+from convfor.io.archive import load
+from convfor.io.version import __version__
 
 __all__ = [
     "Ball",

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .numerics import Array, check_levels, is_constant
-from .tables import as_numbers, as_outputs, check_alignment
-from .tables.frames import column_labels, is_frame
-from .tables.labels import shared_order
-from .tables.weights import read_sample_weight
+from convfor.data.arrays import as_numbers, as_outputs
+from convfor.data.frames import column_labels, is_frame
+from convfor.data.labels import check_alignment, shared_order
+from convfor.data.weights import read_sample_weight
+from convfor.numerics import Array, check_levels, is_constant
 
 __all__ = ["crps", "nmse", "pinball", "pooled_r2"]
 

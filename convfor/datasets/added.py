@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..numerics import Array, check_number
-from ..tables import as_outputs
-from .replaced import checked_amplitude, choose
-from .synthetic import process_paths
+from convfor.data.arrays import as_outputs
+from convfor.datasets.replaced import checked_amplitude, choose
+from convfor.datasets.synthetic import process_paths
+from convfor.numerics import Array, check_number
 
 
 def add_shifted_stretches(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..numerics import Array, check_count, check_number
+from convfor.numerics import Array, check_count, check_number
 
 _LENGTH_SCALES = (0.05, 0.1, 0.5, 0.7)
 

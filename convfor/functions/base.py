@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..numerics import Array, check_number
-from .conic import Conic, Expression
-from .measure import under_measure
-from .notation import RECEIVER, Style, number, verbatim
-from .proximal.gradient import prox_by_gradient
-from .sites import in_order
-from .traits import Trait, Traits
+from convfor.functions.conic import Conic, Expression
+from convfor.functions.measure import under_measure
+from convfor.functions.notation import RECEIVER, Style, number, verbatim
+from convfor.functions.proximal.gradient import prox_by_gradient
+from convfor.functions.sites import in_order
+from convfor.functions.traits import Trait, Traits
+from convfor.numerics import Array, check_number
 
 if TYPE_CHECKING:
-    from .node import Node
+    from convfor.functions.node import Node
 
 
 class ConvexFunction(ABC):
@@ -137,8 +137,8 @@ class ConvexFunction(ABC):
         >>> Norm(1).prox([0.5, -3], step=1)
         array([ 0., -2.])
         """
-        from .atoms.norms import SquaredNorm
-        from .calculus.convolution import InfConv
+        from convfor.functions.atoms.norms import SquaredNorm
+        from convfor.functions.calculus.convolution import InfConv
 
         check_number(step, "step", ends="()")
         rows, mu, sites, undo = in_order(*under_measure(R, weights), grid, y)
@@ -178,7 +178,7 @@ class ConvexFunction(ABC):
         >>> Huber(1).split([0.5, 7])  # noise and spikes
         (array([0.5, 1. ]), array([0., 6.]))
         """
-        from .calculus.convolution import InfConv
+        from convfor.functions.calculus.convolution import InfConv
 
         rows, mu, sites, undo = in_order(*under_measure(R, weights), grid, y)
         terms = [term.simplify().bound_to(sites) for term in self.summands()]
@@ -198,7 +198,7 @@ class ConvexFunction(ABC):
         >>> Huber(0.5, p=2).conjugate()
         SquaredNorm() + Ball(2, radius=0.5)
         """
-        from .calculus.conjugate import Conjugate
+        from convfor.functions.calculus.conjugate import Conjugate
 
         return Conjugate(self)
 
@@ -217,7 +217,7 @@ class ConvexFunction(ABC):
         >>> float(Norm(1).weighted(lambda theta: 1 + theta)([1, 1], grid=[0, 4]))
         3.0
         """
-        from .calculus.weighted import Weighted
+        from convfor.functions.calculus.weighted import Weighted
 
         return Weighted(self, w)  # type: ignore[arg-type]
 
@@ -233,7 +233,7 @@ class ConvexFunction(ABC):
         >>> float(SquaredNorm().of_derivative()([0, 2, 2], grid=[0, 1, 4]))
         0.5
         """
-        from .calculus.derivative import OfDerivative
+        from convfor.functions.calculus.derivative import OfDerivative
 
         return OfDerivative(self)
 
@@ -246,7 +246,7 @@ class ConvexFunction(ABC):
         >>> (2 * Huber(0.5) | 3 * Norm(1)).simplify()
         2 * SquaredNorm() | Norm(1)
         """
-        from .custom.adapter import UserAtom
+        from convfor.functions.custom.adapter import UserAtom
 
         return UserAtom(self)
 
@@ -262,17 +262,17 @@ class ConvexFunction(ABC):
         return (self,)
 
     def __or__(self, other: ConvexFunction) -> ConvexFunction:
-        from .calculus.convolution import InfConv
+        from convfor.functions.calculus.convolution import InfConv
 
         return InfConv(self, other) if isinstance(other, ConvexFunction) else NotImplemented
 
     def __add__(self, other: ConvexFunction) -> ConvexFunction:
-        from .calculus.sum import Sum
+        from convfor.functions.calculus.sum import Sum
 
         return Sum(self, other) if isinstance(other, ConvexFunction) else NotImplemented
 
     def __mul__(self, factor: float) -> ConvexFunction:
-        from .calculus.scaled import Scaled
+        from convfor.functions.calculus.scaled import Scaled
 
         return Scaled(factor, self) if isinstance(factor, Real) else NotImplemented
 
@@ -302,8 +302,8 @@ class ConvexFunction(ABC):
         >>> Norm(1).value(np.array([[1.0, -3.0]]), np.array([0.5, 0.5]))
         array([2.])
         """
-        from .custom.adapter import UserAtom
-        from .evaluation import evaluate
+        from convfor.functions.custom.adapter import UserAtom
+        from convfor.functions.evaluation import evaluate
 
         return evaluate(UserAtom(self), R, mu)
 

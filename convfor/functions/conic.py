@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from ..numerics import Array
+from convfor.numerics import Array
 
 
 class _Deferred:

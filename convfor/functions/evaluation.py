@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..numerics import Array
-from .conic import Split, cp
-from .ladder import minimise
+from convfor.functions.conic import Split, cp
+from convfor.functions.cvxpy_solve import minimise
+from convfor.numerics import Array
 
 if TYPE_CHECKING:
-    from .calculus.convolution import InfConv
-    from .node import Node
+    from convfor.functions.calculus.convolution import InfConv
+    from convfor.functions.node import Node
 
 _BATCH = 5000  # entries in one program; beyond that, a solver's time grows faster than its size
 
@@ -54,8 +54,8 @@ def feasible(
         R = function.into_domain(R, mu, split)
         factor, values = function.upper_bound(R, mu, split)
         return factor[:, None] * R, values
-    from .atoms.norms import Norm
-    from .calculus.convolution import InfConv
+    from convfor.functions.atoms.norms import Norm
+    from convfor.functions.calculus.convolution import InfConv
 
     # A steep norm takes just what lies outside the domain.
     padded = InfConv(function, Norm(1).rescaled(1e4 * slope))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from ..numerics import Array
-from .node import Node
-from .polyline import Polyline
-from .sites import Rows, Sites
+from convfor.functions.node import Node
+from convfor.functions.polyline import Polyline
+from convfor.functions.sites import Rows, Sites
+from convfor.numerics import Array
 
 
 @dataclass(frozen=True)

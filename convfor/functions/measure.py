@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..numerics import Array
+from convfor.numerics import Array
 
 # An indicator must be finite at its own projection, so membership allows this relative excess.
 ROUNDING = 1e-10

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from ..numerics import Array
-from .base import ConvexFunction
-from .conic import Conic, Expression, Form, Split
-from .measure import agree
-from .sites import Rows, Sites
-from .traits import Traits
+from convfor.functions.base import ConvexFunction
+from convfor.functions.conic import Conic, Expression, Form, Split
+from convfor.functions.measure import agree
+from convfor.functions.sites import Rows, Sites
+from convfor.functions.traits import Traits
+from convfor.numerics import Array
 
 if TYPE_CHECKING:
-    from .atoms.likelihood import Likelihood
+    from convfor.functions.atoms.likelihood import Likelihood
 
 ProxMap = Callable[[Array, float], Array]
 
@@ -40,7 +40,7 @@ class Node(ConvexFunction):
         return (self.simplify() if self.built_in else self).traits
 
     def conjugate(self) -> Node:
-        from .calculus.conjugate import Conjugate
+        from convfor.functions.calculus.conjugate import Conjugate
 
         return Conjugate(self)
 
@@ -83,7 +83,7 @@ class Node(ConvexFunction):
 
     def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
         """The normal form of factor·f(·/stretch), for a simplified f and positive numbers."""
-        from .calculus.scaled import Scaled
+        from convfor.functions.calculus.scaled import Scaled
 
         if (degree := self.traits.degree) is not None:
             factor, stretch = factor / stretch**degree, 1.0
@@ -194,7 +194,7 @@ class Node(ConvexFunction):
 
     def slope(self, size: float) -> float:
         """The rough size of f's gradient at residuals of this size: a unit for dual variables."""
-        from .custom.probing import mean_slope
+        from convfor.functions.custom.probing import mean_slope
 
         return mean_slope(self, size, 2)
 

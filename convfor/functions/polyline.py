@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg.lapack import dpttrf, dpttrs
 
-from ..numerics import Array
-from .conic import Expression, cp
-from .sites import Sites
+from convfor.functions.conic import Expression, cp
+from convfor.functions.sites import Sites
+from convfor.numerics import Array
 
 
 class Polyline:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..numerics import Array
+from convfor.numerics import Array
 
 Rows = slice | Array
 

@@ -7,7 +7,7 @@ from math import inf
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
-    from .base import ConvexFunction
+    from convfor.functions.base import ConvexFunction
 
 T = TypeVar("T")
 

@@ -15,11 +15,11 @@ from typing import IO, Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from .._version import __version__
-from ..numerics import Array
-from . import format1
-from .codec import Decoder, Encoder
-from .schema import FORMAT_VERSION, SCHEMA
+from convfor.io import format1
+from convfor.io.codec import Decoder, Encoder
+from convfor.io.schema import FORMAT_VERSION, SCHEMA
+from convfor.io.version import __version__
+from convfor.numerics import Array
 
 _MANIFEST = "model.json"
 _SCHEMAS = {1: format1.SCHEMA, 2: SCHEMA, FORMAT_VERSION: SCHEMA}

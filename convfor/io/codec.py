@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn import config_context
 
-from ..numerics import Array
-from .entry import Entry
+from convfor.io.entry import Entry
+from convfor.numerics import Array
 
 _ROUTED_METHODS = ("fit", "predict", "score")
 

@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from .. import kernels
-from ..domain import Grid
-from ..fitting.intercept import TypicalCurve
-from ..fitting.predictor import GridOnly, Predictor
-from ..linalg import FeatureMap
-from ..noise.bands import Bands
-from ..noise.spread import Spread
-from ..numerics import Array
-from ..tables.schema import InputSchema, OutputSchema, TableSchema
-from .entry import Entry
-from .schema import SCHEMA as CURRENT
-from .schema.estimators import EstimatorEntry
+from convfor import kernels
+from convfor.data.domains import Grid
+from convfor.data.inputs import InputSchema
+from convfor.data.outputs import OutputSchema
+from convfor.data.schema import TableSchema
+from convfor.fit.intercept import TypicalCurve
+from convfor.fit.linalg.factor import FeatureMap
+from convfor.fit.predictor import GridOnly, Predictor
+from convfor.io.entry import Entry
+from convfor.io.schema import SCHEMA as CURRENT
+from convfor.io.schema.estimators import EstimatorEntry
+from convfor.numerics import Array
+from convfor.tuned.uncertainty.bands import Bands
+from convfor.tuned.uncertainty.spread import Spread
 
 
 class _Estimator(EstimatorEntry):

@@ -12,8 +12,15 @@ from typing import ClassVar, Self, cast
 import numpy as np
 from scipy.fft import dct
 
-from ..numerics import Array, check_number, row_blocks
-from .points import BANDS, NamedWeights, TrainingPoints, in_order, read_weights, unit_factor
+from convfor.data.variables import in_order
+from convfor.kernels.points import (
+    BANDS,
+    NamedWeights,
+    TrainingPoints,
+    read_weights,
+    unit_factor,
+)
+from convfor.numerics import Array, check_number, row_blocks
 
 
 def bound_later() -> Array:

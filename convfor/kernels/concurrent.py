@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import reduce
 
-from ..numerics import Array, check_count, check_number
-from .base import Kernel, KernelSum, ScaledKernel, Shifted
-from .linear import Linear
-from .points import NamedWeights, TrainingPoints, read_weights
+from convfor.kernels.base import Kernel, KernelSum, ScaledKernel, Shifted
+from convfor.kernels.linear import Linear
+from convfor.kernels.points import NamedWeights, TrainingPoints, read_weights
+from convfor.numerics import Array, check_count, check_number
 
 _ZERO = 0 * Linear()
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from ..numerics import Array, row_blocks
-from .base import bound_later
-from .radial import Radial
+from convfor.kernels.base import bound_later
+from convfor.kernels.radial import Radial
+from convfor.numerics import Array, row_blocks
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,12 @@ from sklearn.gaussian_process.kernels import Kernel as ProcessKernel
 from sklearn.metrics.pairwise import KERNEL_PARAMS, pairwise_kernels
 from sklearn.preprocessing import PolynomialFeatures, normalize
 
-from ..numerics import Array
-from .base import Kernel, bound_later
-from .gaussian import Gaussian
-from .identity import Identity
-from .points import TrainingPoints
-from .widths import default_gamma
+from convfor.kernels.base import Kernel, bound_later
+from convfor.kernels.gaussian import Gaussian
+from convfor.kernels.identity import Identity
+from convfor.kernels.points import TrainingPoints
+from convfor.kernels.widths import default_gamma
+from convfor.numerics import Array
 
 KernelLike = str | Kernel | Callable[[Array, Array], ArrayLike]
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..numerics import Array
-from .base import Kernel, bound_later
-from .points import TrainingPoints
+from convfor.kernels.base import Kernel, bound_later
+from convfor.kernels.points import TrainingPoints
+from convfor.numerics import Array
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..numerics import Array
-from .base import bound_later
-from .radial import Radial
+from convfor.kernels.base import bound_later
+from convfor.kernels.radial import Radial
+from convfor.numerics import Array
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from scipy.optimize import brentq
 
-from ..numerics import Array, is_constant
-from .base import Kernel
-from .given import FunctionKernel
+from convfor.kernels.base import Kernel
+from convfor.kernels.given import FunctionKernel
+from convfor.numerics import Array, is_constant
 
 
 def find_period(kernel: Kernel, points: Array) -> float | None:

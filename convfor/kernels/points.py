@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..numerics import Array, check_number, standardiser
-from ..variables import Variable
+from convfor.data.variables import Variable
+from convfor.numerics import Array, check_number, standardiser
 
 # Where a curve's cosines are cut, slowest first, for two weights and for three.
 BANDS = {2: (6,), 3: (1, 6)}
@@ -73,12 +73,6 @@ def read_weights(weights: NamedWeights, banded: bool = False) -> NamedWeights:
         else (name, read(name, w))
         for name, w in dict(weights).items()
     )
-
-
-def in_order(variable: Variable) -> Array:
-    """A variable's columns, in order of location if it has any."""
-    columns = np.array(variable.columns)
-    return columns[np.argsort(variable.locations, kind="stable")] if variable.locations else columns
 
 
 def unit_factor(points: TrainingPoints, columns: Array | Sequence[int]) -> float:

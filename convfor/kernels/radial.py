@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from ..numerics import Array, check_number
-from .base import Kernel
-from .points import TrainingPoints
-from .widths import default_gamma
+from convfor.kernels.base import Kernel
+from convfor.kernels.points import TrainingPoints
+from convfor.kernels.widths import default_gamma
+from convfor.numerics import Array, check_number
 
 # Below this share of the squared norms, a squared distance taken from products has lost digits.
 _CANCELS = 1e-3

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.distance import pdist
 from sklearn.metrics.pairwise import additive_chi2_kernel
 
-from ..numerics import Array, fingerprints, is_constant, weighted_quantile
+from convfor.numerics import Array, fingerprints, is_constant, weighted_quantile
 
 _MAX_POINTS = 1000  # beyond it, the median is that of a sample
 

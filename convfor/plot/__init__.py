@@ -3,12 +3,12 @@
 Each function draws on ``ax``, or on a new figure, and returns the axes.
 """
 
-from .contrasts import contrast
-from .curves import decomposition, fan, predictions
-from .flags import outliers
-from .inputs import coefficients, effect, importance
-from .losses import conjugate, loss
-from .progress import convergence, search
+from convfor.plot.contrasts import contrast
+from convfor.plot.curves import decomposition, fan, predictions
+from convfor.plot.flags import outliers
+from convfor.plot.inputs import coefficients, effect, importance
+from convfor.plot.losses import conjugate, loss
+from convfor.plot.progress import convergence, search
 
 __all__ = [
     "coefficients",

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from ..domain import Domain
-from ..numerics import Array
+from convfor.data.domains import Domain
+from convfor.numerics import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

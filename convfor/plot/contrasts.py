@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..inference.contrast import Contrast
-from .common import as_text, axes_for, labelled, mark_locations
+from convfor.plot.common import as_text, axes_for, labelled, mark_locations
+from convfor.tuned.effects.contrast import Contrast
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

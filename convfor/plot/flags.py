@@ -9,11 +9,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from ..model import tuned
-from ..noise.record import Record
-from ..numerics import Array
-from ..tables import Sample
-from .common import FLAGGED_CURVE, FLAGGED_POINT, as_text, axes_for, labelled, last_step, on_line
+from convfor.data.sample import Sample
+from convfor.numerics import Array
+from convfor.plot.common import (
+    FLAGGED_CURVE,
+    FLAGGED_POINT,
+    as_text,
+    axes_for,
+    labelled,
+    last_step,
+    on_line,
+)
+from convfor.tuned.model import tuned
+from convfor.tuned.residuals import Record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

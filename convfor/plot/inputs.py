@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from .. import inspection
-from ..model import fitted
-from .common import as_text, axes_for, last_step, mark_ticks, matplotlib
+from convfor.plot.common import as_text, axes_for, last_step, mark_ticks, matplotlib
+from convfor.tuned.effects import inspection
+from convfor.tuned.model import fitted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..functions import ConvexFunction
-from ..functions.sites import Sites
-from ..losses import held_width
-from .common import as_text, axes_for, labelled
+from convfor.functions.base import ConvexFunction
+from convfor.functions.losses import held_width
+from convfor.functions.sites import Sites
+from convfor.plot.common import as_text, axes_for, labelled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from ..model import tuned
-from .common import FLAGGED_POINT, as_text, axes_for, labelled, last_step
+from convfor.plot.common import FLAGGED_POINT, as_text, axes_for, labelled, last_step
+from convfor.tuned.model import tuned
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

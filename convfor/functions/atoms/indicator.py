@@ -6,11 +6,11 @@ from abc import abstractmethod
 
 import numpy as np
 
-from ...numerics import Array
-from ..conic import Split
-from ..measure import ROUNDING
-from ..node import Node
-from ..traits import Traits
+from convfor.functions.conic import Split
+from convfor.functions.measure import ROUNDING
+from convfor.functions.node import Node
+from convfor.functions.traits import Traits
+from convfor.numerics import Array
 
 SET = Traits(finite=False, rates=(np.inf, np.inf), indicator=True)
 

@@ -9,14 +9,14 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy.special import expit, logit, wrightomega, xlogy
 
-from ...numerics import Array
-from ..calculus.conjugate import Conjugate
-from ..conic import Conic, Expression, Split, cp
-from ..measure import ROUNDING, integral
-from ..node import Node
-from ..notation import Style, verbatim
-from ..sites import Rows, Sites, without_y
-from ..traits import Traits
+from convfor.functions.calculus.conjugate import Conjugate
+from convfor.functions.conic import Conic, Expression, Split, cp
+from convfor.functions.measure import ROUNDING, integral
+from convfor.functions.node import Node
+from convfor.functions.notation import Style, verbatim
+from convfor.functions.sites import Rows, Sites, without_y
+from convfor.functions.traits import Traits
+from convfor.numerics import Array
 
 _LARGEST = 300.0  # of an exponent, so that a trial step far out overflows nowhere
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from ...numerics import Array, check_number
-from ..conic import Conic, Constraints, Expression, Split, cp
-from ..measure import dual_exponent, integral, norm
-from ..node import Node, ProxMap, close
-from ..notation import Style, indicator_symbol, norm_symbol, number
-from ..proximal.projections import project_ball
-from ..proximal.tracking import BallTracker
-from ..traits import Traits
-from .indicator import SET, Indicator
+from convfor.functions.atoms.indicator import SET, Indicator
+from convfor.functions.conic import Conic, Constraints, Expression, Split, cp
+from convfor.functions.measure import dual_exponent, integral, norm
+from convfor.functions.node import Node, ProxMap, close
+from convfor.functions.notation import Style, indicator_symbol, norm_symbol, number
+from convfor.functions.proximal.projections import project_ball
+from convfor.functions.proximal.tracking import BallTracker
+from convfor.functions.traits import Traits
+from convfor.numerics import Array, check_number
 
 
 @dataclass(frozen=True)

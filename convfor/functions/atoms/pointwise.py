@@ -8,15 +8,15 @@ from functools import cached_property
 
 import numpy as np
 
-from ...numerics import Array, check_number
-from ..calculus.scaled import ZERO
-from ..conic import Conic, Expression, Split, cp
-from ..measure import ROUNDING, integral
-from ..node import Node
-from ..notation import Style, indicator_symbol, number, starred
-from ..traits import Traits
-from .indicator import SET, Indicator
-from .norms import ORIGIN
+from convfor.functions.atoms.indicator import SET, Indicator
+from convfor.functions.atoms.norms import ORIGIN
+from convfor.functions.calculus.scaled import ZERO
+from convfor.functions.conic import Conic, Expression, Split, cp
+from convfor.functions.measure import ROUNDING, integral
+from convfor.functions.node import Node
+from convfor.functions.notation import Style, indicator_symbol, number, starred
+from convfor.functions.traits import Traits
+from convfor.numerics import Array, check_number
 
 
 @dataclass(frozen=True)

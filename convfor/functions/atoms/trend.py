@@ -8,13 +8,13 @@ from numbers import Integral
 
 import numpy as np
 
-from ...numerics import Array
-from ..conic import Conic, Expression, cp
-from ..located import Located
-from ..measure import agree, beyond_rounding, integral, orthogonal_part
-from ..node import Node, ProxMap
-from ..notation import Style, indicator_symbol
-from .indicator import SET, Indicator
+from convfor.functions.atoms.indicator import SET, Indicator
+from convfor.functions.conic import Conic, Expression, cp
+from convfor.functions.located import Located
+from convfor.functions.measure import agree, beyond_rounding, integral, orthogonal_part
+from convfor.functions.node import Node, ProxMap
+from convfor.functions.notation import Style, indicator_symbol
+from convfor.numerics import Array
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...numerics import Array
-from ..conic import Conic, Expression, Split, cp
-from ..located import Located
-from ..measure import agree
-from ..node import Node, ProxMap
-from ..notation import RECEIVER, Style, indicator_symbol, number
-from ..proximal.fusion import Fusion
-from ..traits import Traits
-from .indicator import SET, Indicator
+from convfor.functions.atoms.indicator import SET, Indicator
+from convfor.functions.conic import Conic, Expression, Split, cp
+from convfor.functions.located import Located
+from convfor.functions.measure import agree
+from convfor.functions.node import Node, ProxMap
+from convfor.functions.notation import RECEIVER, Style, indicator_symbol, number
+from convfor.functions.proximal.fusion import Fusion
+from convfor.functions.traits import Traits
+from convfor.numerics import Array
 
 
 @dataclass(frozen=True)

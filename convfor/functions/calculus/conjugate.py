@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.sparse import spmatrix
 
-from ...numerics import Array
-from ..base import ConvexFunction
-from ..conic import Conic, Constraints, Expression, Split, cp
-from ..node import Node, Wrapper
-from ..notation import RECEIVER, Style, starred
-from ..traits import Traits
+from convfor.functions.base import ConvexFunction
+from convfor.functions.conic import Conic, Constraints, Expression, Split, cp
+from convfor.functions.node import Node, Wrapper
+from convfor.functions.notation import RECEIVER, Style, starred
+from convfor.functions.traits import Traits
+from convfor.numerics import Array
 
 if TYPE_CHECKING:
     from cvxpy.reductions.dcp2cone.cone_matrix_stuffing import ConeDims

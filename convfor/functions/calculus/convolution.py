@@ -7,18 +7,18 @@ from functools import cached_property
 
 import numpy as np
 
-from ...numerics import Array
-from ..atoms.likelihood import Likelihood
-from ..atoms.norms import ORIGIN, Ball
-from ..base import ConvexFunction, without_prox
-from ..conic import Expression, Form, Split, cp
-from ..evaluation import cheapest_shares, evaluate
-from ..node import Node
-from ..traits import Traits, joint_rates
-from .envelope import Envelope, LikelihoodEnvelope
-from .operation import Operation
-from .scaled import ZERO
-from .sum import Sum
+from convfor.functions.atoms.likelihood import Likelihood
+from convfor.functions.atoms.norms import ORIGIN, Ball
+from convfor.functions.base import ConvexFunction, without_prox
+from convfor.functions.calculus.envelope import Envelope, LikelihoodEnvelope
+from convfor.functions.calculus.operation import Operation
+from convfor.functions.calculus.scaled import ZERO
+from convfor.functions.calculus.sum import Sum
+from convfor.functions.conic import Expression, Form, Split, cp
+from convfor.functions.evaluation import cheapest_shares, evaluate
+from convfor.functions.node import Node
+from convfor.functions.traits import Traits, joint_rates
+from convfor.numerics import Array
 
 
 class InfConv(Operation):

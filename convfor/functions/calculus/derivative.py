@@ -7,19 +7,19 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from ...numerics import Array
-from ..atoms.indicator import SET
-from ..atoms.norms import ORIGIN
-from ..conic import Expression, Form, Split, cp, inner
-from ..measure import agree, beyond_rounding
-from ..node import Node, ProxMap
-from ..notation import RECEIVER, Style
-from ..polyline import Polyline
-from ..proximal.fusion import Fusion
-from ..sites import Sites
-from ..traits import Traits
-from .mapped import Link, Mapped, Projection
-from .scaled import ZERO
+from convfor.functions.atoms.indicator import SET
+from convfor.functions.atoms.norms import ORIGIN
+from convfor.functions.calculus.mapped import Link, Mapped, Projection
+from convfor.functions.calculus.scaled import ZERO
+from convfor.functions.conic import Expression, Form, Split, cp, inner
+from convfor.functions.measure import agree, beyond_rounding
+from convfor.functions.node import Node, ProxMap
+from convfor.functions.notation import RECEIVER, Style
+from convfor.functions.polyline import Polyline
+from convfor.functions.proximal.fusion import Fusion
+from convfor.functions.sites import Sites
+from convfor.functions.traits import Traits
+from convfor.numerics import Array
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from typing import Self
 
 import numpy as np
 
-from ...numerics import Array
-from ..atoms.likelihood import Likelihood
-from ..measure import integral
-from ..node import Node
-from ..sites import Rows
-from .conjugate import Conjugate
+from convfor.functions.atoms.likelihood import Likelihood
+from convfor.functions.calculus.conjugate import Conjugate
+from convfor.functions.measure import integral
+from convfor.functions.node import Node
+from convfor.functions.sites import Rows
+from convfor.numerics import Array
 
 
 class Envelope:

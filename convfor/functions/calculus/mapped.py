@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...numerics import Array
-from ..atoms.norms import ORIGIN
-from ..base import ConvexFunction
-from ..located import Located
-from ..node import Node, Wrapper
-from .scaled import ZERO
+from convfor.functions.atoms.norms import ORIGIN
+from convfor.functions.base import ConvexFunction
+from convfor.functions.calculus.scaled import ZERO
+from convfor.functions.located import Located
+from convfor.functions.node import Node, Wrapper
+from convfor.numerics import Array
 
 Projection = Callable[[Array, Array], tuple[Array, Array]]
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
-from ...numerics import Array
-from ..base import ConvexFunction
-from ..conic import Expression, Form, Split
-from ..node import Node, as_node
-from ..notation import OPERAND, Style
-from ..traits import Traits
+from convfor.functions.base import ConvexFunction
+from convfor.functions.conic import Expression, Form, Split
+from convfor.functions.node import Node, as_node
+from convfor.functions.notation import OPERAND, Style
+from convfor.functions.traits import Traits
+from convfor.numerics import Array
 
 
 @dataclass(frozen=True, init=False)

@@ -7,14 +7,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ...numerics import Array, check_number
-from ..atoms.norms import ORIGIN, Norm
-from ..base import ConvexFunction
-from ..conic import Expression, Form, Split, inner
-from ..custom.balance import balanced
-from ..node import Node, ProxMap, Wrapper
-from ..notation import OPERAND, Style, number
-from ..traits import Traits
+from convfor.functions.atoms.norms import ORIGIN, Norm
+from convfor.functions.base import ConvexFunction
+from convfor.functions.conic import Expression, Form, Split, inner
+from convfor.functions.custom.balance import balanced
+from convfor.functions.node import Node, ProxMap, Wrapper
+from convfor.functions.notation import OPERAND, Style, number
+from convfor.functions.traits import Traits
+from convfor.numerics import Array, check_number
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from ...numerics import Array
-from ..atoms.norms import ORIGIN
-from ..base import without_prox
-from ..conic import Expression, Form, Split
-from ..measure import agree, beyond_rounding, orthogonal_part, orthonormal
-from ..node import Node
-from ..proximal.sums import Rule, rule_for_sum
-from ..traits import Traits, joint_rates
-from .operation import Operation
-from .scaled import ZERO
+from convfor.functions.atoms.norms import ORIGIN
+from convfor.functions.base import without_prox
+from convfor.functions.calculus.operation import Operation
+from convfor.functions.calculus.scaled import ZERO
+from convfor.functions.conic import Expression, Form, Split
+from convfor.functions.measure import agree, beyond_rounding, orthogonal_part, orthonormal
+from convfor.functions.node import Node
+from convfor.functions.proximal.sums import Rule, rule_for_sum
+from convfor.functions.traits import Traits, joint_rates
+from convfor.numerics import Array
 
 _MAX_PASSES = 10  # of alternating projections
 

@@ -9,15 +9,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...numerics import Array
-from ..base import ConvexFunction
-from ..conic import Expression, Form, Split, cp, inner
-from ..node import Node, ProxMap
-from ..notation import RECEIVER, Style, number
-from ..sites import Sites
-from ..traits import Traits
-from .mapped import Link, Mapped, Projection
-from .operation import Operation
+from convfor.functions.base import ConvexFunction
+from convfor.functions.calculus.mapped import Link, Mapped, Projection
+from convfor.functions.calculus.operation import Operation
+from convfor.functions.conic import Expression, Form, Split, cp, inner
+from convfor.functions.node import Node, ProxMap
+from convfor.functions.notation import RECEIVER, Style, number
+from convfor.functions.sites import Sites
+from convfor.functions.traits import Traits
+from convfor.numerics import Array
 
 Profile = Callable[[Array], ArrayLike]  # a function of the location
 

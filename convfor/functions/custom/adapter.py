@@ -9,18 +9,25 @@ from typing import Literal
 
 import numpy as np
 
-from ...numerics import Array
-from ..base import ConvexFunction, defines
-from ..calculus.conjugate import Conjugate
-from ..conic import Conic, Expression, Split, cp
-from ..evaluation import evaluate
-from ..ladder import minimise
-from ..node import Node, same_fields
-from ..notation import Style
-from ..sites import Rows, Sites
-from ..traits import Traits
-from .declared import Declared
-from .probing import SHAPE_ERRORS, WIDTH, accepts, mean_slope, probe_width, probes
+from convfor.functions.base import ConvexFunction, defines
+from convfor.functions.calculus.conjugate import Conjugate
+from convfor.functions.conic import Conic, Expression, Split, cp
+from convfor.functions.custom.declared import Declared
+from convfor.functions.custom.probing import (
+    SHAPE_ERRORS,
+    WIDTH,
+    accepts,
+    mean_slope,
+    probe_width,
+    probes,
+)
+from convfor.functions.cvxpy_solve import minimise
+from convfor.functions.evaluation import evaluate
+from convfor.functions.node import Node, same_fields
+from convfor.functions.notation import Style
+from convfor.functions.sites import Rows, Sites
+from convfor.functions.traits import Traits
+from convfor.numerics import Array
 
 # How the atom's NumPy methods are called on rows with gaps: with zeros there, on the observed
 # entries alone, or never, because neither way agrees with its conic form.

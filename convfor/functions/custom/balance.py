@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...numerics import Array
-from ..conic import Expression, Form, cp
+from convfor.functions.conic import Expression, Form, cp
+from convfor.numerics import Array
 
 
 def balanced(form: Form, size: float) -> Form:

@@ -11,13 +11,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...numerics import Array
-from ..base import ConvexFunction
-from ..conic import Conic, Constraints, Expression, cp
-from ..notation import Style, verbatim
-from ..sites import Sites, without_y
-from ..traits import Traits
-from .probing import SHAPE_ERRORS, WIDTH, accepts, is_finite
+from convfor.functions.base import ConvexFunction
+from convfor.functions.conic import Conic, Constraints, Expression, cp
+from convfor.functions.custom.probing import SHAPE_ERRORS, WIDTH, accepts, is_finite
+from convfor.functions.notation import Style, verbatim
+from convfor.functions.sites import Sites, without_y
+from convfor.functions.traits import Traits
+from convfor.numerics import Array
 
 _Result = TypeVar("_Result")
 _ASKABLE = "y", "theta"

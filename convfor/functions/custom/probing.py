@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...numerics import Array
-from ..base import ConvexFunction, defines
-from ..conic import Constraints, Expression, Form, cp
-from ..ladder import solve
-from .balance import balanced, upper_variable
+from convfor.functions.base import ConvexFunction, defines
+from convfor.functions.conic import Constraints, Expression, Form, cp
+from convfor.functions.custom.balance import balanced, upper_variable
+from convfor.functions.cvxpy_solve import solve
+from convfor.numerics import Array
 
 WIDTH = 6  # of the probes, for an atom that takes it
 SHAPE_ERRORS = (ValueError, IndexError)  # of NumPy and CVXPY

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...numerics import Array
-from ..polyline import Polyline
+from convfor.functions.polyline import Polyline
+from convfor.numerics import Array
 
 # Changing every faulty interval at once is fast, but may cycle. From this round on only the first
 # of each row changes, which is Murty's rule and always ends.

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...numerics import Array
-from ..measure import integral
+from convfor.functions.measure import integral
+from convfor.numerics import Array
 
 if TYPE_CHECKING:
-    from ..base import ConvexFunction
+    from convfor.functions.base import ConvexFunction
 
 _MAX_STEPS = 5000
 _PATIENCE = 30  # steps without progress, after which rounding is taken to be the limit

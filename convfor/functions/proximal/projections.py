@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...numerics import Array
-from ..measure import dual_exponent, integral, norm
+from convfor.functions.measure import dual_exponent, integral, norm
+from convfor.numerics import Array
 
 _MAX_STEPS = 200  # bisection alone reaches rounding level in fewer
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...numerics import Array
-from ..atoms.norms import Ball
-from ..node import Node
-from .projections import project_box_and_ball
+from convfor.functions.atoms.norms import Ball
+from convfor.functions.node import Node
+from convfor.functions.proximal.projections import project_box_and_ball
+from convfor.numerics import Array
 
 Rule = Callable[[Array, float, Array], Array]
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...numerics import Array
-from ..measure import integral
-from .projections import project_ball
+from convfor.functions.measure import integral
+from convfor.functions.proximal.projections import project_ball
+from convfor.numerics import Array
 
 _MAX_STEPS = 8  # after which a row starts afresh
 

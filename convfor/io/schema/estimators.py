@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ...model import FittedModel, TunedModel
-from ..entry import Entry
+from convfor.io.entry import Entry
+from convfor.tuned.model import FittedModel, TunedModel
 
 PARAMETERS = (
     "loss lam kernel gamma output_kernel output_gamma grid quadrature variables fit_intercept "

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn import model_selection
 from sklearn.gaussian_process import kernels
 
-from ..entry import Entry
+from convfor.io.entry import Entry
 
 _BITS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 _KERNELS = {

@@ -1,9 +1,9 @@
 """Kernels, bound or not. Anchors are stored as the kernel's ``prepare`` gives them."""
 
-from ... import kernels
-from ...kernels import base, given
-from ...linalg.concurrent import ConcurrentMap, Context, Reading
-from ..entry import Entry
+from convfor import kernels
+from convfor.fit.linalg.concurrent import ConcurrentMap, Context, Reading
+from convfor.io.entry import Entry
+from convfor.kernels import base, given
 
 ENTRIES = [
     Entry("kernel.Gaussian", kernels.Gaussian, "gamma centre"),

@@ -4,10 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from ... import functions, losses
-from ...functions.atoms import pointwise, trend, variation
-from ...functions.calculus import derivative, weighted
-from ..entry import Entry
+from convfor.functions import losses
+from convfor.functions.atoms import pointwise, trend, variation
+from convfor.functions.atoms.likelihood import Logistic, Poisson
+from convfor.functions.atoms.norms import Ball, Norm, SquaredNorm
+from convfor.functions.atoms.pointwise import Box, Pinball
+from convfor.functions.atoms.trend import Trend
+from convfor.functions.atoms.variation import TotalVariation
+from convfor.functions.calculus import derivative, weighted
+from convfor.functions.calculus.convolution import InfConv
+from convfor.functions.calculus.scaled import Scaled
+from convfor.functions.calculus.sum import Sum
+from convfor.io.entry import Entry
 
 
 def _weighted(f: weighted.Weighted) -> dict[str, Any]:
@@ -20,18 +28,18 @@ def _weighted(f: weighted.Weighted) -> dict[str, Any]:
 
 
 ENTRIES = [
-    Entry("Ball", functions.Ball, "p radius"),
-    Entry("Box", functions.Box, "lower upper"),
-    Entry("Logistic", functions.Logistic),
-    Entry("Poisson", functions.Poisson),
-    Entry("Norm", functions.Norm, "p"),
-    Entry("Pinball", functions.Pinball, "tau"),
-    Entry("SquaredNorm", functions.SquaredNorm),
-    Entry("Scaled", functions.Scaled, "factor function stretch"),
-    Entry("Sum", functions.Sum, "terms", read=lambda terms: functions.Sum(*terms)),
-    Entry("InfConv", functions.InfConv, "terms", read=lambda terms: functions.InfConv(*terms)),
-    Entry("TotalVariation", functions.TotalVariation),
-    Entry("Trend", functions.Trend, "degree"),
+    Entry("Ball", Ball, "p radius"),
+    Entry("Box", Box, "lower upper"),
+    Entry("Logistic", Logistic),
+    Entry("Poisson", Poisson),
+    Entry("Norm", Norm, "p"),
+    Entry("Pinball", Pinball, "tau"),
+    Entry("SquaredNorm", SquaredNorm),
+    Entry("Scaled", Scaled, "factor function stretch"),
+    Entry("Sum", Sum, "terms", read=lambda terms: Sum(*terms)),
+    Entry("InfConv", InfConv, "terms", read=lambda terms: InfConv(*terms)),
+    Entry("TotalVariation", TotalVariation),
+    Entry("Trend", Trend, "degree"),
     Entry("Weighted", weighted.Weighted, "function weight", write=_weighted),
     Entry("OfDerivative", derivative.OfDerivative, "function"),
     # The conjugates that have no public name.

@@ -3,20 +3,20 @@
 from dataclasses import fields
 from typing import Any
 
-from ...holdout import Holdout
-from ...noise.bands import Bands
-from ...noise.calibration import Calibration
-from ...noise.extent import Extent
-from ...noise.faults.flags import Flags
-from ...noise.inputs import InputSpace
-from ...noise.record import Record
-from ...noise.scale import InputFactor, NoiseScale
-from ...noise.spread import Spread
-from ...selection import find_twins
-from ...tables.groups import Groups
-from ...tables.layout import OutputLayout
-from ..entry import Entry
-from .estimators import PARAMETERS, STATE, EstimatorEntry
+from convfor.data.groups import Groups
+from convfor.data.holdout import Holdout
+from convfor.data.several_outputs import OutputLayout
+from convfor.io.entry import Entry
+from convfor.io.schema.estimators import PARAMETERS, STATE, EstimatorEntry
+from convfor.tuned.faults.flags import Flags
+from convfor.tuned.inputs import InputSpace
+from convfor.tuned.residuals import Record
+from convfor.tuned.scale import InputFactor, NoiseScale
+from convfor.tuned.search.validation import find_twins
+from convfor.tuned.uncertainty.bands import Bands
+from convfor.tuned.uncertainty.calibration import Calibration
+from convfor.tuned.uncertainty.input_range import InputRange
+from convfor.tuned.uncertainty.spread import Spread
 
 
 def _record(time_ordered: bool = False, **fields: Any) -> Record:
@@ -51,7 +51,7 @@ ENTRIES = [
     Entry("OutputLayout", OutputLayout, "owners labels level_names"),
     Entry("Holdout", Holdout, "units in_order"),
     Entry("Groups", Groups, "names numbers"),
-    Entry("Extent", Extent, "ends steps"),
+    Entry("Extent", InputRange, "ends steps"),
     Entry("Flags", Flags, "curves kinds chances"),
     Entry("Bands", Bands, "space spread calibrations extent"),
     Entry("InputSpace", InputSpace, "centre scales references anchors whitening spacing"),

@@ -1,11 +1,11 @@
 """The fitted function."""
 
-from ...constraints import Between, Decreasing, Increasing
-from ...fitting.intercept import TypicalCurve
-from ...fitting.predictor import GridOnly, Predictor
-from ...linalg import FeatureMap
-from ...transforms import LINKS, Transform, as_transform
-from ..entry import Entry
+from convfor.fit.constraints import Between, Decreasing, Increasing
+from convfor.fit.intercept import TypicalCurve
+from convfor.fit.linalg.factor import FeatureMap
+from convfor.fit.predictor import GridOnly, Predictor
+from convfor.fit.transforms import LINKS, Transform, as_transform
+from convfor.io.entry import Entry
 
 ENTRIES = [
     Entry(

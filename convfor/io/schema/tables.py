@@ -1,14 +1,16 @@
 """What a model knows of the user's tables."""
 
-from ...domain import Grid, OwnLocations, Ruler
-from ...tables import Sample, TableSchema
-from ...tables.categories import Category
-from ...tables.imputation import Imputer
-from ...tables.inputs import InputSchema
-from ...tables.outputs import OutputSchema
-from ...variables import Variable
-from ..entry import Entry
-from . import labels
+from convfor.data.categories import Category
+from convfor.data.domains import Grid, OwnLocations
+from convfor.data.imputation import Imputer
+from convfor.data.inputs import InputSchema
+from convfor.data.outputs import OutputSchema
+from convfor.data.ruler import Ruler
+from convfor.data.sample import Sample
+from convfor.data.schema import TableSchema
+from convfor.data.variables import Variable
+from convfor.io.entry import Entry
+from convfor.io.schema import labels
 
 ENTRIES = [
     *labels.ENTRIES,

@@ -1,0 +1,1 @@
+"""Reading users' tables: arrays, DataFrames, their labels and long tables."""

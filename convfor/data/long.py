@@ -1,0 +1,206 @@
+"""Long tables: one row for each observation."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from convfor.data.arrays import as_numbers, refuse_infinity
+from convfor.data.frames import Table, as_pandas, cells, objects, row_name
+from convfor.data.labels import tidy
+from convfor.data.ruler import Ruler
+from convfor.data.times import parse, unreadable
+from convfor.data.totals import names_a_total, sums_up, total_error
+from convfor.numerics import Array, check_number
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Index, Series
+
+
+def from_long(
+    frame: Table,
+    *,
+    curve: Hashable,
+    location: Hashable | list[Hashable],
+    value: Hashable,
+    repeated: str = "error",
+    origin: str | dt.date | None = None,
+    max_memory: float = 4e9,
+) -> tuple[Array, Array, Index]:
+    """Turn a long table into the curves and locations that ``fit`` takes.
+
+    Parameters
+    ----------
+    frame : pandas or polars DataFrame
+        One row for each observation. A row whose value is missing is a gap; its curve is kept.
+    curve : label
+        The column that says which curve a row belongs to.
+    location : label or list of labels
+        The column of locations, or d columns for a surface: numbers, or times, which become hours.
+    value : label
+        The column of observed values.
+    repeated : {"error", "mean", "keep"}, default="error"
+        What to do with rows that share a curve and a location: refuse the table, average their
+        values, or keep each as an observation of its own.
+    origin : {"first", "midnight"} or date, optional
+        Where the hours start if the locations are dates: at each curve's first row, at the
+        midnight before that row, or at one date for all curves. A column of dates needs it.
+    max_memory : float, default=4e9
+        The most bytes that the padded results may take. A larger table is refused.
+
+    Returns
+    -------
+    Y : ndarray of shape (n, m)
+        One curve a row, in order of location, padded with NaN to the longest curve.
+    locations : ndarray of shape (n, m) or (n, m, d)
+    ids : pandas Index of length n
+        The sorted curve ids. ``X.loc[ids]`` aligns the inputs.
+
+    Examples
+    --------
+    >>> from convfor import from_long
+    >>> visits = {"who": ["b", "a", "a"], "at": ["9:00", "10:30", "8:00"], "level": [5, 7, 6]}
+    >>> Y, hours, ids = from_long(visits, curve="who", location="at", value="level")
+    >>> Y.tolist(), hours.tolist(), list(ids)
+    ([[6.0, 7.0], [5.0, nan]], [[8.0, 10.5], [9.0, nan]], ['a', 'b'])
+    """
+    import pandas as pd
+
+    if repeated not in ("error", "mean", "keep"):
+        raise ValueError(f"repeated must be 'error', 'mean' or 'keep', got {repeated!r}.")
+    check_number(max_memory, "max_memory", ends="(]")
+    axes = location if isinstance(location, list) else [location]
+    table = as_pandas(frame)
+    if isinstance(curve, list) or isinstance(value, list):
+        raise ValueError(
+            "curve and value each name one column. If several identify a curve, join them first, "
+            "as in table.assign(id=table.groupby(['site', 'day']).ngroup())."
+        )
+    values = _observed_values(table, [curve, *axes], value)
+    seen = ~np.isnan(values)
+    codes, ids = pd.factorize(table[curve], sort=True)
+    _check_ids(ids, codes, values)
+    coordinates = [_coordinates(table[axis], codes, seen, origin) for axis in axes]
+    if origin is not None and all(parse(table[axis][seen].iloc[0])[0] != "date" for axis in axes):
+        raise ValueError(
+            f"origin is for dates, but {location!r} holds none. Leave origin out, or convert the "
+            "column with pd.to_datetime."
+        )
+    keys = np.column_stack([codes[seen], *coordinates])
+    order = np.lexsort(keys.T[::-1])
+    keys, values = _merge_repeats(keys[order], values[seen][order], ids, repeated)
+    Y, locations = _pad(keys, values, ids, max_memory)
+    return Y, locations[..., 0] if len(axes) == 1 else locations, pd.Index(ids, name=curve)
+
+
+def _observed_values(frame: DataFrame, keys: list[Hashable], value: Hashable) -> Array:
+    """The column of values, once each is known to have a curve and a location."""
+    labels = list(frame.columns)
+    for column in (*keys, value):
+        if not isinstance(column, Hashable) or column not in frame.columns:
+            raise ValueError(f"The table has no column {column!r}, only {labels}.")
+        if frame[column].ndim > 1:
+            raise ValueError(f"The table has several columns named {column!r}. Keep one.")
+    values = as_numbers(frame[value], "the table")
+    refuse_infinity(values, frame, f"Column {value!r}")
+    seen = ~np.isnan(values)
+    if not seen.any():
+        raise ValueError(f"Column {value!r} holds no values. Pass a table with observations.")
+    for column in keys:
+        if (missing := frame[column].isna().to_numpy() & seen).any():
+            raise ValueError(
+                f"Column {column!r} is empty in {row_name(frame, int(missing.argmax()))}, which "
+                "has a value. Fill it in, or drop the row."
+            )
+    return values
+
+
+def _check_ids(ids: Index, codes: Array, values: Array) -> None:
+    """Refuse ids that would make a curve of something that is none."""
+    spelled: dict[Hashable, str] = {}
+    for code, label in enumerate(ids):
+        if names_a_total(label) and sums_up(values[codes == code], values[codes != code]):
+            raise total_error(f"Curve {label!r}")
+        if isinstance(label, str) and (other := spelled.setdefault(tidy(label), label)) != label:
+            raise ValueError(
+                f"The curve ids {other!r} and {label!r} differ only in spaces or in their "
+                "Unicode form. Use .str.strip() and .str.normalize('NFKC'), or rename one."
+            )
+
+
+def _coordinates(column: Series, curves: Array, seen: Array, origin: str | dt.date | None) -> Array:
+    """One coordinate of each row that has a value."""
+    what = f"column {column.name!r}"
+    if column.dtype.kind in "fiu":
+        if np.isinf(values := cells(column)[seen]).any():
+            raise unreadable(float(values[np.isinf(values)][0]), what)
+        return values
+    codes, distinct = column[seen].factorize()
+    ruler = Ruler.of(labels := cells(distinct), what)
+    # Python's datetime objects count from the first midnight, as column labels do.
+    first = column[seen].iloc[0]
+    plain = type(first) is dt.datetime and first.tzinfo is None
+    if ruler.kind != "date" or (plain and origin is None):
+        return ruler.read(labels, what)[codes]
+    if origin is None:
+        raise ValueError(
+            f"Column {column.name!r} holds dates, which do not say where in a curve they lie. "
+            "Pass origin='midnight' to count hours from the start of each curve's first day, "
+            "origin='first' to count from its first row, or one date as the origin of all."
+        )
+    if not (isinstance(origin, str) and origin in ("first", "midnight")):
+        kind, date = parse(origin)
+        if kind != "date":
+            raise ValueError(f"origin must be 'first', 'midnight' or a date, got {origin!r}.")
+        return Ruler("date", date.isoformat()).read(labels, what)[codes]
+    return _since_start(column, curves, origin == "midnight", ruler, what)[seen]
+
+
+def _since_start(column: Series, curves: Array, midnight: bool, ruler: Ruler, what: str) -> Array:
+    """The hours since each curve's first row, even if that row is a gap, or since its midnight."""
+    codes, distinct = column.factorize()
+    hours = np.append(ruler.read(cells(distinct), what), np.nan)[codes]
+    order = np.lexsort([hours, curves])
+    _, firsts, which = np.unique(curves[order], return_index=True, return_inverse=True)
+    starts = hours[order[firsts]]
+    if midnight:
+        dates = [parse(label)[1] for label in column.iloc[order[firsts]]]
+        days = [date and date.replace(hour=0, minute=0, second=0, microsecond=0) for date in dates]
+        starts = ruler.read(objects(days), what)
+    hours[order] -= starts[which]
+    return np.round(hours * 3.6e9) / 3.6e9  # equal times of different days must be equal hours
+
+
+def _merge_repeats(keys: Array, values: Array, ids: Index, repeated: str) -> tuple[Array, Array]:
+    first = np.r_[True, (keys[1:] != keys[:-1]).any(axis=1)]
+    if repeated == "error" and not first.all():
+        key = keys[first.argmin()]
+        raise ValueError(
+            f"Curve {ids[int(key[0])]!s} has repeated rows at location {key[1:].tolist()} "
+            f"({np.count_nonzero(~first)} duplicate(s) in the table). Pass repeated='mean' to "
+            "average them, or repeated='keep' to fit each as an observation."
+        )
+    if repeated != "mean":
+        return keys, values
+    group = first.cumsum() - 1
+    return keys[first], np.bincount(group, values) / np.bincount(group)
+
+
+def _pad(keys: Array, values: Array, ids: Index, max_memory: float) -> tuple[Array, Array]:
+    """One row for each curve, from sorted rows of a curve's number and a location."""
+    rows = keys[:, 0].astype(int)
+    columns = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    n, m = len(ids), int(columns.max()) + 1
+    if (size := n * m * keys.shape[1] * values.itemsize) > max_memory:
+        longest = ids[rows[columns.argmax()]]
+        raise ValueError(
+            f"Padding {n:,} curves to the {m:,} rows of the longest, {longest!s}"
+            f", would take {size / 1e9:.3g} GB, above the limit max_memory={max_memory:.3g} bytes. "
+            "Check the column of curve ids, thin out the longest curves, or raise max_memory."
+        )
+    Y, locations = np.full((n, m), np.nan), np.full((n, m, keys.shape[1] - 1), np.nan)
+    Y[rows, columns], locations[rows, columns] = values, keys[:, 1:]
+    return Y, locations

@@ -1,0 +1,1 @@
+"""The estimators: users' tables and parameters in, labelled results out."""

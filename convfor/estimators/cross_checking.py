@@ -1,0 +1,158 @@
+"""Run every applicable solver, and users' own, against CVXPY."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from convfor.estimators.cross_check_results import CrossCheck, SolverResult
+from convfor.estimators.regressor import FunctionalRegressor, recipe_of, training_set
+from convfor.fit.fit import Fit, fit
+from convfor.fit.posing import Posed
+from convfor.fit.programs.dense import DenseProblem, best_primal, judged
+from convfor.fit.programs.primal import PrimalProgram
+from convfor.fit.solvers.choice import REFERENCE, applicable
+from convfor.numerics import Array
+
+_Result = TypeVar("_Result")
+_ROUNDING = 1e-9  # the relative difference that is allowed beyond the gaps
+_CONIC_ACCURACY = 1e-6  # to which the primal program's value is taken to be right
+
+
+class _Run(NamedTuple):
+    name: str
+    fit: Fit
+    seconds: float
+    converged: bool
+    paired: bool = False  # its gap may be that of another primal point
+
+    @property
+    def values(self) -> Array:
+        """The fitted values that carry weight."""
+        data = self.fit.posed.data
+        return self.fit.predictor.raw(data.X, data.domain)[data.weights.table() > 0]
+
+
+def cross_check(
+    model: FunctionalRegressor | Pipeline,
+    X: ArrayLike,
+    Y: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    locations: ArrayLike | None = None,
+    *,
+    solvers: Mapping[str, Callable[[DenseProblem], ArrayLike]] | None = None,
+) -> CrossCheck:
+    """Solve a model's problem with CVXPY and with every other solver that applies, and compare.
+
+    A gap bounds the distance to the solution, ‖h − h*‖² ≤ 2(P − D)/λ. Two correct solvers
+    therefore differ by no more than the sum of their bounds. If only CVXPY takes the loss, its
+    dual is compared with the primal program, which does not use the conjugate.
+
+    Parameters
+    ----------
+    model : FunctionalRegressor, or a Pipeline that ends in one
+        It is left as it is. Of a fitted `FunctionalRegressorCV`, pass ``best_estimator_``.
+    X, Y, sample_weight, locations
+        As in ``fit``. A few dozen curves keep CVXPY quick.
+    solvers : dict, optional
+        Your own solvers by name. Each takes ``model.problem(X, Y)`` and returns the dual A.
+
+    Returns
+    -------
+    CrossCheck
+
+    Examples
+    --------
+    >>> from convfor import FunctionalRegressor, Huber, cross_check
+    >>> model, X, Y = FunctionalRegressor(Huber(0.5)), [[0], [1]], [[1, 2], [4, 0]]
+    >>> cross_check(model, X, Y).ok
+    True
+    >>> cross_check(model, X, Y, solvers={"lazy": lambda problem: 0 * problem.Y}).ok
+    False
+    """
+    if isinstance(model, Pipeline):
+        X = clone(model[:-1]).fit_transform(X, Y) if len(model) > 1 else X
+        model = model[-1]
+    if not isinstance(model, FunctionalRegressor):
+        raise TypeError(
+            f"cross_check takes a FunctionalRegressor, got {type(model).__name__}. "
+            "Of a fitted search, pass best_estimator_."
+        )
+    own = {} if solvers is None else solvers
+    if not (isinstance(own, Mapping) and all(map(callable, own.values()))):
+        raise TypeError("solvers must map names to functions, as in {'mine': solve}.")
+    import cvxpy  # noqa: F401  (so that its import is not timed)
+
+    recipe, (data, tables) = recipe_of(model), training_set(model, X, Y, sample_weight, locations)
+
+    def built_in(name: str, **limits: float | None) -> _Run:
+        # Each gets its own copy of a random state, so that all solve the same low-rank problem.
+        state = clone(recipe.random_state, safe=False)
+        each = recipe.updated(solver=name, record_history=True, random_state=state, **limits)
+        result, seconds = _timed(partial(fit, each, data))
+        return _Run(name, result, seconds, result.solution.relative_gap <= recipe.tol)
+
+    # The reference is not held to limits meant for another solver.
+    reference = built_in(REFERENCE.name, tol=min(recipe.tol, 1e-8), max_iter=None)
+    posed = reference.fit.posed
+    able = applicable(posed.problem.loss, posed.problem.envelope, data.complete)
+    others = [solver.name for solver in able if not solver.is_reference]
+    runs = [reference, *map(built_in, others)]
+    runs += [_users(str(name), solve, posed, recipe.tol) for name, solve in own.items()]
+    primal = None
+    if not others:
+        program = PrimalProgram(posed, None, tables.default_grid, lambda result: result)
+        primal = _compared(_primal(program, reference), reference)
+    return CrossCheck(tuple(_compared(run, reference) for run in runs), primal)
+
+
+def _timed(call: Callable[[], _Result]) -> tuple[_Result, float]:
+    started = time.perf_counter()
+    return call(), time.perf_counter() - started
+
+
+def _primal(program: PrimalProgram[Fit], dual: _Run) -> _Run:
+    """The primal program's solution, whose gap is its distance from the value of the dual."""
+    result, seconds = _timed(program.solve)
+    value, bound = result.solution.objective, dual.fit.solution.objective - dual.fit.solution.gap
+    scale = max(abs(value), abs(bound), 1e-300)
+    gap = min(abs(value - bound), _CONIC_ACCURACY * scale)  # any more is a disagreement
+    gap = max(gap, _ROUNDING * scale)
+    solution = replace(result.solution, gap=gap, relative_gap=gap / scale)
+    return _Run("primal", replace(result, solution=solution), seconds, True)
+
+
+def _users(name: str, solve: Callable[[DenseProblem], ArrayLike], posed: Posed, tol: float) -> _Run:
+    dual, seconds = _timed(partial(solve, DenseProblem(posed)))
+    result = judged(posed, dual, partial(best_primal, posed))
+    return _Run(name, result, seconds, result.solution.relative_gap <= tol, paired=True)
+
+
+def _compared(run: _Run, reference: _Run) -> SolverResult:
+    own, best, exact = run.fit.solution, reference.fit.solution, reference.values
+    difference = float(np.abs(run.values - exact).max())
+    allowed = run.fit.error_bound + reference.fit.error_bound + _ROUNDING * np.abs(exact).max()
+    slack = (own.relative_gap + best.relative_gap + _ROUNDING) * best.objective
+    slack += own.relative_gap * own.objective
+    close = difference <= allowed and (run.paired or abs(own.objective - best.objective) <= slack)
+    history = own.history
+    return SolverResult(
+        run.name,
+        own.objective,
+        own.relative_gap,
+        difference,
+        float(allowed),
+        own.n_iter,
+        run.seconds,
+        bool(run.converged),
+        agrees=bool(close and np.isfinite(own.gap)),
+        history=np.array([[run.seconds, own.relative_gap]]) if history is None else history,
+    )

@@ -1,0 +1,279 @@
+"""The estimator for several output curves."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
+from sklearn.utils.validation import check_is_fitted
+
+from convfor.data.arrays import as_outputs
+from convfor.data.rows import read_groups
+from convfor.data.schema import read_sample
+from convfor.data.several_outputs import OutputLayout
+from convfor.estimators.base import curves_given
+from convfor.estimators.predictive import Forecaster
+from convfor.estimators.reporting import report, tested_on
+from convfor.estimators.tuned import FunctionalRegressorCV
+from convfor.io import archive
+from convfor.numerics import Array
+from convfor.tuned.effects.contrast import Contrast
+from convfor.tuned.model import Query, TunedModel, tuned
+from convfor.tuned.search.validation import Validation, holdout_of
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class MultiCurveRegressor(Forecaster, MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """Several output curves from the same inputs, with joint bands and samples.
+
+    Each output gets a self-tuning model of its own, so their lengths and units may differ. Their
+    held-out residual curves, side by side, say how the errors of the outputs go together.
+
+    Parameters
+    ----------
+    estimator : FunctionalRegressorCV, optional
+        It is cloned for each output.
+    outputs : array-like of shape (m,), optional
+        The output of each column of Y. A DataFrame with two levels of columns names its own.
+
+    Attributes
+    ----------
+    estimators_ : list of FunctionalRegressorCV
+    outputs_ : list
+        The names of the outputs, in the same order.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convfor import MultiCurveRegressor
+    >>> from convfor.datasets import make_curves
+    >>> X, Y = make_curves(43, 10, n_features=5, noise=0.1, random_state=0)
+    >>> model = MultiCurveRegressor(outputs=["flow"] * 10 + ["level"] * 5)
+    >>> model.fit(X[:40], np.c_[Y, 1000 * Y[:, ::2]][:40]).sample(X[40:]).shape
+    (3, 100, 15)
+    """
+
+    estimators_: list[FunctionalRegressorCV]
+    _layout: OutputLayout
+
+    __metadata_request__fit = {"locations": True, "groups": True, "trusted": True}
+    __metadata_request__predict = {"locations": True, "groups": True, "observed": True}
+    __metadata_request__score = {"locations": True}
+
+    def __init__(
+        self,
+        estimator: FunctionalRegressorCV | None = None,
+        outputs: Sequence[Hashable] | None = None,
+    ) -> None:
+        self.estimator, self.outputs = estimator, outputs
+
+    def fit(
+        self,
+        X: ArrayLike,
+        Y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        locations: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        *,
+        trusted: ArrayLike | None = None,
+        y: ArrayLike | None = None,
+    ) -> Self:
+        """Fit a model to each output, as `FunctionalRegressorCV.fit` does, on the same folds."""
+        template = self._template
+        layout = OutputLayout.of(Y := curves_given(Y, y), self.outputs)
+        folds = _common_folds(template, X, Y, groups)
+        estimators = [clone(template).set_params(cv=folds) for _ in layout.names]
+        parts = _parts(layout, Y, sample_weight, locations)
+        for name, estimator, part in zip(layout.names, estimators, parts, strict=True):
+            with _naming(name):
+                estimator.fit(X, *part, groups, trusted=trusted)
+        return self._keep(estimators, layout)
+
+    def update(
+        self,
+        X: ArrayLike,
+        Y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        locations: ArrayLike | None = None,
+        *,
+        trusted: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Add newer curves to each output, as `FunctionalRegressorCV.update` does."""
+        check_is_fitted(self)
+        estimators = list(map(copy.copy, self.estimators_))
+        parts = _parts(self._layout, Y, sample_weight, locations)
+        for name, estimator, part in zip(self.outputs_, estimators, parts, strict=True):
+            with _naming(name):
+                estimator.update(X, *part, trusted=trusted, groups=groups)
+        return self._keep(estimators, self._layout)
+
+    def score(
+        self,
+        X: ArrayLike,
+        Y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        locations: ArrayLike | None = None,
+        *,
+        y: ArrayLike | None = None,
+    ) -> float:
+        """The mean of the outputs' own R², so that their units do not matter."""
+        check_is_fitted(self)
+        parts = _parts(self._layout, curves_given(Y, y), sample_weight, locations)
+        pairs = zip(self.estimators_, parts, strict=True)
+        return float(np.mean([estimator.score(X, *part) for estimator, part in pairs]))
+
+    def outliers(self) -> DataFrame:
+        """The tables of `FunctionalRegressorCV.outliers`, with the ``output`` as first column."""
+        import pandas as pd
+
+        check_is_fitted(self)
+        tables = [estimator.outliers() for estimator in self.estimators_]
+        table = pd.concat(tables, keys=range(len(tables))).reset_index(level=1, drop=True)
+        table.insert(0, "output", [self.outputs_[k] for k in table.index])
+        return table.reset_index(drop=True)
+
+    def contrast(
+        self,
+        variable: Hashable,
+        reference: Hashable = None,
+        coverage: float = 0.95,
+        simultaneous: bool = True,
+    ) -> dict[Hashable, Contrast]:
+        """Each output's `FunctionalRegressorCV.contrast`, under its name."""
+        check_is_fitted(self)
+        found = [e.contrast(variable, reference, coverage, simultaneous) for e in self.estimators_]
+        return dict(zip(self.outputs_, found, strict=True))
+
+    def significance(self) -> DataFrame:
+        """The tables of `FunctionalRegressorCV.significance`, with the output as first level."""
+        import pandas as pd
+
+        check_is_fitted(self)
+        tables = [estimator.significance() for estimator in self.estimators_]
+        return pd.concat(tables, keys=self.outputs_, names=["output"])
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        title: str = "Report on a model of curves",
+        X: ArrayLike | None = None,
+        Y: ArrayLike | None = None,
+        *,
+        locations: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> None:
+        """Write `FunctionalRegressorCV.report` of all outputs on one page, with the joint band."""
+        check_is_fitted(self)
+        outputs = dict(zip(self.outputs_, self.estimators_, strict=True))
+        query = tested_on(X, Y, locations, groups)
+        report(outputs, path, title, query and self._queries(query))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the models of all outputs to one file, which `convfor.load` reads."""
+        check_is_fitted(self)
+        archive.save(self, path)
+
+    @property
+    def _template(self) -> FunctionalRegressorCV:
+        template = FunctionalRegressorCV() if self.estimator is None else self.estimator
+        if not isinstance(template, FunctionalRegressorCV):
+            raise TypeError(
+                f"estimator must be a FunctionalRegressorCV, got {type(template).__name__}: joint "
+                "bands need held-out residuals. To skip the search, fix its parameters."
+            )
+        return template
+
+    @property
+    def _models(self) -> list[TunedModel]:
+        check_is_fitted(self)
+        return list(map(tuned, self.estimators_))
+
+    def _queries(self, query: Query) -> list[Query]:
+        grids = [query.grid] * len(self.outputs_)
+        if isinstance(query.grid, Mapping):
+            if unknown := query.grid.keys() - set(self.outputs_):
+                raise ValueError(
+                    f"grid names {unknown.pop()!r}, but the outputs are {self.outputs_}."
+                )
+            grids = [query.grid.get(name) for name in self.outputs_]
+        locations = self._layout.parts(query.locations, "locations")
+        observed = self._layout.parts(query.observed, "observed")
+        return [
+            query._replace(grid=grid, locations=own, observed=seen)
+            for grid, own, seen in zip(grids, locations, observed, strict=True)
+        ]
+
+    def _labelled(self, curves: Array, query: Query) -> Any:
+        models, queries = self._models, self._queries(query)
+        if not query.as_frame:
+            return curves[..., self._layout.order] if self._like_y(query) else curves
+        widths = [
+            model.tables.domain(len(curves), each.grid, each.locations).width
+            for model, each in zip(models, queries, strict=True)
+        ]
+        parts = zip(models, np.hsplit(curves, np.cumsum(widths)[:-1]), queries, strict=True)
+        frames = [model.labelled(part, each) for model, part, each in parts]
+        return self._layout.frame(frames, self._like_y(query))
+
+    def _like_y(self, query: Query) -> bool:
+        own = self._models[0].tables.y.own_locations
+        return query.grid is None and (query.locations is not None or not own)
+
+    def _as_given(self, curves: Array, Y: ArrayLike, locations: ArrayLike | None) -> Array:
+        return curves[:, self._layout.order[self._layout.places(Y, "Y")]]
+
+    def _as_trained(self, curves: Array, as_frame: bool) -> Any:
+        if not as_frame:
+            return curves[:, self._layout.order]
+        widths = [model.record.predicted.shape[1] for model in self._models]
+        parts = zip(self.estimators_, np.hsplit(curves, np.cumsum(widths)[:-1]), strict=True)
+        return self._layout.frame([each._as_trained(part, True) for each, part in parts], True)
+
+    def _keep(self, estimators: list[FunctionalRegressorCV], layout: OutputLayout) -> Self:
+        """Take on a result. Nothing changes before this, so a failure loses nothing."""
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update({k: v for k, v in vars(estimators[0]).items() if k.endswith("_in_")})
+        self.estimators_, self.outputs_, self._layout = estimators, layout.names, layout
+        return self
+
+
+def _common_folds(
+    template: FunctionalRegressorCV, X: ArrayLike, Y: ArrayLike, groups: ArrayLike | None
+) -> object:
+    """Splits of all rows. Left to itself, an output would split only the rows that it has."""
+    values = as_outputs(Y)
+    sample = read_sample(X, values, variables=template.variables)[0]
+    labels = read_groups(groups, len(values))
+    holdout = holdout_of(sample, labels, bool(template.time_ordered))
+    validation = Validation.of(holdout, sample, template.cv, labels, template.random_state)
+    return validation.splits(sample)[0] or template.cv
+
+
+def _parts(
+    layout: OutputLayout, Y: ArrayLike, sample_weight: ArrayLike | None, locations: ArrayLike | None
+) -> list[tuple[Any, Any, Any]]:
+    """Each output's Y, weights and locations."""
+    curves, weights = layout.parts(Y, "Y"), [sample_weight] * len(layout.names)
+    if missing := [name for name, part in zip(layout.names, curves, strict=True) if part is None]:
+        raise ValueError(f"Y lacks the output {missing[0]!r}. Pass all outputs, with NaN at gaps.")
+    if np.asarray(sample_weight).shape[1:] > (1,):
+        weights = layout.parts(sample_weight, "sample_weight")
+    return list(zip(curves, weights, layout.parts(locations, "locations"), strict=True))
+
+
+@contextmanager
+def _naming(output: Hashable) -> Iterator[None]:
+    """Say which output an error is about."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"In the output {output!r}: {error}") from error

@@ -1,0 +1,498 @@
+"""The estimator that tunes itself."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from joblib import Parallel
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+
+from convfor.data.frames import is_lazy
+from convfor.data.groups import Groups
+from convfor.data.labels import check_alignment
+from convfor.data.notice import warn
+from convfor.data.rows import check_time_order, read_groups, read_row_labels, read_trusted
+from convfor.data.sample import Sample
+from convfor.data.schema import TableSchema
+from convfor.estimators.base import CurveRegressor, curves_given
+from convfor.estimators.lazy import fit_on_workers
+from convfor.estimators.predictive import Forecaster
+from convfor.estimators.regressor import FunctionalRegressor, recipe_of, refitted
+from convfor.estimators.reporting import report, tested_on
+from convfor.estimators.studying import Studying
+from convfor.fit.cluster.methods import blockwise
+from convfor.fit.constraints import breach
+from convfor.fit.memory import check_data_size
+from convfor.fit.training import TrainingSet
+from convfor.numerics import Array
+from convfor.tuned.effects import inspection
+from convfor.tuned.model import Query, TunedModel, tuned
+from convfor.tuned.procedure import tune
+from convfor.tuned.residuals import Record
+from convfor.tuned.search.plan import Plan
+from convfor.tuned.search.progress import ProgressBar
+from convfor.tuned.search.results import as_cv_results
+from convfor.tuned.search.tuner import Tuner, ranks
+from convfor.tuned.search.validation import Validation, holdout_of
+from convfor.tuned.uncertainty.bands import Bands
+from convfor.tuned.updating import extend
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_SEARCH_ONLY = ("loss", "param_grid", "cv", "mask_outliers", "time_ordered", "n_jobs", "verbose")
+_LIMITS = ("max_memory", "n_components", "n_output_components")  # update takes them as they are now
+
+
+class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
+    """A `FunctionalRegressor` that tunes itself, masks outliers and gives prediction bands.
+
+    Bad curves, stretches and points are found first, by a model of the noise, and are masked.
+    A search then picks whatever is left at None, in scales taken from the data. The same model
+    of the noise gives the bands.
+
+    Parameters
+    ----------
+    loss : ConvexFunction or list of them, optional
+        The loss, or candidates for it. By default ``Huber`` with a tuned threshold.
+    param_grid : dict or list of dicts, optional
+        Candidates for parameters of `FunctionalRegressor`, such as ``lam``, ``kernel`` or
+        ``loss__kappa``. Every combination is tried, with the free parameters tuned for each.
+    cv : int, splitter or iterable of splits, default=5
+        A number gives shuffled folds, or group folds if ``groups`` is passed to `fit`.
+    mask_outliers : bool or "report", default=True
+        "report" flags faults but keeps them in the fit. False does not look for any.
+    time_ordered : bool, default=False
+        The rows are in time order, oldest first. Candidates are then scored, and bands
+        calibrated, by how well they forecast later rows from earlier ones.
+    kernel : "auto", or as in `FunctionalRegressor`, default="auto"
+        "auto" learns a kernel with a weight for each variable: see ``best_params_["kernel"]``.
+    output_transform : "auto", None, "sqrt" or "log1p", default="auto"
+        "auto" chooses among the others if Y is non-negative, by the error in Y's own units.
+    lam, gamma, output_gamma : float, optional
+        Give a value to fix it. With a ``gamma``, the kernel "auto" is "rbf".
+    fit_intercept : bool or "constant", optional
+        By default the search chooses between True and "constant".
+    n_components, n_output_components : int, optional
+        The kernels' ranks. Beyond 3,000 curves or locations a rank is chosen, and reported in
+        ``best_params_``.
+    output_kernel, grid, quadrature, n_basis, solver, tol, max_iter
+        As in `FunctionalRegressor`.
+    variables, constraints, cvxpy_solver, max_cvxpy_size, max_memory
+        As in `FunctionalRegressor`.
+    n_jobs : int, optional
+        The number of joblib workers. It does not change the result.
+    random_state : int or RandomState, optional
+        Shuffles the folds. Without it they are shuffled the same way every time.
+    verbose : bool, default=False
+        Show the stage of the work, and count the fits.
+
+    Attributes
+    ----------
+    best_estimator_ : FunctionalRegressor
+        Fitted to all that was not masked.
+    best_params_ : dict
+    best_score_ : float
+        Minus its cross-validated error.
+    best_index_ : int
+        Its row in ``cv_results_``.
+    cv_results_ : dict of arrays
+        The candidates of the final search, laid out as in ``GridSearchCV``.
+    outlier_curves_ : ndarray of bool, of shape (n,)
+    outlier_points_ : ndarray of bool, of shape (n, m)
+        Bad points in the curves that are not flagged as a whole.
+    outlier_scores_ : ndarray of shape (n,)
+        Each curve's out-of-fold residual over the usual one: about 1, and NaN for an empty curve.
+    grid_, n_iter_, n_components_
+        Those of ``best_estimator_``.
+
+    Examples
+    --------
+    >>> from convfor import FunctionalRegressorCV
+    >>> from convfor.datasets import make_curves
+    >>> X, Y = make_curves(60, 10, n_features=5, noise=0.1, random_state=0)
+    >>> Y[3] = -999
+    >>> model = FunctionalRegressorCV().fit(X[:40], Y[:40])
+    >>> model.outlier_curves_.nonzero()[0], model.score(X[40:], Y[40:]) > 0.9
+    (array([3]), True)
+    """
+
+    best_estimator_: FunctionalRegressor
+
+    __metadata_request__fit = {"locations": True, "groups": True, "trusted": True}
+    __metadata_request__predict = {"locations": True, "groups": True, "observed": True}
+
+    def __init__(
+        self,
+        loss: Any = None,
+        *,
+        param_grid: Any = None,
+        cv: Any = 5,
+        mask_outliers: bool | str = True,
+        time_ordered: bool = False,
+        lam: float | None = None,
+        kernel: Any = "auto",
+        gamma: float | None = None,
+        output_kernel: Any = "rbf",
+        output_gamma: float | None = None,
+        grid: ArrayLike | None = None,
+        quadrature: Any = "uniform",
+        variables: Any = None,
+        fit_intercept: bool | str | None = None,
+        output_transform: str | None = "auto",
+        constraints: Any = None,
+        n_basis: int | None = None,
+        n_components: int | None = None,
+        n_output_components: int | None = None,
+        solver: str = "auto",
+        tol: float = 1e-8,
+        max_iter: int | None = None,
+        cvxpy_solver: str = "SCS",
+        max_cvxpy_size: int = 10_000,
+        max_memory: float = 4e9,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+
+    def fit(
+        self,
+        X: ArrayLike,
+        Y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        locations: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        *,
+        trusted: ArrayLike | None = None,
+        y: ArrayLike | None = None,
+    ) -> Self:
+        """Flag, mask, tune and refit. If this fails, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        X, Y, sample_weight, locations, y
+            As in `FunctionalRegressor.fit`. With Dask arrays the search takes a sample of the
+            rows, the workers flag and fit all of them, and the flags are lazy Dask arrays.
+        groups : array-like of shape (n,), optional
+            Each curve's subject or site. Every step then holds out whole groups, so the model and
+            its bands are for a new group, unless `predict` is given a known one.
+        trusted : array-like of bool, of shape (n,), optional
+            Curves that are known to be good. Nothing in them is masked.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressorCV
+        >>> from convfor.datasets import make_curves
+        >>> X, Y = make_curves(40, 10, n_features=5, noise=0.1, random_state=0)
+        >>> Y[:2] += 9
+        >>> model = FunctionalRegressorCV().fit(X, Y, trusted=[True] + 39 * [False])
+        >>> model.outlier_curves_[:3]
+        array([False,  True, False])
+        """
+        plan, curves = self._plan(), curves_given(Y, y)
+        if is_lazy(X, curves, sample_weight):
+            unused = {"locations": locations, "groups": groups, "trusted": trusted}
+            found = fit_on_workers(self, plan, X, curves, sample_weight, **unused)
+            return self._keep(*found)
+        sample, tables = self._read(X, curves, sample_weight, locations)
+        check_alignment(X=X, Y=curves, groups=groups, trusted=trusted)
+        trusted, groups = read_trusted(trusted, len(sample.Y)), read_groups(groups, len(sample.Y))
+        labels = read_row_labels(X, curves)
+        if self.get_params(deep=False)["time_ordered"]:
+            check_time_order(labels)
+        sample = replace(sample, guessed=tables.x.guessed(X))
+        return self._tune(sample, tables, labels, trusted, groups)
+
+    def _plan(self) -> Plan:
+        _read_switches(own := self.get_params(deep=False))
+        shared = {name: value for name, value in own.items() if name not in _SEARCH_ONLY}
+        return Plan.of(own["loss"], own["param_grid"], shared)
+
+    def _tune(
+        self,
+        sample: Sample,
+        tables: TableSchema,
+        labels: Array | None,
+        trusted: Array,
+        groups: Array | None,
+    ) -> Self:
+        """All of `fit` that follows the reading of the tables."""
+        own, plan = self.get_params(deep=False), self._plan()
+        masking, in_order = _read_switches(own)
+        holdout = holdout_of(sample, groups, in_order)
+        validation = Validation.of(holdout, sample, own["cv"], groups, own["random_state"])
+        if not validation.possible:
+            warn("One curve cannot be cross-validated: nothing is tuned.")
+
+        with ProgressBar(own["verbose"]) as progress, Parallel(n_jobs=own["n_jobs"]) as parallel:
+            tuner = Tuner(plan, sample, validation, parallel, progress)
+            named = Groups.of(groups, len(sample.Y))
+            record = Record.of(sample, labels, trusted, masking, holdout, tuner.period, named)
+            check_data_size(sample.X, sample.Y, own["max_memory"], record.upkeep)
+            tuner = replace(tuner, reserved=record.upkeep)
+            selection, record = tune(tuner, record)
+            winner, trials = selection.best, selection.trials
+            progress.begin("refitting")
+            best = clone(FunctionalRegressor().set_params(**plan.fixed))
+            best.set_params(**clone(winner.parameters, safe=False))
+            best.set_params(**(low := ranks(recipe_of(best), tuner.data, record.upkeep)))
+            refitted(best, _unmasked(record, winner.parameters), tables)
+        searched = {
+            "best_params_": winner.parameters | low,
+            "best_score_": -winner.error,
+            "best_index_": next(k for k, trial in enumerate(trials) if trial is winner),
+            "cv_results_": as_cv_results(trials),
+        }
+        bands = record.bands()
+        return self._adopt(best, record, bands, record.scores(bands), record.warning, searched)
+
+    def update(
+        self,
+        X: ArrayLike,
+        Y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        locations: ArrayLike | None = None,
+        *,
+        trusted: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Add newer curves without tuning again. If this fails, the model stays as it was.
+
+        The new curves are forecast and flagged first. Then the model is refitted to old and new
+        with ``best_params_``, and the bands are calibrated again. ``outlier_curves_`` and its
+        like grow by the new rows. A row with the same date and inputs as an old one replaces it.
+
+        Parameters
+        ----------
+        X, Y, sample_weight, locations, trusted, groups
+            As in `fit`, for the new curves alone.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressorCV
+        >>> from convfor.datasets import make_curves
+        >>> X, Y = make_curves(43, 10, n_features=5, noise=0.1, random_state=0)
+        >>> Y[41] += 9
+        >>> model = FunctionalRegressorCV(time_ordered=True).fit(X[:40], Y[:40])
+        >>> model.update(X[40:], Y[40:]).outlier_curves_[40:]
+        array([False,  True, False])
+        """
+        model, best = tuned(self), clone(self.best_estimator_)
+        if best.__sklearn_tags__().input_tags.pairwise:
+            raise ValueError(
+                "With kernel='precomputed', update lacks the kernel among the new inputs. Call "
+                "fit on the Gram matrix of all inputs, with best_params_ fixed to save the search."
+            )
+        tables, record, rows = extend(model, X, Y, sample_weight, locations, trusted, groups)
+        if likelihood := recipe_of(best).simplified_loss.likelihood:
+            likelihood.check(record.sample.Y[rows])
+        check_data_size(record.sample.X, record.sample.Y, self.max_memory, record.upkeep)
+        data, own = _unmasked(record, self.best_params_), self.get_params(deep=False)
+        best.set_params(**{name: own[name] for name in _LIMITS if own[name]})
+        best.set_params(**(low := ranks(recipe_of(best), data, record.upkeep)))
+        refitted(best, data, tables, self.best_estimator_)
+        bands, scores = record.bands(), np.resize(self.outlier_scores_, len(record.labels))
+        scores[rows] = record[rows].scores(bands)
+        searched = {"best_params_": self.best_params_ | low}
+        return self._adopt(best, record, bands, scores, record.warning_for(rows), searched)
+
+    @blockwise()
+    def outlier_score(
+        self, X: ArrayLike, Y: ArrayLike, locations: ArrayLike | None = None
+    ) -> Array:
+        """Score new pairs as ``outlier_scores_`` does: the median of |y − ŷ| / σ, scaled to 1.
+
+        Parameters
+        ----------
+        X, Y, locations
+            As in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressorCV
+        >>> from convfor.datasets import make_curves
+        >>> X, Y = make_curves(42, 10, n_features=5, noise=0.1, random_state=0)
+        >>> model = FunctionalRegressorCV().fit(X[:40], Y[:40])
+        >>> model.outlier_score(X[40:], Y[40:] + [[0], [3]]) > 4
+        array([False,  True])
+        """
+        model = tuned(self)
+        sample = model.tables.sample(X, Y, None, locations)
+        predicted = model.predictor(sample.X, sample.domain)
+        return model.bands.scores(sample.X, sample.Y, sample.domain, predicted)
+
+    @blockwise()
+    def novelty(self, X: ArrayLike) -> Array:
+        """How far each input is from the training inputs: about 1 for an ordinary one.
+
+        It is the mean distance to the five nearest training inputs, over the median of that
+        distance among the training inputs themselves. Each variable is standardised first.
+
+        Parameters
+        ----------
+        X
+            As in `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressorCV
+        >>> from convfor.datasets import make_curves
+        >>> X, Y = make_curves(41, 10, n_features=5, noise=0.1, random_state=0)
+        >>> FunctionalRegressorCV().fit(X[:40], Y[:40]).novelty([X[40], X[40] + 9]) > 3
+        array([False,  True])
+        """
+        return tuned(self).novelty(X)
+
+    def outliers(self) -> DataFrame:
+        """The flagged training curves and stretches, one to a line. It needs pandas.
+
+        Returns
+        -------
+        DataFrame
+            ``row`` is the curve's label and ``position`` its number. ``from`` and ``to`` are the
+            first and the last flagged location, and ``points`` counts the values between them.
+            ``score`` is their residual over the usual one, ``reason`` says in words what was
+            seen, and ``masked`` whether the fit left them out.
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressorCV
+        >>> from convfor.datasets import make_curves
+        >>> X, Y = make_curves(40, 10, n_features=5, noise=0.1, random_state=0)
+        >>> Y[7, 2:8] = 0
+        >>> model = FunctionalRegressorCV(grid=range(10)).fit(X, Y)
+        >>> model.outliers()[["row", "from", "to", "reason", "masked"]]
+           row  from   to           reason  masked
+        0    7   2.0  7.0  dropout to zero    True
+        """
+        return tuned(self).findings()
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        title: str = "Report on a model of curves",
+        X: ArrayLike | None = None,
+        Y: ArrayLike | None = None,
+        *,
+        locations: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> None:
+        """Write one self-contained HTML page about the model. It needs matplotlib and pandas.
+
+        On unseen curves it shows the error beside that of simple forecasts, whether the band
+        holds, and what matters where. Then come the contrasts, the flagged curves, and the chosen
+        model with its certificate. It loads nothing from elsewhere, and runs no script.
+
+        Parameters
+        ----------
+        path : str or path-like
+        title : str, optional
+        X, Y, locations, groups : optional
+            New curves to check the model on. Without them the whole fit is repeated once, with a
+            quarter of the groups held out, or in time order of the rows, up to the latest 91.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from convfor import FunctionalRegressorCV
+        >>> from convfor.datasets import make_curves
+        >>> X, Y = make_curves(30, 10, n_features=3, noise=0.1, random_state=0)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     FunctionalRegressorCV().fit(X, Y).report(f"{folder}/report.html")
+        """
+        query = tested_on(X, Y, locations, groups)
+        report({None: self}, path, title, query and [query])
+
+    def _shares(self, sample: Sample) -> list[Array]:
+        sample = _within(sample, self.best_params_)
+        return inspection.shares(self._model.predictor, self.best_estimator_.loss, sample)
+
+    @property
+    def _models(self) -> list[TunedModel]:
+        return [tuned(self)]
+
+    def _queries(self, query: Query) -> list[Query]:
+        return [query]
+
+    def _labelled(self, curves: Array, query: Query) -> Any:
+        return self._model.labelled(curves, query)
+
+    def _as_given(self, curves: Array, Y: ArrayLike, locations: ArrayLike | None) -> Array:
+        return self._model.tables.y.as_given(curves, Y, locations)
+
+    def _as_trained(self, curves: Array, as_frame: bool) -> Any:
+        model = tuned(self)
+        if not as_frame:
+            return curves[:, 0] if model.tables.y.flat else curves
+        import pandas as pd
+
+        columns = None if model.tables.y.own_locations else model.tables.y.columns()
+        return pd.DataFrame(curves, pd.Index(list(model.record.labels)), columns)
+
+    def _adopt(
+        self,
+        best: FunctionalRegressor,
+        record: Record,
+        bands: Bands,
+        scores: Array,
+        warning: str | None,
+        searched: dict[str, Any],
+    ) -> Self:
+        """Take on a result. Warnings come first, as the user may have made them errors."""
+        tables, predictor, faults = best._model.tables, best._model.predictor, record.faults
+        good = record[record.some(record.good_rows, 1000)]
+        curves = np.where(good.good, good.sample.Y, np.nan)
+        for message in filter(
+            None, (warning, breach(curves, predictor.constraints, good.sample.domain))
+        ):
+            warn(message)
+        attributes = {
+            "best_estimator_": best,
+            "n_iter_": best.n_iter_,
+            "n_components_": best.n_components_,
+            "outlier_curves_": faults.curves,
+            "outlier_points_": faults.points,
+            "outlier_scores_": scores,
+        }
+        return self._keep(TunedModel(tables, predictor, bands, record), attributes | searched)
+
+
+def _read_switches(own: dict[str, Any]) -> tuple[bool | str, bool]:
+    """Check ``mask_outliers`` and ``time_ordered``."""
+    masking, in_order = own["mask_outliers"], own["time_ordered"]
+    if isinstance(masking, str) and masking != "report":
+        raise ValueError(f"mask_outliers must be True, False or 'report', got {masking!r}.")
+    if not isinstance(in_order, (bool, np.bool_)):
+        raise TypeError(f"time_ordered must be True or False, got {in_order!r}.")
+    return masking if isinstance(masking, str) else bool(masking), bool(in_order)
+
+
+def _unmasked(record: Record, chosen: dict[str, Any]) -> TrainingSet:
+    """What the fit sees."""
+    return TrainingSet(_within(record.sample.without(record.masked), chosen))
+
+
+def _within(sample: Sample, chosen: dict[str, Any]) -> Sample:
+    """Under a transform that the search chose, a negative value counts as 0."""
+    return replace(sample, Y=np.maximum(sample.Y, 0)) if chosen.get("output_transform") else sample

@@ -1,0 +1,189 @@
+"""What a worker does with one block of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convfor.data.arrays import as_inputs, as_outputs, refuse_empty_rows
+from convfor.data.domains import Domain
+from convfor.data.inputs import InputSchema
+from convfor.data.quadrature import as_weights
+from convfor.fit.linalg.factor import FeatureMap
+from convfor.fit.posing import Posed
+from convfor.fit.problem.certificate import Sums, block_sums
+from convfor.fit.problem.design import Design
+from convfor.fit.problem.problem import Block
+from convfor.fit.problem.weights import Weights
+from convfor.fit.targets import sites_of, working_values
+from convfor.fit.terms import Terms
+from convfor.fit.transforms import Transform
+from convfor.functions.atoms.likelihood import Likelihood
+from convfor.functions.calculus.envelope import Envelope
+from convfor.functions.sites import Sites
+from convfor.numerics import Array, evenly, row_blocks
+
+
+class Survey(NamedTuple):
+    """What the client needs of a block in order to pose the problem."""
+
+    mass: float  # the weight of all that it observes
+    X: Array  # a few of its rows
+    Y: Array
+    sample_weight: Array
+
+
+@contextmanager
+def naming(first_row: int | None) -> Iterator[None]:
+    """Say in which block an error lies, since its rows are counted from the block's first."""
+    try:
+        yield
+    except ValueError as error:
+        if first_row is None:
+            raise
+        raise ValueError(f"In the block that starts at row {first_row}: {error}") from None
+
+
+def checked(X: Array, Y: Array, weights: Array, first_row: int) -> tuple[Array, Array, Array]:
+    """A block, read as data in memory is. All of its weights may be zero."""
+    with naming(first_row):
+        as_weights(np.append(weights, 1), (len(X) + 1,), "sample_weight", "curve")
+        X = as_inputs(X)
+        refuse_empty_rows(X, np.arange(len(X)), X)
+        return X, as_outputs(Y), np.asarray(weights, dtype=float)
+
+
+def survey(
+    X: Array, Y: Array, weights: Array, start: int, measure: Array, count: int, at_random: bool
+) -> Survey:
+    """Check a block, and take about ``count`` of its rows: evenly, or ``at_random``."""
+    X, Y, weights = checked(X, Y, weights, start)
+    observed = _observed(Y.reshape(len(Y), -1), weights, measure)
+    usable = np.flatnonzero(observed.any(axis=1))
+    # The sample must show every column that is observed, and a gap in Y if there is one.
+    seen = np.c_[observed, ~np.isnan(X) & observed.any(axis=1, keepdims=True)]
+    telling = np.r_[seen.argmax(axis=0), usable[~observed[usable].all(axis=1)][:1]]
+    order = np.random.RandomState(start).permutation(usable) if at_random else usable
+    rows = np.union1d(evenly(order, count), np.intersect1d(telling, usable))
+    return Survey(float(weights @ (observed @ measure)), X[rows], Y[rows], weights[rows])
+
+
+def _observed(Y: Array, weights: Array, measure: Array) -> Array:
+    return ~np.isnan(Y) & (weights > 0)[:, None] & (measure > 0)
+
+
+class Prepared(NamedTuple):
+    """A block as a part of the problem. It is a tuple of arrays, so Dask knows its size."""
+
+    rows: Array  # those that carry weight
+    Y: Array
+    X: Array  # only for the design's further terms, whose features would be too large to keep
+    features: Array
+    weights: tuple[Any, ...]  # the fields of `Weights`, which sum to 1 within the block
+    seen: tuple[Array, ...]  # y and the origin, for a likelihood
+
+
+@dataclass(frozen=True)
+class Shared:
+    """All that a worker needs of the posed problem. It holds no training curves."""
+
+    schema: InputSchema
+    inputs: FeatureMap
+    design: Design  # without rows
+    envelope: Envelope
+    transform: Transform
+    columns: Array  # of Y, as the problem orders them
+    domain: Domain  # of those
+    terms: Terms
+    intercept: Array
+    likelihood: Likelihood | None
+    sites: Sites
+
+    @classmethod
+    def of(cls, posed: Posed, schema: InputSchema) -> Shared:
+        """Take it from the problem that was posed on a sample."""
+        problem, data = posed.problem, posed.data
+        assert problem.envelope is not None
+        return cls(
+            schema,
+            posed.inputs.map,
+            problem.design[:0],
+            problem.envelope.rows(slice(0)),
+            posed.recipe.output_transform,
+            data.columns,
+            data.domain,
+            posed.terms,
+            posed.intercept(data.points),
+            posed.recipe.simplified_loss.likelihood,
+            sites_of(data),
+        )
+
+    def design_of(self, block: Prepared, rows: slice) -> Design:
+        """The linear map of some rows of a block."""
+        design = replace(self.design, inputs=block.features[rows])
+        return design.with_terms(self.terms(block.X[rows], self.domain))
+
+
+def prepare(shared: Shared, X: Array, Y: Array, weights: Array) -> Prepared:
+    """The features, targets and weights of a block that has some weight."""
+    Y = as_outputs(Y).reshape(len(Y), -1)
+    if shared.likelihood:
+        shared.likelihood.check(Y)
+    Y = shared.transform(Y)[:, shared.columns]
+    observed = _observed(Y, weights, shared.domain.measure)
+    rows = np.flatnonzero(observed.any(axis=1))
+    observed = observed[rows]
+    omega = Weights.of(weights[rows], shared.domain.measure, None if observed.all() else observed)
+    targets = np.where(observed, Y[rows] - shared.intercept, 0.0)
+    seen: tuple[Array, ...] = ()
+    if shared.likelihood:
+        sites = replace(shared.sites, y=(y := np.where(observed, Y[rows], np.nan)))
+        targets, sites = working_values(shared.likelihood, sites, shared.intercept)
+        seen = y, np.asarray(sites.origin)
+    X = shared.schema.read(X[rows])
+    kept = X if shared.terms.maps else np.empty((len(X), 0))
+    return Prepared(rows, targets, kept, shared.inputs(X), tuple(vars(omega).values()), seen)
+
+
+def sums(
+    shared: Shared, block: Prepared, C: Array, share: float, dual: Array | None = None
+) -> Sums:
+    """What a block that has this ``share`` of the weight adds to a sweep at C."""
+    weights = Weights(*block.weights)
+    parts = (
+        Block(rows, block.Y[rows], weights[rows], shared.design_of(block, rows))
+        for rows in row_blocks(*block.Y.shape)
+    )
+    envelope = shared.envelope
+    if block.seen:
+        sites = replace(shared.sites, y=block.seen[0], origin=block.seen[1])
+        envelope = envelope.mapped(lambda f: f.bound_to(sites))
+    return block_sums(parts, envelope, C, dual).scaled(share)
+
+
+def dual(fit: tuple[Shared, Array], X: Array, Y: Array, weights: Array, start: int) -> tuple[Array]:
+    """The dual variables of a block at the coefficients C, in the columns of Y."""
+    shared, C = fit
+    Y = Y.reshape(len(Y), -1)
+    table = np.zeros(Y.shape)
+    if _observed(Y[:, shared.columns], weights, shared.domain.measure).any():
+        block = prepare(shared, X, Y, weights)
+        sums(shared, block, C, 1.0, own := np.empty(block.Y.shape))
+        table[block.rows[:, None], shared.columns] = own
+    return (table,)
+
+
+def census(shared: Shared, block: Prepared, C: Array) -> tuple[int, int]:
+    """How many of a block's dual variables are not zero, and how many entries it observes."""
+    sums(shared, block, C, 1.0, own := np.empty(block.Y.shape))
+    observed = Weights(*block.weights).observed
+    return int(np.count_nonzero(own)), own.size if observed is None else int(observed.sum())
+
+
+def largest_kernel(block: Prepared) -> float:
+    """The largest diagonal entry of the low-rank input kernel in a block."""
+    return float(np.einsum("ij,ij->i", block.features, block.features).max())

@@ -1,0 +1,176 @@
+"""The client's side of a fit: it poses the problem on a sample, and descends on the workers' sums.
+
+Only the coefficients C and their gradient travel in each round. The blocks stay on the workers,
+and Dask builds again any that are lost with one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from convfor.data.frames import Table
+from convfor.data.sample import Sample
+from convfor.data.schema import TableSchema
+from convfor.fit.cluster import blocks
+from convfor.fit.cluster.arrays import delayed, map_blocks, weighted_blocks
+from convfor.fit.fit import Fit
+from convfor.fit.posing import Posed, pose
+from convfor.fit.problem.certificate import Sums, Sweep
+from convfor.fit.problem.solution import Monitor, Settings, Solution
+from convfor.fit.recipe import Recipe
+from convfor.fit.solvers.choice import SOLVERS
+from convfor.fit.solvers.curvature import InverseHessian
+from convfor.fit.solvers.descent import descend
+from convfor.fit.targets import find_targets
+from convfor.fit.training import TrainingSet
+from convfor.functions.calculus.convolution import as_envelope
+from convfor.functions.losses import loss_on
+from convfor.kernels.given import Precomputed
+from convfor.numerics import Array
+
+if TYPE_CHECKING:
+    from dask.array import Array as LazyArray
+    from dask.delayed import Delayed
+
+_SOLVER = SOLVERS["lbfgs"]
+_MAX_ITER = 2000
+_SAMPLE, _SAMPLE_FOR_EACH_FEATURE = 10_000, 10  # curves; the larger number holds
+_FAN_IN = 8  # sums that one task adds
+
+Reader = Callable[[Array, Array, Array], tuple[Sample, TableSchema]]
+
+
+class ClusterFit(NamedTuple):
+    """A fit that was posed on a sample and solved on all rows."""
+
+    fit: Fit
+    tables: TableSchema
+    dual: LazyArray
+    sparsity: float
+
+
+def fit(
+    recipe: Recipe, read: Reader, X: Table, Y: Table, sample_weight: Table | None
+) -> ClusterFit:
+    """Fit Dask arrays. ``read`` turns rows of X, Y and the weights into a sample."""
+    import dask
+
+    arrays = weighted_blocks(recipe.n_components or 0, X, Y, sample_weight)
+    measure, recipe = check(recipe, read, arrays), recipe.updated(solver=_SOLVER.name)
+    least = _SAMPLE // 10 if recipe.has_terms else _SAMPLE  # those have features for each entry
+    count = max(least, _SAMPLE_FOR_EACH_FEATURE * (recipe.n_components or 0))
+    masses, drawn = draw(arrays, measure, count)
+    rows, (sample, tables) = [block[:3] for block in delayed(arrays)], read(*drawn)
+    posed = pose(recipe, TrainingSet(sample), orthogonal=True)
+
+    shared = dask.delayed(own := blocks.Shared.of(posed, tables.x), traverse=False)
+    prepare = dask.delayed(blocks.prepare)
+    held = dask.persist(
+        *(prepare(shared, *each) for each, m in zip(rows, masses, strict=True) if m)
+    )
+    shares = [mass / sum(masses) for mass in masses if mass]
+    top = max(dask.compute(*map(dask.delayed(blocks.largest_kernel), held)))
+    posed = replace(posed, largest=top * posed.side.largest + posed.terms.largest)
+    neglected = 0.0 if recipe.n_output_components else posed.outputs.residual * top
+
+    def evaluate(C: Array) -> Sweep:
+        point, problem = dask.delayed(C), posed.problem
+        parts = [
+            dask.delayed(blocks.sums)(shared, block, point, share)
+            for block, share in zip(held, shares, strict=True)
+        ]
+        return _total(parts).at(C, problem.lam, problem.delta, neglected)
+
+    solution = _minimise(posed, evaluate, len(arrays[0]) / len(sample.Y))
+    C = dask.delayed(solution.coef)
+    counts = dask.compute(*(dask.delayed(blocks.census)(shared, block, C) for block in held))
+    active, observed = np.sum(counts, axis=0)
+    # The dual is built from the user's own arrays, so that the workers can let the blocks go.
+    (dual,) = map_blocks(blocks.dual, (own, solution.coef), arrays, (sample.Y,))
+    return ClusterFit(Fit(posed, solution), tables, dual, float(1 - active / observed))
+
+
+def check(recipe: Recipe, read: Reader, arrays: list[LazyArray]) -> Array:
+    """Refuse what cannot be fitted, before anything is computed. Returns the grid's measure."""
+    _check_recipe(recipe)
+    trial = TrainingSet(read(*(np.ones((2, *array.shape[1:])) for array in arrays))[0])
+    _check_loss(recipe, trial)
+    pose(replace(recipe.updated(solver=_SOLVER.name), random_state=None), trial)
+    return trial.sample.domain.measure
+
+
+def draw(
+    arrays: list[LazyArray], measure: Array, count: int, at_random: bool = False
+) -> tuple[tuple[float, ...], list[Array]]:
+    """The weight of each block, and about ``count`` rows of X, Y and the weights from all."""
+    import dask
+
+    share, survey = count / len(arrays[0]), dask.delayed(blocks.survey)
+    pairs = zip(delayed(arrays), arrays[0].chunks[0], strict=True)
+    surveys = [survey(*each, measure, int(np.ceil(share * n)), at_random) for each, n in pairs]
+    masses, *parts = zip(*dask.compute(*surveys), strict=True)
+    if not sum(masses):
+        raise ValueError("Y has no observed value to fit: all of it is NaN or has zero weight.")
+    return masses, list(map(np.concatenate, parts))
+
+
+def _total(parts: list[Delayed]) -> Sums:
+    """Add the sums up in a fixed tree on the workers, so that the client receives only one."""
+    import dask
+
+    while len(parts) > 1:
+        groups = (parts[k : k + _FAN_IN] for k in range(0, len(parts), _FAN_IN))
+        parts = [dask.delayed(reduce)(Sums.plus, group) for group in groups]
+    return parts[0].compute(optimize_graph=False)
+
+
+def _minimise(posed: Posed, evaluate: Callable[[Array], Sweep], thinning: float) -> Solution:
+    """Descend from a rough fit to the sample, whose Hessian also serves for all rows."""
+    recipe, problem = posed.recipe, posed.problem
+    monitor = Monitor(
+        Settings(recipe.tol, recipe.max_iter, record_history=recipe.record_history), _MAX_ITER
+    )
+    start = _SOLVER.run(replace(problem, lam=problem.lam * thinning), Settings(1e-3, 100))
+    hessian = InverseHessian(problem.hessian, problem.lam, problem.delta)
+    C, state, steps = descend(
+        evaluate, start.coef, hessian, recipe.tol, monitor.max_iter, record=monitor.record
+    )
+    solution = Solution(
+        C, start.dual, state.objective, state.gap, state.relative_gap, method=_SOLVER.method
+    )
+    return monitor.finish(solution, steps)
+
+
+def _check_recipe(recipe: Recipe) -> None:
+    obstacles = {
+        "needs n_components, such as 100, since no worker sees all pairs of inputs": (
+            not recipe.n_components
+        ),
+        f"takes solver='auto' or {_SOLVER.name!r} only": recipe.solver
+        not in ("auto", _SOLVER.name),
+        "cannot take kernel='precomputed'": recipe.kernel == Precomputed(),
+        "takes n_output_components in place of n_basis": bool(recipe.n_basis),
+    }
+    for obstacle, present in obstacles.items():
+        if present:
+            raise refusal(obstacle)
+
+
+def _check_loss(recipe: Recipe, trial: TrainingSet) -> None:
+    if as_envelope(loss_on(recipe.loss, find_targets(recipe, trial, None).sites)) is None:
+        raise refusal(
+            f"needs a smooth loss with a known gradient, and {recipe.loss!r} is not one. Use "
+            "SquaredNorm() | g, where g has a proximal map"
+        )
+
+
+def refusal(obstacle: str) -> ValueError:
+    """The error for what a fit across workers does not support."""
+    return ValueError(
+        f"A fit to Dask arrays {obstacle}. Or call .compute() on the arrays, to fit in memory."
+    )

@@ -1,0 +1,1 @@
+"""Gram matrices, their factors and the ridge regressions on them."""

@@ -1,0 +1,133 @@
+"""The features of a concurrent term, one vector for each entry of Y."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from convfor.data.domains import Domain
+from convfor.data.variables import Variable, in_order
+from convfor.fit.linalg.factor import FeatureMap
+from convfor.fit.linalg.gram import Gram
+from convfor.kernels.concurrent import Concurrent
+from convfor.kernels.matern import Matern
+from convfor.kernels.points import TrainingPoints, unit_factor
+from convfor.kernels.widths import scattered
+from convfor.numerics import Array, evenly, row_blocks
+
+_POOL = 5  # the anchors are picked among so many times their number of entries
+_PROBES = 48  # the most locations over which a term is centred
+
+
+def concurrent_map(
+    term: Concurrent, inputs: TrainingPoints, domain: Domain, factor: float = 1.0
+) -> ConcurrentMap:
+    """The features of ``factor`` times the kernel, for curves that lie in ``domain``."""
+    if domain.dimension != 1:
+        raise ValueError("Concurrent needs curves on a line. Leave it out for surfaces.")
+    low, high = float(np.nanmin(domain.locations)), float(np.nanmax(domain.locations))
+    span = high - low or 1.0
+    readings = []
+    for name, weight in dict(term.weights).items():
+        variable = inputs.variable(name)
+        columns, places = _along(variable, low, span)
+        scale = np.sqrt(weight) * unit_factor(inputs, columns)
+        if places is not None:  # its two readings then have about the variance of a scalar
+            scale *= np.sqrt(len(columns) / 2)
+        readings.append(Reading(columns, places, float(scale)))
+    context = Context(tuple(readings), low, span, np.sqrt(12 * term.location), term.lag)
+
+    theta = np.broadcast_to(domain.locations[..., 0], (len(inputs.values), domain.width))
+    entries = scattered(np.flatnonzero(~np.isnan(theta)), _POOL * term.n_components)
+    rows, columns = np.divmod(entries, domain.width)
+    pool = context(inputs.values[rows], theta[rows, columns][:, None])[:, 0]
+    even = np.full(len(pool), 1 / len(pool))
+    kernel = Matern(2.5, 0.5).bind(replace(inputs, values=pool, weights=even))
+    gram = Gram(kernel, pool, even, "kernel")
+    features = gram.factor(0, len(pool), term.n_components).map
+    features = replace(features, matrix=np.sqrt(factor) * features.matrix)
+    locations = np.unique(domain.locations[~np.isnan(domain.locations)])
+    return ConcurrentMap(context, features, evenly(locations, _PROBES) if term.centred else None)
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """How one variable enters the context."""
+
+    columns: Array
+    places: Array | None  # of a curve's columns, increasing, with Y's domain running from 0 to 1
+    factor: float
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """The point z(x, θ) at which g is evaluated."""
+
+    readings: tuple[Reading, ...]
+    origin: float
+    span: float
+    factor: float  # of the location
+    lag: float
+
+    def __call__(self, X: Array, theta: Array) -> Array:
+        """Z along the last axis, for locations that broadcast against the table of curves."""
+        place = (theta - self.origin) / self.span
+        parts = [self.factor * place]
+        for reading in self.readings:
+            values = X[:, reading.columns] * reading.factor
+            if reading.places is None:
+                parts += list(values.T[..., None])
+            else:
+                parts += [_at(values, reading.places, at) for at in (place, place - self.lag)]
+        return np.stack(np.broadcast_arrays(*parts), axis=2)
+
+
+@dataclass(frozen=True, eq=False)
+class ConcurrentMap:
+    """Ψ(x, θ), the features of a concurrent term."""
+
+    context: Context
+    features: FeatureMap
+    probes: Array | None  # the locations over which each curve's mean is taken out
+
+    def __call__(self, X: Array, domain: Domain) -> Array:
+        """An n × m × q array, which is finite at padding too."""
+        result = np.empty((len(X), domain.width, self.features.rank))
+        for rows in row_blocks(len(X), domain.width * len(self.features.anchors), 262_144):
+            theta = np.nan_to_num(domain[rows].locations[..., 0]).reshape(-1, domain.width)
+            result[rows] = values = self._at(X[rows], theta)
+            if self.probes is not None:
+                if not np.array_equal(theta, self.probes[None]):
+                    values = self._at(X[rows], self.probes[None])
+                result[rows] -= values.mean(axis=1, keepdims=True)
+        return result
+
+    def _at(self, X: Array, theta: Array) -> Array:
+        z = self.context(X, theta)
+        return self.features(z.reshape(-1, z.shape[2])).reshape(*z.shape[:2], -1)
+
+    def combined(self, coefficients: Array) -> ConcurrentMap:
+        """The map whose one feature is Ψ·coefficients."""
+        matrix = self.features.matrix @ coefficients[:, None]
+        return replace(self, features=replace(self.features, matrix=matrix))
+
+
+def _along(variable: Variable, origin: float, span: float) -> tuple[Array, Array | None]:
+    """A variable's columns and, if it is a curve, their places in Y's domain, in order."""
+    columns = in_order(variable)
+    if variable.levels or len(columns) == 1:
+        return columns, None
+    places = (np.sort(variable.locations or range(len(columns))) - origin) / span
+    overlap = min(places[-1], 1) - max(places[0], 0)
+    if variable.locations is None or overlap < max(np.ptp(places), 1) / 2:
+        places = (places - places[0]) / (np.ptp(places) or 1)
+    return columns, places
+
+
+def _at(curves: Array, places: Array, wanted: Array) -> Array:
+    """Each curve interpolated linearly, and held constant beyond its ends."""
+    position = np.interp(wanted, places, np.arange(len(places)))
+    left = np.minimum(position.astype(int), len(places) - 2)
+    below, above = (np.take_along_axis(curves, left + k, axis=1) for k in (0, 1))
+    return below + (position - left) * (above - below)

@@ -1,0 +1,121 @@
+"""Kernels of full rank, for which pivots gain nothing.
+
+Where λ hides most of the spectrum, a plain Cholesky factor and a few principal axes serve, at a
+fifth of the cost of an eigendecomposition. Elsewhere K is diagonalised as it is.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from convfor.fit.linalg import lapack
+from convfor.fit.linalg.factor import ROUNDING, Factor, WholeFactor
+from convfor.numerics import Array, evenly, row_blocks
+
+if TYPE_CHECKING:
+    from convfor.fit.linalg.gram import Gram
+
+_TRIAL = 160
+_UNEVEN = 1e3  # beyond this ratio of weights, eigenvectors lose digits at the light points
+# On n points, an eigendecomposition costs about as much as the further steps that are needed once
+# the mean eigenvalue beyond the axes is (n / _BREAK_EVEN)³ times the smallest that matters.
+_BREAK_EVEN = 500
+
+
+def whole_factor(gram: Gram, accuracy: float, smallest: float) -> Factor | None:
+    """Factor a kernel of nearly full rank, or return None for any other.
+
+    Eigenvalues below ``smallest`` need not be known. If it is zero, the factor is orthogonal.
+    """
+    n = len(gram.points)
+    if n < _TRIAL or gram.name != "kernel":  # on locations, the trial would seldom pay for itself
+        return None
+    if not _looks_full(gram, max(accuracy, ROUNDING * gram.largest)):
+        return None
+    if smallest and n >= _BREAK_EVEN / 2:
+        sample = _sample_features(gram, max(_TRIAL, n // 8), smallest)
+        tail = gram.weights @ (gram.diagonal - np.einsum("ij,ij->i", sample, sample))
+        if tail / n <= smallest * (n / _BREAK_EVEN) ** 3:
+            return _triangular(gram, sample)
+    return _diagonalised(gram) if gram.weights.max() <= _UNEVEN * gram.weights.min() else None
+
+
+def _looks_full(gram: Gram, threshold: float) -> bool:
+    """Whether a sample's pivots fall so slowly that half of all would be well above a threshold."""
+    n = len(gram.points)
+    sample = gram.kernel.gram(gram.points, evenly(np.arange(n), _TRIAL))
+    pivots = lapack.dense_pivoted_cholesky(sample, threshold)[0].diagonal() ** 2
+    early, late = _TRIAL // 2, _TRIAL * 3 // 4  # the last ones have no choice left
+    if len(pivots) <= late:
+        return False
+    power = np.log(pivots[late] / pivots[early]) / np.log(late / early)
+    return bool(pivots[late] * max(n / 2 / late, 1) ** power > 100 * threshold)
+
+
+def _lower_triangle(gram: Gram) -> Array:
+    """K on and below its diagonal. What lies above means nothing."""
+    n, kernel, points = len(gram.points), gram.kernel, gram.points
+    lower, anchors = np.zeros((n, n)), kernel.anchors(points, np.arange(n))
+    for rows in row_blocks(n, n, 131_072):
+        lower[rows, : rows.stop] = kernel(points[rows], anchors[: rows.stop])
+    return lower
+
+
+def _diagonalised(gram: Gram) -> Factor:
+    """Φ = U√s / √w, where √w K √w = U diag(s) Uᵀ."""
+    lower, roots = _lower_triangle(gram), np.sqrt(gram.weights)[:, None]
+    lower *= roots
+    lower *= roots.T
+    values, vectors = np.linalg.eigh(lower)
+    del lower
+    rank = int(np.count_nonzero(values > ROUNDING / 10 * values[-1]))
+    values, vectors = values[::-1], vectors[:, ::-1]
+    unseen = (vectors[:, rank:] / roots) ** 2 @ values[rank:].clip(0)
+    values, vectors = values[:rank].copy(), vectors[:, :rank]
+    features, matrix = vectors * np.sqrt(values), vectors / np.sqrt(values)
+    features /= roots
+    matrix *= roots
+    feature_map = gram.feature_map(np.arange(len(matrix)), matrix)
+    return Factor(features, values, feature_map, 0.0, True, unseen, ROUNDING)
+
+
+def _triangular(gram: Gram, sample: Array) -> WholeFactor | None:
+    """L with K = LLᵀ, and the leading eigenvectors of Lᵀ diag(w) L, roughly.
+
+    They are those of Nyström's approximation from the features of a ``sample``, improved by half
+    a step of the power method.
+    """
+    n, lower, roots = len(gram.points), _lower_triangle(gram), np.sqrt(gram.weights)[:, None]
+    lower[np.diag_indices(n)] += ROUNDING * gram.diagonal  # repeated points make K singular
+    if not lapack.cholesky_in_place(lower):
+        return None
+    weighted = sample * roots
+    square = weighted.T @ weighted
+    square[np.diag_indices_from(square)] += ROUNDING * square.trace()
+    basis = lapack.times_upper(weighted, lapack.invert_upper(np.linalg.cholesky(square).T))
+    sketch = lapack.upper_times(lower.T, basis * roots)
+    values, vectors = np.linalg.eigh(sketch.T @ sketch)
+    kept = np.flatnonzero(values > 100 * ROUNDING * values[-1])[::-1]
+    return WholeFactor(
+        lower,
+        np.einsum("ij,ij,i->j", lower, lower, gram.weights),
+        gram.feature_map(np.arange(n), np.empty((n, 0))),
+        0.0,
+        unseen=np.zeros(n),
+        entry_error=ROUNDING,
+        axes=sketch @ (vectors[:, kept] / np.sqrt(values[kept])),
+        variances=values[kept],
+    )
+
+
+def _sample_features(gram: Gram, count: int, smallest: float) -> Array:
+    """Nyström features on at most ``count`` points, without those of a pivot below ``smallest``."""
+    rows = evenly(np.arange(len(gram.points)), count)
+    values = gram.kernel(gram.points, gram.kernel.anchors(gram.points, rows))
+    upper, order = lapack.dense_pivoted_cholesky(
+        values[rows], max(smallest, 1e3 * ROUNDING * gram.largest)
+    )
+    rank = len(upper)
+    return lapack.times_upper(values.take(order[:rank], 1), lapack.invert_upper(upper[:, :rank]))

@@ -1,0 +1,160 @@
+"""The output kernel on a training set: a function of locations, a matrix, or the identity."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from convfor.fit.linalg.factor import Factor, FeatureMap
+from convfor.fit.linalg.gram import Gram
+from convfor.fit.memory import factor_within, largest_rank, spare_doubles
+from convfor.fit.predictor import GridOnly
+from convfor.fit.problem.features import (
+    GridFeatures,
+    IdentityFeatures,
+    OutputFeatures,
+    RaggedFeatures,
+)
+from convfor.fit.recipe import Recipe
+from convfor.fit.training import TrainingSet
+from convfor.kernels.base import Kernel
+from convfor.kernels.given import Matrix
+from convfor.kernels.identity import Identity
+from convfor.kernels.period import find_period
+from convfor.numerics import Array
+
+
+class OutputSide:
+    """An output kernel that is a function of the locations, so that it predicts anywhere."""
+
+    def __init__(self, kernel: Kernel, data: TrainingSet) -> None:
+        self.data, self.kernel = data, kernel.bind(data.locations)
+        # A low rank picks its points in the table's own order.
+        self._order: slice | Array = slice(None)
+        if data.domain.shared and (np.diff(data.columns) < 0).any():
+            self._order = np.argsort(data.columns)
+        points, weights = self._points()[self._order], data.point_weights[self._order]
+        self.gram = Gram(self.kernel, points, weights, "output_kernel")
+        self.largest = self.gram.largest  # of the diagonal
+
+    @staticmethod
+    def of(kernel: Kernel, data: TrainingSet) -> OutputSide:
+        """The side that suits the kernel."""
+        if kernel.grid_only and not data.domain.shared:
+            raise ValueError(
+                "An output_kernel that is 'identity' or a matrix needs a common grid. "
+                "With locations, pass a kernel such as 'rbf'."
+            )
+        return _SIDES.get(type(kernel), OutputSide)(kernel, data)
+
+    def _points(self) -> Array:
+        return self.data.points
+
+    @property
+    def period(self) -> float | None:
+        """The length after which the kernel repeats."""
+        return find_period(self.kernel, self.data.points)
+
+    @property
+    def rows(self) -> int:
+        """How many rows of output features a fit holds."""
+        data = self.data
+        return len(data.points) + (not data.domain.shared) * 2 * data.Y.size
+
+    def factor(self, recipe: Recipe, accuracy: float) -> Factor:
+        """Factor the kernel, in at most half of the memory."""
+        room = largest_rank(spare_memory(recipe, self.data) / 2, self.rows)
+        factor = factor_within(self.gram, recipe, "n_output_components", accuracy, room)
+        return replace(factor, features=self._by_location(factor.features))
+
+    def eigenbasis(self, rank: int) -> tuple[Factor, Array]:
+        """The factor made of the leading eigenfunctions, and their values on the grid."""
+        factor, values = self.gram.eigenbasis(rank)
+        features, values = map(self._by_location, (factor.features, values))
+        return replace(factor, features=features), values
+
+    def _by_location(self, table: Array) -> Array:
+        return table if isinstance(self._order, slice) else table[np.argsort(self._order)]
+
+    def missed(self, factor: Factor, B: Array, inputs: Array, enough: float) -> float:
+        """A bound on ⟨B, K_X B E⟩, where K_X has the features ``inputs``; see `Gram.missed`."""
+        data, observed = self.data, self.data.weights.observed
+        if data.domain.shared:
+            scores = (inputs.T @ B[:, self._order]).T
+            own = replace(factor, features=factor.features[self._order])
+            return self.gram.missed(own, scores.__getitem__, enough)
+        assert observed is not None
+        places = data.place[observed], np.nonzero(observed)[0]
+        by_point = sparse.csr_array((B[observed], places), (len(data.points), len(B)))
+        inputs = np.ascontiguousarray(inputs)
+        return self.gram.missed(factor, lambda rows: by_point[rows] @ inputs, enough)
+
+    def features(self, factor: Factor) -> OutputFeatures:
+        """A factor's features at the training entries."""
+        data = self.data
+        if data.domain.shared:
+            return GridFeatures(factor.features)
+        observed = data.weights.observed
+        assert observed is not None
+        return RaggedFeatures.of(factor.features[data.place[observed]], observed)
+
+    def for_prediction(self, factor: Factor, matrix: Array) -> tuple[Array, FeatureMap | GridOnly]:
+        """Coefficients on a factor's features as a predictor holds them, and its output map."""
+        return matrix, factor.map
+
+
+class MatrixSide(OutputSide):
+    """An m × m matrix. A model holds its values at the m columns of Y."""
+
+    def __init__(self, kernel: Matrix, data: TrainingSet) -> None:
+        m = data.sample.Y.shape[1]
+        if kernel.values.shape != (m, m):
+            raise ValueError(
+                f"output_kernel has shape {kernel.values.shape} but Y has {m} columns. "
+                f"Pass a {m} × {m} matrix, or a kernel such as 'rbf'."
+            )
+        super().__init__(kernel, data)
+
+    def _points(self) -> Array:
+        return self.data.columns[:, None]
+
+    def for_prediction(self, factor: Factor, matrix: Array) -> tuple[Array, FeatureMap | GridOnly]:
+        grid = self.data.sample.domain.locations
+        return matrix @ factor.map(np.arange(len(grid))[:, None]).T, GridOnly(grid)
+
+
+class IdentitySide(OutputSide):
+    """K_Θ = diag(1/w), which is never formed: each location has a feature of its own."""
+
+    rows = 0
+
+    def __init__(self, kernel: Kernel, data: TrainingSet) -> None:
+        self.data, self.kernel, self.scales = data, kernel, data.domain.measure**-0.5
+        self.largest = float(self.scales.max()) ** 2
+
+    def factor(self, recipe: Recipe, accuracy: float) -> Factor:
+        if recipe.n_output_components:
+            raise ValueError("n_output_components cannot approximate output_kernel='identity'.")
+        features = sparse.diags_array(self.scales, format="csr")
+        spectrum = self.data.point_weights * self.scales**2
+        feature_map = FeatureMap(self.kernel, self.data.points, features)
+        return Factor(features, spectrum, feature_map, 0.0, orthogonal=True)
+
+    def features(self, factor: Factor) -> OutputFeatures:
+        return IdentityFeatures(self.scales)
+
+    def for_prediction(self, factor: Factor, matrix: Array) -> tuple[Array, FeatureMap | GridOnly]:
+        grid = self.data.sample.domain.locations
+        values = np.zeros((len(matrix), len(grid)))
+        values[:, self.data.columns] = matrix * self.scales
+        return values, GridOnly(grid)
+
+
+_SIDES: dict[type, type[OutputSide]] = {Matrix: MatrixSide, Identity: IdentitySide}
+
+
+def spare_memory(recipe: Recipe, data: TrainingSet) -> float:
+    """How many numbers the kernels' factors may take."""
+    return spare_doubles(data.X.size, data.Y.size, recipe.max_memory)

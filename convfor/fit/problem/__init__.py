@@ -1,0 +1,1 @@
+"""The optimisation problem that every solver receives, and the certificate of a solution."""

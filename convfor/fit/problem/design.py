@@ -1,0 +1,209 @@
+"""The linear map Φ from coefficients to fitted values. Solvers need not know what is inside it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from convfor.fit.problem.features import IdentityFeatures, OutputFeatures
+from convfor.fit.problem.hessian import BorderedHessian, Hessian, LowRankHessian
+from convfor.fit.problem.weights import Weights
+from convfor.functions.conic import Constraints, Expression, cp
+from convfor.numerics import Array, row_blocks
+
+_PANEL = 128
+
+
+@dataclass(frozen=True)
+class Design:
+    """F = Φ_X C Φ_Θᵀ."""
+
+    inputs: Array  # Φ_X
+    outputs: OutputFeatures  # Φ_Θ
+    input_spectrum: Array  # s and t: Φᵀ Ω Φ is the diagonal s ⊗ t, or nearly
+    output_spectrum: Array
+
+    separable = True  # the kernel of the entries is K_X ⊗ K_Θ
+
+    @property
+    def ranks(self) -> tuple[int, int]:
+        """The numbers of input and of output features."""
+        return len(self.input_spectrum), len(self.output_spectrum)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the coefficients."""
+        return self.ranks
+
+    @cached_property
+    def spectrum(self) -> Array:
+        """S = s ⊗ t."""
+        return self.input_spectrum[:, None] * self.output_spectrum
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, inputs=self.inputs[rows], outputs=self.outputs[rows])
+
+    def apply(self, C: Array) -> Array:
+        """ΦC, as a new n × m array."""
+        return self.outputs.expand(self.inputs @ C)
+
+    def adjoint(self, B: Array) -> Array:
+        """ΦᵀB, as a new array."""
+        return self.inputs.T @ self.outputs.contract(B)
+
+    def add_adjoint(self, B: Array, total: Array) -> None:
+        """Add ΦᵀB to ``total``. A block of rows may reach only some of the coefficients."""
+        total += self.adjoint(B)
+
+    def adjoint_conic(self, B: Expression, gain: float) -> tuple[Expression, Constraints]:
+        """gain·ΦᵀB for a CVXPY expression, and the constraints that define it."""
+        # Two stages keep the program sparse: Φ_Xᵀ B Φ_Θ at once would couple all entries.
+        scores = cp.Variable((len(self.inputs), self.ranks[1]), name="B")
+        return (gain * self.inputs.T) @ scores, [self.outputs.contract_conic(B) == scores]
+
+    def hessian(self, weights: Weights) -> Hessian:
+        """A stand-in for Φᵀ Ω Φ."""
+        return Hessian(self.spectrum)
+
+    def gram(self, rows: Array, columns: Array) -> Array:
+        """ΦΦᵀ among some observed entries."""
+        left, right = self.inputs[rows], self.outputs.at(rows, columns)
+        return (left @ left.T) * (right @ right.T)
+
+    def leading(self, input_rank: int, output_rank: int, dtype: type) -> Self:
+        """The map of the first features alone, in a given precision."""
+        if isinstance(self.outputs, IdentityFeatures):
+            output_rank = self.ranks[1]
+        return replace(
+            self,
+            inputs=self.inputs[:, :input_rank].astype(dtype, copy=False),
+            outputs=self.outputs.leading(output_rank, dtype),
+            input_spectrum=self.input_spectrum[:input_rank],
+            output_spectrum=self.output_spectrum[:output_rank],
+        )
+
+    def with_terms(self, extra: Array) -> Design:
+        """The sum of Φ_X ⊗ Φ_Θ and the terms that have these features, of shape (n, m, q)."""
+        factors = self.inputs, self.outputs, self.input_spectrum, self.output_spectrum
+        return ExtendedDesign(*factors, extra) if extra.shape[2] else self
+
+    def split(self, C: Array) -> tuple[Array, Array]:
+        """The matrix of coefficients on Φ_X ⊗ Φ_Θ, and the vector of all others."""
+        return C, np.empty(0)
+
+    def join(self, matrix: Array, others: Array) -> Array:
+        """The inverse of `split`."""
+        return matrix
+
+    def carried(self, C: Array, source: Design) -> Array:
+        """Coefficients of a design with more or fewer `leading` features: cut, or with zeros."""
+        given, others = source.split(C)
+        matrix, (r, s) = np.zeros(self.ranks), np.minimum(self.ranks, source.ranks)
+        matrix[:r, :s] = given[:r, :s]
+        return self.join(matrix, others)
+
+
+@dataclass(frozen=True)
+class TriangularDesign(Design):
+    """Φ_X is lower triangular and not rotated. Some of its principal axes are known instead."""
+
+    axes: Array
+    variances: Array
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, inputs=self.inputs[rows, : rows.stop], outputs=self.outputs[rows])
+
+    @cached_property
+    def _panels(self) -> list[tuple[slice, Array]]:
+        """Groups of rows, each without the columns in which it is zero."""
+        n, width = self.inputs.shape
+        cuts = row_blocks(n, 1, _PANEL)
+        return [(rows, self.inputs[rows, : width - n + rows.stop]) for rows in cuts]
+
+    def apply(self, C: Array) -> Array:
+        scores = [panel @ C[: panel.shape[1]] for _, panel in self._panels]
+        return self.outputs.expand(np.concatenate(scores))
+
+    def adjoint(self, B: Array) -> Array:
+        self.add_adjoint(B, total := np.zeros(self.shape))
+        return total
+
+    def add_adjoint(self, B: Array, total: Array) -> None:
+        scores, width = self.outputs.contract(B), self.inputs.shape[1]
+        start = width - len(scores)  # the columns before this one are full
+        total[:start] += self.inputs[:, :start].T @ scores
+        for rows, _ in self._panels:
+            columns = slice(start + rows.start, start + rows.stop)
+            total[columns] += self.inputs[rows.start :, columns].T @ scores[rows.start :]
+
+    def hessian(self, weights: Weights) -> Hessian:
+        t, (n, k) = self.output_spectrum, self.axes.shape
+        level = max(float(self.input_spectrum.sum() - self.variances.sum()), 0) / max(n - k, 1)
+        return LowRankHessian.of(self.spectrum, self.axes, self.variances, level, t)
+
+    def leading(self, input_rank: int, output_rank: int, dtype: type) -> Self:
+        return super().leading(self.ranks[0], output_rank, dtype)
+
+
+@dataclass(frozen=True)
+class ExtendedDesign(Design):
+    """F = Φ_X C Φ_Θᵀ + Ψw. The coefficients are one vector: C row by row, and then w."""
+
+    extra: Array  # Ψ, contiguous, of shape (n, m, q), and finite at gaps too
+
+    separable = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.ranks[0] * self.ranks[1] + self.extra.shape[2],)
+
+    @property
+    def _table(self) -> Array:
+        return self.extra.reshape(-1, self.extra.shape[2])
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(super().__getitem__(rows), extra=self.extra[rows])
+
+    def apply(self, C: Array) -> Array:
+        matrix, w = self.split(C)
+        values = super().apply(matrix)
+        values += (self._table @ w).reshape(values.shape)
+        return values
+
+    def adjoint(self, B: Array) -> Array:
+        return self.join(super().adjoint(B), B.ravel() @ self._table)
+
+    def adjoint_conic(self, B: Expression, gain: float) -> tuple[Expression, Constraints]:
+        matrix, constraints = super().adjoint_conic(B, gain)
+        w = (gain * self._table.T) @ cp.vec(B, order="C")
+        return cp.hstack([cp.vec(matrix, order="C"), w]), constraints
+
+    def hessian(self, weights: Weights) -> Hessian:
+        """Its rows for w are exact under the same weights as its diagonal: on a grid, no gaps."""
+        n, _, q = self.extra.shape
+        omega = self.outputs.product_weights(weights)
+        roots = np.sqrt(omega)[:, :, None]
+        weighted = self.extra * roots
+        corner = weighted.reshape(-1, q).T @ weighted.reshape(-1, q)
+        weighted *= roots
+        scores = self.outputs.contract_each(weighted)
+        border = (self.inputs.T @ scores.reshape(n, -1)).reshape(-1, q)
+        return BorderedHessian(self.join(self.spectrum, corner.diagonal()), border, corner)
+
+    def gram(self, rows: Array, columns: Array) -> Array:
+        extra = self.extra[rows, columns]
+        return super().gram(rows, columns) + extra @ extra.T
+
+    def leading(self, input_rank: int, output_rank: int, dtype: type) -> Self:
+        part = super().leading(input_rank, output_rank, dtype)
+        return replace(part, extra=self.extra.astype(dtype, copy=False))
+
+    def split(self, C: Array) -> tuple[Array, Array]:
+        count = self.ranks[0] * self.ranks[1]
+        return C[:count].reshape(self.ranks), C[count:]
+
+    def join(self, matrix: Array, others: Array) -> Array:
+        return np.concatenate([matrix.ravel(), others])

@@ -1,0 +1,170 @@
+"""A model's problem as plain arrays, and the judge of a user's solution."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from convfor.data.domains import Grid
+from convfor.fit.fit import Fit, solved
+from convfor.fit.intercept import deviations
+from convfor.fit.posing import Posed
+from convfor.fit.problem.certificate import certify
+from convfor.fit.problem.solution import Solution
+from convfor.fit.programs.expansion import output_features, widened
+from convfor.fit.solvers.choice import choose
+from convfor.functions.evaluation import feasible
+from convfor.numerics import Array
+
+_OUTSIDE = 1e-7  # a dual point may leave its domain by this share of its size, as rounding does
+_MARGIN = 0.01  # of tol, for the primal point that a user's dual one is paired with
+
+
+class Certificate(NamedTuple):
+    """What `DenseProblem.certify` finds: P, and the relative duality gap.
+
+    Examples
+    --------
+    >>> from convfor import FunctionalRegressor
+    >>> problem = FunctionalRegressor(fit_intercept=False).problem([[0]], [[2, 2]])
+    >>> problem.certify([[0, 0]])
+    Certificate(objective=2.0, gap=1.0)
+    """
+
+    objective: float
+    gap: float
+
+
+class DenseProblem:
+    """The dual problem as arrays, which ``model.problem`` returns for a solver of your own.
+
+    With B = weights ∘ A, the task is to maximise
+
+        ⟨B, Y⟩ − Σ_i c_i L*(a_i) − ⟨B, input_gram · B · output_gram⟩ / 2λ
+
+    over A, where c_i is the sum of row i of ``weights``. The fitted values, less the intercept,
+    are then input_gram · B · output_gram / λ.
+
+    Attributes
+    ----------
+    input_gram : ndarray of shape (n, n)
+        It includes the 1 that the intercept adds.
+    output_gram : ndarray of shape (m, m)
+    concurrent : ndarray of shape (n, m, q)
+        The features Ψ of a kernel's ``Concurrent`` terms; q is 0 without one. They add
+        Ψ(Ψᵀ B)/λ to the fitted values, and take ‖Ψᵀ B‖²/2λ from the objective.
+    Y : ndarray of shape (n, m)
+        Less the intercept, and zero at gaps.
+    observed : ndarray of shape (n, m)
+        Y with its intercept, for ``loss.prox(..., y=observed)`` if the loss sees y.
+    weights : ndarray of shape (n, m)
+        Ω, which sums to 1 and is zero at gaps.
+    lam : float
+    loss : ConvexFunction
+    grid : ndarray of shape (m,) or (m, d)
+        For ``loss.prox(..., grid=grid)``, if the loss reads the locations.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convfor import FunctionalRegressor
+    >>> p = FunctionalRegressor().problem([[0], [1]], [[1, 2], [4, 0]])
+    >>> K = np.kron(p.input_gram, p.output_gram) * p.weights.ravel() / p.lam
+    >>> A = np.linalg.solve(np.eye(4) + K, p.Y.ravel()).reshape(2, 2)
+    >>> p.certify(A).gap < 1e-12
+    True
+    """
+
+    def __init__(self, posed: Posed) -> None:
+        data, grid = posed.data, posed.data.sample.domain
+        n, m = data.sample.Y.shape
+        if 16 * (n * n + m * m) > (limit := posed.recipe.max_memory):
+            raise ValueError(
+                f"The Gram matrices of {n:,} curves and {m:,} locations would pass max_memory="
+                f"{limit:.3g} bytes. Pass fewer of them, or raise max_memory."
+            )
+        if not isinstance(grid, Grid):
+            raise ValueError(
+                "A problem of plain arrays needs a common grid. Leave out locations, and mark "
+                "what a curve does not observe with NaN."
+            )
+        self._posed, wide = posed, widened(posed, data.sample.X, grid)
+        self._primal = cache(partial(best_primal, posed))
+        inputs, outputs = wide.inputs.map(data.sample.X), output_features(wide, grid.points)
+        self.input_gram, self.output_gram = inputs @ inputs.T, outputs @ outputs.T
+        self.concurrent = posed.terms(data.sample.X, grid)
+        self.observed = np.nan_to_num(posed.recipe.output_transform(data.sample.Y))
+        Y = posed.problem.Y
+        if posed.problem.loss.likelihood:  # as users call it, it takes the residuals y − f
+            Y = deviations(data, data.Y, posed.intercept)
+        self.Y = data.scatter(Y).copy()
+        self.weights = data.scatter(posed.problem.weights.table())
+        self.lam, self.loss = posed.problem.lam, posed.recipe.loss
+        self.grid = (grid.points[:, 0] if grid.dimension == 1 else grid.points).copy()
+
+    def certify(self, A: ArrayLike) -> Certificate:
+        """Judge a dual point by the formula that certifies the built-in solvers.
+
+        Parameters
+        ----------
+        A : array-like of shape (n, m)
+            Entries of zero weight are ignored.
+
+        Returns
+        -------
+        Certificate
+            The primal objective of the model that A gives, and the relative gap from A's dual
+            objective to the best primal one that is known. The gap is infinite if A lies
+            outside the domain of the conjugate.
+
+        Examples
+        --------
+        >>> from convfor import FunctionalRegressor, Huber
+        >>> FunctionalRegressor(Huber(0.5)).problem([[0], [1]], [1, 4]).certify([[-9], [9]]).gap
+        inf
+        """
+        solution = judged(self._posed, A, self._primal).solution
+        return Certificate(solution.objective, solution.relative_gap)
+
+
+def best_primal(posed: Posed) -> Array:
+    """Coefficients far nearer to the solution than ``tol`` asks, from the built-in solvers."""
+    problem, recipe = posed.problem, posed.recipe
+    solver = choose("auto", problem.loss, problem.envelope, posed.data.complete)
+    closer = replace(recipe, solver="auto", tol=recipe.tol * _MARGIN, max_iter=None)
+    return solved(replace(posed, recipe=closer, solver=solver)).solution.coef
+
+
+def judged(posed: Posed, A: ArrayLike, primal: Callable[[], Array]) -> Fit:
+    """The fit that a user's dual point gives, with its gap.
+
+    The built-in solvers bring a primal point of their own, because the one that A gives magnifies
+    A's errors by 1/λ. So A may be paired with ``primal`` too. That gap still bounds its model's
+    error, as the dual is λ-strongly concave in C.
+    """
+    data, problem = posed.data, posed.problem
+    A = np.asarray(A, dtype=float)
+    if A.shape != data.sample.Y.shape:
+        raise ValueError(
+            f"A has shape {A.shape} but Y has shape {data.sample.Y.shape}. "
+            "Return one dual variable for each entry of Y."
+        )
+    A = np.where(problem.weights.table() > 0, data.select(A), 0.0)
+    if not np.isfinite(A).all():
+        return Fit(posed, Solution(np.zeros(problem.shape), A, np.inf, np.inf, np.inf))
+    inside, conjugates = feasible(
+        problem.loss.conjugate().simplify(), A, problem.weights.mu, slope=problem.size
+    )
+    if np.abs(inside - A).max() > _OUTSIDE * np.abs(A).max():
+        inside, conjugates = A, np.full(len(A), np.inf)
+    found = certify(problem, problem.pullback(A) / problem.lam, inside, conjugates)
+    if posed.recipe.tol < found.relative_gap < np.inf:
+        paired = certify(problem, primal(), inside, conjugates)
+        if paired.relative_gap <= max(found.relative_gap / 2, posed.recipe.tol):
+            found = replace(found, gap=paired.gap, relative_gap=paired.relative_gap)
+    return Fit(posed, found)

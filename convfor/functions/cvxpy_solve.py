@@ -1,0 +1,125 @@
+"""The one way in which a CVXPY program is solved: a ladder of attempts, each with its status."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from convfor.functions.conic import Constraints, cp
+
+_RUNG = 30.0  # the ratio of one attempt's accuracy to the next
+_FINEST, _COARSEST = 1e-13, 1e-6
+_SCS_INTERRUPTED = -5
+_MAX_ITER = {"CLARABEL": 200, "OSQP": 100_000, "HIGHS": 100_000}
+# For each solver, the options that take the accuracy, and those that take the iteration limit.
+_OPTIONS = {
+    "SCS": ("eps_abs eps_rel", "max_iters"),
+    "OSQP": ("eps_abs eps_rel", "max_iter"),
+    # With the reduced tolerances as strict, Clarabel fails where it would be "almost" done.
+    "CLARABEL": (
+        "tol_gap_abs tol_gap_rel tol_feas reduced_tol_gap_abs reduced_tol_gap_rel reduced_tol_feas",
+        "max_iter",
+    ),
+    "HIGHS": (
+        "primal_feasibility_tolerance dual_feasibility_tolerance",
+        "qp_iteration_limit simplex_iteration_limit ipm_iteration_limit",
+    ),
+}
+
+
+class Outcome(NamedTuple):
+    """How an attempt ended."""
+
+    status: str  # CVXPY's
+    reason: str  # the same in a sentence, with the solver's own words if it failed
+    n_iter: int
+
+    @property
+    def optimal(self) -> bool:
+        """Whether the solver reached the accuracy that it was asked for."""
+        return self.status == "optimal"
+
+    @property
+    def has_point(self) -> bool:
+        """Whether the variables hold the solver's last point, finished or not."""
+        return self.status in ("optimal", "optimal_inaccurate", "user_limit")
+
+
+def iteration_limit(solver: str) -> int:
+    """How many iterations a solver gets by default."""
+    return _MAX_ITER.get(solver, 20_000)
+
+
+def attempts(
+    program: cp.Problem,
+    solvers: Sequence[str],
+    accuracy: float,
+    max_iter: int | None = None,
+    coarsest: float = _COARSEST,
+) -> Iterator[Outcome]:
+    """Solve a program again for as long as the caller asks for more.
+
+    After a success the accuracy is tightened. After a failure it is loosened, and in the end the
+    next solver takes over. A solver that runs out of iterations would only do so again.
+    """
+    program = _quiet(program)
+    for solver in solvers:
+        rung, tunable = accuracy, solver in _OPTIONS
+        outcome = _attempt(program, solver, rung, max_iter)
+        while outcome.status == "solver_error" and tunable and rung * _RUNG <= coarsest:
+            outcome = _attempt(program, solver, rung := rung * _RUNG, max_iter)
+        yield outcome
+        while outcome.optimal and tunable and _RUNG * _FINEST <= rung <= accuracy:
+            yield (outcome := _attempt(program, solver, rung := rung / _RUNG, max_iter))
+
+
+def solve(
+    program: cp.Problem,
+    solver: str | None = None,
+    accuracy: float = 1e-11,
+    max_iter: int | None = None,
+    coarsest: float = _COARSEST,
+) -> Outcome:
+    """Solve by an interior point, which proves infeasibility best, or else by SCS."""
+    n_iter, solvers = 0, [solver] if solver else ["CLARABEL", "SCS"]
+    for outcome in attempts(program, solvers, accuracy, max_iter, coarsest):
+        n_iter += outcome.n_iter
+        if outcome.status in ("optimal", "infeasible", "unbounded"):
+            break
+    return outcome._replace(n_iter=n_iter)
+
+
+def minimise(objective: cp.Expression, constraints: Constraints, solver: str | None = None) -> bool:
+    """Solve a small program to high accuracy, and say whether it has a solution."""
+    program = cp.Problem(cp.Minimize(objective), constraints)
+    return solve(program, solver, coarsest=_COARSEST if solver else 0).has_point
+
+
+def _attempt(program: cp.Problem, solver: str, accuracy: float, max_iter: int | None) -> Outcome:
+    limit = max_iter or iteration_limit(solver)
+    tolerances, limits = _OPTIONS.get(solver, ("", ""))
+    if solver == "HIGHS":  # it refuses a smaller tolerance
+        accuracy = max(accuracy, 1e-10)
+    options = dict.fromkeys(tolerances.split(), accuracy) | dict.fromkeys(limits.split(), limit)
+    try:
+        program.solve(solver, warm_start=solver != "CLARABEL", **options)
+    except cp.SolverError as error:
+        return Outcome(cp.SOLVER_ERROR, str(error).strip(), 0)
+    # HiGHS also counts the pivots that find its first point, which no limit applies to.
+    n_iter = min(int(program.solution.attr.get("num_iters") or 1), limit)
+    return Outcome(program.status, f"{solver} ended with the status {program.status!r}.", n_iter)
+
+
+def _quiet(program: cp.Problem) -> cp.Problem:
+    """A twin on the same variables, which leaves it to its callers to warn of a status."""
+
+    class QuietProgram(cp.Problem):
+        def unpack_results(self, solution, chain, inverse_data) -> None:  # type: ignore[no-untyped-def]
+            name, found = chain.solver.name(), chain.invert(solution, inverse_data)
+            if name == "SCS" and solution["info"]["status_val"] == _SCS_INTERRUPTED:
+                raise KeyboardInterrupt  # SCS catches Ctrl-C, and reports a failure
+            if found.status == cp.SOLVER_ERROR:
+                raise cp.SolverError(f"{name} failed: {getattr(solution, 'status', 'no reason')}.")
+            self.unpack(found)
+
+    return QuietProgram(program.objective, program.constraints)

@@ -1,0 +1,1 @@
+"""A fitted model, the procedures that tune and update one, and its forecasts."""

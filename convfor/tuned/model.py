@@ -1,0 +1,202 @@
+"""What a fit leaves behind: one frozen value, which every later question is put to."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from convfor.data.domains import Domain
+from convfor.data.groups import Groups
+from convfor.data.labels import check_alignment
+from convfor.data.notice import warn
+from convfor.data.rows import read_groups
+from convfor.data.schema import TableSchema
+from convfor.data.variables import Variable
+from convfor.fit.predictor import Predictor
+from convfor.kernels.given import Precomputed
+from convfor.numerics import Array
+from convfor.tuned.faults.detector import FaultDetector
+from convfor.tuned.faults.findings import findings_table
+from convfor.tuned.faults.flags import Flags
+from convfor.tuned.residuals import Record
+from convfor.tuned.uncertainty.bands import Bands
+from convfor.tuned.uncertainty.scenarios import Scenarios
+from convfor.tuned.uncertainty.subjects import Subjects
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Query(NamedTuple):
+    """New inputs and where to predict their curves, as the user gave them."""
+
+    X: ArrayLike
+    grid: ArrayLike | None = None
+    locations: ArrayLike | None = None
+    as_frame: bool = False
+    groups: ArrayLike | None = None
+    observed: ArrayLike | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class FittedModel:
+    """A function from inputs to curves, and how the user's tables are read for it."""
+
+    tables: TableSchema
+    predictor: Predictor
+
+    @property
+    def precomputed(self) -> bool:
+        """Whether X is a kernel's values, and not the inputs themselves."""
+        kernel = self.predictor.inputs.kernel
+        return isinstance(getattr(kernel, "kernel", kernel), Precomputed)
+
+    def variable(self, name: Hashable) -> Variable:
+        """The variable of X that a user names."""
+        known = {each.name: each for each in self.tables.variables}
+        if not isinstance(name, Hashable) or name not in known:
+            names = list(known) if len(known) <= 20 else [*[*known][:10], "…", *[*known][-10:]]
+            raise ValueError(
+                f"X has no variable {name!r}. Pass one of {names}. To take several columns "
+                "as one curve, name it with variables= in the model."
+            )
+        return known[name]
+
+    def read(self, query: Query) -> tuple[Array, Domain]:
+        """The encoded inputs, and the domain of their curves."""
+        check_alignment(X=query.X, locations=query.locations)
+        inputs = self.tables.inputs(query.X)
+        return inputs, self.tables.domain(len(inputs), query.grid, query.locations)
+
+    def labelled(self, curves: Array, query: Query) -> Array | DataFrame:
+        """Curves in the shape, and with the labels, that the query implies."""
+        X, grid, locations, as_frame, *_ = query
+        if as_frame:
+            return self.tables.frame(curves, X, grid, locations)
+        flat = self.tables.y.flat and grid is None
+        vector = flat if locations is None else np.ndim(locations) == 1
+        return curves[..., 0] if vector else curves
+
+
+@dataclass(frozen=True, eq=False)
+class TunedModel(FittedModel):
+    """A model that also knows how large its errors are."""
+
+    bands: Bands
+    kept: Record | None  # an old file may lack it
+    memo: dict[Hashable, Scenarios] = field(default_factory=dict, init=False)  # found when needed
+
+    @property
+    def record(self) -> Record:
+        """The training data, and what was found in it."""
+        if self.kept is None:  # also an AttributeError, as hasattr and notebooks need
+            raise NotFittedError(
+                "This model was saved by an earlier release, which did not keep the training "
+                "data. It must be refitted first: call fit(X, Y)."
+            )
+        return self.kept
+
+    def whole(self, question: str) -> Record:
+        """The record, for a question that needs all of the training rows."""
+        if self.record.partial:
+            raise NotFittedError(
+                f"{question} needs all training curves, but a fit to Dask arrays keeps only a few. "
+                "Use the lazy outlier_points_ and repair(X, Y), or fit a sample in memory."
+            )
+        return self.record
+
+    @property
+    def groups(self) -> Groups:
+        """Those of the training rows."""
+        if self.record.groups is None:
+            raise ValueError(
+                "This model was saved by an earlier release, which did not keep the groups. It "
+                "must be refitted first: call fit(X, Y, groups=groups)."
+            )
+        return self.record.groups
+
+    @cached_property
+    def subjects(self) -> Subjects | None:
+        """The own curves of the groups, if they can be had."""
+        return Subjects.of(self.record, self.groups, self.predictor)
+
+    def source(self, familiar: bool) -> TunedModel | Subjects:
+        """What holds the record and the bands for a row from a known group, or from a new one."""
+        return familiar and self.subjects or self
+
+    def read(self, query: Query) -> tuple[Array, Domain]:
+        """The encoded inputs, and the domain of their curves. It warns of inputs far out."""
+        X, domain = super().read(query)
+        if self.bands.extent and (message := self.bands.extent.warning(X, self.tables.variables)):
+            warn(message)
+        return X, domain
+
+    def group_numbers(self, groups: ArrayLike | None, n: int) -> Array:
+        """Each row's number among the groups that have their own curve, or −1."""
+        if (labels := read_groups(groups, n, blanks=True)) is None:
+            return np.full(n, -1)
+        if self.subjects:
+            return self.groups.numbers_of(labels)
+        if not self.groups.names or (self.groups.numbers_of(labels) >= 0).any():
+            warn(
+                "Every row is predicted as from a new group: too few training curves shared a "
+                "group to learn its own curve. Pass groups= to fit, with several curves of each."
+            )
+        return np.full(n, -1)
+
+    def curves(self, X: Array, domain: Domain, groups: Array) -> Array:
+        """The predictions for rows whose groups are given by number."""
+        curves = self.predictor(X, domain)
+        if len(rows := np.flatnonzero(groups >= 0)) and self.subjects:
+            own = self.subjects.predicted(curves[rows], X[rows], domain[rows], groups[rows])
+            curves[rows] = self.predictor.allowed(own, domain[rows])
+        return curves
+
+    def flags(self, new: Record) -> Flags:
+        """The faults of rows that training did not have, by their predictions."""
+        if not self.record.mask_outliers:
+            return new.flags
+        return self.judge(new)
+
+    @cached_property
+    def judge(self) -> FaultDetector:
+        """The model of faults, for curves that are compared with this model's predictions."""
+        return FaultDetector.of(self.record)
+
+    def novelty(self, X: ArrayLike) -> Array:
+        """How far each input is from the training inputs."""
+        return (self.bands.space or self.record.space)(self.tables.inputs(X)).novelty
+
+    def findings(self) -> DataFrame:
+        """The flagged curves and stretches."""
+        return findings_table(self.whole("outliers()"), self.bands, self.tables.y.labels)
+
+
+class Estimator(Protocol):
+    """Either estimator, once it is fitted."""
+
+    @property
+    def _model(self) -> FittedModel:
+        """What ``fit`` left. Only the estimators themselves, `fitted` and saving read it."""
+
+
+def fitted(estimator: Estimator) -> FittedModel:
+    """The model of an estimator, which must have been fitted."""
+    check_is_fitted(estimator)
+    if hasattr(estimator, "estimators_"):
+        raise TypeError("This takes the model of one output. Pass one of model.estimators_.")
+    return estimator._model
+
+
+def tuned(estimator: Estimator) -> TunedModel:
+    """The same, of one that tunes itself."""
+    if not isinstance(model := fitted(estimator), TunedModel):
+        raise TypeError(f"This needs a FunctionalRegressorCV, got {type(estimator).__name__}.")
+    return model
