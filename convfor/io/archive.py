@@ -8,21 +8,21 @@ import shutil
 import uuid
 import zipfile
 import zlib
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from convfor.io import format1
 from convfor.io.codec import Decoder, Encoder
+from convfor.io.migrations import decoder_for
 from convfor.io.schema import FORMAT_VERSION, SCHEMA
 from convfor.io.version import __version__
 from convfor.numerics import Array
 
 _MANIFEST = "model.json"
-_SCHEMAS = {1: format1.SCHEMA, 2: SCHEMA, FORMAT_VERSION: SCHEMA}
+# What reading a damaged or foreign file can raise.
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -50,7 +50,7 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
         },
         allow_nan=False,
     )
-    try:
+    try:  # a file that cannot be read back would lose the model
         Decoder(SCHEMA, encoder.arrays.__getitem__)(json.loads(manifest)["model"])
     except _DAMAGE as error:
         raise TypeError(
@@ -100,7 +100,8 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    FunctionalRegressor or FunctionalRegressorCV
+    estimator
+        Of the class that was saved, fitted.
 
     Raises
     ------
@@ -120,15 +121,16 @@ def load(path: str | os.PathLike[str]) -> Any:
         try:
             with zipfile.ZipFile(file) as archive:
                 # A checksum is compared only at a member's end, where a bad header never leads.
-                if damaged := archive.testzip():
+                damaged = archive.testzip()
+                if damaged:
                     raise ValueError(f"{damaged} fails its checksum")
                 manifest = json.loads(archive.read(_MANIFEST))
                 if manifest["format"] != "convfor":
                     raise ValueError(f"its format is {manifest['format']!r}")
                 if manifest["version"] <= FORMAT_VERSION:
-                    schema = _SCHEMAS[manifest["version"]]
-                    decoder = Decoder(schema, cache(lambda k: _read_array(archive, k)))
-                    model = decoder(manifest["model"])
+                    # The cache keeps an array that was shared in the saved model shared.
+                    array = cache(partial(_read_array, archive))
+                    model = decoder_for(manifest["version"], array)(manifest["model"])
                     if not isinstance(model, BaseEstimator):
                         raise ValueError("it holds no estimator")
                     return model

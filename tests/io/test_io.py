@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import json
 import pickle
 import re
@@ -15,6 +16,7 @@ import pytest
 import sklearn
 from kinds import N, answers, kinds
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from sklearn import model_selection
 from sklearn.exceptions import NotFittedError
 from sklearn.gaussian_process.kernels import ExpSineSquared, Matern
 from sklearn.model_selection import KFold, RepeatedKFold
@@ -33,7 +35,7 @@ from convfor import (
     inf,
     load,
 )
-from convfor.io.codec import Decoder
+from convfor.io.codec import Decoder, Encoder
 from convfor.io.schema import SCHEMA
 from convfor.kernels import Gaussian, Identity
 
@@ -213,6 +215,23 @@ def test_a_random_state_goes_on_where_it_was(bits, data, path):
     model = FunctionalRegressor(n_components=4, random_state=np.random.RandomState(bits(1)))
     model.fit(*data).save(path)
     assert load(path).random_state.rand() == model.random_state.rand()
+
+
+SPLITTERS = [
+    cls
+    for cls in vars(model_selection).values()
+    if hasattr(cls, "split") and inspect.isclass(cls) and not cls.__name__.startswith("Base")
+]
+
+
+@pytest.mark.parametrize("cls", SPLITTERS)
+def test_every_splitter_of_scikit_learn_comes_back(cls):
+    required = {"p": 2, "n_groups": 2, "test_fold": [0, 1, 0], "n_splits": 3}
+    arguments = inspect.signature(cls).parameters
+    splitter = cls(**{name: value for name, value in required.items() if name in arguments})
+    encoder = Encoder(SCHEMA)
+    stored = encoder(splitter, "cv")
+    assert repr(Decoder(SCHEMA, encoder.arrays.__getitem__)(stored)) == repr(splitter)
 
 
 def test_a_generator_of_splits_is_refused_and_a_list_is_saved(data, path):

@@ -1,0 +1,125 @@
+"""How files of earlier formats become today's objects.
+
+Nothing outside this module knows of an earlier format. Where a file lacks something, a step here
+builds a neutral value in its place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from convfor import kernels
+from convfor.data.domains import Grid
+from convfor.data.holdout import Holdout
+from convfor.data.inputs import InputSchema
+from convfor.data.outputs import OutputSchema
+from convfor.data.schema import TableSchema
+from convfor.fit.intercept import TypicalCurve
+from convfor.fit.linalg.factor import FeatureMap
+from convfor.fit.predictor import GridOnly, Predictor
+from convfor.io.codec import Decoder, Entry, Stored, Upgrade
+from convfor.io.schema import SCHEMA
+from convfor.numerics import Array
+from convfor.tuned.search.validation import find_twins
+from convfor.tuned.uncertainty.bands import Bands
+from convfor.tuned.uncertainty.spread import Spread
+
+
+def decoder_for(version: int, array: Callable[[int], Array]) -> Decoder:
+    """The decoder of a format version. ``array`` reads the file's array of a number."""
+    schema = list(SCHEMA)
+    for last in sorted(_RETIRED, reverse=True):  # of two entries with one name, the later counts
+        if version <= last:
+            schema += _RETIRED[last]
+    upgrades = [(name, step) for last, name, step in _UPGRADES if version <= last]
+    return Decoder(schema, array, upgrades)
+
+
+# Format 1.
+
+
+def _read_first_predictor(
+    inputs: FeatureMap,
+    outputs: FeatureMap | None,
+    intercept: TypicalCurve | None,
+    grid: Any,
+    dimension: int,
+    flat: bool,
+) -> tuple[Predictor, Array | None, bool]:
+    """The predictor, and beside it what now belongs to the schema of Y."""
+    zero = TypicalCurve(np.zeros((1, dimension)), np.zeros(1))
+    return Predictor(inputs, outputs or GridOnly(grid), intercept or zero), grid, flat
+
+
+def _add_table_schema(fields: Stored, state: Stored) -> None:
+    """Format 1 kept what it knew of the tables in the predictor and in loose attributes."""
+    state["_predictor"], points, flat = state["_predictor"]
+    own_locations = state.pop("_own_locations")
+    grid = None
+    if points is not None:
+        rule = fields["quadrature"]  # a weight for each location may have been set anew
+        applies = isinstance(rule, str) or len(rule) == len(points)
+        grid = Grid.of(points, rule if applies and not own_locations else "uniform")
+    by_label = isinstance(fields["grid"], str)
+    names = tuple(map(str, state.get("feature_names_in_", ()))) or None
+    outputs = OutputSchema(grid, flat=flat, own_locations=own_locations, by_label=by_label)
+    state["_tables"] = TableSchema(InputSchema(state["n_features_in_"], names), outputs)
+
+
+def _add_history(fields: Stored, state: Stored) -> None:
+    state["history_"] = None
+
+
+def _gather_bands(fields: Stored, state: Stored) -> None:
+    """In format 1, one scale served both edges of a band, and the training data was not kept."""
+    scale = state.pop("_noise")
+    spread = scale and Spread(scale, scale, scale, None)
+    state["_bands"] = Bands(None, spread, state.pop("_calibrations"))
+    state["_record"] = None
+
+
+# Format 2.
+
+
+def _add_holdout(fields: Stored, state: Stored) -> None:
+    """Format 2 did not keep which rows were held out together."""
+    fields["holdout"] = Holdout(find_twins(fields["sample"]), fields.pop("time_ordered", False))
+
+
+def _add_method(fields: Stored, state: Stored) -> None:
+    if "solver_" in state:
+        state["method_"] = None if state["solver_"] == "lbfgs" else state["solver_"]
+
+
+# Format 3.
+
+
+# The last format that needs a step, the entry that it changes, and the step. They run in order.
+_UPGRADES: list[tuple[int, str, Upgrade]] = [
+    (1, "FunctionalRegressor", _add_table_schema),
+    (1, "FunctionalRegressor", _add_history),
+    (1, "FunctionalRegressorCV", _add_table_schema),
+    (1, "FunctionalRegressorCV", _gather_bands),
+    (2, "Record", _add_holdout),
+    (2, "FunctionalRegressor", _add_method),
+]
+
+# Entries that today's format lacks, under the last format that had them.
+_RETIRED = {
+    1: [
+        Entry(
+            "Predictor",
+            Predictor,
+            "inputs outputs intercept grid dimension flat",
+            read=_read_first_predictor,
+        ),
+        Entry("Custom", kernels.given.FunctionKernel, "function"),
+        Entry("Gaussian", kernels.Gaussian, "gamma centre"),
+        Entry("Named", kernels.Named, "name gamma"),
+        Entry("Precomputed", kernels.Precomputed, "columns"),
+        Entry("Shifted", kernels.base.Shifted, "kernel"),
+    ],
+}
