@@ -7,13 +7,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral, Real
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
+from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.sparse.linalg import LinearOperator
 
 Array = np.ndarray
 
 # Two temporaries of this many doubles fit in a core's level-2 cache.
 _BLOCK_ENTRIES = 32_768
-_ROUNDING, _SINGLE_ROUNDING = 1e-13, 4e-7  # relative; what a short computation may leave
+# The relative error that a short computation may leave, in double and in single precision.
+_ROUNDING = 1e-13
+_SINGLE_ROUNDING = 4e-7
 
 
 def row_blocks(n_rows: int, width: int, entries: int = _BLOCK_ENTRIES) -> Iterator[slice]:
@@ -38,7 +43,8 @@ def weighted_quantile(values: Array, weights: Array | None, level: float) -> Arr
     n = len(values)
     level = min(max(level, 1e-11), 1 - 1e-11)
     # The slack keeps rounding in the weights from deciding whether the minimiser is unique.
-    below, above = level - 1e-12, level + 1e-12
+    below = level - 1e-12
+    above = level + 1e-12
     if weights is None:
         ordered = np.array(values.T, order="C")
         ordered.sort()
@@ -56,7 +62,7 @@ def typical_size(values: Array) -> float:
     """
     sizes = np.abs(values[:: 1 + values.size // 200_000])
     sizes = sizes[sizes > 0]
-    if not sizes.size:
+    if not sizes.size:  # thinning may have dropped the few that there are
         return typical_size(values[np.abs(values) > 0]) if np.any(np.abs(values) > 0) else 1.0
     sizes.partition(sizes.size // 2)
     return float(sizes[sizes.size // 2])
@@ -64,7 +70,8 @@ def typical_size(values: Array) -> float:
 
 def is_constant(values: Array, axis: int | None = 0) -> Array:
     """Whether the values along an axis differ by no more than rounding. NaN is left out."""
-    low, high = np.fmin.reduce(values, axis), np.fmax.reduce(values, axis)
+    low = np.fmin.reduce(values, axis)
+    high = np.fmax.reduce(values, axis)
     size = np.maximum(np.abs(low), np.abs(high))
     # Fractions that single precision holds exactly were rounded to it. Whole numbers were not.
     with np.errstate(over="ignore", invalid="ignore"):
@@ -96,6 +103,57 @@ def first_least(costs: ArrayLike, slack: float = 1e-6) -> int:
 def fingerprints(rows: Array) -> Array:
     """One number a row: equal for equal rows, and different otherwise but for coincidence."""
     return np.einsum("ij,j->i", rows, 2 + np.sin(np.arange(1.0, rows.shape[1] + 1) ** 2))
+
+
+def running_median(values: Array, size: int, axis: int = -1) -> Array:
+    """The median of an odd number ``size`` of neighbours along an axis, mirrored at its ends.
+
+    SciPy's ``median_filter`` does the same, but in 1.15.0 to 1.15.2 it corrupts the heap on one
+    dimension.
+    """
+    lines = np.moveaxis(values, axis, -1)
+    padding = [(0, 0)] * (lines.ndim - 1) + [(size // 2, size // 2)]
+    windows = sliding_window_view(np.pad(lines, padding, mode="reflect"), size, axis=-1)
+    return np.moveaxis(np.median(windows, axis=-1), -1, axis)
+
+
+def patterns(table: Array) -> Iterator[tuple[Array, Array]]:
+    """Each distinct row of a boolean table, and the numbers of the rows that equal it."""
+    rows: dict[bytes, list[int]] = {}
+    for k, packed in enumerate(np.packbits(table, axis=1)):
+        rows.setdefault(packed.tobytes(), []).append(k)
+    return ((table[same[0]], np.array(same)) for same in rows.values())
+
+
+def condition(
+    rows: Array, precision: Array | LinearOperator, noise: Array | None = None
+) -> tuple[Array, Array]:
+    """Condition the gaps of centred Gaussian rows on the rest of each row.
+
+    With P the precision, the gaps g given the seen entries s have the mean −P_gg⁻¹ P_gs x_s and the
+    covariance P_gg⁻¹. Only the gaps' own columns of P are formed, so it may be an operator.
+
+    Returns the n × m rows with that mean at each gap, and draws of its error: one for each line of
+    the standard normal ``noise`` of shape (n, k, m), with 0 at the seen entries.
+    """
+    gaps = np.isnan(rows)
+    filled = np.where(gaps, 0.0, rows)
+    errors = np.zeros((len(rows), 0, rows.shape[1]) if noise is None else noise.shape)
+    for gap, same in patterns(gaps):
+        if not gap.any():
+            continue
+        columns = np.flatnonzero(gap)
+        if isinstance(precision, LinearOperator):
+            block = precision @ (np.arange(len(gap))[:, None] == columns).astype(float)
+        else:
+            block = precision[:, columns]
+        root = cholesky(block[columns], check_finite=False)
+        shifts = cho_solve((root, False), (filled[same] @ block).T, check_finite=False)
+        filled[np.ix_(same, columns)] = -shifts.T
+        if noise is not None:
+            place = np.ix_(same, np.arange(noise.shape[1]), columns)
+            errors[place] = noise[place] @ solve_triangular(root, np.eye(len(columns))).T
+    return filled, errors
 
 
 def check_number(

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.sparse.linalg import aslinearoperator
 from sklearn.preprocessing import StandardScaler
 
 from convfor import FunctionalRegressor
 from convfor.kernels import Gaussian, Matern
-from convfor.numerics import is_constant, standardiser
+from convfor.numerics import condition, is_constant, running_median, standardiser
 
 
 def nearly(value, rng, n=12, dtype=float):
@@ -39,3 +40,24 @@ def test_an_input_that_is_constant_up_to_rounding_changes_nothing(kernel, data, 
     expected = FunctionalRegressor(kernel=kernel).fit(exact, data[1]).predict(exact)
     model = FunctionalRegressor(kernel=kernel).fit(rounded, data[1])
     assert_allclose(model.predict(rounded.astype("float32")), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("values", "size", "medians"),
+    [([5, 1, 9, 2, 7], 3, [1, 5, 2, 7, 2]), ([4], 7, [4]), ([1, 9], 7, [9, 1])],
+)
+def test_a_running_median_mirrors_the_ends(values, size, medians):
+    assert running_median(np.array(values), size).tolist() == medians
+    assert running_median(np.c_[values, values], size, axis=0).T.tolist() == [medians] * 2
+
+
+@pytest.mark.parametrize("form", [np.asarray, aslinearoperator])
+def test_conditioning_agrees_with_the_schur_complement(form, rng):
+    root = rng.normal(size=(4, 4))
+    covariance = root @ root.T
+    rows = np.array([[np.nan, 1, np.nan, 2], [1, 2, 3, 4]])
+    filled, errors = condition(rows, form(np.linalg.inv(covariance)), np.tile(np.eye(4), (2, 1, 1)))
+    slopes = np.linalg.solve(covariance[1::2, 1::2], covariance[1::2])
+    assert_allclose(filled, [[1, 2] @ slopes, rows[1]])
+    assert_allclose(errors[0].T @ errors[0], covariance - covariance[:, 1::2] @ slopes, atol=1e-9)
+    assert not errors[1].any()

@@ -6,9 +6,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import median_filter
 
-from convfor.numerics import Array, standardiser
+from convfor.numerics import Array, running_median, standardiser
 
 _SHORTEST_CURVE = 6
 
@@ -55,7 +54,7 @@ def _continues(X: Array) -> Array:
     centre, factors = standardiser(X)
     unit, norms = (X - centre) * factors, X.std(axis=0) * (factors > 0)
     step = 1 - np.mean(unit[:, 1:] * unit[:, :-1], axis=0)  # one less the correlation
-    usual = median_filter(step, 7, mode="mirror") if len(step) else step
+    usual = running_median(step, 7) if len(step) else step
     alike = np.maximum(norms[1:], norms[:-1]) <= 4 * np.minimum(norms[1:], norms[:-1])
     return alike & (step < 0.8) & (step < 4 * usual + 0.1)
 
