@@ -30,6 +30,7 @@ from convfor.fit.memory import check_data_size
 from convfor.fit.training import TrainingSet
 from convfor.numerics import Array
 from convfor.tuned.effects import inspection
+from convfor.tuned.faults.kinds import Masking, read_masking
 from convfor.tuned.model import Query, TunedModel, tuned
 from convfor.tuned.procedure import tune
 from convfor.tuned.residuals import Record
@@ -478,14 +479,12 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
         return self._keep(TunedModel(tables, predictor, bands, record), attributes | searched)
 
 
-def _read_switches(own: dict[str, Any]) -> tuple[bool | str, bool]:
+def _read_switches(own: dict[str, Any]) -> tuple[Masking, bool]:
     """Check ``mask_outliers`` and ``time_ordered``."""
     masking, in_order = own["mask_outliers"], own["time_ordered"]
-    if isinstance(masking, str) and masking != "report":
-        raise ValueError(f"mask_outliers must be True, False or 'report', got {masking!r}.")
     if not isinstance(in_order, (bool, np.bool_)):
         raise TypeError(f"time_ordered must be True or False, got {in_order!r}.")
-    return masking if isinstance(masking, str) else bool(masking), bool(in_order)
+    return read_masking(masking), bool(in_order)
 
 
 def _unmasked(record: Record, chosen: dict[str, Any]) -> TrainingSet:

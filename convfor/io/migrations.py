@@ -97,6 +97,11 @@ def _add_method(fields: Stored, state: Stored) -> None:
 # Format 3.
 
 
+def _add_faulty(fields: Stored, state: Stored) -> None:
+    """Up to format 3, whatever was flagged was a fault."""
+    fields["faulty"] = (fields["kinds"] > 0) | fields["curves"][:, None]
+
+
 # The last format that needs a step, the entry that it changes, and the step. They run in order.
 _UPGRADES: list[tuple[int, str, Upgrade]] = [
     (1, "FunctionalRegressor", _add_table_schema),
@@ -105,6 +110,7 @@ _UPGRADES: list[tuple[int, str, Upgrade]] = [
     (1, "FunctionalRegressorCV", _gather_bands),
     (2, "Record", _add_holdout),
     (2, "FunctionalRegressor", _add_method),
+    (3, "Flags", _add_faulty),
 ]
 
 # Entries that today's format lacks, under the last format that had them.

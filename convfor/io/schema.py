@@ -208,7 +208,7 @@ _TUNED = [
     Entry("Holdout", Holdout, "units in_order"),
     Entry("Groups", Groups, "names numbers"),
     Entry("Extent", InputRange, "ends steps"),
-    Entry("Flags", Flags, "curves kinds chances"),
+    Entry("Flags", Flags, "curves kinds chances faulty"),
     Entry("Bands", Bands, "space spread calibrations extent"),
     Entry("InputSpace", InputSpace, "centre scales references anchors whitening spacing"),
     Entry("Spread", Spread, "middle below above factor"),

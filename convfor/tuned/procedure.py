@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from convfor.tuned.faults.flags import WILD
-from convfor.tuned.faults.screening import FaultSearch
+from convfor.tuned.faults.detector import Screening
 from convfor.tuned.residuals import Record
 from convfor.tuned.search.results import Selection
 from convfor.tuned.search.tuner import Tuner
-from convfor.tuned.search.validation import find_twins
 
 
 def tune(tuner: Tuner, record: Record) -> tuple[Selection, Record]:
@@ -22,18 +20,10 @@ def tune(tuner: Tuner, record: Record) -> tuple[Selection, Record]:
         return selection, replace(record, predicted=selection.predicted)
 
     tuner.progress.begin("finding outliers")
-    curves = record.curves(record.space)
-    screen = FaultSearch.of(curves, twins := find_twins(record.sample), record.quantile)
-    flags, pilot, doubtful = screen.first_flags(twins, record.trusted)
-    record = replace(record, flags=flags, doubtful=doubtful)
-    suspects, masked = record.flagged, record.masked
-    scale = screen.error(pilot, suspects) or screen.least
-    tuner = replace(tuner, sample=record.sample.without(masked))
+    screening = Screening.of(record)
+    record = replace(record, flags=screening.flags, doubtful=screening.doubtful)
+    tuner = replace(tuner, sample=record.sample.without(record.masked))
     clean = record.mask_outliers != "report"
-    wild = float((record.faults.kinds == WILD)[curves.seen].mean())
-    selection = tuner.select(scale if clean else None, wild)
-    record = replace(record, predicted=(predicted := selection.predicted))
-    # The user's model may not aim at the middle of the data, so the better predictions decide.
-    if screen.error(predicted, suspects) < scale:
-        record = replace(record, flags=screen.flag(predicted, suspects))
-    return selection, record
+    selection = tuner.select(screening.error if clean else None, screening.spike_share)
+    flags = screening.revised(selection.predicted)
+    return selection, replace(record, predicted=selection.predicted, flags=flags)

@@ -262,6 +262,7 @@ class Record:
                 np.r_[self.flags.curves, later.flags.curves],
                 joined(self.flags.kinds, later.flags.kinds, 0),
                 joined(self.flags.chances, later.flags.chances, 0),
+                joined(self.flags.faulty, later.flags.faulty, 0),
             ),
         )
 

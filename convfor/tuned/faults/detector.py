@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convfor.tuned.faults.flags import Flags
+from convfor.numerics import Array
+from convfor.tuned.faults.flags import WILD, Flags
+from convfor.tuned.faults.kinds import Masking
 from convfor.tuned.faults.model import FaultModel
 from convfor.tuned.faults.repeats import find_repeats
 from convfor.tuned.faults.screening import FaultSearch, verdict
@@ -15,6 +17,38 @@ from convfor.tuned.residuals import Record
 from convfor.tuned.search.validation import find_twins
 
 _COMPANY = 500  # training curves, among which a new one's repeats are judged
+
+
+@dataclass(frozen=True, eq=False)
+class Screening:
+    """The outliers of the training curves, as they are found before any search."""
+
+    flags: Flags
+    error: float  # the root mean square of the pilot's held-out errors, outside the flags
+    spike_share: float  # of the observed values
+    doubtful: bool  # good and bad may have been confused
+    search: FaultSearch
+    masking: Masking
+
+    @classmethod
+    def of(cls, record: Record) -> Screening:
+        """Screen the curves of a record, whose inputs are free of faults."""
+        curves = record.curves(record.space)
+        twins = find_twins(record.sample)
+        search = FaultSearch.of(curves, twins, record.quantile)
+        flags, pilot, doubtful = search.first_flags(twins, record.trusted, record.mask_outliers)
+        error = search.error(pilot, flags.mask) or search.least
+        spikes = float((flags.sparing(record.trusted).kinds == WILD)[curves.seen].mean())
+        return cls(flags, error, spikes, doubtful, search, record.mask_outliers)
+
+    def revised(self, predicted: Array) -> Flags:
+        """The final flags, given the held-out predictions of the tuned model."""
+        search = self.search
+        # The user's model may not aim at the middle of the data, so the better predictions decide.
+        if search.error(predicted, self.flags.mask) >= self.error:
+            return self.flags
+        model = search.model(predicted, self.flags.mask)
+        return verdict(model, search.curves, search.repeats, predicted, self.masking)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,4 +81,4 @@ class FaultDetector:
         curves = both.curves(self.space).without(np.isnan(both.predicted))
         repeats = find_repeats(curves)[rows]
         curves = curves[rows].without(repeats > 0)
-        return verdict(self.model, curves, repeats, both.predicted[rows])
+        return verdict(self.model, curves, repeats, both.predicted[rows], new.mask_outliers)

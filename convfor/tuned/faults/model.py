@@ -56,7 +56,7 @@ class FaultModel:
         chances = np.where(z < 0, down, up) * judged
         chances = (chances * abrupt(curves, residuals, chances > 0.5)).astype(np.float32)
         kinds = np.where(rescaled[:, None] & curves.seen, RESCALED, WILD * (chances > 0.5))
-        return Flags(bad, kinds.astype(np.int8), chances)
+        return Flags(bad, kinds.astype(np.int8), chances, kinds > 0)
 
 
 def fit_faults(

@@ -12,7 +12,9 @@ from convfor.numerics import Array, first_least, row_blocks, typical_size
 from convfor.tuned.faults import rules
 from convfor.tuned.faults.camps import in_two_camps
 from convfor.tuned.faults.curves import ENOUGH_ENTRIES, Curves
-from convfor.tuned.faults.flags import Flags
+from convfor.tuned.faults.flags import WILD, Flags
+from convfor.tuned.faults.jumps import neighbours
+from convfor.tuned.faults.kinds import Masking, fault_codes
 from convfor.tuned.faults.model import FaultModel, fit_faults
 from convfor.tuned.faults.pilot import Pilot, fit_pilot, from_distant_rows
 from convfor.tuned.faults.repeats import find_repeats
@@ -56,11 +58,9 @@ class FaultSearch:
         tables = self.curves[self.rows], predicted[self.rows], suspects[self.rows]
         return fit_faults(*tables, self.least, self.quantile)
 
-    def flag(self, predicted: Array, suspects: Array) -> Flags:
-        """Judge every curve by that model."""
-        return verdict(self.model(predicted, suspects), self.curves, self.repeats, predicted)
-
-    def first_flags(self, twins: Array, trusted: Array) -> tuple[Flags, Array, bool]:
+    def first_flags(
+        self, twins: Array, trusted: Array, masking: Masking
+    ) -> tuple[Flags, Array, bool]:
         """The flags, the pilot's held-out predictions, and whether bad data may have misled it."""
         rows = self.rows
         pilot = _Alternation(
@@ -71,7 +71,8 @@ class FaultSearch:
         gathered = state.ridge(self.curves.inputs.features)
         gathered[rows] = state.ridge.held_out
         predicted = self.typical + self.curves.scatter(gathered[twins])
-        return verdict(state.model, self.curves, self.repeats, predicted), predicted, doubtful
+        flags = verdict(state.model, self.curves, self.repeats, predicted, masking)
+        return flags, predicted, doubtful
 
     def error(self, predicted: Array, mask: Array) -> float:
         """The root mean square error on what is not masked. In rain, that of the events."""
@@ -80,7 +81,9 @@ class FaultSearch:
         return float(np.linalg.norm(errors) / np.sqrt(max(len(errors), 1)))
 
 
-def verdict(model: FaultModel, curves: Curves, repeats: Array, predicted: Array) -> Flags:
+def verdict(
+    model: FaultModel, curves: Curves, repeats: Array, predicted: Array, masking: Masking
+) -> Flags:
     """The flags of curves from which the ``repeats`` were taken out."""
     flags = Flags.none(predicted.shape)
     for rows in row_blocks(len(predicted), predicted.shape[1], ENOUGH_ENTRIES):
@@ -89,6 +92,13 @@ def verdict(model: FaultModel, curves: Curves, repeats: Array, predicted: Array)
         dead = found.any(axis=1) & ~part.free.any(axis=1)
         flags.curves[rows], flags.kinds[rows] = far.curves | dead, far.kinds + found
         flags.chances[rows] = np.where(found, 1.0, far.chances)
+    # Far-off points side by side, and whole curves, have no sign of a fault.
+    far = curves.along(flags.kinds == WILD)
+    stretch = curves.back(far & (np.nansum(neighbours(far), axis=0) > 0))
+    codes = np.where(stretch | (flags.mask & (flags.kinds == 0)), 6, flags.kinds)
+    flags.faulty[:] = np.isin(codes, fault_codes(masking))
+    flags.chances[flags.unusual] = 0
+
     return flags
 
 
