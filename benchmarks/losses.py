@@ -77,14 +77,14 @@ def race(loss, X, Y, lam):
     """The seconds of one fit by each solver, and whether "auto" ended with CVXPY."""
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         own, ours = timed(loss, X, Y, lam=lam)
-        limit = None if ours.method_ == "cvxpy" else CVXPY_ITERATIONS
+        limit = None if ours.solver_ == "cvxpy" else CVXPY_ITERATIONS
         other, theirs = timed(loss, X, Y, lam=lam, solver="cvxpy", max_iter=limit)
         if limit and other < own and theirs.duality_gap_ > TOL:
             other, theirs = timed(loss, X, Y, lam=lam, solver="cvxpy")
     assert ours.duality_gap_ <= max(TOL, theirs.duality_gap_)
     allowed = 2 * (ours.duality_gap_ + theirs.duality_gap_) + 1e-9
     np.testing.assert_allclose(ours.objective_, theirs.objective_, rtol=allowed, atol=1e-11)
-    return own, other, ours.method_ == "cvxpy"
+    return own, other, ours.solver_ == "cvxpy"
 
 
 def compared(X, curves, n, m, lam):

@@ -104,7 +104,7 @@ def cross_check(
     reference = built_in(REFERENCE.name, tol=min(recipe.tol, 1e-8), max_iter=None)
     posed = reference.fit.posed
     able = applicable(posed.problem.loss, posed.problem.envelope, data.complete)
-    others = [solver.name for solver in able if not solver.is_reference]
+    others = [solver.name for solver in able if solver is not REFERENCE]
     runs = [reference, *map(built_in, others)]
     runs += [_users(str(name), solve, posed, recipe.tol) for name, solve in own.items()]
     primal = None

@@ -21,13 +21,14 @@ from convfor.fit.constraints import Constraint
 from convfor.fit.fit import Fit, fit, path
 from convfor.fit.growth import Basis, refit
 from convfor.fit.posing import pose
+from convfor.fit.problem.solution import WarmStart
 from convfor.fit.programs.dense import DenseProblem
 from convfor.fit.programs.expansion import pose_exactly
 from convfor.fit.programs.primal import PrimalProgram
 from convfor.fit.recipe import Recipe
 from convfor.fit.solvers import conic
 from convfor.fit.solvers.choice import REFERENCE
-from convfor.fit.start import Start
+from convfor.fit.start import start_from
 from convfor.fit.training import TrainingSet
 from convfor.functions.atoms.norms import SquaredNorm
 from convfor.functions.base import ConvexFunction
@@ -89,7 +90,7 @@ class FunctionalRegressor(CurveRegressor):
     n_components, n_output_components : int, optional
         Approximate the input or the output kernel at no more than this rank. The gap then
         certifies the low-rank problem.
-    solver : {"auto", "ridge", "lbfgs", "fista", "cvxpy"}, default="auto"
+    solver : {"auto", "ridge", "lbfgs", "lagrangian", "splitting", "fista", "cvxpy"}, default="auto"
         "auto" takes the fastest that the loss allows.
     tol : float, default=1e-8
         The bound on the relative duality gap. Fitted values err by about its square root.
@@ -120,9 +121,8 @@ class FunctionalRegressor(CurveRegressor):
     error_bound_ : float
         What the gap implies: no fitted value is further than this from the exact solution's.
     n_iter_ : int
-    solver_, method_ : str
-        The ``solver`` that was chosen, and the method that ran. "lbfgs" stands for the methods
-        "lbfgs", "lagrangian" and "splitting".
+    solver_ : str
+        The solver that found the solution.
     history_ : ndarray of shape (k, 2), or None
         The seconds spent and the relative gap, at each iteration, if ``record_history`` is set.
     support_ : ndarray of int
@@ -397,11 +397,11 @@ class FunctionalRegressor(CurveRegressor):
         data = training_set(self, X, Y, sample_weight)[0]
         return DenseProblem(pose_exactly(recipe_of(self), data))
 
-    def _start(self, data: TrainingSet) -> Start | None:
+    def _start(self, data: TrainingSet) -> WarmStart | None:
         """The previous fit, if it is wanted and can be carried over to this data."""
         if not (self.warm_start and isinstance(getattr(self, "dual_coef_", None), np.ndarray)):
             return None
-        return Start.of(self._model.predictor, self.dual_coef_, self._memory, data)
+        return start_from(self._model.predictor, self.dual_coef_, self._memory, data)
 
 
 def recipe_of(model: FunctionalRegressor) -> Recipe:
@@ -435,8 +435,7 @@ def with_fit(model: _Model, result: Fit, tables: TableSchema) -> _Model:
         "objective_": solution.objective,
         "error_bound_": result.error_bound,
         "n_iter_": solution.n_iter,
-        "solver_": posed.solver.name,
-        "method_": solution.method,
+        "solver_": solution.solver,
         "history_": solution.history,
         "support_": data.rows[active.any(axis=1)],
         "sparsity_": float(1 - np.count_nonzero(active) / n_observed),
@@ -447,7 +446,7 @@ def with_fit(model: _Model, result: Fit, tables: TableSchema) -> _Model:
         "n_output_components_": posed.problem.design.ranks[1],
         "approximation_error_": posed.inputs.error,
         "output_approximation_error_": posed.outputs.error,
-        "_memory": solution.memory if model.warm_start else None,
+        "_memory": solution.state if model.warm_start else None,
         "_basis": None,
     }
     return model._keep(FittedModel(tables, result.predictor), attributes)

@@ -12,7 +12,7 @@ from convfor.fit.linalg.factor import Factor, FeatureMap
 from convfor.fit.linalg.gram import Gram
 from convfor.fit.posing import pose
 from convfor.fit.predictor import GridOnly
-from convfor.fit.problem.solution import Guess
+from convfor.fit.problem.solution import WarmStart
 from convfor.fit.recipe import Recipe
 from convfor.fit.start import overlap
 from convfor.fit.training import TrainingSet
@@ -83,5 +83,5 @@ def refit(recipe: Recipe, data: TrainingSet, basis: Basis | None) -> tuple[Fit, 
     if posed.problem.design.separable:
         right: Array | sparray = data.at_points(basis.outputs)
         coef = basis.scores @ overlap(right, posed) / posed.outputs.spectrum.clip(1e-300)
-        guess = Guess(coef)
+        guess = WarmStart(coef)
     return (result := solved(posed, guess)), Basis.of(result, basis.stale)

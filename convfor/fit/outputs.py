@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import check_random_state
 
 from convfor.fit.linalg.factor import Factor, FeatureMap
-from convfor.fit.linalg.gram import Gram
-from convfor.fit.memory import factor_within, largest_rank, spare_doubles
+from convfor.fit.linalg.gram import Gram, RankTooLarge
+from convfor.fit.memory import largest_rank, spare_memory
 from convfor.fit.predictor import GridOnly
 from convfor.fit.problem.features import (
     GridFeatures,
@@ -155,6 +156,19 @@ class IdentitySide(OutputSide):
 _SIDES: dict[type, type[OutputSide]] = {Matrix: MatrixSide, Identity: IdentitySide}
 
 
-def spare_memory(recipe: Recipe, data: TrainingSet) -> float:
-    """How many numbers the kernels' factors may take."""
-    return spare_doubles(data.X.size, data.Y.size, recipe.max_memory)
+def factor_within(
+    gram: Gram, recipe: Recipe, parameter: str, accuracy: float, room: int, smallest: float = 0.0
+) -> Factor:
+    """Factor a kernel to the rank that ``parameter`` names, or else to ``accuracy``; or refuse."""
+    rank, offset = getattr(recipe, parameter), 0.5
+    if rank and recipe.random_state is not None:
+        offset = check_random_state(recipe.random_state).uniform()
+    try:
+        return gram.factor(accuracy, room, rank, offset, smallest)
+    except RankTooLarge:
+        what = "curves" if parameter == "n_components" else "locations"
+        raise ValueError(
+            f"The kernel of {len(gram.points):,} {what} needs more working memory than max_memory="
+            f"{recipe.max_memory:.3g} bytes, which has room for rank {room}. Pass {parameter}="
+            f"{min(room, 500)} to fit with a low-rank kernel, or raise max_memory."
+        ) from None

@@ -11,8 +11,8 @@ from convfor.fit.constraints import check_domain
 from convfor.fit.intercept import TypicalCurve
 from convfor.fit.linalg.factor import Factor, WholeFactor
 from convfor.fit.linalg.gram import Gram
-from convfor.fit.memory import check_data_size, factor_within, largest_rank
-from convfor.fit.outputs import IdentitySide, OutputSide, spare_memory
+from convfor.fit.memory import check_data_size, largest_rank, spare_memory
+from convfor.fit.outputs import IdentitySide, OutputSide, factor_within
 from convfor.fit.predictor import Predictor
 from convfor.fit.problem.design import Design, TriangularDesign
 from convfor.fit.problem.problem import Problem
@@ -94,13 +94,13 @@ def pose(
     loss = loss_on(recipe.loss, sites, size := typical_size(Y))
     envelope = as_envelope(loss)
     solver = solvers.choose(recipe.solver, loss, envelope, data.complete and not inputs)
-    if solver.is_reference:
+    if solver is solvers.REFERENCE:
         _check_cvxpy_size(recipe, data, solvers.applicable(loss, envelope, data.complete)[0])
     besides = solver.tables(loss) * data.Y.size
     check_data_size(data.X, data.Y, recipe.max_memory, besides)
     ridge = recipe.lam * envelope.delta if envelope and not cache else 0.0
-    allowed = 0.0 if solver.is_reference else _TRUNCATION * recipe.tol * ridge
-    orthogonal = orthogonal or solver.needs_orthogonal or recipe.has_terms
+    allowed = 0.0 if solver is solvers.REFERENCE else _TRUNCATION * recipe.tol * ridge
+    orthogonal = orthogonal or solver is not solvers.LBFGS or recipe.has_terms
     unrotated = 0.0 if orthogonal else _UNROTATED * ridge
     terms = Terms.of(recipe, data)
 
@@ -192,7 +192,7 @@ def _check_cvxpy_size(recipe: Recipe, data: TrainingSet, fastest: solvers.Solver
     n, m = data.Y.shape
     if n * m > recipe.max_cvxpy_size:
         other = f"use the fast solver={fastest.name!r}"
-        if fastest.is_reference:
+        if fastest is solvers.REFERENCE:
             other = "choose a loss that the fast solver='lbfgs' takes, such as Huber"
         raise ValueError(
             f"The problem has {n} × {m} = {n * m} dual variables, above the CVXPY limit "

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.sparse import sparray
 
 from convfor.fit.posing import Posed
 from convfor.fit.predictor import Predictor
 from convfor.fit.problem.hessian import BorderedHessian
-from convfor.fit.problem.solution import Guess
+from convfor.fit.problem.solution import WarmStart
 from convfor.fit.training import TrainingSet
 from convfor.numerics import Array
 
@@ -18,43 +16,36 @@ from convfor.numerics import Array
 _TRACE = 1e-11
 
 
-class Start(NamedTuple):
-    """An earlier solution on the same training set, in terms that outlive its features."""
+def start_from(old: Predictor, dual: Array, memory: object, data: TrainingSet) -> WarmStart | None:
+    """From a fitted function and its dual; None if they do not suit the data."""
+    if dual.shape != data.sample.Y.shape or old.dimension != data.domain.dimension:
+        return None
+    try:
+        terms = [term(data.X, data.domain)[..., 0] for term in old.terms]
+        left, right = old.inputs(data.X), data.at_points(old.outputs)
+    except (IndexError, ValueError):  # other columns in X, or a grid that it does not know
+        return None
+    return WarmStart(
+        left, data.select(dual), memory, outputs=right, terms=np.sum(terms, 0) if terms else None
+    )
 
-    left: Array  # its values at the points are left·rightᵀ
-    right: Array | sparray
-    dual: Array
-    terms: Array | None = None  # what further terms add to each entry
-    memory: object = None  # as in `Solution`
 
-    @classmethod
-    def of(cls, old: Predictor, dual: Array, memory: object, data: TrainingSet) -> Start | None:
-        """From a fitted function and its dual; None if they do not suit the data."""
-        if dual.shape != data.sample.Y.shape or old.dimension != data.domain.dimension:
-            return None
-        try:
-            terms = [term(data.X, data.domain)[..., 0] for term in old.terms]
-            left, right = old.inputs(data.X), data.at_points(old.outputs)
-        except (IndexError, ValueError):  # other columns in X, or a grid that it does not know
-            return None
-        return cls(left, right, data.select(dual), np.sum(terms, 0) if terms else None, memory)
-
-    def guess(self, posed: Posed) -> Guess | None:
-        """The coefficients that give its values; in directions too faint for that, its dual's."""
-        problem, design = posed.problem, posed.problem.design
-        if self.terms is None and not design.separable:
-            return None
-        pull = problem.pullback(self.dual)
-        matrix, others = design.split(pull / problem.lam)
-        scores = design.inputs.T @ (posed.data.weights.curves[:, None] * self.left)
-        projected = (scores @ overlap(self.right, posed))[:, : design.ranks[1]]
-        faint = _TRACE * design.spectrum.max() or 1.0
-        matrix = (projected + faint * matrix) / (design.spectrum + faint)
-        if isinstance(hessian := problem.hessian, BorderedHessian):
-            omega, faint = design.outputs.product_weights(problem.weights), _TRACE * posed.largest
-            target = design.split(design.adjoint(omega * self.terms))[1] + faint * others
-            others = np.linalg.solve(hessian.corner + faint * np.eye(len(others)), target)
-        return towards(posed, Guess(design.join(matrix, others), self.dual, self.memory), pull)
+def carried(start: WarmStart, posed: Posed) -> WarmStart | None:
+    """The coefficients that give its values; in directions too faint for that, its dual's."""
+    problem, design = posed.problem, posed.problem.design
+    if start.terms is None and not design.separable:
+        return None
+    pull = problem.pullback(start.dual)
+    matrix, others = design.split(pull / problem.lam)
+    scores = design.inputs.T @ (posed.data.weights.curves[:, None] * start.coef)
+    projected = (scores @ overlap(start.outputs, posed))[:, : design.ranks[1]]
+    faint = _TRACE * design.spectrum.max() or 1.0
+    matrix = (projected + faint * matrix) / (design.spectrum + faint)
+    if isinstance(hessian := problem.hessian, BorderedHessian):
+        omega, faint = design.outputs.product_weights(problem.weights), _TRACE * posed.largest
+        target = design.split(design.adjoint(omega * start.terms))[1] + faint * others
+        others = np.linalg.solve(hessian.corner + faint * np.eye(len(others)), target)
+    return towards(posed, WarmStart(design.join(matrix, others), start.dual, start.state), pull)
 
 
 def overlap(features: Array | sparray, posed: Posed) -> Array:
@@ -62,7 +53,7 @@ def overlap(features: Array | sparray, posed: Posed) -> Array:
     return features.T @ (posed.outputs.features * posed.data.point_weights[:, None])
 
 
-def towards(posed: Posed, old: Guess, pull: Array) -> Guess:
+def towards(posed: Posed, old: WarmStart, pull: Array) -> WarmStart:
     """An earlier solution moved towards this problem's, where λC = ``pull`` = Φᵀ(Ω∘A) holds.
 
     Its values fix the directions in which the loss is stiff, and its dual those in which λ is.

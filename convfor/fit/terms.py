@@ -8,14 +8,12 @@ import numpy as np
 
 from convfor.data.domains import Domain
 from convfor.fit.linalg.concurrent import ConcurrentMap, concurrent_map
-from convfor.fit.outputs import spare_memory
+from convfor.fit.memory import concurrent_memory, spare_memory
 from convfor.fit.predictor import Term
 from convfor.fit.recipe import Recipe
 from convfor.fit.training import TrainingSet
 from convfor.kernels.concurrent import summands
 from convfor.numerics import Array
-
-_COPIES = 4  # of Ψ, while its Hessian is formed
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Terms:
         terms = summands(recipe.kernel)[1]
         if terms and recipe.n_basis:
             raise ValueError("n_basis needs a kernel without Concurrent. Leave n_basis=None.")
-        needed = memory_for(data, sum(term.n_components for _, term in terms))
+        needed = concurrent_memory(data, sum(term.n_components for _, term in terms))
         if terms and needed > spare_memory(recipe, data):
             raise ValueError(
                 f"Concurrent needs {8 * needed / 1e9:.3g} GB for these curves, beyond max_memory="
@@ -56,8 +54,3 @@ class Terms:
             return ()
         ends = np.cumsum([each.features.rank for each in self.maps], dtype=int)
         return tuple(map(ConcurrentMap.combined, self.maps, np.split(coefficients, ends)))
-
-
-def memory_for(data: TrainingSet, rank: int) -> int:
-    """How many numbers a fit holds for so many features of each entry."""
-    return _COPIES * data.Y.size * rank

@@ -89,12 +89,16 @@ def _add_holdout(fields: Stored, state: Stored) -> None:
     fields["holdout"] = Holdout(find_twins(fields["sample"]), fields.pop("time_ordered", False))
 
 
-def _add_method(fields: Stored, state: Stored) -> None:
-    if "solver_" in state:
-        state["method_"] = None if state["solver_"] == "lbfgs" else state["solver_"]
-
-
 # Format 3.
+
+
+def _name_solver(fields: Stored, state: Stored) -> None:
+    """Up to format 3, "lbfgs" stood for three solvers. Only format 3 says which of them ran."""
+    if fields["solver"] == "lbfgs":
+        fields["solver"] = "auto"
+    if state.get("solver_") == "lbfgs":
+        state["solver_"] = state.get("method_")
+    state.pop("method_", None)
 
 
 def _add_faulty(fields: Stored, state: Stored) -> None:
@@ -109,7 +113,8 @@ _UPGRADES: list[tuple[int, str, Upgrade]] = [
     (1, "FunctionalRegressorCV", _add_table_schema),
     (1, "FunctionalRegressorCV", _gather_bands),
     (2, "Record", _add_holdout),
-    (2, "FunctionalRegressor", _add_method),
+    (3, "FunctionalRegressor", _name_solver),
+    (3, "FunctionalRegressorCV", _name_solver),
     (3, "Flags", _add_faulty),
 ]
 

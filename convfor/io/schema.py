@@ -98,7 +98,7 @@ _ESTIMATORS = [
         f"{PARAMETERS} warm_start record_history",
         state=f"{STATE} dual_coef_ duality_gap_ objective_ error_bound_ solver_ history_ support_ "
         "sparsity_ gamma_ output_gamma_ intercept_ n_output_components_ approximation_error_ "
-        "output_approximation_error_ method_",
+        "output_approximation_error_",
     ),
     EstimatorEntry(
         "FunctionalRegressorCV",

@@ -21,7 +21,7 @@ def kinks(**settings):
 
 def test_a_slow_problem_goes_to_cvxpy(gappy):
     model = kinks(warm_start=True, record_history=True).fit(*gappy)
-    assert (model.solver_, model.method_) == ("lbfgs", "cvxpy")
+    assert model.solver_ == "cvxpy"
     assert model.n_iter_ < 2000 and model.history_[-1, 1] == model.duality_gap_
     assert_allclose(model.objective_, oracle.primal(KINKS, *gappy, **SETTINGS)[1], rtol=1e-6)
     assert model.fit(*gappy).n_iter_ == 1
@@ -30,20 +30,20 @@ def test_a_slow_problem_goes_to_cvxpy(gappy):
 @pytest.mark.parametrize("loss", [Huber(0.1), Norm(1)], ids=repr)
 def test_a_quick_problem_stays(loss):
     X, Y = make_curves(40, 30, noise=0.1, random_state=0)
-    assert FunctionalRegressor(loss, tol=1e-6).fit(X, Y).method_ != "cvxpy"
+    assert FunctionalRegressor(loss, tol=1e-6).fit(X, Y).solver_ != "cvxpy"
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("limit", [{"max_iter": 300}, {"max_cvxpy_size": 50, "lam": 1e-1}])
 def test_a_limit_keeps_cvxpy_out(limit, gappy):
-    assert kinks().set_params(**limit).fit(*gappy).method_ == "splitting"
+    assert kinks().set_params(**limit).fit(*gappy).solver_ == "splitting"
 
 
 def test_the_fast_solver_goes_on_if_cvxpy_fails(gappy):
     model = FunctionalRegressor(CVAR, lam=1e-4).fit(*gappy)
-    assert model.method_ == "cvxpy"
+    assert model.solver_ == "cvxpy"
     alone = FunctionalRegressor(CVAR, lam=1e-4, cvxpy_solver="SCIPY").fit(*gappy)  # takes no QP
-    assert alone.method_ == "splitting"
+    assert alone.solver_ == "splitting"
     assert_allclose(alone.objective_, model.objective_, rtol=2e-8)
 
 

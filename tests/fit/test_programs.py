@@ -222,7 +222,7 @@ def test_a_penalty_can_take_the_place_of_the_loss(data):
 
 @pytest.mark.parametrize("loss", [Huber(0.1), Norm(1), Norm(1) + Norm(2)], ids=repr)
 def test_a_models_own_dual_passes_as_a_users(loss, gappy):
-    model = FunctionalRegressor(loss, solver="lbfgs", tol=1e-7).fit(*gappy)
+    model = FunctionalRegressor(loss, max_iter=50_000, tol=1e-7).fit(*gappy)
     solvers = {"own": lambda p: model.dual_coef_, "near": lambda p: 0.99 * model.dual_coef_}
     own, near = cross_check(model, *gappy, solvers=solvers).results[-2:]
     assert own.converged and own.agrees and not near.converged

@@ -34,7 +34,7 @@ def factored(monkeypatch):
         (SquaredNorm(), {}),
         (Huber(0.1), TERM),
         (Norm(1), {}),
-        (CVAR, {"n_components": 6, "solver": "lbfgs"}),
+        (CVAR, {"n_components": 6, "solver": "splitting"}),
     ],
     ids=repr,
 )
@@ -73,9 +73,10 @@ def test_a_path_warns_of_each_unfinished_fit(data):
     ("loss", "solver"),
     [
         *((Huber(0.1), solver) for solver in ("lbfgs", "fista", "cvxpy")),
-        *((loss, solver) for loss in (Norm(1), CVAR) for solver in ("lbfgs", "cvxpy")),
+        *((loss, solver) for loss in (Norm(1), CVAR) for solver in ("splitting", "cvxpy")),
+        (Norm(1), "lagrangian"),
         (SquaredNorm() | 0.005 * TotalVariation(), "auto"),
-        (Norm(1) | Trend(1), "lbfgs"),
+        (Norm(1) | Trend(1), "splitting"),
     ],
     ids=repr,
 )

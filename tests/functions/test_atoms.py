@@ -58,7 +58,7 @@ class Slopes(ConvexFunction):
         (Cubic(), ["cvxpy"]),
         (Exponential(), ["cvxpy"]),
         (2 * Cubic() | 0.3 * Norm(1), ["cvxpy"]),
-        (Slopes(0.1, 0.4), ["cvxpy", "lbfgs"]),
+        (Slopes(0.1, 0.4), ["cvxpy", "lagrangian"]),
         (SquaredNorm() | 0.5 * Slopes(0.1, 0.4), ["cvxpy", "lbfgs", "fista"]),
     ],
     ids=repr,

@@ -64,7 +64,7 @@ def data_of(loss):
 @EVERY
 def test_the_fit_is_the_primal_of_the_definition(loss):
     Y, mean = data_of(loss)
-    model = FunctionalRegressor(loss, solver="lbfgs", fit_intercept=False, tol=1e-12, **SETTINGS)
+    model = FunctionalRegressor(loss, max_iter=50_000, fit_intercept=False, tol=1e-12, **SETTINGS)
     model.fit(X, Y)
     F, objective = oracle.primal(loss, X, Y, **SETTINGS)
     assert_allclose(model.objective_, objective, rtol=1e-8)

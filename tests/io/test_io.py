@@ -178,7 +178,7 @@ def test_an_old_file_answers_new_questions_or_asks_for_a_refit():
     model, (_, X, Y, *_) = load(FILES / "format2_tuned_groups.convfor"), MODELS["tuned_groups"]
     assert abs(model.repair()[7, 2] - model.predict(X[7:8])[0, 2]) < 1 < abs(Y[7, 2])
     assert model.sample(X[N:], 5).shape == (2, 5, 6)
-    assert model.best_estimator_.method_ is None
+    assert model.best_estimator_.solver_ is None
     oldest = load(FILES / "format1_search.convfor")
     assert not hasattr(oldest, "residuals_")
     for call in (

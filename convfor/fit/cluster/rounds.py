@@ -141,7 +141,7 @@ def _minimise(posed: Posed, evaluate: Callable[[Array], Sweep], thinning: float)
         evaluate, start.coef, hessian, recipe.tol, monitor.max_iter, record=monitor.record
     )
     solution = Solution(
-        C, start.dual, state.objective, state.gap, state.relative_gap, method=_SOLVER.method
+        C, start.dual, state.objective, state.gap, state.relative_gap, solver=_SOLVER.name
     )
     return monitor.finish(solution, steps)
 

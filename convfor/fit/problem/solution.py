@@ -20,7 +20,7 @@ class Settings:
     max_iter: int | None = None
     cvxpy_solver: str = "SCS"
     record_history: bool = False
-    rival: float = np.inf  # the steps that another solver would be worth, if there is one
+    handover_steps: float = np.inf  # the steps that another solver would be worth, if there is one
 
 
 class Stop(Enum):
@@ -53,18 +53,21 @@ class Solution:
     n_iter: int = 1
     stop: Stop = Stop.UNCERTIFIED  # until `Monitor.finish` has judged it
     history: Array | None = None  # the seconds and the relative gap, a row for each iteration
-    method: str = ""  # the one that found it
+    solver: str = ""  # the one that found it
     reason: str = ""  # why a conic solver stopped, as it says itself
-    memory: object = None  # what else that method needs in order to go on from here
+    state: object = None  # what else that method needs in order to go on from here
 
 
-class Guess(NamedTuple):
+class WarmStart(NamedTuple):
     """Where a solver begins."""
 
     coef: Array
     dual: Array | None = None
-    memory: object = None
+    state: object = None
     settled: bool = False  # the pair may be the solution already
+    inputs: Array | None = None
+    outputs: Array | None = None
+    terms: Array | None = None
 
 
 class Monitor:
@@ -72,7 +75,7 @@ class Monitor:
 
     def __init__(self, settings: Settings, max_iter: int = 1) -> None:
         self.tol = settings.tol
-        self.max_iter = int(min(settings.max_iter or max_iter, settings.rival))
+        self.max_iter = int(min(settings.max_iter or max_iter, settings.handover_steps))
         self.recording = settings.record_history
         self._started, self._rows = time.perf_counter(), list[tuple[float, float]]()
 

@@ -172,7 +172,7 @@ class PrimalProgram(Generic[_Model]):
         value = float(objective.value) / self._scale
         stop = Stop.UNCERTIFIED if outcome.optimal else Stop.UNFINISHED
         solution = Solution(size * coef, dual, value, np.nan, np.nan, outcome.n_iter, stop)
-        solution = replace(solution, method=REFERENCE.method, reason=outcome.reason)
+        solution = replace(solution, solver=REFERENCE.name, reason=outcome.reason)
         return self._finish(Fit(self._posed, solution))
 
 

@@ -1,4 +1,4 @@
-"""The solvers, one module each, and the choice among them."""
+"""The six solvers, what each of them takes, and the one that ``solver="auto"`` chooses."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from convfor.fit.problem.certificate import certify, smooth_solution
 from convfor.fit.problem.problem import Problem
-from convfor.fit.problem.solution import Guess, Monitor, Settings, Solution
+from convfor.fit.problem.solution import Monitor, Settings, Solution, WarmStart
 from convfor.fit.solvers import conic, fista, lagrangian, lbfgs, ridge, splitting
 from convfor.fit.solvers.network import has_network
 from convfor.functions.calculus.envelope import Envelope
@@ -17,101 +17,95 @@ from convfor.functions.node import Node
 
 @dataclass(frozen=True)
 class Solver:
-    """A method, what it accepts, and what it needs of the problem that is posed for it."""
+    """A method, what it takes, and what it needs of the problem that is posed for it."""
 
-    name: str  # as users choose it; "lbfgs" stands for three methods
-    method: str
-    solve: Callable[[Problem, Settings, Guess | None], Solution]
-    accepts: Callable[[Node, Envelope | None, bool], bool]  # the last: Y is complete
-    needs_orthogonal: bool = True  # all features rotated, so that their Hessian is diagonal
-    iterates: bool = True  # so that a start is of use
-    is_reference: bool = False  # it needs whole factors, and takes max_cvxpy_size values at most
-    tables: Callable[[Node], int] = lambda loss: 0  # of Y's size, beyond the usual few
+    name: str
+    solve: Callable[[Problem, Settings, WarmStart | None], Solution]
+    # Whether it takes a loss, given the loss's envelope and whether the curves are complete.
+    accepts: Callable[[Node, Envelope | None, bool], object]
+    requirement: str  # what `accepts` asks for, in words
+    tables: Callable[[Node], int] = lambda loss: 0  # of Y's size that it holds, beyond the usual
 
-    def run(self, problem: Problem, settings: Settings, start: Guess | None = None) -> Solution:
+    def run(self, problem: Problem, settings: Settings, start: WarmStart | None = None) -> Solution:
         """Solve a problem, from ``start`` if that is given."""
-        if problem.is_trivial():
-            solution = Monitor(settings).finish(problem.zero(), 1)
-        elif start and start.settled and (found := self._confirmed(problem, start, settings.tol)):
-            solution = Monitor(settings).finish(replace(found, memory=start.memory), 1)
-        else:
-            solution = self.solve(problem, settings, start)
-        return replace(solution, method=self.method)
+        known = problem.zero() if problem.is_trivial() else None
+        if not known and start and start.settled:
+            known = self._confirmed(problem, start, settings.tol)
+        found = (
+            Monitor(settings).finish(known, 1) if known else self.solve(problem, settings, start)
+        )
+        return replace(found, solver=self.name)
 
-    def _confirmed(self, problem: Problem, start: Guess, tol: float) -> Solution | None:
-        """The start, if its gap is cheap to find and meets ``tol``."""
-        C, A, loss = start.coef, start.dual, problem.loss
-        if problem.envelope and (found := smooth_solution(problem, C)).relative_gap <= tol:
-            return found
-        conjugate = loss.conjugate().simplify()
-        closed = conjugate.has_value and (problem.envelope or loss.has_value)
-        if A is None or not (closed or self.is_reference):
-            return None
-        found = certify(problem, C, *feasible(conjugate, A, problem.weights.mu, slope=problem.size))
-        return found if found.relative_gap <= tol else None
-
-
-def _is_square(loss: Node, envelope: Envelope | None, complete: bool) -> bool:
-    return complete and loss.curvature > 0
+    def _confirmed(self, problem: Problem, start: WarmStart, tol: float) -> Solution | None:
+        """The start as a solution, if its gap is cheap to find and meets ``tol``."""
+        found = smooth_solution(problem, start.coef) if problem.envelope else None
+        if start.dual is not None and not (found and found.relative_gap <= tol):
+            conjugate = problem.loss.conjugate().simplify()
+            closed = conjugate.has_value and (problem.envelope or problem.loss.has_value)
+            if closed or self is REFERENCE:  # beside a conic solve, any evaluation is cheap
+                dual = feasible(conjugate, start.dual, problem.weights.mu, slope=problem.size)
+                found = certify(problem, start.coef, *dual)
+        return replace(found, state=start.state) if found and found.relative_gap <= tol else None
 
 
-def _is_smooth(loss: Node, envelope: Envelope | None, complete: bool) -> bool:
-    return bool(envelope)
-
-
-def _has_square(loss: Node, envelope: Envelope | None, complete: bool) -> bool:
-    return bool(envelope and envelope.is_moreau)
-
-
-def _has_closed_forms(loss: Node, envelope: Envelope | None, complete: bool) -> bool:
-    return loss.has_prox and loss.has_value
-
-
-def _needs_splitting(loss: Node, envelope: Envelope | None, complete: bool) -> bool:
-    if envelope and not envelope.is_moreau:
-        return False
-    plain = envelope or (loss.separable or loss.radial) and loss.has_prox and loss.has_value
-    # The splitting also wins on a smooth loss that reads locations: it starts each proximal map
-    # from the last, and is not held back by the directions that the loss forgives.
-    return (loss.located or not plain) and has_network(loss)
-
-
-_FASTEST_FIRST = (
-    Solver("ridge", "ridge", ridge.solve, _is_square, iterates=False),
-    Solver("lbfgs", "splitting", splitting.solve, _needs_splitting, tables=splitting.tables),
-    Solver("lbfgs", "lbfgs", lbfgs.solve, _is_smooth, needs_orthogonal=False),
-    Solver("lbfgs", "lagrangian", lagrangian.solve, _has_closed_forms),
-    Solver("fista", "fista", fista.solve, _has_square),
-    Solver("cvxpy", "cvxpy", conic.solve, lambda *_: True, is_reference=True),
+RIDGE = Solver(
+    "ridge",
+    ridge.solve,
+    lambda loss, envelope, complete: complete and loss.curvature > 0,
+    "the square loss, and complete curves on one grid with one weight each",
 )
-SOLVERS = {solver.method: solver for solver in _FASTEST_FIRST}
-REFERENCE = SOLVERS["cvxpy"]
-_REQUIREMENTS = {
-    "ridge": "the square loss, and complete curves on one grid with one weight each",
-    "lbfgs": "built-in atoms, or a loss whose value and proximal map have closed forms",
-    "fista": "a loss SquaredNorm() | g where g has a proximal map",
-    "cvxpy": "nothing",
-}
+LBFGS = Solver(
+    "lbfgs",
+    lbfgs.solve,
+    lambda loss, envelope, complete: envelope,
+    "a smooth loss with a known gradient, such as Huber",
+)
+LAGRANGIAN = Solver(
+    "lagrangian",
+    lagrangian.solve,
+    lambda loss, envelope, complete: loss.has_prox and loss.has_value and not envelope,
+    "a loss that is not smooth, and whose value and proximal map have closed forms",
+)
+SPLITTING = Solver(
+    "splitting",
+    splitting.solve,
+    lambda loss, envelope, complete: has_network(loss),
+    "a loss that is built from atoms with closed forms",
+    splitting.tables,
+)
+FISTA = Solver(
+    "fista",
+    fista.solve,
+    lambda loss, envelope, complete: envelope and envelope.is_moreau,
+    "a loss SquaredNorm() | g where g has a proximal map",
+)
+REFERENCE = Solver("cvxpy", conic.solve, lambda loss, envelope, complete: True, "nothing")
+SOLVERS = {each.name: each for each in (RIDGE, LBFGS, LAGRANGIAN, SPLITTING, FISTA, REFERENCE)}
 
 
 def applicable(loss: Node, envelope: Envelope | None, complete: bool) -> list[Solver]:
-    """Of each name, the method that takes a problem, if one does; the fastest first."""
-    able: dict[str, Solver] = {}
-    for solver in SOLVERS.values():
-        if solver.name not in able and solver.accepts(loss, envelope, complete):
-            able[solver.name] = solver
-    return list(able.values())
+    """The solvers that suit a loss, the fastest first."""
+    able = [solver for solver in SOLVERS.values() if solver.accepts(loss, envelope, complete)]
+    if envelope and not (envelope.is_moreau and loss.located):
+        # Splitting would take a smooth loss apart, where L-BFGS has its gradient as a whole.
+        return [solver for solver in able if solver is not SPLITTING]
+    if loss.located or not (loss.separable or loss.radial):
+        # Splitting starts each proximal map from the last one, and is not held back by the null
+        # space of the loss. So it is the faster even on a smooth loss that reads the locations.
+        able.sort(key=lambda solver: solver is not SPLITTING)
+    return able
 
 
 def choose(name: str, loss: Node, envelope: Envelope | None, complete: bool) -> Solver:
     """Resolve "auto", and refuse a solver that cannot take the problem."""
-    if not isinstance(name, str) or name not in ("auto", *_REQUIREMENTS):
-        raise ValueError(f"Unknown solver {name!r}. Pass 'auto' or one of {list(_REQUIREMENTS)}.")
-    able = applicable(loss, envelope, complete)
-    for solver in able:
-        if name in ("auto", solver.name):
-            return solver
-    raise ValueError(
-        f"solver={name!r} cannot fit {loss!r} here: it needs {_REQUIREMENTS[name]}. "
-        f"Use solver={able[0].name!r} or 'auto'."
-    )
+    if not isinstance(name, str) or name not in ("auto", *SOLVERS):
+        raise ValueError(f"Unknown solver {name!r}. Pass 'auto' or one of {list(SOLVERS)}.")
+    if name != "auto" and SOLVERS[name].accepts(loss, envelope, complete):
+        return SOLVERS[name]
+    fastest = applicable(loss, envelope, complete)[0]
+    if name != "auto":
+        raise ValueError(
+            f"solver={name!r} cannot fit {loss!r} here: it needs {SOLVERS[name].requirement}. "
+            f"Use solver={fastest.name!r} or 'auto'."
+        )
+    return fastest

@@ -8,7 +8,7 @@ import numpy as np
 
 from convfor.fit.problem.certificate import certify, conjugate_at, smooth_solution
 from convfor.fit.problem.problem import Problem
-from convfor.fit.problem.solution import Guess, Monitor, Settings, Solution
+from convfor.fit.problem.solution import Monitor, Settings, Solution, WarmStart
 from convfor.functions.calculus.envelope import Envelope
 from convfor.functions.conic import Form, cp
 from convfor.functions.cvxpy_solve import attempts, iteration_limit
@@ -58,7 +58,7 @@ def assemble(
     return DualProgram(cp.Problem(cp.Maximize(objective), constraints), A, C, conjugate, form)
 
 
-def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> Solution:
+def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) -> Solution:
     """Solve the dual, tightening the conic solver's tolerance until the gap meets ``tol``."""
     name = _installed(settings.cvxpy_solver)
     monitor = Monitor(settings, iteration_limit(name))

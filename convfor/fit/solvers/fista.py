@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from convfor.fit.problem.certificate import certify, conjugate_at
 from convfor.fit.problem.features import GridFeatures
 from convfor.fit.problem.problem import Problem
-from convfor.fit.problem.solution import Guess, Monitor, Settings, Solution
+from convfor.fit.problem.solution import Monitor, Settings, Solution, WarmStart
 from convfor.fit.solvers.ridge import starting_point
 from convfor.numerics import Array
 
@@ -19,7 +19,7 @@ _CHECK_EVERY = 25  # a certificate costs about three iterations
 _MAX_DENSE = 4000  # the largest Gram matrix that is formed
 
 
-def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> Solution:
+def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) -> Solution:
     """Minimise ½‖Z‖² + (δg)*(Z) − ⟨Z, Y⟩ + ½⟨Z, F(Z)⟩ over Z = δA, under Ω."""
     envelope, Y, mu = problem.envelope, problem.Y, problem.weights.mu
     assert envelope is not None

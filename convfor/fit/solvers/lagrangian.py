@@ -8,7 +8,7 @@ import numpy as np
 
 from convfor.fit.problem.certificate import certify, conjugate_at
 from convfor.fit.problem.problem import Problem
-from convfor.fit.problem.solution import Guess, Monitor, Settings, Solution
+from convfor.fit.problem.solution import Monitor, Settings, Solution, WarmStart
 from convfor.fit.solvers.curvature import InverseHessian
 from convfor.fit.solvers.lbfgs import minimise
 from convfor.fit.solvers.ridge import starting_point
@@ -20,7 +20,7 @@ _MAX_ROUNDS = 2000
 _FIRST_DELTA, _USUAL_DELTA, _LEAST_DELTA = 0.16, 0.03, 1e-5
 
 
-def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> Solution:
+def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) -> Solution:
     """Fit Y + δA under (1/2δ)‖·‖² □ L, take its gradient as the new A, and repeat."""
     monitor, unit = Monitor(settings, _MAX_ITER), problem.delta
     delta, budget, A = _FIRST_DELTA * unit, monitor.max_iter, np.zeros(problem.Y.shape)

@@ -10,7 +10,7 @@ import numpy as np
 
 from convfor.fit.problem.certificate import Sweep, block_sums, sweep
 from convfor.fit.problem.problem import Problem
-from convfor.fit.problem.solution import Guess, Monitor, Settings, Solution
+from convfor.fit.problem.solution import Monitor, Settings, Solution, WarmStart
 from convfor.fit.solvers.curvature import InverseHessian
 from convfor.fit.solvers.descent import descend
 from convfor.fit.solvers.newton import exact_inverse, steps_to_wait
@@ -22,7 +22,7 @@ _STRIDE = 16
 _LARGE = 1_000_000  # multiplications in a sweep, from which a second stage pays for itself
 
 
-def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> Solution:
+def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) -> Solution:
     """Solve on the features that matter at this λ and ``tol``, then certify on all of them."""
     monitor, design = Monitor(settings, MAX_ITER), problem.design
     (n, m), (rows, columns) = problem.Y.shape, design.ranks
@@ -32,7 +32,7 @@ def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> S
         C, rho = _start(core)
     else:
         C = core.design.carried(start.coef, design)
-        rho = start.memory if isinstance(start.memory, float) else 1.0
+        rho = start.state if isinstance(start.state, float) else 1.0
     hessian, spent = InverseHessian(core.hessian, core.lam, core.delta, rho), 0
     if staged:
         single = core.Y.dtype == np.float32
@@ -53,7 +53,7 @@ def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> S
         hessian = InverseHessian(problem.hessian, problem.lam, problem.delta, hessian.rho)
         del core  # its copies make way for the dual
     solution = minimise(problem, C, hessian, settings.tol, monitor.max_iter - spent, monitor)
-    return monitor.finish(replace(solution, memory=float(hessian.rho)), spent + solution.n_iter)
+    return monitor.finish(replace(solution, state=float(hessian.rho)), spent + solution.n_iter)
 
 
 def minimise(

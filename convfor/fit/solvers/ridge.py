@@ -8,7 +8,7 @@ import numpy as np
 
 from convfor.fit.problem.certificate import smooth_solution
 from convfor.fit.problem.problem import Block, Problem
-from convfor.fit.problem.solution import Guess, Monitor, Settings, Solution
+from convfor.fit.problem.solution import Monitor, Settings, Solution, WarmStart
 from convfor.numerics import Array
 
 # A start ignores what lies beyond this many times the typical size of Y.
@@ -16,7 +16,7 @@ _GROSS = 10.0
 _REFINEMENTS = 5
 
 
-def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> Solution:
+def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) -> Solution:
     """C = (λδ + ΦᵀΩΦ)⁻¹ Φᵀ (Ω∘Y), on orthogonal features."""
     assert problem.orthogonal
     monitor = Monitor(Settings(settings.tol, record_history=settings.record_history), 2)

@@ -14,7 +14,7 @@ import numpy as np
 
 from convfor.fit.problem.certificate import certify, smooth_solution
 from convfor.fit.problem.problem import Problem
-from convfor.fit.problem.solution import Guess, Monitor, Settings, Solution
+from convfor.fit.problem.solution import Monitor, Settings, Solution, WarmStart
 from convfor.fit.solvers.anderson import Anderson
 from convfor.fit.solvers.network import Network, count_ports
 from convfor.fit.solvers.refit import Refit
@@ -86,9 +86,9 @@ class Splitting:
         s, x = np.eye(k, 2 * k + 1), np.eye(k, 2 * k + 1, k)
         self.update = s + _RELAXATION * (self.tied[:k] - x)
 
-    def recalled(self, start: Guess | None) -> State | None:
+    def recalled(self, start: WarmStart | None) -> State | None:
         """The state that an earlier run left, if it had as many ports."""
-        state, shape = start and start.memory, (len(self.first), *self.problem.Y.shape)
+        state, shape = start and start.state, (len(self.first), *self.problem.Y.shape)
         return state if isinstance(state, State) and state.pulls.shape == shape else None
 
     def resume(self, C: Array, state: State, rho: Array) -> Array:
@@ -155,7 +155,7 @@ class Splitting:
         """The gap, from feasible splits of the residuals and of a dual point."""
         problem, root = self.problem, self.network.root
         if problem.envelope:
-            return replace(smooth_solution(problem, C.copy()), memory=state)
+            return replace(smooth_solution(problem, C.copy()), state=state)
         split, losses = root.split(state.pulls, dual=True), self.losses(C, state)
         conjugate = root.conjugate
         for term in self.trendless:
@@ -165,7 +165,7 @@ class Splitting:
         zero = _NEGLIGIBLE * problem.size**2 / self.delta
         if solution.objective <= zero and self.losses(0 * C, state).max() <= zero:
             return problem.zero()
-        return replace(solution, memory=state)
+        return replace(solution, state=state)
 
     def rebalanced(self, C: Array, state: State, before: State) -> Array | None:
         """Move each stiffness towards the ratio at which its y and x have lately changed.
@@ -220,7 +220,7 @@ class _Checks:
         return gap * (gap / earlier) ** (max(rival - work, 0) / (work - then)) > tol
 
 
-def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> Solution:
+def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) -> Solution:
     """Take rounds of steps until the gap meets ``tol``."""
     monitor, splitting, checks = Monitor(settings, _MAX_ITER), Splitting(problem), _Checks()
     C = start.coef if start else starting_point(problem, splitting.delta)
@@ -243,13 +243,13 @@ def solve(problem: Problem, settings: Settings, start: Guess | None = None) -> S
         move, C = splitting.weighted(image - point), splitting.parts(image)[1]
         n_iter, length = n_iter + steps, float(np.sqrt(move @ move))
         work = n_iter + splitting.refit.all_steps / _REFITS_A_STEP
-        due = n_iter >= min(checks.due, budget) or work >= settings.rival
+        due = n_iter >= min(checks.due, budget) or work >= settings.handover_steps
         if due or length <= checks.promising:
             solution = splitting.certificate(C, splitting.state())
             monitor.record(solution.relative_gap)
             best = checks.add(solution, n_iter, length, settings.tol)
             last = min(budget, _PATIENCE + 3 * checks.gained)
-            outrun = checks.is_outrun(work, settings.rival, settings.tol)
+            outrun = checks.is_outrun(work, settings.handover_steps, settings.tol)
             if best.relative_gap <= settings.tol or n_iter >= last or outrun:
                 # Every solver reports h = 0, at no loss, as one iteration.
                 return monitor.finish(best, n_iter if best.objective else 1)

@@ -12,8 +12,8 @@ from convfor.data.holdout import Split
 from convfor.data.sample import Sample
 from convfor.fit.cache import Cache
 from convfor.fit.fit import Fit, fit
+from convfor.fit.problem.solution import WarmStart
 from convfor.fit.recipe import Recipe
-from convfor.fit.start import Start
 from convfor.fit.training import TrainingSet
 from convfor.fit.transforms import LINKS
 from convfor.functions.base import ConvexFunction
@@ -34,7 +34,7 @@ _MOST_CACHED = 20_000_000
 class EarlierFit(NamedTuple):
     """What earlier fits to a fold leave for a candidate."""
 
-    start: Start | None = None
+    start: WarmStart | None = None
     predicted: Array | None = None  # the candidate's own, for the held-out curves
 
 
@@ -55,7 +55,7 @@ class Fold:
         cache = Cache(min(spare / 2, _MOST_CACHED))
         return cls(TrainingSet(sample[kept]), sample[test], len(train) / len(kept), cache)
 
-    def fit(self, recipe: Recipe, start: Start | None) -> tuple[Array, Fit]:
+    def fit(self, recipe: Recipe, start: WarmStart | None) -> tuple[Array, Fit]:
         """Predictions for the held-out curves, and the fit to the others."""
         # nλ is the strength of the prior, which must stay the same.
         lam = recipe.lam * self.thinning
@@ -65,7 +65,7 @@ class Fold:
         return result.predictor(self.held_out.X, self.held_out.domain), result
 
     def errors(
-        self, recipes: list[Recipe], start: Start | None, score: ConvexFunction
+        self, recipes: list[Recipe], start: WarmStart | None, score: ConvexFunction
     ) -> tuple[list[float], EarlierFit]:
         """Each recipe's held-out error, infinite if it did not converge; and the best fit."""
         held = self.held_out

@@ -10,10 +10,9 @@ from joblib import Parallel
 
 from convfor.data.sample import Sample
 from convfor.fit.intercept import deviations, typical_curve
-from convfor.fit.memory import largest_rank
-from convfor.fit.outputs import OutputSide, spare_memory
+from convfor.fit.memory import concurrent_memory, largest_rank, spare_memory
+from convfor.fit.outputs import OutputSide
 from convfor.fit.recipe import Recipe
-from convfor.fit.terms import memory_for
 from convfor.fit.training import TrainingSet
 from convfor.fit.transforms import TRANSFORMS
 from convfor.functions.atoms.likelihood import Likelihood, Poisson
@@ -220,7 +219,7 @@ class Tuner:
         recipe, rank = best.recipe, Concurrent.n_components
         if (
             self.data.Y.size * rank > _MOST_CONCURRENT
-            or memory_for(self.data, rank) > self.spare / 2
+            or concurrent_memory(self.data, rank) > self.spare / 2
             or self.data.domain.dimension > 1
             or self.period
             or recipe.output_kernel.grid_only

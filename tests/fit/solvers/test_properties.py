@@ -39,6 +39,6 @@ def test_every_solver_agrees_with_the_primal_of_the_definitions(seed):
     model = FunctionalRegressor(loss, fit_intercept=False, tol=1e-7, **settings)
     report = cross_check(model, X, Y, s)
     assert report.ok, f"{loss!r}\n{report}"
-    assert "lbfgs" in [row.solver for row in report.results]
+    assert {"lbfgs", "splitting"} & {row.solver for row in report.results}
     _, objective = oracle.primal(loss, X, Y, sample_weight=s, **settings)
     assert_allclose([row.objective for row in report.results], objective, rtol=1e-6, atol=1e-9)

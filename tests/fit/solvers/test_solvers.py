@@ -65,13 +65,13 @@ def test_solvers_match_the_primal(loss, weighted, data, gappy, rng):
         (3 * Huber(0.2, 1.5), "lbfgs"),
         (SquaredNorm() | 0.5 * Pinball(0.8), "lbfgs"),
         (Huber(0.2) | Ball(inf, 0.1), "lbfgs"),
-        (Norm(1), "lbfgs"),
-        (Pinball(0.9), "lbfgs"),
-        (Norm(1) | Ball(inf, 0.1), "lbfgs"),
-        (Huber(0.2) + Huber(0.1, 2), "lbfgs"),
-        (Huber(0.2) + 0.1 * Norm(1), "lbfgs"),
-        (Huber(0.2) | Ball(3, 0.1), "lbfgs"),
-        (Norm(1) | 0.9 * Norm(2), "lbfgs"),
+        (Norm(1), "lagrangian"),
+        (Pinball(0.9), "lagrangian"),
+        (Norm(1) | Ball(inf, 0.1), "lagrangian"),
+        (Huber(0.2) + Huber(0.1, 2), "splitting"),
+        (Huber(0.2) + 0.1 * Norm(1), "splitting"),
+        (Huber(0.2) | Ball(3, 0.1), "splitting"),
+        (Norm(1) | 0.9 * Norm(2), "splitting"),
     ],
     ids=repr,
 )
@@ -86,7 +86,7 @@ def test_composed_losses_take_the_fastest_solver(loss, solver, data):
 @pytest.mark.parametrize(
     ("loss", "solver"),
     [(Huber(0.2), solver) for solver in ITERATIVE]
-    + [(Norm(1), "lbfgs"), (Norm(1), "cvxpy"), (Huber(0.2) + Norm(3), "cvxpy")],
+    + [(Norm(1), "lagrangian"), (Norm(1), "cvxpy"), (Huber(0.2) + Norm(3), "cvxpy")],
 )
 def test_an_early_stop_warns_and_its_gap_is_a_true_bound(loss, solver, data):
     with pytest.warns(ConvergenceWarning, match="duality gap"):
@@ -168,7 +168,7 @@ def test_dead_zones_give_exact_zeros(solver, data):
     ids=repr,
 )
 def test_a_loss_of_zero_gives_the_zero_function(loss, data):
-    for solver in ("lbfgs", "cvxpy"):
+    for solver in ("splitting", "cvxpy"):
         model = fit(loss, *data, solver=solver)
         assert not model.predict(data[0]).any()
         assert (model.duality_gap_, model.objective_, model.n_iter_) == (0, 0, 1)
@@ -182,7 +182,7 @@ def test_few_observations_at_a_tiny_lambda(loss, layout, rng):
     X, Y = make_curves(30, 15, noise=0.1, random_state=0)
     Y[rng.random(Y.shape) < 0.9] = np.nan
     model = FunctionalRegressor(
-        loss, lam=1e-7, solver="lbfgs", output_kernel="identity" if layout == "identity" else "rbf"
+        loss, lam=1e-7, max_iter=50_000, output_kernel="identity" if layout == "identity" else "rbf"
     )
     locations = rng.random(Y.shape) if layout == "own" else None
     objective = model.fit(X, Y, locations=locations).objective_
@@ -210,7 +210,8 @@ def test_another_conic_solver(data):
         (CONIC_ONLY, {"max_cvxpy_size": 50}, "max_cvxpy_size=50.*lbfgs"),
         (Huber(1), {"solver": "cvxpy", "cvxpy_solver": "nope"}, "not installed.*SCS"),
         (Huber(1), {"solver": "ridge"}, "needs the square loss.*'lbfgs'"),
-        (Norm(1), {"solver": "fista"}, "Use solver='lbfgs'"),
+        (Norm(1), {"solver": "fista"}, "Use solver='lagrangian'"),
+        (Norm(1), {"solver": "lbfgs"}, "needs a smooth loss.*Use solver='lagrangian'"),
         (CONIC_ONLY, {"solver": "lbfgs"}, "Use solver='cvxpy'"),
         (Huber(1), {"solver": "newton"}, "Unknown solver"),
         (Ball(2), {}, "not finite everywhere"),

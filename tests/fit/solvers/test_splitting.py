@@ -35,7 +35,7 @@ LOSSES = [
     Norm(2) | (Norm(3).of_derivative().conjugate() + Trend(0).conjugate() + Norm(1)),
 ]
 SETTINGS = {"lam": 0.01, "gamma": 0.3, "output_gamma": 10}
-FAST = SETTINGS | {"solver": "lbfgs"}  # "auto" would hand such small problems to CVXPY
+FAST = SETTINGS | {"solver": "splitting"}  # "auto" would hand such small problems to CVXPY
 
 
 @pytest.mark.parametrize("loss", LOSSES[:5], ids=repr)
@@ -48,7 +48,7 @@ def test_the_gap_is_true_at_every_stage(loss, gappy):
         assert model.n_iter_ == max_iter
         assert model.objective_ * (1 - model.duality_gap_) <= least <= model.objective_
     model.set_params(max_iter=None).fit(*gappy)
-    assert (model.solver_, model.duality_gap_ <= 1e-8) == ("lbfgs", True)
+    assert (model.solver_, model.duality_gap_ <= 1e-8) == ("splitting", True)
     assert_allclose(model.objective_, least, rtol=1e-7)
 
 
@@ -87,7 +87,7 @@ def test_a_forgiven_drift_does_not_slow_a_concurrent_term():
     X, Y = make_curves(25, 20, n_features=20, noise=0.1, random_state=0)
     Y[::3, 4:8] = np.nan
     model = FunctionalRegressor(LOSSES[3], kernel=Gaussian() + Concurrent({range(20): 1}))
-    assert model.set_params(solver="lbfgs").fit(X, Y).n_iter_ < 150
+    assert model.set_params(solver="splitting").fit(X, Y).n_iter_ < 150
     assert_allclose(model.objective_, clone(model).set_params(solver="cvxpy").fit(X, Y).objective_)
 
 
@@ -105,21 +105,23 @@ def test_weights_follow_their_columns(gappy, rng):
 
 def test_a_loss_that_forgives_everything_gives_no_fit(data):
     loss = Norm(1) | Box(0, inf) | Trend(0)
-    model = FunctionalRegressor(loss, solver="lbfgs", fit_intercept=False).fit(*data)
+    model = FunctionalRegressor(loss, solver="splitting", fit_intercept=False).fit(*data)
     assert model.objective_ == 0 and not model.predict(data[0]).any()
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1e9])
 def test_the_units_of_y_do_not_matter(scale, gappy):
     X, Y = gappy
-    plain = FunctionalRegressor(CVAR, solver="lbfgs").fit(X, Y)
-    scaled = FunctionalRegressor(scale * CVAR, solver="lbfgs").fit(X, scale * Y)
+    plain = FunctionalRegressor(CVAR, solver="splitting").fit(X, Y)
+    scaled = FunctionalRegressor(scale * CVAR, solver="splitting").fit(X, scale * Y)
     assert_allclose(scaled.objective_, scale**2 * plain.objective_, rtol=1e-7)
 
 
 def test_gaps_at_a_small_lam(gappy):
     settings = SETTINGS | {"lam": 1e-7}
-    model = FunctionalRegressor(BERHU, solver="lbfgs", fit_intercept=False, **settings).fit(*gappy)
+    model = FunctionalRegressor(BERHU, solver="splitting", fit_intercept=False, **settings).fit(
+        *gappy
+    )
     assert_allclose(model.objective_, oracle.primal(BERHU, *gappy, **settings)[1], rtol=1e-6)
 
 
@@ -159,15 +161,6 @@ def test_a_warm_projection_is_the_cold_one(q, rng):
     for change in (0, 1e-3, 0.1, 3, 1e-6):
         R = R * (1 + change * rng.normal(size=R.shape)) * (mu > 0)
         assert_allclose(project(R, 0.5), Ball(q, 0.5).prox(R, weights=mu), atol=1e-10)
-
-
-@pytest.mark.parametrize(
-    ("loss", "method"),
-    [(Huber(0.1), "lbfgs"), (Norm(1), "lagrangian"), (Norm(1) + Norm(inf), "splitting")],
-)
-def test_the_method_that_ran_is_named(loss, method, data):
-    model = FunctionalRegressor(loss, solver="lbfgs", tol=1e-3).fit(*data)
-    assert (model.solver_, model.method_) == ("lbfgs", method)
 
 
 def test_the_splitting_is_refused_beyond_max_memory():
