@@ -23,6 +23,7 @@ from convfor.functions.calculus.sum import Sum
 from convfor.functions.checking import check_function
 from convfor.functions.custom.declared import from_cvxpy
 from convfor.functions.losses import EpsilonInsensitive, Huber, Loss
+from convfor.functions.parameters import Parameter
 from convfor.io.archive import load
 from convfor.io.version import __version__
 
@@ -43,6 +44,7 @@ __all__ = [
     "Logistic",
     "Loss",
     "Norm",
+    "Parameter",
     "Pinball",
     "Poisson",
     "Scaled",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 from numpy.random import RandomState
@@ -133,22 +133,9 @@ def with_loss_fields(loss: object, parameters: dict[str, object]) -> dict[str, o
     prefix = "loss__"
     inner = {k.removeprefix(prefix): v for k, v in parameters.items() if k.startswith(prefix)}
     plain = {k: v for k, v in parameters.items() if not k.startswith(prefix)}
-    return plain | {"loss": _with_fields(plain.get("loss", loss), inner)} if inner else plain
-
-
-def _with_fields(loss: object, values: dict[str, object]) -> object:
-    """A copy of a loss with other values in some fields, which may be nested with ``__``."""
-    known, changes = dict[str, object](), dict[str, object]()
-    if isinstance(loss, ConvexFunction) and is_dataclass(loss):
-        known = loss.get_params()
-    for key, value in sorted(values.items()):
-        name, _, inner = key.partition("__")
-        if name not in known or name == "terms":
-            raise ValueError(
-                f"Invalid parameter {name!r} for the loss {loss!r}. Use a named loss such as "
-                "Huber, whose fields can be set, or set the whole loss."
-            )
-        changes[name] = (
-            _with_fields(changes.get(name, known[name]), {inner: value}) if inner else value
-        )
-    return replace(loss, **changes)  # type: ignore[type-var]
+    if not inner:
+        return plain
+    loss = plain.get("loss", loss)
+    if not isinstance(loss, ConvexFunction):
+        raise ValueError(f"Invalid parameter {min(inner)!r} for the loss {loss!r}.")
+    return plain | {"loss": loss.with_params(**inner)}

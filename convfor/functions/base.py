@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import TYPE_CHECKING, Self
 
@@ -14,6 +15,7 @@ from numpy.typing import ArrayLike
 from convfor.functions.conic import Conic, Expression
 from convfor.functions.measure import under_measure
 from convfor.functions.notation import RECEIVER, Style, number, verbatim
+from convfor.functions.parameters import Number, Parameter, Symbolic, checked, product, valued
 from convfor.functions.proximal.gradient import prox_by_gradient
 from convfor.functions.sites import in_order
 from convfor.functions.traits import Trait, Traits
@@ -44,6 +46,8 @@ class ConvexFunction(ABC):
         f(r) = ∫ φ(r(θ)) dμ(θ) for a scalar function φ.
     radial : bool
         f depends on r through ‖r‖₂ alone.
+    symmetric : bool
+        f(−r) = f(r).
     degree : float or None
         The k for which f(t·r) = tᵏ·f(r) for all t > 0.
     quantile : float or None
@@ -63,6 +67,7 @@ class ConvexFunction(ABC):
     """
 
     finite, separable, radial = Trait[bool](), Trait[bool](), Trait[bool]()
+    symmetric = Trait[bool]()
     degree, quantile = Trait[float | None](), Trait[float | None]()
 
     _binding = RECEIVER
@@ -105,7 +110,7 @@ class ConvexFunction(ABC):
         array([1.5, 2. ])
         """
         rows, mu, sites, _ = in_order(*under_measure(R, weights), grid, y)
-        values = self.simplify().bound_to(sites).value(rows, mu)
+        values = self.resolved().bound_to(sites).value(rows, mu)
         return values if np.ndim(R) == 2 else values[0]
 
     def prox(
@@ -142,7 +147,7 @@ class ConvexFunction(ABC):
 
         check_number(step, "step", ends="()")
         rows, mu, sites, undo = in_order(*under_measure(R, weights), grid, y)
-        plain = self.simplify()
+        plain = self.resolved()
         f = plain.bound_to(sites)
         if f.has_prox:
             result = f.proximal(rows, float(step), mu)
@@ -181,7 +186,7 @@ class ConvexFunction(ABC):
         from convfor.functions.calculus.convolution import InfConv
 
         rows, mu, sites, undo = in_order(*under_measure(R, weights), grid, y)
-        terms = [term.simplify().bound_to(sites) for term in self.summands()]
+        terms = [term.resolved().bound_to(sites) for term in self.summands()]
         shares = InfConv(*terms).shares(rows, mu) if len(terms) > 1 else [rows]
         if np.isnan(shares[0]).any():
             raise ValueError(f"{self!r} is infinite at some row of R, so that row has no split.")
@@ -271,15 +276,15 @@ class ConvexFunction(ABC):
 
         return Sum(self, other) if isinstance(other, ConvexFunction) else NotImplemented
 
-    def __mul__(self, factor: float) -> ConvexFunction:
+    def __mul__(self, factor: Number) -> ConvexFunction:
         from convfor.functions.calculus.scaled import Scaled
 
-        return Scaled(factor, self) if isinstance(factor, Real) else NotImplemented
+        return Scaled(factor, self) if isinstance(factor, Real | Symbolic) else NotImplemented
 
     __rmul__ = __mul__
 
-    def __truediv__(self, divisor: float) -> ConvexFunction:
-        check_number(divisor, "The divisor of a function", ends="()")
+    def __truediv__(self, divisor: Number) -> ConvexFunction:
+        checked(divisor, "The divisor of a function", ends="()")
         return self * (1 / divisor)
 
     # What an atom defines
@@ -346,7 +351,7 @@ class ConvexFunction(ABC):
     # Value semantics and notation
 
     def get_params(self, deep: bool = True) -> dict[str, object]:
-        """The fields of the function, which a search reaches as ``loss__<field>``.
+        """The fields and, if ``deep``, the parameters, which ``loss__<name>`` reaches.
 
         Examples
         --------
@@ -354,18 +359,123 @@ class ConvexFunction(ABC):
         >>> Huber(0.5).get_params()
         {'kappa': 0.5, 'p': 1}
         """
+        return self._fields() | (self.parameters if deep else {})
+
+    def with_params(self, **values: object) -> ConvexFunction:
+        """A copy with other values for some parameters or fields, which ``__`` may nest.
+
+        Examples
+        --------
+        >>> from convfor import Huber, Parameter
+        >>> Huber(Parameter("k")).with_params(k=0.5, p=2)
+        Huber(kappa=Parameter('k', 0.5), p=2)
+        """
+        named = {
+            name: Parameter(name, values.pop(name)) for name in self.parameters & values.keys()
+        }  # type: ignore[arg-type]
+        f = self._with_parameters(named)
+        fields = f._fields() if dataclasses.is_dataclass(f) else {}
+        changes: dict[str, object] = {}
+        for key, value in sorted(values.items()):
+            name, _, nested = key.partition("__")
+            field = changes.get(name, fields.get(name))
+            if (
+                name not in fields
+                or name == "terms"
+                or (nested and not isinstance(field, ConvexFunction))
+            ):
+                raise ValueError(
+                    f"Invalid parameter {key!r} for the loss {self!r}. Write a Parameter of that "
+                    "name, use a named loss such as Huber, or set the whole loss."
+                )
+            changes[name] = field.with_params(**{nested: value}) if nested else value  # type: ignore[attr-defined]
+        return f._with_fields(changes) if changes else f
+
+    @property
+    def parameters(self) -> dict[str, float | None]:
+        """The value of each `Parameter` in the function, by name. A blank one has None.
+
+        Examples
+        --------
+        >>> from convfor import Ball, Norm, Parameter
+        >>> (Parameter("a") * Norm(1) | Ball(2, Parameter("b", 0.5))).parameters
+        {'a': None, 'b': 0.5}
+        """
+        found: dict[str, float | None] = {}
+        for parameter in self._parameters:
+            if found.setdefault(parameter.name, parameter.value) != parameter.value:
+                raise ValueError(
+                    f"Parameter({parameter.name!r}) has two values in {self!r}. Give it one, or "
+                    "give each a name of its own."
+                )
+        return found
+
+    def resolved(self) -> Node:
+        """The normal form, with the value of each `Parameter` in its place.
+
+        Examples
+        --------
+        >>> from convfor import Huber, Parameter
+        >>> Huber(Parameter("k", 0.5)).resolved()
+        SquaredNorm() | 0.5 * Norm(1)
+        """
+        for name, value in self.parameters.items():
+            if value is None:
+                raise ValueError(
+                    f"Parameter({name!r}) has no value in {self!r}. Give it one, as in "
+                    f"Parameter({name!r}, 0.1), or let FunctionalRegressorCV tune it."
+                )
+        return self._substituted(valued).simplify()
+
+    def _fields(self) -> dict[str, object]:
+        """What the function was built from."""
         if dataclasses.is_dataclass(self):
             return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return dict(vars(self))
 
+    def _with_fields(self, changes: dict[str, object]) -> ConvexFunction:
+        if dataclasses.is_dataclass(self):
+            return dataclasses.replace(self, **changes)
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def _rebuilt(self, change: Callable[[object], object]) -> ConvexFunction:
+        """A copy with ``change`` applied to each field."""
+        return self._with_fields({name: change(item) for name, item in self._fields().items()})
+
+    @property
+    def _parameters(self) -> tuple[Parameter, ...]:
+        return parameters_in(self._fields().values())
+
+    def _substituted(self, change: Callable[[Symbolic], Number]) -> ConvexFunction:
+        """The function as it was written, with ``change`` applied to each symbolic number."""
+
+        def changed(item: object) -> object:
+            if isinstance(item, ConvexFunction):
+                return item._substituted(change)
+            return change(item) if isinstance(item, Symbolic) else item
+
+        return self._rebuilt(changed) if self._parameters else self
+
+    def _with_parameters(self, new: dict[str, Parameter]) -> ConvexFunction:
+        """The function with other parameters in the place of those of the same names."""
+
+        def exchanged(number: Symbolic) -> Number:
+            powers = [(new.get(old.name, old), power) for old, power in number.powers]
+            return product(number.coefficient, *powers)
+
+        return self._substituted(exchanged)
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, ConvexFunction):
             return NotImplemented
-        return self.simplify().matches(other.simplify())
+        return self._substituted(valued).simplify().matches(other._substituted(valued).simplify())
 
     def __hash__(self) -> int:
         # Numbers compare with a tolerance, so they cannot take part.
-        return hash(frozenset(type(atom).__name__ for atom in self.simplify().atoms()))
+        atoms = self._substituted(valued).simplify().atoms()
+        return hash(frozenset(type(atom).__name__ for atom in atoms))
 
     def __sklearn_clone__(self) -> Self:
         return self
@@ -374,7 +484,7 @@ class ConvexFunction(ABC):
         """The function as code, as plain mathematics or as LaTeX."""
         fields = ", ".join(
             f"{name}={number(value) if isinstance(value, Real) else repr(value)}"
-            for name, value in self.get_params().items()
+            for name, value in self._fields().items()
         )
         return verbatim(f"{type(self).__name__}({fields})", style)
 
@@ -390,6 +500,17 @@ class ConvexFunction(ABC):
 
     def _repr_latex_(self) -> str:
         return f"${self._written('latex')}$"
+
+
+def parameters_in(items: Iterable[object]) -> tuple[Parameter, ...]:
+    """Each use of a parameter in some functions and numbers."""
+    found: list[Parameter] = []
+    for item in items:
+        if isinstance(item, ConvexFunction):
+            found += item._parameters
+        elif isinstance(item, Symbolic):
+            found += [parameter for parameter, _ in item.powers]
+    return tuple(found)
 
 
 def defines(atom: ConvexFunction, method: str) -> bool:

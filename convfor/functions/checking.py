@@ -55,6 +55,7 @@ def check_function(
     >>> from convfor import Huber, check_function
     >>> check_function(Huber(0.5))
     """
+    function = function.resolved() if function.parameters else function
     seed = np.random.default_rng(random_state).integers(2**32)
     plain = function.simplify()
     if grid is None:

@@ -29,8 +29,8 @@ class Located(Node):
             return self
         return replace(self.mapped(lambda f: f.rows(index)), sites=self.sites.rows(index))  # type: ignore[type-var]
 
-    def get_params(self, deep: bool = True) -> dict[str, object]:
-        return {name: value for name, value in super().get_params().items() if name != "sites"}
+    def _fields(self) -> dict[str, object]:
+        return {name: value for name, value in super()._fields().items() if name != "sites"}
 
     def line(self, mu: Array, shape: tuple[int, ...]) -> Polyline:
         """The observed points of a table of this shape."""

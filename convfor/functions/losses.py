@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from math import inf
+from numbers import Real
+from typing import Any
+
+import numpy as np
 
 from convfor.functions.atoms.likelihood import Likelihood
 from convfor.functions.atoms.norms import Ball, Norm, SquaredNorm
-from convfor.functions.base import ConvexFunction
+from convfor.functions.base import ConvexFunction, parameters_in
 from convfor.functions.calculus.convolution import InfConv
+from convfor.functions.calculus.mapped import Mapped
+from convfor.functions.calculus.operation import Operation
+from convfor.functions.calculus.scaled import Scaled
 from convfor.functions.calculus.weighted import Weighted
-from convfor.functions.conic import Conic, Expression
+from convfor.functions.conic import Conic, Expression, cp
 from convfor.functions.custom.adapter import UserAtom, user_atoms
 from convfor.functions.custom.probing import WIDTH, fault, probe_width
 from convfor.functions.node import Node
 from convfor.functions.notation import Style
+from convfor.functions.parameters import Number, Parameter, Symbolic, checked, valued
 from convfor.functions.sites import Sites
 from convfor.functions.traits import Traits
 from convfor.numerics import Array, check_number
@@ -62,7 +73,16 @@ class Loss(ConvexFunction):
         return self.expression().simplify()
 
     def _traits(self) -> Traits:
-        return self.simplify().traits
+        return self._substituted(valued).simplify().traits
+
+    @property
+    def _parameters(self) -> tuple[Parameter, ...]:
+        return self.simplify()._parameters or super()._parameters
+
+    def _substituted(self, change: Callable[[Symbolic], Number]) -> ConvexFunction:
+        if set(self._parameters) <= set(parameters_in(self._fields().values())):
+            return super()._substituted(change)
+        return self.expression()._substituted(change)  # it has parameters that are no fields
 
     def conjugate(self) -> ConvexFunction:
         return self.simplify().conjugate()
@@ -110,7 +130,7 @@ class Huber(Loss):
     p: float = 1
 
     def __post_init__(self) -> None:
-        check_number(self.kappa, "kappa")
+        checked(self.kappa, "kappa")
         check_number(self.p, "p", 1, ends="[]")
 
     def expression(self) -> ConvexFunction:
@@ -139,7 +159,7 @@ class EpsilonInsensitive(Loss):
     p: float = inf
 
     def __post_init__(self) -> None:
-        check_number(self.epsilon, "epsilon")
+        checked(self.epsilon, "epsilon")
         check_number(self.p, "p", 1, ends="[]")
 
     def expression(self) -> ConvexFunction:
@@ -152,7 +172,7 @@ def usable_loss(loss: object) -> Node:
         raise TypeError(
             f"loss must be a convex function such as Huber(0.1) or SquaredNorm(), got {loss!r}."
         )
-    function = loss.simplify()
+    function = loss.resolved()
     if function.likelihood:
         _check_likelihood(function, loss)
     if not function.traits.finite:
@@ -191,6 +211,100 @@ def loss_on(loss: object, sites: Sites, size: float = 1.0) -> Node:
             if reason := fault(atom, probe_width(atom, width), size, centred=not node.sees_y):
                 raise ValueError(f"{atom!r} cannot be part of a usable loss: {reason}.")
     return function.bound_to(sites)
+
+
+def live_loss(loss: ConvexFunction, sites: Sites) -> Node:
+    """A loss whose conic forms hold each of its parameters as a named ``cp.Parameter``.
+
+    The ``kappa`` or ``epsilon`` of a named loss counts as a parameter. The result is bound to
+    the sites, and serves only for `Node.form`, directly or after the rules of the calculus.
+    """
+    loss = _with_named_thresholds(loss, set(loss.parameters))
+    live = {}
+    for name, value in loss.parameters.items():
+        assert value is not None
+        symbol = cp.Parameter(name=name, value=value, nonneg=value > 0, nonpos=value < 0)
+        live[name] = Parameter(name, value, symbol=symbol)
+    function = loss._with_parameters(live).simplify()
+    for node in function.atoms():
+        if node._parameters and not node.built_in:
+            raise ValueError(
+                f"A Parameter in a field of {node!r} cannot stay live in a CVXPY program. Pass a "
+                "number there, or use a cp.Parameter in from_cvxpy."
+            )
+    return function.bound_to(sites)
+
+
+def _with_named_thresholds(item: Any, taken: set[str]) -> Any:
+    """An expression in which each number given as ``kappa`` or ``epsilon`` is a `Parameter`."""
+    if not isinstance(item, Loss):
+        built_in = isinstance(item, Node) and item.built_in and item.children()
+        return item._rebuilt(lambda part: _with_named_thresholds(part, taken)) if built_in else item
+    expression = item.expression()
+    for field, value in item._fields().items():
+        if field in ("kappa", "epsilon") and isinstance(value, Real):
+            names = (field if k == 1 else f"{field}_{k}" for k in count(1))
+            name = next(name for name in names if name not in taken)
+            # A user's formula may need a plain number, to compare it or to take its root.
+            with suppress(TypeError):
+                named = item._with_fields({field: Parameter(name, float(value))})
+                expression = named.expression()
+                item = named
+                taken.add(name)
+    return _with_named_thresholds(expression, taken)
+
+
+def typical_values(
+    loss: ConvexFunction, size: float, sites: Sites | None = None
+) -> dict[str, float]:
+    """For each blank parameter, the value at which it matters for residuals of this size.
+
+    A radius or a bound is then that size, and a weight makes its term as steep as the gentlest
+    term without a blank. So the values follow the unit of Y.
+    """
+    names = [name for name, value in loss.parameters.items() if value is None]
+    function = loss._substituted(valued).simplify()
+    function = function.bound_to(sites) if sites and not function.sees_y else function
+    terms = list(_terms(function, 1.0))
+    slopes = [gain * _steepness(f, gain * size) for f, gain in terms if not f._parameters]
+    slope = min((slope for slope in slopes if 0 < slope < inf), default=size)
+
+    wanted: list[tuple[object, float]] = []  # a symbolic number, and its value
+    for f, gain in terms:
+        if isinstance(f, Scaled) and f._parameters:
+            stretch = gain * size if isinstance(f.stretch, Symbolic) else f.stretch
+            steepness = gain * _steepness(f.inner, gain * size / stretch) / stretch
+            wanted += [(f.stretch, stretch), (f.factor, slope / steepness)]
+        else:  # the bounds of a set, the slopes of its conjugate, or the fields of a user's atom
+            level = slope / gain if f.traits.degree == 1 else gain * size
+            fields = getattr(f, "atom", f)._fields().items()
+            wanted += [(item, -level if name == "lower" else level) for name, item in fields]
+
+    # Each pair is a linear equation in the logarithms of the parameters.
+    exponents, logs, signs = [np.zeros(len(names))], [0.0], dict.fromkeys(names, 1.0)
+    for number, value in wanted:
+        if isinstance(number, Symbolic) and 0 < abs(value) < inf:
+            powers = {parameter.name: power for parameter, power in number.powers}
+            exponents.append(np.array([powers.get(name, 0) for name in names]))
+            logs.append(np.log(abs(value / number.coefficient)))
+            if value * number.coefficient < 0:
+                signs[min(powers)] = -1.0
+    sizes = np.exp(np.linalg.lstsq(np.array(exponents), np.array(logs), rcond=None)[0])
+    return {name: signs[name] * float(size) for name, size in zip(names, sizes, strict=True)}
+
+
+def _steepness(f: Node, size: float) -> float:
+    """The size of the gradient, which by Euler's identity is degree · f(r) / r."""
+    return (f.traits.degree or 1) * f.slope(size)
+
+
+def _terms(f: Node, gain: float) -> Iterator[tuple[Node, float]]:
+    """The terms of a normal form, each with the rough size of its argument over the residual's."""
+    if isinstance(f, Operation) or (isinstance(f, Mapped) and f._parameters):
+        for child in f.children():
+            yield from _terms(child, gain * getattr(f, "gain", 1.0))
+    else:
+        yield f, gain
 
 
 def held_width(f: Node) -> int | None:

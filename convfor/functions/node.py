@@ -14,6 +14,7 @@ import numpy as np
 from convfor.functions.base import ConvexFunction
 from convfor.functions.conic import Conic, Expression, Form, Split
 from convfor.functions.measure import agree
+from convfor.functions.parameters import Number, Parameter, Symbolic, valued
 from convfor.functions.sites import Rows, Sites
 from convfor.functions.traits import Traits
 from convfor.numerics import Array
@@ -37,7 +38,11 @@ class Node(ConvexFunction):
         return Traits()
 
     def _traits(self) -> Traits:
-        return (self.simplify() if self.built_in else self).traits
+        return self._substituted(valued).simplify().traits if self.built_in else self.traits
+
+    @cached_property
+    def _parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
+        return super()._parameters
 
     def conjugate(self) -> Node:
         from convfor.functions.calculus.conjugate import Conjugate
@@ -81,11 +86,12 @@ class Node(ConvexFunction):
     def simplify(self) -> Node:
         return self.mapped(lambda f: f.simplify()) if self.built_in else super().simplify()
 
-    def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
+    def rescaled(self, factor: Number, stretch: Number = 1.0) -> Node:
         """The normal form of factor·f(·/stretch), for a simplified f and positive numbers."""
         from convfor.functions.calculus.scaled import Scaled
 
-        if (degree := self.traits.degree) is not None:
+        degree = self.traits.degree
+        if degree is not None and not (isinstance(stretch, Symbolic) and degree % 1):
             factor, stretch = factor / stretch**degree, 1.0
         return self if close(factor, 1) and close(stretch, 1) else Scaled(factor, self, stretch)
 
@@ -225,19 +231,23 @@ def as_node(f: ConvexFunction) -> Node:
     return f if isinstance(f, Node) else f.simplify()
 
 
-def close(a: float, b: float) -> bool:
-    """Whether two numbers agree to 12 digits."""
-    return math.isclose(a, b, rel_tol=1e-12)
+def close(a: Number, b: Number, tolerance: float = 1e-12) -> bool:
+    """Whether two numbers agree to 12 digits, and hold the same parameters."""
+    if isinstance(a, Symbolic) and isinstance(b, Symbolic):
+        return a.powers == b.powers and close(a.coefficient, b.coefficient, tolerance)
+    if isinstance(a, Symbolic) or isinstance(b, Symbolic):
+        return False
+    return math.isclose(a, b, rel_tol=tolerance)
 
 
 def same_fields(f: ConvexFunction, g: ConvexFunction) -> bool:
     """Whether two functions are of one class, with fields that match."""
-    return type(f) is type(g) and all(map(_same, f.get_params().values(), g.get_params().values()))
+    return type(f) is type(g) and all(map(_same, f._fields().values(), g._fields().values()))
 
 
 def _same(a: object, b: object) -> bool:
     if isinstance(a, ConvexFunction):
         return isinstance(b, ConvexFunction) and as_node(a).matches(as_node(b))
-    if isinstance(a, Real) and isinstance(b, Real):
-        return close(float(a), float(b))
+    if isinstance(a, Real | Symbolic) and isinstance(b, Real | Symbolic):
+        return close(a, b)  # type: ignore[arg-type]
     return np.array_equal(np.asarray(a), np.asarray(b))

@@ -2,18 +2,44 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal, SupportsFloat
+
+from convfor.functions.parameters import Symbolic
 
 Style = Literal["code", "text", "latex"]
 # How tightly an expression must bind to need no brackets beside an operator, or before a method.
 OPERAND, RECEIVER = 1, 2
 
 
-def number(value: SupportsFloat, style: Style = "code") -> str:
+TIMES = {"code": " * ", "text": "·", "latex": r" \cdot "}
+
+
+def number(value: SupportsFloat | Symbolic, style: Style = "code") -> str:
     """A number, with enough digits in code to read back as an equal function."""
+    if isinstance(value, Symbolic):
+        return _symbolic(value, style)
     if style == "code":
         return f"{float(value):.15g}"
-    return f"{float(value):.6g}".replace("inf", "∞" if style == "text" else r"\infty")
+    text = f"{float(value):.6g}"
+    if style == "text":
+        return text.replace("inf", "∞")
+    text = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", text)
+    return re.sub(r"^(-?)1 \\times ", r"\1", text).replace("inf", r"\infty")
+
+
+def _symbolic(value: Symbolic, style: Style) -> str:
+    """A product of parameters. Code shows their values too, and a formula only their names."""
+    above = [number(abs(value.coefficient), style)] if abs(value.coefficient) != 1 else []
+    below: list[str] = []
+    for parameter, power in value.powers:
+        name = repr(parameter) if style == "code" else parameter.name
+        if style == "latex" and len(name) > 1:
+            name = r"\mathrm{" + name.replace("_", r"\_") + "}"
+        (above if power > 0 else below).extend([name] * abs(power))
+    sign = "-" if value.coefficient < 0 else ""
+    over = " / " if style == "code" else "/"
+    return sign + over.join([TIMES[style].join(above) or "1", *below])
 
 
 def norm_symbol(p: float, style: Style) -> str:

@@ -24,6 +24,7 @@ class Traits(NamedTuple):
     radial: bool = False
     degree: float | None = None
     rates: tuple[float, float] | None = None
+    symmetric: bool = False  # f(−r) = f(r)
     indicator: bool = False  # f takes only the values 0 and ∞
     interior: bool = False  # f is finite around 0, although not everywhere
 

@@ -39,6 +39,7 @@ from convfor.functions.calculus import derivative, weighted
 from convfor.functions.calculus.convolution import InfConv
 from convfor.functions.calculus.scaled import Scaled
 from convfor.functions.calculus.sum import Sum
+from convfor.functions.parameters import Parameter, Product
 from convfor.io import foreign
 from convfor.io.codec import Entry
 from convfor.kernels import base, given
@@ -176,6 +177,8 @@ _LOSSES = [
     Entry("Tube", variation.Tube, "radius"),
     Entry("Trendless", trend.Trendless, "degree"),
     Entry("OfIntegral", derivative.OfIntegral, "function"),
+    Entry("Parameter", Parameter, "name value"),
+    Entry("Product", Product, "coefficient powers"),
     Entry("Huber", losses.Huber, "kappa p"),
     Entry("EpsilonInsensitive", losses.EpsilonInsensitive, "epsilon p"),
 ]

@@ -55,7 +55,7 @@ def conjugate(
 
 
 def _profile(function: ConvexFunction, limit: float, name: str, ax: Axes | None) -> Axes:
-    plain, ax, top = function.simplify(), axes_for(ax), 0.0
+    plain, ax, top = function.resolved(), axes_for(ax), 0.0
     sizes, m = np.linspace(-limit, limit, 241 if plain.has_value else 41), held_width(plain) or 9
     y = np.full((len(sizes), m), 0.5)
     origin = plain.likelihood.link(y) if plain.likelihood else y
@@ -78,7 +78,7 @@ def _profile(function: ConvexFunction, limit: float, name: str, ax: Axes | None)
 
 def _limit(function: ConvexFunction) -> float:
     """Four times the largest radius or bound in the function or its conjugate."""
-    atoms = [*function.simplify().atoms(), *function.conjugate().simplify().atoms()]
+    atoms = [*function.resolved().atoms(), *function.resolved().conjugate().simplify().atoms()]
     bounds = [abs(end) for atom in atoms for end in atom.bounds or () if np.isfinite(end)]
     bounds += [getattr(atom, "radius", 0) for atom in atoms]
     return 4 * float(max(bounds)) or 2.0

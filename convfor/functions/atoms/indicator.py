@@ -12,7 +12,7 @@ from convfor.functions.node import Node
 from convfor.functions.traits import Traits
 from convfor.numerics import Array
 
-SET = Traits(finite=False, rates=(np.inf, np.inf), indicator=True)
+SET = Traits(finite=False, rates=(np.inf, np.inf), symmetric=True, indicator=True)
 
 
 class Indicator(Node):

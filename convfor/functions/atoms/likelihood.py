@@ -145,7 +145,7 @@ class Likelihood(Node):
         variances = self.variance(self.mean(self.held.origin)) + 1e-100
         return size * float(np.vdot(variances, variances) / variances.sum())
 
-    def get_params(self, deep: bool = True) -> dict[str, object]:
+    def _fields(self) -> dict[str, object]:
         return {}
 
     def _written(self, style: Style) -> str:

@@ -12,6 +12,7 @@ from convfor.functions.conic import Conic, Constraints, Expression, Split, cp
 from convfor.functions.measure import dual_exponent, integral, norm
 from convfor.functions.node import Node, ProxMap, close
 from convfor.functions.notation import Style, indicator_symbol, norm_symbol, number
+from convfor.functions.parameters import checked, multiple
 from convfor.functions.proximal.projections import project_ball
 from convfor.functions.proximal.tracking import BallTracker
 from convfor.functions.traits import Traits
@@ -29,7 +30,7 @@ class SquaredNorm(Node):
     1.0
     """
 
-    traits = Traits(separable=True, radial=True, degree=2, rates=(np.inf, np.inf))
+    traits = Traits(separable=True, radial=True, degree=2, rates=(np.inf, np.inf), symmetric=True)
     curvature = 1.0
 
     def value(self, R: Array, mu: Array) -> Array:
@@ -74,7 +75,13 @@ class Norm(Node):
     @property
     def traits(self) -> Traits:
         p = self.p
-        return Traits(separable=p == 1, radial=p == 2, degree=1, rates=(1, 1) if p == 1 else None)
+        return Traits(
+            separable=p == 1,
+            radial=p == 2,
+            degree=1,
+            rates=(1, 1) if p == 1 else None,
+            symmetric=True,
+        )
 
     def value(self, R: Array, mu: Array) -> Array:
         return norm(R, self.p, mu)
@@ -92,7 +99,7 @@ class Norm(Node):
     def conic(self, R: Expression, mu: Array) -> Conic:
         if self.p == 1:
             return cp.sum(cp.multiply(mu, cp.abs(R)), axis=1)
-        size = cp.Variable(len(mu))
+        size = cp.Variable(len(mu), name="norm")
         return size, _norm_at_most(R, self.p, size, mu)
 
     def matches(self, other: Node) -> bool:
@@ -128,14 +135,13 @@ class Ball(Indicator):
 
     def __post_init__(self) -> None:
         check_number(self.p, "p", 1, ends="[]")
-        check_number(self.radius, "radius")
-        p, radius = float(self.p), float(self.radius)
+        p, radius = float(self.p), checked(self.radius, "radius")
         bounds = (-radius, radius) if p == np.inf or radius == 0 else None
         vars(self).update(p=p, radius=radius, bounds=bounds, single_precision=p in (2, np.inf))
 
     @property
     def traits(self) -> Traits:
-        box, solid = self.bounds is not None, self.radius > 0
+        box, solid = self.bounds is not None, self.radius != 0
         return SET._replace(separable=box, radial=self.p == 2, interior=solid)
 
     def conjugate(self) -> Node:
@@ -149,8 +155,9 @@ class Ball(Indicator):
         return lambda R, step: project(R, self.radius)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        radii = cp.Constant(np.full(len(mu), self.radius))
-        return 0 * radii, _norm_at_most(R, self.p if self.radius else np.inf, radii, mu)
+        ties: Constraints = []
+        radii = multiple(self.radius, cp.Constant(1), ties) * np.ones(len(mu))
+        return 0, _norm_at_most(R, self.p if self.radius else np.inf, radii, mu) + ties
 
     def simplify(self) -> Node:
         return super().simplify() if self.radius else ORIGIN
@@ -172,7 +179,7 @@ class Ball(Indicator):
 
     def matches(self, other: Node) -> bool:
         alike = isinstance(other, Ball) and close(self.radius, other.radius)
-        return alike and self.merged(other) is not None
+        return alike and _same_exponent(self.p, other.p)
 
     def _written(self, style: Style) -> str:
         if style != "code":
@@ -200,6 +207,6 @@ def _norm_at_most(R: Expression, p: float, sizes: Expression, mu: Array) -> Cons
     if p > 1e12:
         return [entries <= limits, -entries <= limits, sizes >= 0]
     # |r|^p ≤ z·size^(p−1) with ∫ z dμ ≤ size. cp.pnorm would round p to a fraction.
-    z = cp.Variable(len(rows))
+    z = cp.Variable(len(rows), name="powers")
     integrate = csr_array((mu[rows, columns], (rows, np.arange(len(rows)))), (len(mu), len(rows)))
     return [cp.PowCone3D(z, limits, entries, 1 / p), integrate @ z <= sizes, sizes >= 0]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,10 +10,11 @@ import numpy as np
 from convfor.functions.atoms.indicator import SET, Indicator
 from convfor.functions.atoms.norms import ORIGIN
 from convfor.functions.calculus.scaled import ZERO
-from convfor.functions.conic import Conic, Expression, Split, cp
+from convfor.functions.conic import Conic, Constraints, Expression, Split, cp
 from convfor.functions.measure import ROUNDING, integral
-from convfor.functions.node import Node
+from convfor.functions.node import Node, close
 from convfor.functions.notation import Style, indicator_symbol, number, starred
+from convfor.functions.parameters import checked, multiple
 from convfor.functions.traits import Traits
 from convfor.numerics import Array, check_number
 
@@ -42,18 +42,26 @@ class Box(Indicator):
     upper: float
 
     def __post_init__(self) -> None:
-        check_number(self.lower, "lower", -np.inf, 0, ends="[]")
-        check_number(self.upper, "upper", 0, ends="[]")
-        lower, upper = float(self.lower) + 0.0, float(self.upper) + 0.0
-        single = not any(1e30 < abs(bound) < np.inf for bound in (lower, upper))
+        lower = checked(self.lower, "lower", -np.inf, 0, ends="[]")
+        upper = checked(self.upper, "upper", 0, ends="[]")
+        single = not self._parameters and not any(
+            1e30 < abs(bound) < np.inf for bound in (lower, upper)
+        )
         vars(self).update(lower=lower, upper=upper, bounds=(lower, upper), single_precision=single)
 
     @property
     def traits(self) -> Traits:
-        down, up = (np.inf if abs(bound) < np.inf else 0 for bound in (self.lower, self.upper))
-        return SET._replace(separable=True, rates=(down, up), interior=self.lower < 0 < self.upper)
+        down, up = (0 if bound in (-np.inf, np.inf) else np.inf for bound in self.bounds)
+        return SET._replace(
+            separable=True,
+            rates=(down, up),
+            interior=0 not in self.bounds,
+            symmetric=_same_bound(-self.lower, self.upper),
+        )
 
     def conjugate(self) -> Node:
+        if self._parameters:
+            return Hinges(self.lower, self.upper)
         lower, upper, width = self.lower, self.upper, self.upper - self.lower
         if not width or lower == -upper == -np.inf:
             return self.simplify().conjugate()
@@ -69,13 +77,17 @@ class Box(Indicator):
 
     def conic(self, R: Expression, mu: Array) -> Conic:
         entries = R[np.nonzero(mu)]
-        lower = [entries >= self.lower] if self.lower > -np.inf else []
-        return 0, lower + ([entries <= self.upper] if self.upper < np.inf else [])
+        constraints: Constraints = []
+        if self.lower != -np.inf:
+            constraints.append(entries >= multiple(self.lower, 1, constraints))
+        if self.upper != np.inf:
+            constraints.append(entries <= multiple(self.upper, 1, constraints))
+        return 0, constraints
 
     def simplify(self) -> Node:
         if self.lower == -self.upper == -np.inf:
             return ZERO
-        return super().simplify() if self.lower < self.upper else ORIGIN
+        return super().simplify() if self.bounds != (0, 0) else ORIGIN
 
     def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
         return self if stretch == 1 else Box(self.lower * stretch, self.upper * stretch)
@@ -114,8 +126,10 @@ class Hinges(Node):
 
     @property
     def traits(self) -> Traits:
-        finite = self.upper - self.lower < np.inf
-        return Traits(finite, separable=True, degree=1, rates=(-self.lower, self.upper))
+        finite = np.inf not in (-self.lower, self.upper)
+        rates = None if self._parameters else (-self.lower, self.upper)
+        symmetric = _same_bound(-self.lower, self.upper)
+        return Traits(finite, separable=True, degree=1, rates=rates, symmetric=symmetric)
 
     @cached_property
     def _domain(self) -> Box:
@@ -124,7 +138,7 @@ class Hinges(Node):
 
     @cached_property
     def _rates(self) -> list[float]:
-        return [rate if abs(rate) < np.inf else 0.0 for rate in (self.lower, self.upper)]
+        return [0.0 if rate in (-np.inf, np.inf) else rate for rate in (self.lower, self.upper)]
 
     def value(self, R: Array, mu: Array) -> Array:
         factor, values = self.upper_bound(R, mu, None)
@@ -133,12 +147,17 @@ class Hinges(Node):
     def conjugate(self) -> Node:
         return Box(self.lower, self.upper)
 
+    def simplify(self) -> Node:
+        return self.conjugate().conjugate()
+
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
         return R - R.clip(step * self.lower, step * self.upper)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        costs = cp.maximum(self._rates[0] * R, self._rates[1] * R)
-        return cp.sum(cp.multiply(mu, costs), axis=1), self._domain.conic(R, mu)[1]
+        constraints = self._domain.conic(R, mu)[1]
+        below, above = (cp.sum(cp.multiply(mu, side(R)), axis=1) for side in (cp.neg, cp.pos))
+        cost = multiple(-self._rates[0], below, constraints)
+        return cost + multiple(self._rates[1], above, constraints), constraints
 
     def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
         return Hinges(self.lower * factor / stretch, self.upper * factor / stretch)
@@ -155,7 +174,7 @@ class Hinges(Node):
 
 
 def _same_bound(a: float, b: float) -> bool:
-    return math.isclose(a, b, rel_tol=1e-10)  # τ − 1 has fewer digits than τ
+    return close(a, b, 1e-10)  # τ − 1 has fewer digits than τ
 
 
 @dataclass(frozen=True)
@@ -184,7 +203,9 @@ class Pinball(Node):
 
     @property
     def traits(self) -> Traits:
-        return Traits(separable=True, degree=1, rates=(1 - self.tau, self.tau))
+        return Traits(
+            separable=True, degree=1, rates=(1 - self.tau, self.tau), symmetric=self.tau == 0.5
+        )
 
     def value(self, R: Array, mu: Array) -> Array:
         return integral(np.maximum(self.tau * R, (self.tau - 1) * R), mu)

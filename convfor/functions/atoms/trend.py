@@ -92,7 +92,10 @@ class Trend(_Subspace):
 
     def conic(self, R: Expression, mu: Array) -> Conic:
         rows, columns = np.nonzero(mu)
-        terms = [cp.multiply(q[rows, columns], cp.Variable(len(mu))[rows]) for q in self.basis(mu)]
+        terms = [
+            cp.multiply(q[rows, columns], cp.Variable(len(mu), name="trend")[rows])
+            for q in self.basis(mu)
+        ]
         return 0, [R[rows, columns] == sum(terms)]
 
     def merged(self, other: Node) -> Node | None:

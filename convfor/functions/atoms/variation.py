@@ -12,6 +12,7 @@ from convfor.functions.located import Located
 from convfor.functions.measure import agree
 from convfor.functions.node import Node, ProxMap
 from convfor.functions.notation import RECEIVER, Style, indicator_symbol, number
+from convfor.functions.parameters import multiple
 from convfor.functions.proximal.fusion import Fusion
 from convfor.functions.traits import Traits
 from convfor.numerics import Array
@@ -35,7 +36,7 @@ class TotalVariation(Located):
     2.0
     """
 
-    traits = Traits(degree=1, rates=(0, 0))
+    traits = Traits(degree=1, rates=(0, 0), symmetric=True)
 
     def __post_init__(self) -> None:
         vars(self).update(fuses=not self.repeated, measure_free=not self.repeated)
@@ -79,9 +80,11 @@ class Tube(Located, Indicator):
         return self.into_domain(rest, mu, None)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        flows, seen = cp.Variable(mu.shape), np.nonzero(mu)
-        sources = self.line(mu, mu.shape).conic_sources(flows, self.radius)
-        return 0, [R[seen] == sources[seen], flows <= 1, flows >= -1]
+        flows, seen = cp.Variable(mu.shape, name="flows"), np.nonzero(mu)
+        constraints = [flows <= 1, flows >= -1]
+        sources = self.line(mu, mu.shape).conic_sources(flows)[seen]
+        tie = R[seen] == multiple(self.radius, sources, constraints)
+        return 0, [tie, *constraints]
 
     def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
         return replace(self, radius=self.radius * stretch)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.sparse import spmatrix
 
-from convfor.functions.base import ConvexFunction
+from convfor.functions.base import ConvexFunction, parameters_in
 from convfor.functions.conic import Conic, Constraints, Expression, Split, cp
 from convfor.functions.node import Node, Wrapper
 from convfor.functions.notation import RECEIVER, Style, starred
@@ -33,7 +33,7 @@ class Conjugate(Wrapper):
     @property
     def traits(self) -> Traits:
         traits = self.inner.traits
-        return Traits(finite=False, separable=traits.separable, radial=traits.radial)
+        return Traits(False, traits.separable, traits.radial, symmetric=traits.symmetric)
 
     def conjugate(self) -> Node:
         return self.inner
@@ -61,6 +61,8 @@ class Conjugate(Wrapper):
         return value, constraints
 
     def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
+        if parameters_in([factor, stretch]):
+            return super().rescaled(factor, stretch)
         # Inside, so that the form which is dualised is the well-scaled one.
         return self.around(self.inner.rescaled(factor, factor / stretch))
 

@@ -47,6 +47,8 @@ class InfConv(Operation):
 
     def _rates(self) -> tuple[float, float] | None:
         """The gentlest rates, unless some term without any takes a typical curve more cheaply."""
+        if self._parameters:
+            return None
         each = [part.traits for part in self.parts]
         # A term that forgives a curve its level leaves the rest to the others.
         known = [t for t in each if t.rates and (t.separable or t.rates != (0, 0))]
@@ -131,7 +133,7 @@ class InfConv(Operation):
         return R - step * self.conjugate().proximal(R / step, 1 / step, mu)
 
     def form(self, R: Expression, mu: Array) -> Form:
-        shares = [cp.Variable(mu.shape) for _ in self.parts]
+        shares = [cp.Variable(mu.shape, name=f"share_{k}") for k in range(len(self.parts))]
         form = self._total(R, shares, mu)
         form.constraints.append(sum(shares) == R)
         return form

@@ -59,7 +59,7 @@ class OfDerivative(_OnIntervals):
     def _slope_costs(self) -> tuple[float, float] | None:
         """(a, b), if the function is ∫ max(a·s, b·s): then this one is a total variation."""
         f = self.inner.simplify()
-        return f.conjugate().bounds if f.traits.separable else None
+        return f.conjugate().bounds if f.traits.separable and not f._parameters else None
 
     def __post_init__(self) -> None:
         apart = not self.repeated
@@ -150,7 +150,9 @@ class OfIntegral(_OnIntervals):
     @property
     def traits(self) -> Traits:
         traits = self.inner.traits
-        return SET._replace(degree=traits.degree, indicator=traits.indicator)
+        return SET._replace(
+            degree=traits.degree, symmetric=traits.symmetric, indicator=traits.indicator
+        )
 
     def transposed(self, conjugate: Node) -> Mapped:
         return OfDerivative(conjugate, sites=self.sites)
@@ -194,7 +196,7 @@ class OfIntegral(_OnIntervals):
 
     def form(self, R: Expression, mu: Array) -> Form:
         line, f, nu = self._parts(mu, mu.shape)
-        integrals, seen = cp.Variable(mu.shape), np.nonzero(mu)
+        integrals, seen = cp.Variable(mu.shape, name="integrals"), np.nonzero(mu)
         part = f.form(integrals, nu)
         sources = line.conic_sources(integrals, 1 / line.spans)
         ties = [R[seen] == sources[seen]] if mu.any() else []  # no measure: see the base `form`

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
-from convfor.functions.base import ConvexFunction
+from convfor.functions.base import ConvexFunction, parameters_in
 from convfor.functions.conic import Expression, Form, Split
 from convfor.functions.node import Node, as_node
 from convfor.functions.notation import OPERAND, Style
+from convfor.functions.parameters import Parameter
 from convfor.functions.traits import Traits
 from convfor.numerics import Array
 
@@ -51,6 +52,7 @@ class Operation(Node):
         return Traits(
             separable=all(traits.separable for traits in each),
             radial=all(traits.radial for traits in each),
+            symmetric=all(traits.symmetric for traits in each),
             degree=degrees.pop() if len(degrees) == 1 else None,
             indicator=all(traits.indicator for traits in each),
         )
@@ -67,6 +69,8 @@ class Operation(Node):
         for term in terms:
             for part in term.parts if isinstance(term, cls) else [term]:
                 for k, other in enumerate(kept):
+                    if part._parameters or other._parameters:
+                        continue
                     if (merged := cls._merge(other, part)) is not None:
                         kept[k] = merged
                         break
@@ -104,6 +108,13 @@ class Operation(Node):
     def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
         same = factor == stretch == 1
         return self if same else self.mapped(lambda term: term.rescaled(factor, stretch))
+
+    @cached_property
+    def _parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
+        return parameters_in(self.terms)
+
+    def _rebuilt(self, change: Callable[[object], object]) -> ConvexFunction:
+        return type(self)(*map(change, self.terms))  # type: ignore[arg-type]
 
     def __reduce__(self) -> tuple[type, tuple[ConvexFunction, ...]]:
         return type(self), self.terms

@@ -9,12 +9,13 @@ import numpy as np
 
 from convfor.functions.atoms.norms import ORIGIN, Norm
 from convfor.functions.base import ConvexFunction
-from convfor.functions.conic import Expression, Form, Split, inner
+from convfor.functions.conic import Constraints, Expression, Form, Split, inner
 from convfor.functions.custom.balance import balanced
 from convfor.functions.node import Node, ProxMap, Wrapper
-from convfor.functions.notation import OPERAND, Style, number
+from convfor.functions.notation import OPERAND, TIMES, Style, number
+from convfor.functions.parameters import checked, multiple
 from convfor.functions.traits import Traits
-from convfor.numerics import Array, check_number
+from convfor.numerics import Array
 
 
 @dataclass(frozen=True)
@@ -46,17 +47,18 @@ class Scaled(Wrapper):
     _binding = OPERAND
 
     def __post_init__(self) -> None:
-        check_number(self.factor, "The factor of a convex function")
-        check_number(self.stretch, "stretch", ends="()")
-        factor, stretch = float(self.factor), float(self.stretch)
-        curvature = self.inner.curvature * factor / stretch**2
+        factor = checked(self.factor, "The factor of a convex function")
+        stretch = checked(self.stretch, "stretch", ends="()")
+        curvature = 0.0 if self._parameters else self.inner.curvature * factor / stretch**2
         vars(self).update(factor=factor, stretch=stretch, curvature=curvature)
         vars(self).update(fuses=self.inner.fuses, measure_free=self.inner.measure_free)
 
     @cached_property
     def traits(self) -> Traits:
         if not self.factor:
-            return Traits(separable=True, radial=True, degree=1, rates=(0, 0))
+            return Traits(separable=True, radial=True, degree=1, rates=(0, 0), symmetric=True)
+        if self._parameters:
+            return self.inner.traits._replace(rates=None)
         traits, gain = self.inner.traits, self.factor / self.stretch
         rates = traits.rates and (gain * traits.rates[0], gain * traits.rates[1])
         return traits._replace(rates=rates)
@@ -84,10 +86,12 @@ class Scaled(Wrapper):
         return partial(self._through, self.inner.prox_map(mu))
 
     def form(self, R: Expression, mu: Array) -> Form:
-        part = self.inner.form(R if self.stretch == 1 else R / self.stretch, mu)
-        if self.stretch != 1 and not self.inner.built_in:
+        ties: Constraints = []
+        part = self.inner.form(multiple(1 / self.stretch, R, ties), mu)
+        if self.stretch != 1 and not (self.inner.built_in or self._parameters):
             part = balanced(part, 1 / self.stretch)
-        return Form(R, self.factor * part.value, part.constraints, [part])
+        value = multiple(self.factor, part.value, ties)
+        return Form(R, value, part.constraints + ties, [part])
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
         s = self.stretch
@@ -118,7 +122,7 @@ class Scaled(Wrapper):
         factor, stretch = number(self.factor, style), number(self.stretch, style)
         if style == "code" and self.stretch != 1:
             return f"Scaled({factor}, {self.function!r}, stretch={stretch})"
-        times = {"code": " * ", "text": "·", "latex": r" \cdot "}[style]
+        times = TIMES[style]
         argument = "" if self.stretch == 1 else f"({times.strip()} / {stretch})"
         return factor + times + self.function._within(style, OPERAND) + argument
 

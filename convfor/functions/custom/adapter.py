@@ -51,7 +51,7 @@ class UserAtom(Node):
         if (level := atom.quantile) is not None:
             both = 2 * self.slope(1e9)
             rates = both * (1 - level), both * level
-        return Traits(atom.finite, atom.separable, atom.radial, atom.degree, rates)
+        return Traits(atom.finite, atom.separable, atom.radial, atom.degree, rates, atom.symmetric)
 
     def simplify(self) -> Node:
         return self

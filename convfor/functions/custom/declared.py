@@ -97,7 +97,7 @@ class Declared(ConvexFunction):
             return fn(r, mu, **asked)
         return fn(r, **asked, **({"mu": mu} if "mu" in names else {}))
 
-    def get_params(self, deep: bool = True) -> dict[str, object]:
+    def _fields(self) -> dict[str, object]:
         return {"fn": self.fn}
 
     def _traits(self) -> Traits:
