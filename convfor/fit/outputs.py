@@ -21,9 +21,8 @@ from convfor.fit.problem.features import (
 from convfor.fit.recipe import Recipe
 from convfor.fit.training import TrainingSet
 from convfor.kernels.base import Kernel
-from convfor.kernels.given import Matrix
-from convfor.kernels.identity import Identity
-from convfor.kernels.period import find_period
+from convfor.kernels.given import Matrix, find_period
+from convfor.kernels.standard import Identity
 from convfor.numerics import Array
 
 

@@ -16,8 +16,8 @@ from convfor.functions.losses import usable_loss
 from convfor.functions.node import Node
 from convfor.kernels.base import Kernel
 from convfor.kernels.concurrent import summands
-from convfor.kernels.gaussian import Gaussian
 from convfor.kernels.given import as_input_kernel, as_output_kernel
+from convfor.kernels.standard import Gaussian
 from convfor.numerics import check_count, check_number
 
 _READERS: dict[str, Callable[..., object]] = {

@@ -13,13 +13,7 @@ import numpy as np
 from scipy.fft import dct
 
 from convfor.data.variables import in_order
-from convfor.kernels.points import (
-    BANDS,
-    NamedWeights,
-    TrainingPoints,
-    read_weights,
-    unit_factor,
-)
+from convfor.kernels.points import BANDS, NamedWeights, TrainingPoints, read_weights
 from convfor.numerics import Array, check_number, row_blocks
 
 
@@ -36,7 +30,7 @@ class Kernel(ABC):
 
     A fit first calls `bind`, which fills in what depends on the data. The result compares
     *prepared* points with *anchors*, the training points that a model keeps. A new kernel needs
-    only ``__call__``; ``linear.py`` and ``matern.py`` are the ones to copy.
+    only ``__call__``; `Linear` and `Matern` in ``standard.py`` are the ones to copy.
 
     Examples
     --------
@@ -62,7 +56,8 @@ class Kernel(ABC):
             return KernelProduct.of(self, other)
         return ScaledKernel(float(other), self) if isinstance(other, Real) else NotImplemented
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def on(self, *variables: Hashable) -> Kernel:
         """The kernel of these variables alone; in a plain array, of the columns so numbered.
@@ -158,7 +153,7 @@ class _Composite(Kernel):
 
 
 class _Wrapper(_Composite):
-    """A kernel that changes one other kernel a little."""
+    """A kernel that wraps one other. It passes on every call that a subclass does not override."""
 
     kernel: Kernel
 
@@ -213,8 +208,8 @@ class Shifted(_Wrapper):
         return self.kernel.diagonal(points) + self.constant
 
     def features(self, points: Array) -> Array | None:
-        own = self.kernel.features(points)
-        return None if own is None else np.c_[own, np.full(len(own), np.sqrt(self.constant))]
+        inner = self.kernel.features(points)
+        return None if inner is None else np.c_[inner, np.full(len(inner), np.sqrt(self.constant))]
 
     def __repr__(self) -> str:
         return f"{self.kernel!r} + {self.constant:.15g}"
@@ -239,8 +234,8 @@ class ScaledKernel(_Wrapper):
         return self.factor * self.kernel.diagonal(points)
 
     def features(self, points: Array) -> Array | None:
-        own = self.kernel.features(points)
-        return None if own is None else np.sqrt(self.factor) * own
+        inner = self.kernel.features(points)
+        return None if inner is None else np.sqrt(self.factor) * inner
 
     def __repr__(self) -> str:
         return f"{self.factor:.15g} * {_operand(self.kernel)}"
@@ -282,17 +277,27 @@ class WeightedKernel(_Wrapper):
         object.__setattr__(self, "weights", read_weights(self.weights, banded=True))
 
     def bind(self, points: TrainingPoints) -> Kernel:
-        names, weights = zip(*dict(self.weights).items(), strict=True)
-        columns = np.concatenate([in_order(points.variable(name)) for name in names])
-        variables, factors, curves = points.select(names)[1], np.empty(len(columns)), []
-        for variable, weight in zip(variables, weights, strict=True):
-            start, stop = variable.columns[0], variable.columns[-1] + 1
-            if isinstance(weight, tuple):
-                curves.append((start, stop))
-                weight = np.take(weight, np.digitize(range(stop - start), BANDS[len(weight)]))
-            factors[start:stop] = np.sqrt(weight) * unit_factor(points, columns[start:stop])
-        centre = points.mean[columns]
-        bound = WeightedKernel(self.kernel, self.weights, columns, centre, factors, tuple(curves))
+        weights = dict(self.weights)
+        columns = np.concatenate([in_order(points.variable(name)) for name in weights])
+        variables = points.select(list(weights))[1]
+        factors = []
+        curves = []
+        for variable, weight in zip(variables, weights.values(), strict=True):
+            places = np.array(variable.columns)  # among the columns that are read
+            if isinstance(weight, tuple):  # each cosine takes the weight of its band
+                curves.append((variable.columns[0], variable.columns[-1] + 1))
+                weight = np.take(weight, np.digitize(places - places[0], BANDS[len(weight)]))
+            factors.append(
+                np.sqrt(weight) * np.full(len(places), points.unit_factor(columns[places]))
+            )
+        bound = WeightedKernel(
+            self.kernel,
+            self.weights,
+            columns,
+            points.mean[columns],
+            np.concatenate(factors),
+            tuple(curves),
+        )
         scaled = replace(points, values=bound._scaled(points.values), variables=variables)
         return bound._around(self.kernel.bind(scaled))
 
@@ -321,6 +326,7 @@ class _Combination(_Composite):
 
     @classmethod
     def of(cls, *kernels: Kernel) -> Self:
+        """The combination of some kernels, in which those of the same kind are flattened."""
         return cls(sum((k.terms if isinstance(k, cls) else (k,) for k in kernels), ()))
 
     def with_gamma(self, gamma: float) -> Kernel:
@@ -335,14 +341,15 @@ class _Combination(_Composite):
         return np.hstack([term.prepare(points) for term in self.terms])
 
     def _parts(self) -> Iterator[tuple[Kernel, slice]]:
+        """Each term, with its columns among those of a prepared point."""
         return zip(self.terms, map(slice, (0, *self.ends), self.ends), strict=True)
 
     def __call__(self, points: Array, anchors: Array) -> Array:
-        parts = (term(points[:, own], anchors[:, own]) for term, own in self._parts())
-        return reduce(lambda total, part: self.operation(total, part, out=total), parts)
+        tables = (term(points[:, part], anchors[:, part]) for term, part in self._parts())
+        return reduce(lambda total, table: self.operation(total, table, out=total), tables)
 
     def diagonal(self, points: Array) -> Array:
-        return self.operation.reduce([term.diagonal(points[:, own]) for term, own in self._parts()])
+        return self.operation.reduce([k.diagonal(points[:, part]) for k, part in self._parts()])
 
 
 class KernelSum(_Combination):
@@ -351,9 +358,8 @@ class KernelSum(_Combination):
     operation = np.add
 
     def features(self, points: Array) -> Array | None:
-        parts = [term.features(points[:, own]) for term, own in self._parts()]
-        known = [part for part in parts if part is not None]
-        return np.hstack(known) if len(known) == len(parts) else None
+        tables = [term.features(points[:, part]) for term, part in self._parts()]
+        return None if any(table is None for table in tables) else np.hstack(cast(list, tables))
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.terms))

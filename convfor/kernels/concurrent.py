@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import reduce
 
 from convfor.kernels.base import Kernel, KernelSum, ScaledKernel, Shifted
-from convfor.kernels.linear import Linear
 from convfor.kernels.points import NamedWeights, TrainingPoints, read_weights
+from convfor.kernels.standard import Linear
 from convfor.numerics import Array, check_count, check_number
 
-_ZERO = 0 * Linear()
+_ZERO = 0 * Linear()  # what is left of a kernel that has only concurrent terms
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,16 +79,16 @@ class Concurrent(Kernel):
 
 
 def summands(kernel: Kernel) -> tuple[Kernel, list[tuple[float, Concurrent]]]:
-    """The part of a kernel that compares inputs; and each other term, with its factor."""
+    """Split a kernel into the part that compares inputs, and concurrent terms with factors."""
     if isinstance(kernel, Concurrent):
         return _ZERO, [(1.0, kernel)]
-    if not isinstance(kernel, (KernelSum, ScaledKernel, Shifted)):
+    additive = isinstance(kernel, (KernelSum, ScaledKernel, Shifted))
+    parts = [summands(term) for term in kernel.terms] if additive else []  # type: ignore
+    concurrent = [term for _, terms in parts for term in terms]
+    if not concurrent:
         return kernel, []
-    parts = [summands(term) for term in kernel.terms]
-    if not (others := [term for _, terms in parts for term in terms]):
-        return kernel, []
-    own = reduce(KernelSum.of, [part for part, _ in parts if part is not _ZERO] or [_ZERO])
+    rest = reduce(KernelSum.of, [part for part, _ in parts if part is not _ZERO] or [_ZERO])
     if isinstance(kernel, ScaledKernel):
-        scaled = [(kernel.factor * factor, term) for factor, term in others]
-        return own if own is _ZERO else kernel.factor * own, scaled
-    return own + kernel.constant if isinstance(kernel, Shifted) else own, others
+        scaled = [(kernel.factor * factor, term) for factor, term in concurrent]
+        return rest if rest is _ZERO else kernel.factor * rest, scaled
+    return rest + kernel.constant if isinstance(kernel, Shifted) else rest, concurrent

@@ -1,13 +1,15 @@
-"""The kernels that names, functions and matrices stand for."""
+"""The kernels that users give as a name, a function or a matrix."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import brentq
 from scipy.special import factorial
 from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Kernel as ProcessKernel
@@ -15,11 +17,9 @@ from sklearn.metrics.pairwise import KERNEL_PARAMS, pairwise_kernels
 from sklearn.preprocessing import PolynomialFeatures, normalize
 
 from convfor.kernels.base import Kernel, bound_later
-from convfor.kernels.gaussian import Gaussian
-from convfor.kernels.identity import Identity
 from convfor.kernels.points import TrainingPoints
-from convfor.kernels.widths import default_gamma
-from convfor.numerics import Array
+from convfor.kernels.standard import Gaussian, Identity
+from convfor.numerics import Array, is_constant
 
 KernelLike = str | Kernel | Callable[[Array, Array], ArrayLike]
 
@@ -52,8 +52,7 @@ class Named(Kernel):
     def bind(self, points: TrainingPoints) -> Kernel:
         if self.gamma or not self.has_width:
             return self
-        metric = _METRICS.get(self.name, "sqeuclidean")
-        return Named(self.name, default_gamma(points.values, points.weights, metric))
+        return Named(self.name, points.default_gamma(_METRICS.get(self.name, "sqeuclidean")))
 
     def __call__(self, points: Array, anchors: Array) -> Array:
         # The compiled χ² kernels take only writable arrays.
@@ -63,15 +62,13 @@ class Named(Kernel):
     def features(self, points: Array) -> Array | None:
         if self.name in ("linear", "cosine"):
             return points if self.name == "linear" else normalize(points)
-        if self.name not in ("poly", "polynomial"):
+        few_monomials = math.comb(points.shape[1] + 3, 3) <= _MOST_MONOMIALS
+        if not (self.name in ("poly", "polynomial") and few_monomials):
             return None
-        if math.comb(points.shape[1] + 3, 3) > _MOST_MONOMIALS:
-            return None
-        assert self.gamma is not None
         # The multinomial theorem, for (γ x·x' + 1)³.
         expansion = PolynomialFeatures(3).set_output(transform="default").fit(points)
         powers = np.c_[expansion.powers_, 3 - expansion.powers_.sum(axis=1)]
-        monomials = expansion.transform(np.sqrt(self.gamma) * points)
+        monomials = expansion.transform(np.sqrt(cast(float, self.gamma)) * points)
         return monomials * np.sqrt(6 / factorial(powers).prod(axis=1))
 
 
@@ -105,8 +102,7 @@ class Precomputed(Kernel):
     positive = False
 
     def bind(self, points: TrainingPoints) -> Kernel:
-        assert points.ids is not None
-        return Precomputed(points.ids)
+        return Precomputed(cast(Array, points.ids))
 
     def __call__(self, points: Array, anchors: Array) -> Array:
         return points[:, anchors]
@@ -132,11 +128,13 @@ class Matrix(Kernel):
 
 
 _NAMED: dict[str, Kernel] = {name: Named(name) for name in KERNEL_PARAMS} | {"rbf": Gaussian()}
+_INPUT_NAMES = _NAMED | {"precomputed": Precomputed()}
+_OUTPUT_NAMES = _NAMED | {"identity": Identity()}
 
 
 def as_input_kernel(kernel: KernelLike) -> Kernel:
     """The value that the parameter ``kernel`` stands for."""
-    return _as_kernel(kernel, "kernel", {"precomputed": Precomputed()}, "'precomputed'")
+    return _as_kernel(kernel, "kernel", _INPUT_NAMES)
 
 
 def as_output_kernel(kernel: KernelLike | ArrayLike) -> Kernel:
@@ -146,18 +144,54 @@ def as_output_kernel(kernel: KernelLike | ArrayLike) -> Kernel:
             return Matrix(np.array(kernel, dtype=float))
         except (TypeError, ValueError):
             pass  # the error below names the choices
-    special = "'identity', an m × m matrix"
-    return _as_kernel(kernel, "output_kernel", {"identity": Identity()}, special)
+    return _as_kernel(kernel, "output_kernel", _OUTPUT_NAMES, "an m × m matrix, ")
 
 
-def _as_kernel(kernel: object, parameter: str, own: dict[str, Kernel], special: str) -> Kernel:
+def _as_kernel(
+    kernel: object, parameter: str, names: Mapping[str, Kernel], also: str = ""
+) -> Kernel:
     if isinstance(kernel, Kernel):
         return kernel
     if callable(kernel):
         return FunctionKernel(clone(kernel) if isinstance(kernel, ProcessKernel) else kernel)
-    if isinstance(kernel, str) and (found := own.get(kernel) or _NAMED.get(kernel)):
-        return found
+    if isinstance(kernel, str) and kernel in names:
+        return names[kernel]
     raise ValueError(
-        f"Unknown {parameter} {kernel!r}. Pass one of {sorted(_NAMED)}, {special}, a kernel of "
+        f"Unknown {parameter} {kernel!r}. Pass one of {sorted(names)}, {also}a kernel of "
         "convfor.kernels or sklearn.gaussian_process, or a callable."
     )
+
+
+def find_period(kernel: Kernel, points: Array) -> float | None:
+    """The period of a user's kernel on a line, if it has one within four spans of the points.
+
+    The intercept needs it, to repeat as the rest of the fitted curve does.
+    """
+    if not isinstance(kernel, FunctionKernel) or points.shape[1] != 1 or is_constant(points, None):
+        return None
+    origin = points.min(axis=0, keepdims=True)
+    shifts, step = np.linspace(0, 4 * np.ptp(points), 2000, retstep=True)
+    probes = points[:: 1 + len(points) // 8]
+
+    def similarity(shift: ArrayLike) -> Array:
+        return kernel(origin + np.reshape(shift, (-1, 1)), origin)[:, 0]
+
+    def slope(shift: float) -> float:
+        return float(np.diff(similarity([shift - step, shift + step]))[0])
+
+    try:
+        with np.errstate(all="ignore"):
+            values = similarity(shifts)
+    except (ArithmeticError, LookupError, ValueError):
+        return None  # the kernel is defined on the grid alone
+    # A period is among the shifts at which the similarity peaks near its value at no shift.
+    inner = values[1:-1]
+    peaks = (inner > values[:-2]) & (inner >= values[2:]) & (inner > values[0] - np.ptp(values) / 2)
+    for peak in shifts[1:-1][peaks][:10]:
+        if slope(peak - step) * slope(peak + step) < 0:
+            # A stationary kernel is symmetric about its peaks, which places them to rounding.
+            period = brentq(slope, peak - step, peak + step, xtol=1e-15 * np.ptp(points))
+            mismatch = kernel(probes + period, probes) - kernel(probes, probes)
+            if np.abs(mismatch).max() <= 1e-9 * np.ptp(values):
+                return float(period)
+    return None

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from convfor.data.domains import Domain
-from convfor.data.variables import Variable, in_order
+from convfor.data.variables import in_order
 from convfor.fit.linalg.factor import FeatureMap
 from convfor.fit.linalg.gram import Gram
 from convfor.kernels.concurrent import Concurrent
-from convfor.kernels.matern import Matern
-from convfor.kernels.points import TrainingPoints, unit_factor
-from convfor.kernels.widths import scattered
+from convfor.kernels.points import TrainingPoints, scattered
+from convfor.kernels.standard import Matern
 from convfor.numerics import Array, evenly, row_blocks
 
 _POOL = 5  # the anchors are picked among so many times their number of entries
@@ -26,28 +27,24 @@ def concurrent_map(
     """The features of ``factor`` times the kernel, for curves that lie in ``domain``."""
     if domain.dimension != 1:
         raise ValueError("Concurrent needs curves on a line. Leave it out for surfaces.")
-    low, high = float(np.nanmin(domain.locations)), float(np.nanmax(domain.locations))
-    span = high - low or 1.0
-    readings = []
-    for name, weight in dict(term.weights).items():
-        variable = inputs.variable(name)
-        columns, places = _along(variable, low, span)
-        scale = np.sqrt(weight) * unit_factor(inputs, columns)
-        if places is not None:  # its two readings then have about the variance of a scalar
-            scale *= np.sqrt(len(columns) / 2)
-        readings.append(Reading(columns, places, float(scale)))
-    context = Context(tuple(readings), low, span, np.sqrt(12 * term.location), term.lag)
+    locations = np.unique(domain.locations[~np.isnan(domain.locations)])
+    origin = float(locations[0])
+    span = float(np.ptp(locations)) or 1.0
+    readings = tuple(
+        _reading(inputs, name, weight, origin, span) for name, weight in dict(term.weights).items()
+    )
+    # A place that is uniform on [0, 1] has the variance 1/12.
+    context = Context(readings, origin, span, np.sqrt(12 * term.location), term.lag)
 
+    # The features are Nyström's, on anchors that pivoting picks from a pool of Y's entries.
     theta = np.broadcast_to(domain.locations[..., 0], (len(inputs.values), domain.width))
     entries = scattered(np.flatnonzero(~np.isnan(theta)), _POOL * term.n_components)
     rows, columns = np.divmod(entries, domain.width)
     pool = context(inputs.values[rows], theta[rows, columns][:, None])[:, 0]
     even = np.full(len(pool), 1 / len(pool))
     kernel = Matern(2.5, 0.5).bind(replace(inputs, values=pool, weights=even))
-    gram = Gram(kernel, pool, even, "kernel")
-    features = gram.factor(0, len(pool), term.n_components).map
+    features = Gram(kernel, pool, even, "kernel").factor(0, len(pool), term.n_components).map
     features = replace(features, matrix=np.sqrt(factor) * features.matrix)
-    locations = np.unique(domain.locations[~np.isnan(domain.locations)])
     return ConcurrentMap(context, features, evenly(locations, _PROBES) if term.centred else None)
 
 
@@ -71,7 +68,7 @@ class Context:
     lag: float
 
     def __call__(self, X: Array, theta: Array) -> Array:
-        """Z along the last axis, for locations that broadcast against the table of curves."""
+        """The coordinates of z along the last axis, where ``theta`` broadcasts against Y."""
         place = (theta - self.origin) / self.span
         parts = [self.factor * place]
         for reading in self.readings:
@@ -79,7 +76,9 @@ class Context:
             if reading.places is None:
                 parts += list(values.T[..., None])
             else:
-                parts += [_at(values, reading.places, at) for at in (place, place - self.lag)]
+                parts += [
+                    _interpolated(values, reading.places, at) for at in (place, place - self.lag)
+                ]
         return np.stack(np.broadcast_arrays(*parts), axis=2)
 
 
@@ -97,7 +96,7 @@ class ConcurrentMap:
         for rows in row_blocks(len(X), domain.width * len(self.features.anchors), 262_144):
             theta = np.nan_to_num(domain[rows].locations[..., 0]).reshape(-1, domain.width)
             result[rows] = values = self._at(X[rows], theta)
-            if self.probes is not None:
+            if self.probes is not None:  # centre each curve
                 if not np.array_equal(theta, self.probes[None]):
                     values = self._at(X[rows], self.probes[None])
                 result[rows] -= values.mean(axis=1, keepdims=True)
@@ -113,19 +112,24 @@ class ConcurrentMap:
         return replace(self, features=replace(self.features, matrix=matrix))
 
 
-def _along(variable: Variable, origin: float, span: float) -> tuple[Array, Array | None]:
-    """A variable's columns and, if it is a curve, their places in Y's domain, in order."""
+def _reading(
+    inputs: TrainingPoints, name: Hashable, weight: Any, origin: float, span: float
+) -> Reading:
+    """How the variable of that name is read, where Y's domain is [origin, origin + span]."""
+    variable = inputs.variable(name)
     columns = in_order(variable)
+    factor = float(np.sqrt(weight) * inputs.unit_factor(columns))
     if variable.levels or len(columns) == 1:
-        return columns, None
+        return Reading(columns, None, factor)
     places = (np.sort(variable.locations or range(len(columns))) - origin) / span
     overlap = min(places[-1], 1) - max(places[0], 0)
     if variable.locations is None or overlap < max(np.ptp(places), 1) / 2:
-        places = (places - places[0]) / (np.ptp(places) or 1)
-    return columns, places
+        places = (places - places[0]) / (np.ptp(places) or 1)  # match the ends with those of Y
+    # A curve is read at two places. Together they get about the variance of a scalar.
+    return Reading(columns, places, factor * float(np.sqrt(len(columns) / 2)))
 
 
-def _at(curves: Array, places: Array, wanted: Array) -> Array:
+def _interpolated(curves: Array, places: Array, wanted: Array) -> Array:
     """Each curve interpolated linearly, and held constant beyond its ends."""
     position = np.interp(wanted, places, np.arange(len(places)))
     left = np.minimum(position.astype(int), len(places) - 2)

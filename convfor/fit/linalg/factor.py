@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -15,7 +16,7 @@ ROUNDING = 1e-14  # a pivot below this share of the largest kernel value may be 
 
 @dataclass(frozen=True)
 class FeatureMap:
-    """φ(x) = k(x, anchors) · matrix. Without anchors, it is the kernel's own features · matrix."""
+    """φ(x) = k(x, anchors) · matrix. Without anchors, explicit features stand in for k."""
 
     kernel: Kernel
     anchors: Array
@@ -28,12 +29,17 @@ class FeatureMap:
 
     def __call__(self, points: Array) -> Array:
         """One row of features for each point."""
-        kernel, result = self.kernel, np.empty((len(points), self.rank))
-        for rows in row_blocks(len(points), self.matrix.shape[0] + points.shape[1], 262_144):
-            own = kernel.prepare(points[rows])
-            values = kernel(own, self.anchors) if len(self.anchors) else kernel.features(own)
-            assert values is not None
-            np.matmul(values, self.matrix, out=result[rows])
+        result = np.empty((len(points), self.rank))
+        # A block's kernel values should fit in the cache, and its product should still be tall.
+        width = self.matrix.shape[0] + points.shape[1]
+        for rows in row_blocks(len(points), width, min(max(32_768, 256 * width), 262_144)):
+            block = self.kernel.prepare(points[rows])
+            values = (
+                self.kernel(block, self.anchors)
+                if len(self.anchors)
+                else self.kernel.features(block)
+            )
+            np.matmul(cast(Array, values), self.matrix, out=result[rows])
         return result
 
 
@@ -59,7 +65,7 @@ class Factor:
     @property
     def error(self) -> float:
         """The share of K's weighted trace that the features miss."""
-        return self.residual and self.residual / (self.residual + float(self.spectrum.sum()))
+        return self.residual / (self.residual + float(self.spectrum.sum()) or 1.0)
 
     def rotated(self, weights: Array, above: float = 0.0) -> Factor:
         """Make the leading features orthogonal under ``weights``, in place.
@@ -69,12 +75,13 @@ class Factor:
         k = int(np.count_nonzero(self.spectrum[::-1].cumsum() >= above))
         if self.orthogonal or not k:
             return self
-        head, root = self.features[:, :k], np.sqrt(weights)[:, None]
+        head = self.features[:, :k]
         blocks = list(row_blocks(len(head), k, 524_288))
-        values, vectors = np.linalg.eigh(sum(_square(head[rows] * root[rows]) for rows in blocks))
+        weighted = (head[rows] * np.sqrt(weights[rows, None]) for rows in blocks)
+        values, vectors = np.linalg.eigh(sum(block.T @ block for block in weighted))
         vectors = vectors[:, ::-1].copy()
         for rows in blocks:
-            head[rows] = (vectors.T @ head[rows].T).T
+            head[rows] = (vectors.T @ head[rows].T).T  # the features are stored column by column
         self.map.matrix[:, :k] = self.map.matrix[:, :k] @ vectors
         self.spectrum[:k] = np.maximum(values[::-1], 0)
         return replace(self, orthogonal=k == len(self.spectrum))
@@ -95,7 +102,3 @@ class WholeFactor(Factor):
 
     def expansion(self, C: Array) -> FeatureMap:
         return replace(self.map, matrix=solve_upper(self.features.T, C))
-
-
-def _square(matrix: Array) -> Array:
-    return matrix.T @ matrix

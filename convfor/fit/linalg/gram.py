@@ -4,23 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
-from convfor.fit.linalg.cholesky import pivoted_cholesky
-from convfor.fit.linalg.explicit import explicit_factor
 from convfor.fit.linalg.factor import ROUNDING, Factor, FeatureMap
-from convfor.fit.linalg.lapack import invert_upper
+from convfor.fit.linalg.lapack import dense_pivoted_cholesky, invert_upper
 from convfor.fit.linalg.whole import whole_factor
 from convfor.kernels.base import Kernel, Shifted
 from convfor.numerics import Array, evenly, row_blocks
 
 _ENTRY_ERROR = 1e-15  # of an entry of ΦΦᵀ, as a share of the diagonal there
+_CANCELLED = 4 * np.finfo(float).eps  # what rounding leaves of a zero sum, over its terms' size
 _GROUPS = (128, 2048)  # how many points `missed` takes together, as it tries harder
 _MOST_EXPLICIT = 500  # more explicit features than this are used only on yet more points
 # A matrix that was stored in single precision has negative eigenvalues down to about this share.
 _NEGATIVE = 1e-6
 _MAX_DENSE = 1500  # the most points at which a user's kernel is checked in full
+# A round of pivoting takes no pivot below this share of the largest one, which keeps it stable.
+_PIVOT_RANGE = 1e-4
+_CANDIDATES = (88, 768)  # the fewest and the most points that one round chooses its pivots among
+_FIRST_ENTRIES = 4_000_000  # a Cholesky factor starts with room for so many, and grows as needed
 
 
 class RankTooLarge(Exception):
@@ -31,7 +35,9 @@ class Gram:
     """The Gram matrix of a kernel at weighted points. ``name`` is the kernel's parameter."""
 
     def __init__(self, kernel: Kernel, points: Array, weights: Array, name: str) -> None:
-        self.kernel, self.weights, self.name = kernel, weights, name
+        self.kernel = kernel
+        self.weights = weights
+        self.name = name
         self.points = kernel.prepare(points)
         self.diagonal = self._finite(kernel.diagonal(self.points))
         self.largest = float(self.diagonal.max())
@@ -50,48 +56,51 @@ class Gram:
         sample of the points shows it. A solver that needs no eigenvalues below ``smallest`` may
         get a `WholeFactor`.
         """
-        n, kernel = len(self.points), self.kernel
+        n = len(self.points)
         if min(rank or 0, n) > room:
             raise RankTooLarge
-        own = kernel.features(self.points[:1])
-        if own is not None and own.shape[1] <= min(rank or room, max(n, _MOST_EXPLICIT)):
-            features = kernel.features(self.points)
-            assert features is not None
-            return explicit_factor(kernel, features, self.weights)
-        floor = ROUNDING * self.largest
-        if not kernel.positive:
+        explicit = self.kernel.features(self.points[:1])
+        if explicit is not None and explicit.size <= min(rank or room, max(n, _MOST_EXPLICIT)):
+            return self._explicit_factor()
+
+        noise = ROUNDING * self.largest  # a smaller pivot may be rounding error
+        if not self.kernel.positive:  # a user's kernel is checked by its eigenvalues
             if rank is None and n <= min(room, _MAX_DENSE):
                 factor = self.eigenbasis(n)[0]
                 left = self.diagonal - np.einsum("ij,ij->i", factor.features, factor.features)
-                return replace(factor, unseen=left.clip(0, floor), entry_error=_ENTRY_ERROR)
+                return replace(factor, unseen=left.clip(0, noise), entry_error=_ENTRY_ERROR)
             sample = evenly(np.arange(n), 500)
-            floor = max(floor, -self._eigenpairs(sample, np.ones(len(sample)))[0][-1])
-        elif rank is None and n <= room and (whole := whole_factor(self, accuracy, smallest)):
-            return whole
-        threshold = floor if rank else max(floor, min(accuracy, self.largest / 2))
-        if rank is None and n > room:
-            rows = evenly(np.arange(n), 2 * (most := min(room, 1000)))
-            trial = kernel.restricted(rows), self.points[rows], self.diagonal[rows]
+            noise = max(noise, -self._eigenpairs(sample, np.ones(len(sample)))[0][-1])
+        elif rank is None and n <= room:
+            whole = whole_factor(self, accuracy, smallest)
+            if whole:
+                return whole
+
+        threshold = noise if rank else max(noise, min(accuracy, self.largest / 2))
+        if rank is None and n > room:  # if a sample already needs too many columns, all do
+            most = min(room, 1000)
+            rows = evenly(np.arange(n), 2 * most)
+            trial = self.kernel.restricted(rows), self.points[rows], self.diagonal[rows]
             if pivoted_cholesky(*trial, threshold, most)[2].max() > threshold:
                 raise RankTooLarge
 
         importance = self.weights if rank else 1.0
         features, pivots, residual = pivoted_cholesky(
-            kernel, self.points, self.diagonal, threshold, rank or room, importance, phase
+            self.kernel, self.points, self.diagonal, threshold, rank or room, importance, phase
         )
-        if not kernel.positive and residual.min() < -1e-3 * self.largest:
+        if not self.kernel.positive and residual.min() < -1e-3 * self.largest:
             raise self._indefinite("its factorisation met a negative pivot")
         if rank is None and residual.max() > threshold:
             raise RankTooLarge
         if not len(pivots):
             return self._null_factor()
-        seen = residual.max() > floor
+        truncated = residual.max() > noise
         return Factor(
             features,
             np.einsum("ij,ij,i->j", features, features, self.weights),
             self.feature_map(pivots, invert_upper(features[pivots].T)),
-            float(self.weights @ np.maximum(residual, 0)) if seen else 0.0,
-            unseen=None if len(pivots) == rank else residual.clip(0, 0 if seen else floor),
+            float(self.weights @ np.maximum(residual, 0)) if truncated else 0.0,
+            unseen=None if len(pivots) == rank else residual.clip(0, 0 if truncated else noise),
             entry_error=_ENTRY_ERROR,
         )
 
@@ -100,8 +109,7 @@ class Gram:
         return FeatureMap(self.kernel, self.kernel.anchors(self.points, rows), matrix)
 
     def mean_unseen(self, factor: Factor) -> float:
-        """The weighted mean of the diagonal of all that a factor's `residual` does not count."""
-        assert factor.unseen is not None
+        """The weighted mean diagonal of what a factor takes for rounding error."""
         return float(self.weights @ (factor.unseen + factor.entry_error * self.diagonal))
 
     def missed(self, factor: Factor, scores: Callable[[slice], Array], enough: float) -> float:
@@ -111,45 +119,78 @@ class Gram:
         E's diagonal. Larger groups cost more and are sharper, and are tried until the bound is
         below ``enough``.
         """
-        n, unseen = len(self.points), factor.unseen
-        assert unseen is not None
-        parts = map(scores, row_blocks(n, 1, 4096))
-        sizes = np.concatenate([np.einsum("ij,ij->i", S, S) for S in parts])
-        rounding = factor.entry_error * float(self.diagonal @ sizes)  # its signs are mixed
-        bound = float(np.sqrt(unseen * sizes).sum()) ** 2
+        n = len(self.points)
+        blocks = map(scores, row_blocks(n, 1, 4096))
+        sizes = np.concatenate([np.einsum("ij,ij->i", S, S) for S in blocks])
+        # The entries' rounding errors have mixed signs, so only their diagonal adds up.
+        rounding = factor.entry_error * float(self.diagonal @ sizes)
+        bound = float(np.sqrt(factor.unseen * sizes).sum()) ** 2
         for group in _GROUPS:
             if bound + rounding <= enough or bound <= rounding or not rounding:
                 break
             roots = 0.0
             for rows in row_blocks(n, 1, group):
-                S, features = scores(rows), factor.features[rows]
+                S = scores(rows)
                 E = self.kernel.gram(self.points, np.arange(rows.start, rows.stop))
-                E -= features @ features.T
+                E -= factor.features[rows] @ factor.features[rows].T
                 roots += np.sqrt(abs(np.vdot(S, E @ S)))
             bound = min(bound, float(roots) ** 2)
         return bound + rounding
 
     def eigenbasis(self, rank: int) -> tuple[Factor, Array]:
         """The factor made of the leading eigenfunctions, and their values at the points."""
-        rows, root = np.arange(len(self.points)), np.sqrt(self.weights)[:, None]
+        rows = np.arange(len(self.points))
+        roots = np.sqrt(self.weights)[:, None]
         values, vectors, gram = self._eigenpairs(rows, self.weights)
+        # A negative eigenvalue shows how large the errors of the others are.
         k = min(rank, int(np.count_nonzero(values > max(1e-15 * values[0], -2 * values[-1]))))
-        matrix = vectors[:, :k] * root / np.sqrt(values[:k])
+        matrix = vectors[:, :k] * roots / np.sqrt(values[:k])
         factor = Factor(gram @ matrix, values[:k], self.feature_map(rows, matrix), 0.0, True)
-        return factor if k else self._null_factor(), vectors[:, :rank] / root
+        return factor if k else self._null_factor(), vectors[:, :rank] / roots
+
+    def _explicit_factor(self) -> Factor:
+        """The kernel's explicit features, turned to their principal axes by QR and SVD.
+
+        A Gram matrix squares the ratio of the features' scales. Beside a column of Unix times it
+        has no digits left for a column of order one, whereas the features lose nothing.
+        """
+        features = cast(Array, self.kernel.features(self.points))
+        n, d = features.shape
+        # With the largest columns first, the small singular values keep their digits.
+        sizes = np.einsum("ij,ij,i->j", features, features, self.weights)
+        order = np.argsort(-sizes, kind="stable")
+        upper = np.empty((0, d))
+        for rows in row_blocks(n, d, max(262_144, 8 * d * d)):
+            block = features[rows][:, order] * np.sqrt(self.weights[rows, None])
+            upper = np.asarray(np.linalg.qr(np.vstack([upper, block]), mode="r"))
+        axes = np.linalg.svd(upper, full_matrices=False)[2].T[np.argsort(order)]
+        rotated = features @ axes
+        spectrum = np.einsum("ij,ij,i->j", rotated, rotated, self.weights)
+        kept = spectrum > d * _CANCELLED**2 * (sizes @ axes**2)
+        kept[0] = True  # a factor has at least one feature
+        return Factor(
+            rotated if kept.all() else rotated[:, kept],
+            spectrum[kept],
+            FeatureMap(self.kernel, np.empty((0, 0)), axes[:, kept]),
+            0.0,
+            orthogonal=True,
+            unseen=np.square(rotated[:, ~kept]).sum(axis=1),
+        )
 
     def _eigenpairs(self, rows: Array, weights: Array) -> tuple[Array, Array, Array]:
         """The eigenvalues of √w K √w at some points, largest first; its eigenvectors; and K."""
-        gram, root = self._finite(self.kernel.gram(self.points, rows)), np.sqrt(weights)
+        gram = self._finite(self.kernel.gram(self.points, rows))
         if np.abs(gram - gram.T).max() > _NEGATIVE * np.abs(gram).max():
             raise self._indefinite("it is not symmetric")
         gram = (gram + gram.T) / 2
-        values, vectors = np.linalg.eigh(root[:, None] * gram * root)
-        own = values
+        roots = np.sqrt(weights)
+        values, vectors = np.linalg.eigh(roots[:, None] * gram * roots)
+        low, high = values[[0, -1]]
         if isinstance(self.kernel, Shifted):  # the shift could hide a negative eigenvalue
-            own = np.linalg.eigvalsh(root[:, None] * (gram - self.kernel.constant) * root)
-        if own[0] < -_NEGATIVE * own[-1] - ROUNDING * abs(values[-1]):
-            raise self._indefinite(f"its eigenvalues run from {own[0]:.3g} to {own[-1]:.3g}")
+            unshifted = roots[:, None] * (gram - self.kernel.constant) * roots
+            low, high = np.linalg.eigvalsh(unshifted)[[0, -1]]
+        if low < -_NEGATIVE * high - ROUNDING * abs(values[-1]):
+            raise self._indefinite(f"its eigenvalues run from {low:.3g} to {high:.3g}")
         return values[::-1].copy(), vectors[:, ::-1], gram
 
     def _null_factor(self) -> Factor:
@@ -167,3 +208,70 @@ class Gram:
             f"The Gram matrix of {self.name} is not positive semidefinite: {evidence}. "
             "Use a kernel such as 'rbf', or set the matrix's negative eigenvalues to zero."
         )
+
+
+def pivoted_cholesky(
+    kernel: Kernel,
+    points: Array,
+    diagonal: Array,
+    threshold: float,
+    max_rank: int,
+    importance: Array | float = 1.0,
+    phase: float = 0.5,
+) -> tuple[Array, Array, Array]:
+    """Factor K ≈ LLᵀ, until no diagonal entry of K − LLᵀ passes ``threshold``, or to a rank.
+
+    Each round spreads candidates over the points in proportion to ``importance`` times their
+    residual (``phase`` in [0, 1) shifts the spread), lets LAPACK pivot among those, and extends
+    the chosen columns to all points by matrix products.
+
+    Returns L, the rows of its pivots, and the diagonal of K − LLᵀ.
+    """
+    n = len(points)
+    n_candidates = int(np.clip(n // 8, *_CANDIDATES))
+    residual = diagonal.copy()
+    pivots = np.empty(0, dtype=int)
+    Lt = np.empty((min(max_rank, n, max(64, _FIRST_ENTRIES // n)), n))  # Lᵀ, with rows to spare
+    while len(pivots) < max_rank and residual.max() > threshold:
+        k = len(pivots)
+        candidates = np.flatnonzero(residual > threshold)
+        stop = threshold
+        if n <= min(max_rank, 4 * k, k + _CANDIDATES[1]):  # a high rank: finish in one round
+            candidates = np.delete(np.arange(n), pivots)
+        elif len(candidates) > n_candidates:
+            mass = (residual * importance)[candidates].cumsum()
+            spread = (np.arange(n_candidates) + phase) * (mass[-1] / n_candidates)
+            candidates = np.union1d(candidates[np.searchsorted(mass, spread)], residual.argmax())
+            stop = max(threshold, residual.max() * _PIVOT_RANGE)
+
+        # Pivot within the candidates' block of K − LLᵀ.
+        known = Lt[:k, candidates]
+        block = kernel.gram(points, candidates) - known.T @ known
+        residual[candidates] = block.diagonal()  # rounding must not keep a candidate alive
+        if block.diagonal().max() <= stop:
+            continue
+        upper, order = dense_pivoted_cholesky(block, stop)
+        rank = min(len(upper), max_rank - k)
+        chosen = candidates[order[:rank]]
+
+        # Extend the new columns of L to all points.
+        if k + rank > len(Lt):
+            filled = Lt[:k]
+            Lt = np.empty((min(max_rank, n, 2 * (k + rank)), n))
+            Lt[:k] = filled
+        new = Lt[k : k + rank]
+        if k + len(candidates) < n:
+            inverse = invert_upper(upper[:rank, :rank]).T
+            anchors = kernel.anchors(points, chosen)
+            known = known[:, order[:rank]]
+            for rows in row_blocks(n, rank, 131_072):
+                columns = kernel(points[rows], anchors)
+                if k:
+                    columns -= Lt[:k, rows].T @ known
+                np.matmul(inverse, columns.T, out=new[:, rows])
+        new[:, candidates[order]] = upper[:rank]
+        new[:, pivots] = 0
+        residual -= np.einsum("ij,ij->j", new, new)
+        residual[chosen] = 0
+        pivots = np.concatenate([pivots, chosen])
+    return Lt[: len(pivots)].T, pivots, residual

@@ -40,12 +40,12 @@ def cholesky_in_place(lower: Array) -> bool:
 
 
 def inverse_and_log_determinant(matrix: Array, ridge: float) -> tuple[Array, float]:
-    """Those of a positive semidefinite matrix with ``ridge`` added to its diagonal."""
+    """A⁻¹ and log det A, where A is a positive semidefinite matrix plus ``ridge``·I."""
     work = matrix.copy().T
     work.flat[:: len(work) + 1] += ridge + 1e-15 * np.trace(work)  # rounding must not undo it
     upper = _call(dpotrf, work, overwrite_a=True)[0]
     log_determinant = 2 * float(np.log(upper.diagonal()).sum())
-    half = _call(dpotri, upper, overwrite_c=True)[0].T
+    half = _call(dpotri, upper, overwrite_c=True)[0].T  # LAPACK fills only one triangle
     half.flat[:: len(half) + 1] /= 2
     return half + half.T, log_determinant
 
@@ -61,11 +61,12 @@ def upper_times(upper: Array, right: Array) -> Array:
 
 
 def times_upper(left: Array, upper: Array) -> Array:
-    """Left · upper, likewise. It overwrites ``left``."""
+    """Left · upper, in half the time of a full product. It overwrites ``left``."""
     return _call(partial(dtrmm, 1.0), upper, b=left.T, trans_a=1, overwrite_b=True).T
 
 
 def _call(routine: Callable[..., _Result], matrix: Array, **options: object) -> _Result:
+    """Call a routine on one thread."""
     if len(matrix) < _SMALL:
         return routine(matrix, **options)
     with _LOCK, _pools().limit(limits=1):

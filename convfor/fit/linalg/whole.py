@@ -17,7 +17,9 @@ from convfor.numerics import Array, evenly, row_blocks
 if TYPE_CHECKING:
     from convfor.fit.linalg.gram import Gram
 
-_TRIAL = 160
+_TRIAL = 160  # the points on which a kernel's rank is judged
+_EARLY = 80  # two pivots that show how fast all fall
+_LATE = 120  # later ones have too few points left to choose from
 _UNEVEN = 1e3  # beyond this ratio of weights, eigenvectors lose digits at the light points
 # On n points, an eigendecomposition costs about as much as the further steps that are needed once
 # the mean eigenvalue beyond the axes is (n / _BREAK_EVEN)³ times the smallest that matters.
@@ -30,9 +32,8 @@ def whole_factor(gram: Gram, accuracy: float, smallest: float) -> Factor | None:
     Eigenvalues below ``smallest`` need not be known. If it is zero, the factor is orthogonal.
     """
     n = len(gram.points)
-    if n < _TRIAL or gram.name != "kernel":  # on locations, the trial would seldom pay for itself
-        return None
-    if not _looks_full(gram, max(accuracy, ROUNDING * gram.largest)):
+    # On the locations of Y, the trial would seldom pay for itself.
+    if n < _TRIAL or gram.name != "kernel" or not _looks_full(gram, accuracy):
         return None
     if smallest and n >= _BREAK_EVEN / 2:
         sample = _sample_features(gram, max(_TRIAL, n // 8), smallest)
@@ -42,55 +43,56 @@ def whole_factor(gram: Gram, accuracy: float, smallest: float) -> Factor | None:
     return _diagonalised(gram) if gram.weights.max() <= _UNEVEN * gram.weights.min() else None
 
 
-def _looks_full(gram: Gram, threshold: float) -> bool:
-    """Whether a sample's pivots fall so slowly that half of all would be well above a threshold."""
+def _looks_full(gram: Gram, accuracy: float) -> bool:
+    """Whether a sample's pivots fall so slowly that half of all would be far above ``accuracy``."""
     n = len(gram.points)
+    threshold = max(accuracy, ROUNDING * gram.largest)
     sample = gram.kernel.gram(gram.points, evenly(np.arange(n), _TRIAL))
     pivots = lapack.dense_pivoted_cholesky(sample, threshold)[0].diagonal() ** 2
-    early, late = _TRIAL // 2, _TRIAL * 3 // 4  # the last ones have no choice left
-    if len(pivots) <= late:
+    if len(pivots) <= _LATE:
         return False
-    power = np.log(pivots[late] / pivots[early]) / np.log(late / early)
-    return bool(pivots[late] * max(n / 2 / late, 1) ** power > 100 * threshold)
+    # Extend the power law through two pivots to pivot number n / 2.
+    power = np.log(pivots[_LATE] / pivots[_EARLY]) / np.log(_LATE / _EARLY)
+    return bool(pivots[_LATE] * max(n / 2 / _LATE, 1) ** power > 100 * threshold)
 
 
 def _lower_triangle(gram: Gram) -> Array:
     """K on and below its diagonal. What lies above means nothing."""
-    n, kernel, points = len(gram.points), gram.kernel, gram.points
-    lower, anchors = np.zeros((n, n)), kernel.anchors(points, np.arange(n))
+    n = len(gram.points)
+    lower = np.zeros((n, n))
+    anchors = gram.kernel.anchors(gram.points, np.arange(n))
     for rows in row_blocks(n, n, 131_072):
-        lower[rows, : rows.stop] = kernel(points[rows], anchors[: rows.stop])
+        lower[rows, : rows.stop] = gram.kernel(gram.points[rows], anchors[: rows.stop])
     return lower
 
 
 def _diagonalised(gram: Gram) -> Factor:
     """Φ = U√s / √w, where √w K √w = U diag(s) Uᵀ."""
-    lower, roots = _lower_triangle(gram), np.sqrt(gram.weights)[:, None]
-    lower *= roots
-    lower *= roots.T
-    values, vectors = np.linalg.eigh(lower)
-    del lower
-    rank = int(np.count_nonzero(values > ROUNDING / 10 * values[-1]))
-    values, vectors = values[::-1], vectors[:, ::-1]
-    unseen = (vectors[:, rank:] / roots) ** 2 @ values[rank:].clip(0)
-    values, vectors = values[:rank].copy(), vectors[:, :rank]
-    features, matrix = vectors * np.sqrt(values), vectors / np.sqrt(values)
-    features /= roots
-    matrix *= roots
-    feature_map = gram.feature_map(np.arange(len(matrix)), matrix)
+    roots = np.sqrt(gram.weights)[:, None]
+    values, vectors = np.linalg.eigh(_lower_triangle(gram) * roots * roots.T)
+    # The eigenvalues are in rising order. The first are rounding error, and are dropped.
+    dropped = int(np.count_nonzero(values <= ROUNDING / 10 * values[-1]))
+    unseen = (vectors[:, :dropped] / roots) ** 2 @ values[:dropped].clip(0)
+    values = values[dropped:][::-1].copy()
+    vectors = vectors[:, dropped:][:, ::-1]
+    features = vectors * np.sqrt(values) / roots
+    feature_map = gram.feature_map(np.arange(len(roots)), vectors / np.sqrt(values) * roots)
     return Factor(features, values, feature_map, 0.0, True, unseen, ROUNDING)
 
 
 def _triangular(gram: Gram, sample: Array) -> WholeFactor | None:
     """L with K = LLᵀ, and the leading eigenvectors of Lᵀ diag(w) L, roughly.
 
-    They are those of Nyström's approximation from the features of a ``sample``, improved by half
-    a step of the power method.
+    The eigenvectors come from the Nyström features of a ``sample`` of the points, improved by
+    half a step of the power method. The result is None if K has no Cholesky factor.
     """
-    n, lower, roots = len(gram.points), _lower_triangle(gram), np.sqrt(gram.weights)[:, None]
+    n = len(gram.points)
+    lower = _lower_triangle(gram)
     lower[np.diag_indices(n)] += ROUNDING * gram.diagonal  # repeated points make K singular
     if not lapack.cholesky_in_place(lower):
         return None
+    roots = np.sqrt(gram.weights)[:, None]
+    # An orthonormal basis of the weighted features, by Cholesky QR.
     weighted = sample * roots
     square = weighted.T @ weighted
     square[np.diag_indices_from(square)] += ROUNDING * square.trace()
@@ -111,7 +113,7 @@ def _triangular(gram: Gram, sample: Array) -> WholeFactor | None:
 
 
 def _sample_features(gram: Gram, count: int, smallest: float) -> Array:
-    """Nyström features on at most ``count`` points, without those of a pivot below ``smallest``."""
+    """Nyström features on at most ``count`` points, down to pivots of size ``smallest``."""
     rows = evenly(np.arange(len(gram.points)), count)
     values = gram.kernel(gram.points, gram.kernel.anchors(gram.points, rows))
     upper, order = lapack.dense_pivoted_cholesky(

@@ -10,8 +10,7 @@ import numpy as np
 from convfor.data.variables import Variable
 from convfor.fit.transforms import TRANSFORMS
 from convfor.kernels.base import Kernel
-from convfor.kernels.gaussian import Gaussian
-from convfor.kernels.linear import Linear
+from convfor.kernels.standard import Gaussian, Linear
 from convfor.numerics import Array
 from convfor.tuned.search.evidence import FEW_CURVES, rounded
 from convfor.tuned.search.subsample import Subsample

@@ -24,11 +24,8 @@ from convfor.data.variables import Variable, in_order
 from convfor.fit.intercept import centre
 from convfor.fit.linalg.lapack import inverse_and_log_determinant
 from convfor.kernels.base import Kernel, KernelSum
-from convfor.kernels.gaussian import Gaussian
-from convfor.kernels.linear import Linear
-from convfor.kernels.matern import Matern
-from convfor.kernels.points import BANDS, unit_factor
-from convfor.kernels.radial import squared_distances
+from convfor.kernels.points import BANDS
+from convfor.kernels.standard import Gaussian, Linear, Matern, squared_distances
 from convfor.numerics import Array
 from convfor.tuned.search.subsample import Subsample
 
@@ -83,7 +80,7 @@ class KernelFamily:
         inputs, parts, owner = subsample.inputs, [], []
         centred = inputs.values - inputs.mean
         for k, variable in enumerate(variables):
-            own = [centred[:, in_order(variable)] * unit_factor(inputs, variable.columns)]
+            own = [centred[:, in_order(variable)] * inputs.unit_factor(variable.columns)]
             if not variable.levels and len(variable.columns) >= 2 * cuts[-1]:
                 own = np.split(dct(own[0], norm="ortho"), cuts, axis=1)
             parts += own
@@ -244,7 +241,7 @@ class KernelFamily:
         terms, gamma = [Gaussian(1), *rough, Linear()], totals[0] / 2
         factors = list(map(rounded, factors))
         if len(self.owner) == 1:  # there is nothing to weigh, so gamma is in X's own units
-            unit = unit_factor(self.subsample.inputs, self.variables[0].columns) ** 2 or 1.0
+            unit = self.subsample.inputs.unit_factor(self.variables[0].columns) ** 2 or 1.0
             factors[3], gamma = factors[3] * unit, rounded(gamma) * unit
         else:
             named = (self._named(own / total) for own, total in zip(weights, totals, strict=True))

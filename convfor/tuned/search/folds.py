@@ -17,7 +17,7 @@ from convfor.fit.recipe import Recipe
 from convfor.fit.training import TrainingSet
 from convfor.fit.transforms import LINKS
 from convfor.functions.base import ConvexFunction
-from convfor.kernels.widths import scattered
+from convfor.kernels.points import scattered
 from convfor.numerics import Array
 from convfor.tuned.search.progress import ProgressBar
 

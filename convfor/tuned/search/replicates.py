@@ -7,7 +7,7 @@ import numpy as np
 from convfor.data.holdout import Holdout
 from convfor.data.sample import Sample
 from convfor.fit.linalg.ridge import SpectralRidge
-from convfor.kernels.widths import scattered
+from convfor.kernels.points import scattered
 from convfor.numerics import Array
 from convfor.tuned.search.evidence import KernelFamily
 from convfor.tuned.search.subsample import Subsample

@@ -14,8 +14,7 @@ from convfor.fit.linalg.ridge import SpectralRidge
 from convfor.fit.training import TrainingSet
 from convfor.fit.transforms import TRANSFORMS
 from convfor.kernels.base import Kernel
-from convfor.kernels.points import TrainingPoints
-from convfor.kernels.widths import scattered
+from convfor.kernels.points import TrainingPoints, scattered
 from convfor.numerics import Array, evenly, fingerprints, typical_size
 
 _MOST_POINTS = 400

@@ -24,7 +24,7 @@ from convfor.functions.calculus.envelope import LikelihoodEnvelope
 from convfor.functions.losses import Huber
 from convfor.kernels.concurrent import Concurrent
 from convfor.kernels.given import Precomputed
-from convfor.kernels.identity import Identity
+from convfor.kernels.standard import Identity
 from convfor.numerics import evenly, typical_size
 from convfor.tuned.search.closed_form import best_ticks
 from convfor.tuned.search.concurrent import propose_concurrent
