@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -120,7 +119,6 @@ def evaluate(
         for name, curves in zip(("model", "lower", "upper"), answers, strict=False):
             found[name][test] = np.reshape(curves, (len(test), -1))
         for sample, columns in outputs.values():
-            sample = replace(sample, X=sample.X[:, train]) if pairwise else sample
             simple = baselines(sample[train], sample[test], holdout[train], pairwise)
             for name, curves in simple.items():
                 found[name][np.ix_(test, columns)] = curves

@@ -13,19 +13,16 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from convfor.data.arrays import as_outputs
-from convfor.data.rows import read_groups
-from convfor.data.schema import read_sample
 from convfor.data.several_outputs import OutputLayout
 from convfor.estimators.base import curves_given
 from convfor.estimators.predictive import Forecaster
 from convfor.estimators.reporting import report, tested_on
-from convfor.estimators.tuned import FunctionalRegressorCV
+from convfor.estimators.tuned import FunctionalRegressorCV, settings_of
 from convfor.io import archive
 from convfor.numerics import Array
 from convfor.tuned.effects.contrast import Contrast
 from convfor.tuned.model import Query, TunedModel, tuned
-from convfor.tuned.search.validation import Validation, holdout_of
+from convfor.tuned.procedure import Rows, tune, with_common_folds
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -88,13 +85,16 @@ class MultiCurveRegressor(Forecaster, MultiOutputMixin, RegressorMixin, BaseEsti
     ) -> Self:
         """Fit a model to each output, as `FunctionalRegressorCV.fit` does, on the same folds."""
         template = self._template
-        layout = OutputLayout.of(Y := curves_given(Y, y), self.outputs)
-        folds = _common_folds(template, X, Y, groups)
-        estimators = [clone(template).set_params(cv=folds) for _ in layout.names]
-        parts = _parts(layout, Y, sample_weight, locations)
-        for name, estimator, part in zip(layout.names, estimators, parts, strict=True):
+        layout, outputs = read_outputs(
+            self, X, curves_given(Y, y), sample_weight, locations, groups, trusted
+        )
+        settings = with_common_folds(settings_of(template), outputs)
+        estimators = []
+        for name, rows in zip(layout.names, outputs, strict=True):
+            estimator = clone(copy.copy(template).set_params(cv=settings.cv))
             with _naming(name):
-                estimator.fit(X, *part, groups, trusted=trusted)
+                tuning = tune(settings, rows)
+            estimators.append(estimator._keep_tuning(tuning, estimator._unfitted(settings)))
         return self._keep(estimators, layout)
 
     def update(
@@ -246,16 +246,24 @@ class MultiCurveRegressor(Forecaster, MultiOutputMixin, RegressorMixin, BaseEsti
         return self
 
 
-def _common_folds(
-    template: FunctionalRegressorCV, X: ArrayLike, Y: ArrayLike, groups: ArrayLike | None
-) -> object:
-    """Splits of all rows. Left to itself, an output would split only the rows that it has."""
-    values = as_outputs(Y)
-    sample = read_sample(X, values, variables=template.variables)[0]
-    labels = read_groups(groups, len(values))
-    holdout = holdout_of(sample, labels, bool(template.time_ordered))
-    validation = Validation.of(holdout, sample, template.cv, labels, template.random_state)
-    return validation.splits(sample)[0] or template.cv
+def read_outputs(
+    model: MultiCurveRegressor,
+    X: ArrayLike,
+    Y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    locations: ArrayLike | None,
+    groups: ArrayLike | None,
+    trusted: ArrayLike | None = None,
+) -> tuple[OutputLayout, list[Rows]]:
+    """Which output each column of Y belongs to, and each output's rows as ``fit`` reads them."""
+    layout = OutputLayout.of(Y, model.outputs)
+    parts = _parts(layout, Y, sample_weight, locations)
+    outputs = []
+    for name, (curves, weights, places) in zip(layout.names, parts, strict=True):
+        with _naming(name):
+            sample, tables = model._template._read(X, curves, weights, places)
+        outputs.append(Rows.read(tables, sample, X, curves, groups, trusted))
+    return layout, outputs
 
 
 def _parts(

@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 
 from convfor.data.holdout import Holdout
-from convfor.data.inputs import InputSchema
 from convfor.data.notice import collected, warn
 from convfor.data.rows import group_codes, read_groups, read_row_labels
 from convfor.data.sample import Sample
@@ -24,6 +23,7 @@ from convfor.plot.common import matplotlib
 from convfor.plot.report.checks import Check
 from convfor.plot.report.sections import write_report
 from convfor.tuned.model import Query, TunedModel, tuned
+from convfor.tuned.procedure import Rows, Settings, tune
 from convfor.tuned.uncertainty.request import Request
 
 if TYPE_CHECKING:
@@ -94,19 +94,14 @@ def _outer_fold(models: Sequence[TunedModel]) -> tuple[Array, Array, str]:
 
 
 def _refitted(search: FunctionalRegressorCV, train: Array, test: Array) -> Check:
-    model, fresh = tuned(search), for_other_rows(search).set_params(verbose=False)
-    record, tables, groups = model.record, model.tables, None
-    sample = record.sample
-    if model.precomputed:
-        tables = replace(tables, x=InputSchema(len(train)))
-        sample = replace(sample, X=sample.X[:, train], variables=tables.variables, guessed=None)
+    model = tuned(search)
+    record = model.record
+    settings = Settings.of(search.get_params(deep=False) | {"verbose": False}).for_other_rows()
     if record.groups is None:  # an old file: a splitter may need the groups that it lacks
-        fresh.set_params(cv=5)
-    elif record.groups.names:
-        groups = np.where((own := record.groups.numbers[train]) < 0, -1 - train, own)
-    seen, unseen = replace(sample[train], ids=np.arange(len(train))), sample[test]
-    fresh._tune(seen, tables, record.labels[train], record.trusted[train], groups)
-    request = Request(tuned(fresh), unseen.X, unseen.domain, np.full(len(test), -1))
+        settings = replace(settings, cv=5)
+    fresh = tune(settings, Rows.of_record(model.tables, record)[train]).model
+    unseen = record.sample[test]
+    request = Request(fresh, unseen.X, unseen.domain, np.full(len(test), -1))
     return Check(
         request, unseen, record.labels[test], record.faults.mask[test], record.holdout[test]
     )

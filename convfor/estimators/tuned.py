@@ -4,49 +4,31 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from joblib import Parallel
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from convfor.data.frames import is_lazy
-from convfor.data.groups import Groups
-from convfor.data.labels import check_alignment
-from convfor.data.notice import warn
-from convfor.data.rows import check_time_order, read_groups, read_row_labels, read_trusted
 from convfor.data.sample import Sample
-from convfor.data.schema import TableSchema
 from convfor.estimators.base import CurveRegressor, curves_given
-from convfor.estimators.lazy import fit_on_workers
 from convfor.estimators.predictive import Forecaster
-from convfor.estimators.regressor import FunctionalRegressor, recipe_of, refitted
+from convfor.estimators.regressor import FunctionalRegressor, recipe_of, with_fit
 from convfor.estimators.reporting import report, tested_on
 from convfor.estimators.studying import Studying
 from convfor.fit.cluster.methods import blockwise
-from convfor.fit.constraints import breach
-from convfor.fit.memory import check_data_size
-from convfor.fit.training import TrainingSet
 from convfor.numerics import Array
 from convfor.tuned.effects import inspection
-from convfor.tuned.faults.kinds import Masking, read_masking
-from convfor.tuned.model import Query, TunedModel, tuned
-from convfor.tuned.procedure import tune
-from convfor.tuned.residuals import Record
-from convfor.tuned.search.plan import Plan
-from convfor.tuned.search.progress import ProgressBar
+from convfor.tuned.model import Query, TunedModel, fitted, tuned
+from convfor.tuned.procedure import Rows, Settings, Tuning, tune
 from convfor.tuned.search.results import as_cv_results
-from convfor.tuned.search.tuner import Tuner, ranks
-from convfor.tuned.search.validation import Validation, holdout_of
-from convfor.tuned.uncertainty.bands import Bands
-from convfor.tuned.updating import extend
+from convfor.tuned.updating import LIMITS, update
+from convfor.tuned.workers import refuse_arguments, tune_on_workers
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-_SEARCH_ONLY = ("loss", "param_grid", "cv", "mask_outliers", "time_ordered", "n_jobs", "verbose")
-_LIMITS = ("max_memory", "n_components", "n_output_components")  # update takes them as they are now
 
 
 class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
@@ -199,62 +181,24 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
         >>> model.outlier_curves_[:3]
         array([False,  True, False])
         """
-        plan, curves = self._plan(), curves_given(Y, y)
-        if is_lazy(X, curves, sample_weight):
-            unused = {"locations": locations, "groups": groups, "trusted": trusted}
-            found = fit_on_workers(self, plan, X, curves, sample_weight, **unused)
-            return self._keep(*found)
-        sample, tables = self._read(X, curves, sample_weight, locations)
-        check_alignment(X=X, Y=curves, groups=groups, trusted=trusted)
-        trusted, groups = read_trusted(trusted, len(sample.Y)), read_groups(groups, len(sample.Y))
-        labels = read_row_labels(X, curves)
-        if self.get_params(deep=False)["time_ordered"]:
-            check_time_order(labels)
-        sample = replace(sample, guessed=tables.x.guessed(X))
-        return self._tune(sample, tables, labels, trusted, groups)
+        settings = settings_of(self)
+        Y = curves_given(Y, y)
+        if is_lazy(X, Y, sample_weight):
+            refuse_arguments(locations=locations, groups=groups, trusted=trusted)
+            return self._fit_on_workers(settings, X, Y, sample_weight)
+        sample, tables = self._read(X, Y, sample_weight, locations)
+        rows = Rows.read(tables, sample, X, Y, groups, trusted)
+        return self._keep_tuning(tune(settings, rows), self._unfitted(settings))
 
-    def _plan(self) -> Plan:
-        _read_switches(own := self.get_params(deep=False))
-        shared = {name: value for name, value in own.items() if name not in _SEARCH_ONLY}
-        return Plan.of(own["loss"], own["param_grid"], shared)
-
-    def _tune(
-        self,
-        sample: Sample,
-        tables: TableSchema,
-        labels: Array | None,
-        trusted: Array,
-        groups: Array | None,
+    def _fit_on_workers(
+        self, settings: Settings, X: ArrayLike, Y: ArrayLike, sample_weight: ArrayLike | None
     ) -> Self:
-        """All of `fit` that follows the reading of the tables."""
-        own, plan = self.get_params(deep=False), self._plan()
-        masking, in_order = _read_switches(own)
-        holdout = holdout_of(sample, groups, in_order)
-        validation = Validation.of(holdout, sample, own["cv"], groups, own["random_state"])
-        if not validation.possible:
-            warn("One curve cannot be cross-validated: nothing is tuned.")
-
-        with ProgressBar(own["verbose"]) as progress, Parallel(n_jobs=own["n_jobs"]) as parallel:
-            tuner = Tuner(plan, sample, validation, parallel, progress)
-            named = Groups.of(groups, len(sample.Y))
-            record = Record.of(sample, labels, trusted, masking, holdout, tuner.period, named)
-            check_data_size(sample.X, sample.Y, own["max_memory"], record.upkeep)
-            tuner = replace(tuner, reserved=record.upkeep)
-            selection, record = tune(tuner, record)
-            winner, trials = selection.best, selection.trials
-            progress.begin("refitting")
-            best = clone(FunctionalRegressor().set_params(**plan.fixed))
-            best.set_params(**clone(winner.parameters, safe=False))
-            best.set_params(**(low := ranks(recipe_of(best), tuner.data, record.upkeep)))
-            refitted(best, _unmasked(record, winner.parameters), tables)
-        searched = {
-            "best_params_": winner.parameters | low,
-            "best_score_": -winner.error,
-            "best_index_": next(k for k, trial in enumerate(trials) if trial is winner),
-            "cv_results_": as_cv_results(trials),
-        }
-        bands = record.bands()
-        return self._adopt(best, record, bands, record.scores(bands), record.warning, searched)
+        read = partial(self._read, locations=None)
+        tuning, arrays, flags = tune_on_workers(settings, read, X, Y, sample_weight)
+        best = self._unfitted(settings).set_params(**clone(tuning.parameters, safe=False))
+        final = fitted(best.fit(*arrays))
+        model = replace(tuning.model, tables=final.tables, predictor=final.predictor)
+        return self._keep(model, _attributes(tuning, best, *flags))
 
     def update(
         self,
@@ -291,24 +235,20 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
         >>> model.update(X[40:], Y[40:]).outlier_curves_[40:]
         array([False,  True, False])
         """
-        model, best = tuned(self), clone(self.best_estimator_)
-        if best.__sklearn_tags__().input_tags.pairwise:
+        if tuned(self).precomputed:
             raise ValueError(
                 "With kernel='precomputed', update lacks the kernel among the new inputs. Call "
                 "fit on the Gram matrix of all inputs, with best_params_ fixed to save the search."
             )
-        tables, record, rows = extend(model, X, Y, sample_weight, locations, trusted, groups)
-        if likelihood := recipe_of(best).simplified_loss.likelihood:
-            likelihood.check(record.sample.Y[rows])
-        check_data_size(record.sample.X, record.sample.Y, self.max_memory, record.upkeep)
-        data, own = _unmasked(record, self.best_params_), self.get_params(deep=False)
-        best.set_params(**{name: own[name] for name in _LIMITS if own[name]})
-        best.set_params(**(low := ranks(recipe_of(best), data, record.upkeep)))
-        refitted(best, data, tables, self.best_estimator_)
-        bands, scores = record.bands(), np.resize(self.outlier_scores_, len(record.labels))
-        scores[rows] = record[rows].scores(bands)
-        searched = {"best_params_": self.best_params_ | low}
-        return self._adopt(best, record, bands, scores, record.warning_for(rows), searched)
+        best = self.best_estimator_
+        earlier = Tuning(tuned(self), self.best_params_, recipe_of(best), best._basis)
+        n_earlier = len(earlier.model.whole("update").labels)
+        tables = earlier.model.tables.extended(X)
+        sample = tables.sample(X, Y, sample_weight, locations)
+        rows = Rows.read(tables, sample, X, Y, groups, trusted, first=n_earlier)
+        tuning = update(settings_of(self), earlier, rows)
+        limits = {name: getattr(tuning.recipe, name) for name in LIMITS}
+        return self._keep_tuning(tuning, clone(best).set_params(**limits))
 
     @blockwise()
     def outlier_score(
@@ -426,7 +366,8 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
         report({None: self}, path, title, query and [query])
 
     def _shares(self, sample: Sample) -> list[Array]:
-        sample = _within(sample, self.best_params_)
+        if self.best_params_.get("output_transform"):  # the user did not rule out negative values
+            sample = replace(sample, Y=np.maximum(sample.Y, 0))
         return inspection.shares(self._model.predictor, self.best_estimator_.loss, sample)
 
     @property
@@ -451,47 +392,43 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
         columns = None if model.tables.y.own_locations else model.tables.y.columns()
         return pd.DataFrame(curves, pd.Index(list(model.record.labels)), columns)
 
-    def _adopt(
-        self,
-        best: FunctionalRegressor,
-        record: Record,
-        bands: Bands,
-        scores: Array,
-        warning: str | None,
-        searched: dict[str, Any],
-    ) -> Self:
-        """Take on a result. Warnings come first, as the user may have made them errors."""
-        tables, predictor, faults = best._model.tables, best._model.predictor, record.faults
-        good = record[record.some(record.good_rows, 1000)]
-        curves = np.where(good.good, good.sample.Y, np.nan)
-        for message in filter(
-            None, (warning, breach(curves, predictor.constraints, good.sample.domain))
-        ):
-            warn(message)
-        attributes = {
-            "best_estimator_": best,
-            "n_iter_": best.n_iter_,
-            "n_components_": best.n_components_,
-            "outlier_curves_": faults.curves,
-            "outlier_points_": faults.points,
-            "outlier_scores_": scores,
-        }
-        return self._keep(TunedModel(tables, predictor, bands, record), attributes | searched)
+    def _unfitted(self, settings: Settings) -> FunctionalRegressor:
+        """A `FunctionalRegressor` with the parameters that the user fixed."""
+        return clone(FunctionalRegressor().set_params(**settings.plan.fixed))
+
+    def _keep_tuning(self, tuning: Tuning, best: FunctionalRegressor) -> Self:
+        """Take on the result of `tune` or `update`. ``best`` becomes ``best_estimator_``."""
+        assert tuning.fit is not None
+        model = tuning.model
+        best.set_params(**clone(tuning.parameters, safe=False))
+        with_fit(best, tuning.fit, model.tables)._basis = tuning.basis
+        flags = model.record.faults
+        scores = model.record.scores(model.bands)
+        return self._keep(model, _attributes(tuning, best, flags.curves, flags.points, scores))
 
 
-def _read_switches(own: dict[str, Any]) -> tuple[Masking, bool]:
-    """Check ``mask_outliers`` and ``time_ordered``."""
-    masking, in_order = own["mask_outliers"], own["time_ordered"]
-    if not isinstance(in_order, (bool, np.bool_)):
-        raise TypeError(f"time_ordered must be True or False, got {in_order!r}.")
-    return read_masking(masking), bool(in_order)
+def settings_of(estimator: FunctionalRegressorCV) -> Settings:
+    """What an estimator's parameters ask of the procedure."""
+    return Settings.of(estimator.get_params(deep=False))
 
 
-def _unmasked(record: Record, chosen: dict[str, Any]) -> TrainingSet:
-    """What the fit sees."""
-    return TrainingSet(_within(record.sample.without(record.masked), chosen))
-
-
-def _within(sample: Sample, chosen: dict[str, Any]) -> Sample:
-    """Under a transform that the search chose, a negative value counts as 0."""
-    return replace(sample, Y=np.maximum(sample.Y, 0)) if chosen.get("output_transform") else sample
+def _attributes(
+    tuning: Tuning, best: FunctionalRegressor, curves: Array, points: Array, scores: Array
+) -> dict[str, Any]:
+    """The fitted attributes. After an update with no search, the last search's stay as they are."""
+    attributes = {
+        "best_estimator_": best,
+        "best_params_": tuning.parameters,
+        "n_iter_": best.n_iter_,
+        "n_components_": best.n_components_,
+        "outlier_curves_": curves,
+        "outlier_points_": points,
+        "outlier_scores_": scores,
+    }
+    if tuning.selection:
+        winner = tuning.selection.best
+        trials = tuning.selection.trials
+        attributes["best_score_"] = -winner.error
+        attributes["best_index_"] = [trial is winner for trial in trials].index(True)
+        attributes["cv_results_"] = as_cv_results(trials)
+    return attributes

@@ -25,8 +25,8 @@ def baselines(
     used = train.mass > 0
     X, table, weights = train.X[used], table[used], train.sample_weight[used]
     if precomputed:
-        size = np.mean(np.abs(np.diag(X := X[:, used]))) or 1.0
-        ridge, rows = SpectralRidge.of_gram(X / size, weights), test.X[:, used] / size
+        size = np.mean(np.abs(np.diag(X := X[:, train.ids[used]]))) or 1.0
+        ridge, rows = SpectralRidge.of_gram(X / size, weights), test.X[:, train.ids[used]] / size
     else:
         centre, factors = standardiser(X, weights)
         ridge = SpectralRidge.of_features((X - centre) * factors, weights)

@@ -5,37 +5,41 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from convfor.data.labels import check_alignment
 from convfor.data.notice import warn
 from convfor.data.rows import (
     check_time_order,
     given_again,
-    read_groups,
-    read_row_labels,
-    read_trusted,
 )
 from convfor.data.sample import Sample
-from convfor.data.schema import TableSchema
+from convfor.fit.memory import check_data_size
 from convfor.numerics import Array, is_constant
 from convfor.tuned.model import TunedModel
+from convfor.tuned.procedure import Rows, Settings, Tuning, final_fit
 from convfor.tuned.residuals import Record
 
+LIMITS = ("max_memory", "n_components", "n_output_components")  # taken as they are set now
 
-def extend(
-    model: TunedModel,
-    X: ArrayLike,
-    Y: ArrayLike,
-    sample_weight: ArrayLike | None,
-    locations: ArrayLike | None,
-    trusted: ArrayLike | None,
-    groups: ArrayLike | None,
-) -> tuple[TableSchema, Record, Array]:
-    """The schema with any new levels, the record of all rows, and where the given ones stand."""
-    check_alignment(X=X, Y=Y, trusted=trusted, groups=groups)
-    old, tables = model.whole("update"), model.tables.extended(X)
-    sample = replace(tables.sample(X, Y, sample_weight, locations), guessed=tables.x.guessed(X))
+
+def update(settings: Settings, earlier: Tuning, rows: Rows) -> Tuning:
+    """Forecast and flag later rows, and refit to old and new with the parameters as they are."""
+    record, given = _extended(earlier.model, rows)
+    limits = {name: settings.plan.fixed[name] for name in LIMITS if name in settings.plan.fixed}
+    recipe = earlier.recipe.updated(**limits)
+    if recipe.simplified_loss.likelihood:
+        recipe.simplified_loss.likelihood.check(rows.sample.Y)
+    check_data_size(record.sample.X, record.sample.Y, recipe.max_memory, record.upkeep)
+    basis = earlier.basis if recipe.n_components == earlier.recipe.n_components else None
+    tuning = final_fit(rows.tables, record, recipe, earlier.parameters, basis)
+    message = record.warning_for(given)
+    if message:
+        warn(message)
+    return tuning
+
+
+def _extended(model: TunedModel, rows: Rows) -> tuple[Record, Array]:
+    """The record of all rows, and where the given ones stand in it."""
+    old, sample, groups = model.record, rows.sample, rows.groups
     domain, n, first = sample.domain, len(sample.Y), len(old.labels)
     if old.sample.domain.shared and not np.array_equal(
         old.sample.domain.locations, domain.locations
@@ -47,7 +51,7 @@ def extend(
     known = replace(sample, X=_as_before(sample, old.sample), variables=old.sample.variables)
     forecast, names = model.predictor(known.X, domain), old.groups
     if groups is not None:
-        names = model.groups.later(read_groups(groups, n), n)
+        names = model.groups.later(groups, n)
         forecast += _unlearned(model, sample, names.numbers)
     elif names and names.names:
         warn(
@@ -55,20 +59,19 @@ def extend(
             "group. If some share one, bands and p-values will be too small: pass groups=."
         )
     new = old.of_later(known, model.predictor.allowed(forecast, domain))
-    labels = read_row_labels(X, Y)
     new = replace(
         new,
         sample=sample,
         flags=model.flags(replace(new, predicted=new.predicted + _levels(new, sample, old))),
-        trusted=read_trusted(trusted, n),
-        labels=new.labels if labels is None else labels,
+        trusted=rows.trusted,
+        labels=rows.labels,
         groups=new.groups if groups is None else names,
     )
     record, places = _replacing(old.followed_by(new), first)
     if record.holdout.in_order:
         check_time_order(record.labels[first - 1 :])
     _warn_of_new_variation(old.sample, record.sample)
-    return tables, record, places
+    return record, places
 
 
 def _as_before(new: Sample, old: Sample) -> Array:

@@ -1,21 +1,27 @@
-"""Carry a model that was tuned on a sample to Dask arrays: its rank, and the flags of all rows."""
+"""The self-tuning fit to Dask arrays: tune on a sample, and let the workers flag all rows."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from numbers import Integral
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from convfor.fit.cluster.arrays import map_blocks
+from convfor.data.frames import Table
+from convfor.fit.cluster import rounds
+from convfor.fit.cluster.arrays import map_blocks, weighted_blocks
 from convfor.fit.cluster.blocks import checked
+from convfor.fit.cluster.rounds import Reader, refusal
 from convfor.fit.fit import fit
+from convfor.fit.memory import check_data_size
 from convfor.fit.predictor import Predictor
 from convfor.fit.recipe import Recipe
 from convfor.fit.training import TrainingSet
 from convfor.numerics import Array, evenly, row_blocks
 from convfor.tuned.model import TunedModel
+from convfor.tuned.procedure import Rows, Settings, Tuning, tune
 from convfor.tuned.residuals import Record
 
 if TYPE_CHECKING:
@@ -28,9 +34,67 @@ _MOST_FEATURES = 1.2e9  # that the workers store, unless the user asks for more
 _JUDGED_ENTRIES = 200_000  # at a time
 
 
-def sample_size(n: int, width: int, m: int) -> int:
-    """How many of n pairs the search takes, with ``width`` values in X and m in Y."""
-    return max(min(n // 3, _MOST_CURVES, _MOST_ENTRIES // _cost(width, m)), _FEWEST_CURVES)
+def refuse_arguments(**arguments: object) -> None:
+    """Refuse any of these arguments of ``fit`` that was given."""
+    for name, value in arguments.items():
+        if value is not None:
+            raise refusal(f"cannot take {name}")
+
+
+def tune_on_workers(
+    settings: Settings, read: Reader, X: Table, Y: Table, sample_weight: Table | None
+) -> tuple[Tuning, list[LazyArray], tuple[LazyArray, ...]]:
+    """Tune on a sample, and flag all rows. ``read`` turns rows of the arrays into a sample.
+
+    Returns the tuning with the parameters for all rows, the masked arrays to fit with them, and
+    the lazy flagged curves, flagged points and scores.
+    """
+    import dask
+    import dask.array as da
+
+    if settings.time_ordered:
+        raise refusal("cannot take time_ordered=True")
+    if not isinstance(settings.cv, Integral | None):
+        raise refusal("takes a number as cv")
+    arrays = weighted_blocks(0, X, Y, sample_weight)
+    X, Y, weights = arrays
+    for chosen, _ in settings.plan.cases():
+        recipe = settings.recipe.updated(**chosen)
+        measure = rounds.check(recipe.updated(n_components=recipe.n_components or 1), read, arrays)
+
+    n = len(Y)
+    size = min(n // 3, _MOST_CURVES, _MOST_ENTRIES // _cost(X.shape[1], len(measure)))
+    size = max(size, _FEWEST_CURVES)
+    check_data_size(X[:size], Y[:size], recipe.max_memory)
+    # The rows are drawn at random, as every k-th row could be the same site or weekday throughout.
+    drawn = rounds.draw(arrays, measure, size, at_random=True)[1]
+    sample, tables = read(*drawn)
+    tuning = tune(settings, Rows.read(tables, sample, *drawn[:2]))
+    tuning, quick = _for_all_rows(tuning, settings, n)
+
+    flags = flag_blocks(replace(tuning.model, predictor=quick), arrays)
+    if settings.mask_outliers not in (False, "report"):
+        curves, points, _ = flags
+        (masked,) = dask.persist((curves[:, None] | points).reshape(Y.shape))
+        Y = da.where(masked, np.nan, Y)
+    if tuning.parameters.get("output_transform"):
+        Y = da.maximum(Y, 0)
+    return tuning, [X, Y, weights], flags
+
+
+def _for_all_rows(tuning: Tuning, settings: Settings, n: int) -> tuple[Tuning, Predictor]:
+    """A sample's tuning with λ and the rank for ``n`` curves, and a quick predictor for flags."""
+    model = tuning.model
+    cases = settings.plan.cases()
+    changes: dict[str, object] = {}
+    if all("lam" in free for _, free in cases):  # λ is weighed against the mean loss
+        changes["lam"] = tuning.recipe.lam * len(model.record.labels) / n
+    quick = model.predictor
+    if not any("n_components" in settings.plan.fixed | chosen for chosen, _ in cases):
+        changes["n_components"], quick = enough_rank(model, tuning.recipe.updated(**changes), n)
+    parameters = tuning.parameters | changes
+    recipe = tuning.recipe.updated(**changes)
+    return Tuning(thinned(model), parameters, recipe, None, None, tuning.selection), quick
 
 
 def _cost(width: int, m: int) -> int:
