@@ -106,6 +106,10 @@ def _add_faulty(fields: Stored, state: Stored) -> None:
     fields["faulty"] = (fields["kinds"] > 0) | fields["curves"][:, None]
 
 
+def _name_novelty_share(fields: Stored, state: Stored) -> None:
+    fields["novelty_share"] = fields.pop("doubt")
+
+
 # The last format that needs a step, the entry that it changes, and the step. They run in order.
 _UPGRADES: list[tuple[int, str, Upgrade]] = [
     (1, "FunctionalRegressor", _add_table_schema),
@@ -116,6 +120,7 @@ _UPGRADES: list[tuple[int, str, Upgrade]] = [
     (3, "FunctionalRegressor", _name_solver),
     (3, "FunctionalRegressorCV", _name_solver),
     (3, "Flags", _add_faulty),
+    (3, "InputFactor", _name_novelty_share),
 ]
 
 # Entries that today's format lacks, under the last format that had them.

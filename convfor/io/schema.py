@@ -46,7 +46,7 @@ from convfor.kernels import base, given
 from convfor.tuned.faults.flags import Flags
 from convfor.tuned.inputs import InputSpace
 from convfor.tuned.model import FittedModel, TunedModel
-from convfor.tuned.residuals import Record
+from convfor.tuned.record import Record
 from convfor.tuned.scale import InputFactor, NoiseScale
 from convfor.tuned.uncertainty.bands import Bands
 from convfor.tuned.uncertainty.calibration import Calibration
@@ -205,7 +205,7 @@ _TUNED = [
         "Record",
         Record,
         "sample labels trusted predicted flags mask_outliers period doubtful holdout "
-        "groups partial quantile",
+        "groups partial quantile rates",
     ),
     Entry("OutputLayout", OutputLayout, "owners labels level_names"),
     Entry("Holdout", Holdout, "units in_order"),
@@ -216,7 +216,7 @@ _TUNED = [
     Entry("InputSpace", InputSpace, "centre scales references anchors whitening spacing"),
     Entry("Spread", Spread, "middle below above factor"),
     Entry("NoiseScale", NoiseScale, "profile levels gains floor"),
-    Entry("InputFactor", InputFactor, "doubt slopes coef intercept limits"),
+    Entry("InputFactor", InputFactor, "novelty_share slopes coef intercept limits"),
     Entry("Calibration", Calibration, "scores counts n_curves exponent n_groups"),
 ]
 

@@ -21,7 +21,7 @@ from convfor.plot.common import (
     on_line,
 )
 from convfor.tuned.model import tuned
-from convfor.tuned.residuals import Record
+from convfor.tuned.record import Record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

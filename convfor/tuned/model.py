@@ -25,7 +25,7 @@ from convfor.numerics import Array
 from convfor.tuned.faults.detector import FaultDetector
 from convfor.tuned.faults.findings import findings_table
 from convfor.tuned.faults.flags import Flags
-from convfor.tuned.residuals import Record
+from convfor.tuned.record import Record
 from convfor.tuned.uncertainty.bands import Bands
 from convfor.tuned.uncertainty.scenarios import Scenarios
 from convfor.tuned.uncertainty.subjects import Subjects

@@ -31,7 +31,7 @@ from convfor.numerics import Array
 from convfor.tuned.faults.detector import Screening
 from convfor.tuned.faults.kinds import Masking, read_masking
 from convfor.tuned.model import TunedModel
-from convfor.tuned.residuals import Record
+from convfor.tuned.record import Record
 from convfor.tuned.search.plan import Plan
 from convfor.tuned.search.progress import ProgressBar
 from convfor.tuned.search.results import Selection
@@ -159,7 +159,7 @@ def tune(settings: Settings, rows: Rows) -> Tuning:
         check_data_size(sample.X, sample.Y, tuner.template.max_memory, record.upkeep)
         if tuner.likelihood:
             tuner.likelihood.check(sample.Y)
-        record = replace(record, quantile=tuner.quantile)
+        record = replace(record, quantile=tuner.quantile, rates=bool(tuner.likelihood))
         selection, record = _search(replace(tuner, reserved=record.upkeep), record)
 
         progress.begin("refitting")

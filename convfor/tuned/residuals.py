@@ -1,4 +1,4 @@
-"""What a self-tuning fit keeps of its training data, for its flags, its report and its updates."""
+"""The table of held-out residuals, from which flags, σ and the distribution are all learned."""
 
 from __future__ import annotations
 
@@ -8,265 +8,156 @@ from functools import cached_property
 
 import numpy as np
 
-from convfor.data.domains import OwnLocations
-from convfor.data.groups import Groups
+from convfor.data.domains import Domain
 from convfor.data.holdout import Holdout
-from convfor.data.sample import Sample
-from convfor.numerics import Array, evenly, row_blocks, typical_size
-from convfor.tuned.faults import rules
-from convfor.tuned.faults.curves import ENOUGH_ENTRIES, Curves
-from convfor.tuned.faults.flags import RUN, SENTINEL, WILD, Flags
-from convfor.tuned.inputs import MAX_ANCHORS, InputSpace
-from convfor.tuned.knots import Knots
-from convfor.tuned.scale import fit_scale
-from convfor.tuned.search.validation import find_twins
-from convfor.tuned.uncertainty.bands import Bands, calibrate_bands
-from convfor.tuned.uncertainty.calibration import Calibration
-from convfor.tuned.uncertainty.change import Change
-from convfor.tuned.uncertainty.input_range import InputRange
-from convfor.tuned.uncertainty.spread import fit_spread
+from convfor.numerics import Array, evenly, typical_size
+from convfor.tuned.inputs import InputFeatures
+from convfor.tuned.knots import Knots, column_means
 
-_MAX_CALIBRATED = 5000
-_LONGEST_CHANGE = 1000
-_ADVICE = (
-    "The fit cannot be trusted to follow the good part. Inspect the curves and model.outliers(), "
-    "and pass trusted= for curves that you know to be good."
-)
+ENOUGH_ENTRIES = 100_000
+_ENOUGH_CURVES = (100, 2000)  # the least and the most
+_ABSURD = 1e30  # times the typical value: any larger one counts as this, and cannot overflow
+_USUAL_TIES = 1 / 3  # the share of tied values from which ties are usual at a location
 
 
-@dataclass(frozen=True, eq=False)
-class Record:
-    """The training pairs as they were given, and what was found in them."""
+@dataclass(eq=False)
+class Residuals:
+    """Curves beside predictions that were made without them."""
 
-    sample: Sample
-    labels: Array  # of the rows
-    trusted: Array
-    predicted: Array  # without the row itself; NaN for a curve of no weight
-    flags: Flags
-    mask_outliers: bool | str
+    Y: Array  # NaN wherever it has no weight
+    predicted: Array
+    domain: Domain
+    inputs: InputFeatures
     holdout: Holdout
-    period: float | None  # of the output kernel
-    doubtful: bool = False  # half of the data agrees on a far closer fit than the whole
-    groups: Groups | None = None  # an old file does not say whether there were any
-    partial: bool = False  # these are a few of the rows of Dask arrays
-    quantile: float | None = None  # that the loss estimates
+    exposure: Array  # n × m or n × 1: a rate's variance is inversely proportional to it
+    place: Array  # for each entry, the common column that stands for its location
+    width: int  # the number of common columns
 
     @classmethod
     def of(
         cls,
-        sample: Sample,
-        labels: Array | None,
-        trusted: Array,
-        mask_outliers: bool | str,
+        Y: Array,
+        predicted: Array,
+        domain: Domain,
+        inputs: InputFeatures,
         holdout: Holdout,
-        period: float | None,
-        groups: Groups | None,
-    ) -> Record:
-        """With nothing found yet. It copies the arrays, which the caller may go on to change."""
-        own, shape = copy.deepcopy(sample), sample.Y.shape
-        labels = np.arange(shape[0]) if labels is None else labels
-        unknown = np.broadcast_to(np.nan, shape)
-        flags = Flags.none(shape)
+        exposure: Array,
+    ) -> Residuals:
+        """A grid keeps its columns. Other curves get as many as most of them have points."""
+        limit = _ABSURD * typical_size(Y)
+        Y = Y.clip(-limit, limit)
+        if domain.shared:
+            columns = np.broadcast_to(np.arange(Y.shape[1]), Y.shape)
+            return cls(Y, predicted, domain, inputs, holdout, exposure, columns, Y.shape[1])
+        knots = Knots.of(domain, ~np.isnan(Y))
         return cls(
-            own, labels, trusted, unknown, flags, mask_outliers, holdout, period, groups=groups
+            Y, predicted, domain, inputs, holdout, exposure, knots.nearest(domain), len(knots)
         )
 
-    def of_later(self, sample: Sample, predicted: Array) -> Record:
-        """One like this, of other rows and their forecasts. They are numbered on."""
-        rows, trusted = np.arange(len(sample.Y)), np.zeros(len(sample.Y), bool)
-        labels, alone = len(self.labels) + rows, replace(self.holdout, units=rows)
-        groups = self.groups and self.groups.later(None, len(rows))
-        record = Record.of(sample, labels, trusted, self.mask_outliers, alone, self.period, groups)
-        return replace(record, predicted=np.where(sample.mass[:, None] > 0, predicted, np.nan))
+    def __getitem__(self, rows: Array | slice) -> Residuals:
+        by_row = ("Y", "predicted", "domain", "inputs", "holdout", "exposure", "place")
+        return replace(self, **{name: getattr(self, name)[rows] for name in by_row})
 
-    def __getitem__(self, rows: Array) -> Record:
-        return replace(
-            self,
-            sample=self.sample[rows],
-            labels=self.labels[rows],
-            trusted=self.trusted[rows],
-            predicted=self.predicted[rows],
-            flags=Flags(*(table[rows] for table in vars(self.flags).values())),
-            holdout=self.holdout[rows],
-            groups=self.groups and replace(self.groups, numbers=self.groups.numbers[rows]),
-        )
+    def without(self, mask: Array) -> Residuals:
+        """The table with gaps at ``mask``."""
+        return replace(self, Y=np.where(mask, np.nan, self.Y))
+
+    def against(self, predicted: Array) -> Residuals:
+        """The table for other predictions. It shares what has been computed of Y."""
+        other = copy.copy(self)
+        other.predicted = predicted
+        return other
 
     @property
-    def flagged(self) -> Array:
-        """The entries that look faulty, whether or not the fit left them out."""
-        return self.flags.mask
-
-    @property
-    def faults(self) -> Flags:
-        """The flags outside the trusted rows."""
-        return self.flags.sparing(self.trusted)
-
-    @property
-    def masked(self) -> Array:
-        """The entries that the fit left out."""
-        return self.faults.mask & (self.mask_outliers != "report")
-
-    @property
-    def warning(self) -> str | None:
-        """What was seen, if good and bad may have been confused."""
-        hidden = (
-            "Too much of the data looks bad: about half of the values agree on a much closer fit "
-            f"than all of them do, but the rest could not be told apart. {_ADVICE}"
-        )
-        return self.warning_for(slice(None)) or (hidden if self.doubtful else None)
-
-    def warning_for(self, rows: Array | slice) -> str | None:
-        """The same for some of the rows."""
-        if self.change and not self.trusted[-1]:
-            return self.change.warning(self.labels, bool(self.masked[-1].any()))
-        faults, seen = self.faults, weighted_entries(self.sample)[rows]
-        whole, kinds = (
-            faults.curves[rows],
-            np.where(faults.points[rows] & seen, faults.kinds[rows], 0),
-        )
-        if (bad := (faults.mask[rows] & seen).sum()) <= rules.TOO_MUCH * seen.sum():
-            return None
-        names = {RUN: "stuck or zeroed values", SENTINEL: "sentinels", WILD: "far-off points"}
-        counts = {"whole curves": whole.sum()} | {v: (kinds == k).sum() for k, v in names.items()}
-        found = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
-        return (
-            f"Too much of the data looks bad: {bad / seen.sum():.0%} of the values in "
-            f"{seen.any(axis=1).sum()} curves ({found}), and more may be hidden. {_ADVICE}"
-        )
+    def values(self) -> Array:
+        """Y less its predictions. A difference that is only rounding is 0, and so has no side."""
+        differences = self.Y - self.predicted
+        return np.where(np.abs(differences) <= self._rounding, 0.0, differences)
 
     @cached_property
-    def change(self) -> Change | None:
-        """In time order, a change that lasts through the latest rows and could be real."""
-        if not (self.holdout.in_order and len(self.good_rows)):
-            return None
-        part = self[np.arange(len(self.labels))[-_LONGEST_CHANGE:]]
-        few = self[evenly(self.good_rows, _LONGEST_CHANGE)]
-        good = few.curves(self.space).without(~few.good)
-        least = max(good.resolution, 1e-9 * typical_size(good.Y))
-        scale = fit_scale(good, few.predicted, good.seen, least)[0]
-        Y, domain = part.sample.Y, part.sample.domain.with_period(self.period)
-        plausible = weighted_entries(part.sample) & np.isin(part.faults.kinds, (0, WILD))
-        plausible &= np.abs(Y) <= rules.UNITS * np.nanmax(np.abs(good.Y))
-        residuals = np.where(plausible, Y, np.nan) - part.predicted
-        sigma = self.knots.gather(0 * residuals + scale(domain, part.predicted), domain)
-        return Change.find(self.knots.gather(residuals, domain), sigma, self.knots)
+    def _rounding(self) -> Array:
+        return 1e-11 * (typical_size(self.Y) + np.abs(self.Y))
 
     @property
-    def upkeep(self) -> int:
-        """How many numbers the flags and bands take, beside the working copies of a fit."""
-        (n, m), width = self.sample.Y.shape, self.sample.X.shape[1]
-        # Three tables more, the inputs' features, and the noise model's work on some of the curves.
-        return n * (3 * m + width + min(n, MAX_ANCHORS)) + 36 * min(n * m, ENOUGH_ENTRIES)
+    def enough(self) -> int:
+        """So many curves that more would not sharpen a model of the noise."""
+        return int(np.clip(ENOUGH_ENTRIES // self.Y.shape[1], *_ENOUGH_CURVES))
 
-    @property
-    def good(self) -> Array:
-        """The entries that carry weight and are no faults."""
-        return weighted_entries(self.sample) & ~self.faults.mask
+    def thinned(self, rows: Array) -> Array:
+        """At most `enough` of the given rows, evenly spread, and none that is empty."""
+        return evenly(rows[self.seen[rows].any(axis=1)], self.enough)
 
     @cached_property
-    def good_rows(self) -> Array:
-        """The rows with good entries and a held-out prediction, without their copies."""
-        good = (self.good & ~np.isnan(self.predicted)).any(axis=1)
-        return np.flatnonzero(good & (find_twins(self.sample) == np.arange(len(good))))
+    def seen(self) -> Array:
+        """The observed entries."""
+        return ~np.isnan(self.Y)
 
     @cached_property
-    def non_negative(self) -> bool:
-        """Whether no good value is below zero."""
-        return not (self.good & (self.sample.Y < 0)).any()
+    def resolution(self) -> float:
+        """The least difference between two values: counts and rounded readings are no finer."""
+        steps = np.diff(np.unique(self.Y[self.seen]))
+        return float(steps.min()) if len(steps) else 0.0
+
+    # Along each curve.
 
     @cached_property
-    def knots(self) -> Knots:
-        """Locations that stand for all at which good values were observed."""
-        return Knots.of(self.sample.domain.with_period(self.period), self.good)
+    def order(self) -> Array:
+        """Each curve's columns by location, with its gaps last. A surface keeps its own order."""
+        keys = self.domain.locations[..., 0] if self.domain.dimension == 1 else 0.0
+        return np.argsort(np.where(self.seen, keys, np.inf), axis=1, kind="stable")
+
+    def along(self, table: Array) -> Array:
+        """A table of entries, with each row in the order of its curve."""
+        return np.take_along_axis(table, self.order, axis=1)
+
+    def back(self, ordered: Array) -> Array:
+        """The inverse of `along`."""
+        table = np.empty_like(ordered)
+        np.put_along_axis(table, self.order, ordered, axis=1)
+        return table
 
     @cached_property
-    def space(self) -> InputSpace:
-        """That of the inputs."""
-        sample = self.sample
-        return InputSpace.of(sample.X[sample.mass > 0], sample.variables, sample.grouped)
+    def tied(self) -> Array:
+        """The entries that exactly equal a neighbour along the curve."""
+        flat = np.diff(self.along(self.Y), axis=1, prepend=np.nan, append=np.nan) == 0
+        return self.back(flat[:, 1:] | flat[:, :-1])
 
-    def curves(self, space: InputSpace) -> Curves:
-        """The sample as the noise model reads it."""
-        sample, domain = self.sample, self.sample.domain.with_period(self.period)
-        Y = np.where(weighted_entries(sample), sample.Y, np.nan)
-        return Curves.of(Y, domain, space(sample.X), self.holdout)
+    @cached_property
+    def free(self) -> Array:
+        """The observed entries that are not tied."""
+        return self.seen & ~self.tied
 
-    def some(self, rows: Array, count: int) -> Array:
-        """At most so many of the rows: the latest, or without an order an even spread."""
-        return rows[-count:] if self.holdout.in_order else evenly(rows, count)
+    @cached_property
+    def ceiling(self) -> Array:
+        """The largest value, if several curves rest at it: a limit of the process or the meter."""
+        top = self.tied & (np.fmax.reduce(self.Y, axis=None) == self.Y) & (self.Y != 0)
+        return top & (top.any(axis=1).sum() > 1)
 
-    def bands(self) -> Bands:
-        """Fit the bands."""
-        space, rows = self.space, self.good_rows
-        if not len(rows):
-            return Bands(space, None, (Calibration.none(), Calibration.none()))
-        part = self[some := evenly(rows, _MAX_CALIBRATED)]
-        curves = part.curves(space).without(part.faults.mask)
-        few = curves.thinned(np.arange(len(part.labels)))
-        spread = fit_spread(curves[few], part.predicted[few])
-        spare = rows[~np.isin(self.holdout.codes[rows], self.holdout.codes[some[few]])]
-        apart = spread if len(spare) >= _MAX_CALIBRATED else None
-        part = self[self.some(spare if apart else rows, _MAX_CALIBRATED)]
-        calibrations = calibrate_bands(part.curves(space), part.predicted, part.faults, apart)
-        extent = InputRange.of(self.sample.X[self.good.any(axis=1)], self.holdout.count)
-        return Bands(space, spread, calibrations, extent)
+    @staticmethod
+    def stretches(joined: Array) -> Array:
+        """A number for each entry, which it shares with the next along the curve if ``joined``."""
+        starts = np.c_[np.ones(len(joined), bool), ~joined]
+        return np.cumsum(starts).reshape(starts.shape) - 1
 
-    def scores(self, bands: Bands) -> Array:
-        """Each curve's held-out residual over the usual one."""
-        scores, Y = np.full(len(self.labels), np.nan), self.sample.Y
-        Y = np.where(weighted_entries(self.sample), Y, np.nan)
-        for rows in row_blocks(*Y.shape) if bands.spread else ():
-            X, domain = self.sample.X[rows], self.sample.domain[rows]
-            scores[rows] = bands.scores(X, Y[rows], domain, self.predicted[rows])
-        return scores
+    # On the common columns.
 
-    def followed_by(self, later: Record) -> Record:
-        """With more rows, whose groups and columns of X may go on beyond those of these."""
-        old, new = self.sample, later.sample
-        n, width = len(old.Y), max(old.Y.shape[1], new.Y.shape[1])
+    @cached_property
+    def intermittent(self) -> bool:
+        """Whether most changes come where ties are usual too, as in rain but not in daylight."""
+        among_ties = self.rates(self.tied)[self.place[self.free]] > _USUAL_TIES + 1e-9
+        return bool(2 * among_ties.sum() > self.free.sum())
 
-        def joined(first: Array, second: Array, fill: float = np.nan) -> Array:
-            table = np.full((n + len(second), width, *first.shape[2:]), fill, first.dtype)
-            table[:n, : first.shape[1]], table[n:, : second.shape[1]] = first, second
-            return table
+    def rates(self, events: Array) -> Array:
+        """The share of the entries in each common column that are ``events``."""
+        place = self.place[self.seen]
+        counts = np.bincount(place, minlength=self.width)
+        return np.bincount(place, events[self.seen], self.width) / np.maximum(counts, 1)
 
-        domain = old.domain
-        if isinstance(domain, OwnLocations):
-            domain = replace(domain, locations=joined(domain.locations, new.domain.locations))
-        X = np.vstack([np.pad(old.X, [(0, 0), (0, new.X.shape[1] - old.X.shape[1])]), new.X])
-        weights, ids = np.r_[old.sample_weight, new.sample_weight], np.arange(len(X))
-        sample = replace(new, X=X, Y=joined(old.Y, new.Y), sample_weight=weights, domain=domain)
-        if old.entry_weight is not None or new.entry_weight is not None:
-            first, second = (
-                np.ones(s.Y.shape) if s.entry_weight is None else s.entry_weight for s in (old, new)
-            )
-            sample = replace(sample, entry_weight=joined(first, second, 1.0))
-        guessed = np.zeros((len(X), len(new.variables)), bool)
-        for rows, part in ((slice(n), old), (slice(n, None), new)):
-            guessed[rows] = False if part.guessed is None else part.guessed
-        sample = replace(sample, guessed=guessed)
-        groups, ties = None, [np.r_[self.holdout.codes, ids[n:]]]
-        if self.groups and later.groups:
-            numbers = np.r_[self.groups.numbers, later.groups.numbers]
-            groups = replace(later.groups, numbers=numbers)
-            ties.append(np.where(numbers < 0, -1 - ids, numbers))
-        return replace(
-            self,
-            sample=replace(sample, ids=ids),
-            labels=np.concatenate([self.labels, later.labels]),
-            trusted=np.r_[self.trusted, later.trusted],
-            predicted=joined(self.predicted, later.predicted),
-            holdout=Holdout.tying(*ties, in_order=self.holdout.in_order),
-            groups=groups,
-            flags=Flags(
-                np.r_[self.flags.curves, later.flags.curves],
-                joined(self.flags.kinds, later.flags.kinds, 0),
-                joined(self.flags.chances, later.flags.chances, 0),
-                joined(self.flags.faulty, later.flags.faulty, 0),
-            ),
-        )
+    def gather(self, table: Array) -> Array:
+        """The mean of each curve's observed entries in each common column; NaN for none."""
+        observed = np.where(self.seen, table, np.nan)
+        return observed if self.domain.shared else column_means(observed, self.place, self.width)
 
-
-def weighted_entries(sample: Sample) -> Array:
-    """The observed entries that carry weight."""
-    return ~np.isnan(sample.Y) & (sample.sample_weight > 0)[:, None] & (sample.domain.measure > 0)
+    def scatter(self, gathered: Array) -> Array:
+        """Give each entry the value of its common column."""
+        return np.take_along_axis(gathered, self.place, axis=1)

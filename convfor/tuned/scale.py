@@ -1,4 +1,4 @@
-"""How large a residual usually is: σ = profile(θ)·gain(ŷ)·factor(x)."""
+"""How large a residual usually is: σ = profile(θ)·gain(ŷ)·factor(x). It is fitted only here."""
 
 from __future__ import annotations
 
@@ -9,15 +9,22 @@ import numpy as np
 
 from convfor.data.domains import Domain
 from convfor.fit.intercept import TypicalCurve
+from convfor.fit.linalg.ridge import SpectralRidge
 from convfor.numerics import Array, first_least, weighted_quantile
-from convfor.tuned.faults import rules
-from convfor.tuned.faults.curves import Curves, cells
-from convfor.tuned.faults.mixture import MEDIAN_TO_SIGMA
-from convfor.tuned.faults.pilot import fit_pilot
 from convfor.tuned.inputs import InputFeatures
+from convfor.tuned.knots import Knots
+from convfor.tuned.residuals import Residuals
 
-_MAX_LEVELS = 12
-_PARTS = 4
+MEDIAN_TO_SIGMA = 1.4826  # σ over the median of |z|, for a normal z
+
+_POOLED = 150  # the fewest residuals behind one estimate of σ
+_MAX_LEVELS = 12  # bins of the predicted level
+_PARTS = 4  # sets of curves, whose disagreement gives the sampling variance of an estimate
+_SHRINKAGE = 1.5  # differences in σ must pass so many times their sampling variance
+_FLOOR = 0.05  # the least σ, as a share of the usual σ
+_NOVELTY_SHARES = np.linspace(0.1, 0.9, 5)  # of σ², that may grow with the novelty of the input
+_CLOSEST = 4.0  # no curve counts as more than so many times closer than the median curve
+_PENALTIES = np.logspace(1, -6, 12)
 
 
 @dataclass(frozen=True)
@@ -39,29 +46,31 @@ class NoiseScale:
         return replace(self, gains=factor * self.gains, floor=factor * self.floor)
 
 
-def fit_scale(
-    curves: Curves, predicted: Array, used: Array, least: float
-) -> tuple[NoiseScale, float]:
+def fit_scale(table: Residuals, used: Array, least: float) -> tuple[NoiseScale, float]:
     """The scale of the ``used`` residuals, and its usual value where a curve is not at rest."""
-    sizes, free = np.abs(curves.residuals(predicted)), curves.free
-    usual = MEDIAN_TO_SIGMA * float(np.median(sizes[free & used])) if (free & used).any() else 0.0
-    floor = max(rules.FLOOR * usual, least)
-    scale = by_place_and_level(curves.domain, MEDIAN_TO_SIGMA * sizes, predicted, used, floor)
-    usual = max(usual, float(scale(curves.domain, predicted)[used].mean()))
-    return replace(scale, floor=max(rules.FLOOR * usual, least)), usual
+    sizes = MEDIAN_TO_SIGMA * np.abs(table.values)
+    moving = table.free & used
+    usual = float(np.median(sizes[moving])) if moving.any() else 0.0
+    floor = max(_FLOOR * usual, least)
+    scale = by_place_and_level(table.domain, sizes, table.predicted, used, floor)
+    usual = max(usual, float(scale(table.domain, table.predicted)[used].mean()))
+    return replace(scale, floor=max(_FLOOR * usual, least)), usual
 
 
 def medians(sizes: Array, groups: Array, count: int, floor: Array) -> Array:
-    """The median size in each group, or NaN. Faults hardly move it."""
-    logs, counts = np.log(np.maximum(sizes, floor)), np.bincount(groups, minlength=count)
-    low, span = logs.min(), 2 * np.ptp(logs) or 1.0
+    """The median size in each of ``count`` groups, or NaN. Faults hardly move it."""
+    logs = np.log(np.maximum(sizes, floor))
+    counts = np.bincount(groups, minlength=count)
+    low = logs.min()
+    span = 2 * (logs.max() - low) or 1.0
+    # With the group as its whole part and the size as its fraction, one sort orders all groups.
     ordered = np.sort(groups + (logs - low) / span)
     middles = ordered[counts.cumsum() - counts // 2 - 1] - np.arange(count)
     return np.exp(np.where(counts, low + span * middles, np.nan))
 
 
-def reaches(sizes: Array, groups: Array, count: int, floor: Array) -> Array:
-    """The mean size in each group, weighted by the root of the size, or NaN.
+def event_sizes(sizes: Array, groups: Array, count: int, floor: Array) -> Array:
+    """The mean size in each of ``count`` groups, weighted by the root of the size, or NaN.
 
     Zeros weigh nothing, so this is the size of the events however rare they are.
     """
@@ -80,35 +89,42 @@ def by_place_and_level(
     floor: float,
     statistic: Callable[[Array, Array, int, Array], Array] = medians,
 ) -> NoiseScale:
-    """A ``statistic`` of the ``used`` sizes, by location and by predicted level in turn."""
-    sizes, heights, rows = sizes[used], predicted[used], np.nonzero(used)[0]
-    count = max(1, len(sizes) // rules.POOLED)
-    knots, place = cells(domain, used, count)
+    """Fit profile(θ)·gain(ŷ) to a ``statistic`` of the ``used`` sizes, one factor at a time."""
+    sizes = sizes[used]
+    heights = predicted[used]
+    parts = np.nonzero(used)[0] % _PARTS
+    count = max(1, len(sizes) // _POOLED)
+    knots = Knots.of(domain, used, count)
+    places = np.broadcast_to(knots.nearest(domain), used.shape)[used]
     # Rounding keeps the noise of arithmetic from ordering equal predictions.
     keys = np.floor(1000 * (heights - heights.min()) / floor + np.pi)
-    edges = np.quantile(keys, np.linspace(0, 1, min(count, _MAX_LEVELS) + 1)[1:-1], method="lower")
-    bins, place = np.unique(np.searchsorted(edges, keys), return_inverse=True)[1], place[used]
+    n_bins = min(count, _MAX_LEVELS)
+    edges = np.sort(keys)[np.arange(1, n_bins) * (len(keys) - 1) // n_bins]
+    bins = np.unique(np.searchsorted(edges, keys), return_inverse=True)[1]
 
     def factors(groups: Array, others: Array) -> Array:
-        """Shrunk towards their mean, as far as separate parts of the curves disagree on them."""
-        count, values, least = groups.max() + 1, sizes / others, floor / others
+        """Each group's factor, shrunk to their mean as far as sets of curves disagree on it."""
+        count = groups.max() + 1
+        values = sizes / others
+        least = floor / others
         logs = np.log(statistic(values, groups, count, least))
-        parts = np.log(statistic(values, _PARTS * groups + rows % _PARTS, _PARTS * count, least))
-        parts = np.nan_to_num(parts.reshape(count, _PARTS) - logs[:, None])
-        noise = np.var(parts - parts.mean(axis=0), axis=1, ddof=1).mean() / _PARTS
-        trust = max(0.0, 1 - rules.SHRINKAGE * noise / (np.var(logs) or np.inf))
-        return np.exp(logs.mean() + trust * (logs - logs.mean()))
+        in_parts = np.log(statistic(values, _PARTS * groups + parts, _PARTS * count, least))
+        offsets = in_parts.reshape(count, _PARTS) - logs[:, None]
+        offsets[np.isnan(offsets)] = 0
+        sampling_variance = (offsets - offsets.mean(axis=0)).var(axis=1, ddof=1).mean() / _PARTS
+        kept = max(0.0, 1 - _SHRINKAGE * sampling_variance / (logs.var() or np.inf))
+        return np.exp(logs.mean() + kept * (logs - logs.mean()))
 
     gains = np.ones(bins.max() + 1)
     for _ in range(2):
-        profile = factors(place, gains[bins])
-        gains = factors(bins, profile[place])
+        profile = factors(places, gains[bins])
+        gains = factors(bins, profile[places])
     levels = np.bincount(bins, heights) / np.bincount(bins)
     if len(levels) > 1:  # noise that grows towards the highest level goes on growing up to it
         rise = max(gains[-1] - gains[-2], 0) / (levels[-1] - levels[-2])
-        gains = np.r_[gains, gains[-1] + rise * (heights.max() - levels[-1])]
-        levels = np.r_[levels, max(heights.max(), levels[-1])]
-    return NoiseScale(TypicalCurve(knots, profile, domain.period), levels, gains, floor)
+        gains = np.append(gains, gains[-1] + rise * (heights.max() - levels[-1]))
+        levels = np.append(levels, max(heights.max(), levels[-1]))
+    return NoiseScale(TypicalCurve(knots.points, profile, domain.period), levels, gains, floor)
 
 
 def curve_scores(sizes: Array, sigma: Array) -> Array:
@@ -117,18 +133,18 @@ def curve_scores(sizes: Array, sigma: Array) -> Array:
     Entries count in proportion to σ, so stretches where nothing ever happens do not decide it.
     """
     seen = ~np.isnan(sizes)
-    medians = weighted_quantile(np.where(seen, sizes, 0.0).T, np.where(seen, sigma, 0.0).T, 0.5)
-    return np.where(seen.any(axis=1), MEDIAN_TO_SIGMA * medians, np.nan)
+    middle = weighted_quantile(np.where(seen, sizes, 0.0).T, np.where(seen, sigma, 0.0).T, 0.5)
+    return np.where(seen.any(axis=1), MEDIAN_TO_SIGMA * middle, np.nan)
 
 
 @dataclass(frozen=True, eq=False)
 class InputFactor:
     """How much noisier than usual an input's curve is, and how unsure the fit is there.
 
-    It is exp(a regression on x) · √(1 − doubt + doubt·novelty²).
+    It is exp(a regression on x) · √(1 − s + s·novelty²), where s is the ``novelty_share``.
     """
 
-    doubt: float
+    novelty_share: float
     slopes: Array  # on the standardised columns
     coef: Array  # on the kernel's features
     intercept: float
@@ -137,46 +153,56 @@ class InputFactor:
     def __call__(self, inputs: InputFeatures) -> Array:
         """The factor of each input."""
         logs = inputs.standard @ self.slopes + inputs.features @ self.coef + self.intercept
-        return np.exp(logs.clip(*self.limits) + _log_doubt(self.doubt, inputs.novelty))
+        return np.exp(logs.clip(*self.limits) + _log_growth(self.novelty_share, inputs.novelty))
 
 
-def fit_factor(curves: Curves, scores: Array, used: Array) -> InputFactor:
+def fit_factor(table: Residuals, scores: Array, used: Array) -> InputFactor:
     """Regress the logarithm of the ``used`` curves' scores on their inputs.
 
     A term enters only if it gains more likelihood than chance would give it.
     """
-    inputs, n = curves.inputs[used], np.count_nonzero(used)
-    slopes, coef = np.zeros(inputs.standard.shape[1]), np.zeros(inputs.features.shape[1])
+    inputs = table.inputs[used]
+    n = np.count_nonzero(used)
+    slopes = np.zeros(inputs.standard.shape[1])
+    coef = np.zeros(inputs.features.shape[1])
     if n < 3:
-        return InputFactor(rules.LEAST_DOUBT, slopes, coef, 0.0, (0.0, 0.0))
+        return InputFactor(float(_NOVELTY_SHARES[0]), slopes, coef, 0.0, (0.0, 0.0))
     logs = np.log(scores[used])
     # A curve that happens to be met exactly would otherwise outweigh all the others.
-    logs = np.maximum(logs, np.median(logs) - np.log(rules.WIDER))
-    doubts = np.linspace(rules.LEAST_DOUBT, 0.9, 5)
-    doubt = doubts[first_least([np.var(logs - _log_doubt(d, inputs.novelty)) for d in doubts])]
-    logs = logs - _log_doubt(doubt, inputs.novelty)
+    logs = np.maximum(logs, np.median(logs) - np.log(_CLOSEST))
+    growths = _log_growth(_NOVELTY_SHARES[:, None], inputs.novelty)
+    best = first_least((logs - growths).var(axis=1))
+    logs = logs - growths[best]
 
     def pays(before: Array, after: Array, choices: int) -> bool:
-        return bool(np.var(after) * (n * choices**2) ** (1 / n) < np.var(before) - 1e-12)
+        """The extended Bayesian information criterion, for one term among so many."""
+        return bool(after.var() * (n * choices**2) ** (1 / n) < before.var() - 1e-12)
 
-    # One column among hundreds can name a noisy group, and a kernel would hardly see it.
+    # Forward selection: one column among hundreds can name a noisy group, and a kernel would
+    # hardly see it.
     chosen: list[int] = []
-    columns, left = inputs.standard - inputs.standard.mean(axis=0), logs
+    columns = inputs.standard - inputs.standard.mean(axis=0)
     norms = np.maximum(np.linalg.norm(columns, axis=0), 1e-9)
+    left = logs
     while len(chosen) < np.log(n):
         chosen.append(first_least(-np.abs(left @ columns) / norms))
         fitted = np.linalg.lstsq(columns[:, chosen], logs, rcond=None)[0]
-        if not pays(left, after := logs - columns[:, chosen] @ fitted, len(slopes)):
+        after = logs - columns[:, chosen] @ fitted
+        if not pays(left, after, len(slopes)):
             break
-        slopes[chosen], left = fitted, after
-    smooth = fit_pilot(inputs.features, left[:, None], curves.holdout[used])
-    if pays(left, left - smooth.held_out[:, 0], 1):
-        coef = smooth.coef[:, 0]
+        slopes[chosen] = fitted
+        left = after
+
+    ridge = SpectralRidge.of_features(inputs.features)
+    penalty = ridge.best_penalty(left[:, None], table.holdout[used], _PENALTIES)
+    if pays(left, ridge.residuals(left[:, None], penalty, table.holdout[used]), 1):
+        coef = ridge.axes @ ridge.coefficients(left[:, None], penalty)[1:, 0]
     values = inputs.standard @ slopes + inputs.features @ coef
     middle = float(np.median(values))
     limits = (float(values.min() - middle), float(values.max() - middle))
-    return InputFactor(float(doubt), slopes, coef, -middle, limits)
+    return InputFactor(float(_NOVELTY_SHARES[best]), slopes, coef, -middle, limits)
 
 
-def _log_doubt(doubt: float, novelty: Array) -> Array:
-    return np.log(1 - doubt + doubt * novelty**2) / 2
+def _log_growth(share: Array | float, novelty: Array) -> Array:
+    """The logarithm of the factor on σ, if this share of σ² grows with the squared novelty."""
+    return np.log(1 - share + share * novelty**2) / 2

@@ -16,7 +16,7 @@ from convfor.fit.memory import check_data_size
 from convfor.numerics import Array, is_constant
 from convfor.tuned.model import TunedModel
 from convfor.tuned.procedure import Rows, Settings, Tuning, final_fit
-from convfor.tuned.residuals import Record
+from convfor.tuned.record import Record
 
 LIMITS = ("max_memory", "n_components", "n_output_components")  # taken as they are set now
 

@@ -22,7 +22,7 @@ from convfor.fit.training import TrainingSet
 from convfor.numerics import Array, evenly, row_blocks
 from convfor.tuned.model import TunedModel
 from convfor.tuned.procedure import Rows, Settings, Tuning, tune
-from convfor.tuned.residuals import Record
+from convfor.tuned.record import Record
 
 if TYPE_CHECKING:
     from dask.array import Array as LazyArray

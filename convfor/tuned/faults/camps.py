@@ -6,11 +6,11 @@ import numpy as np
 
 from convfor.numerics import Array
 from convfor.tuned.faults import rules
-from convfor.tuned.faults.curves import Curves
 from convfor.tuned.faults.pilot import fit_pilot
+from convfor.tuned.residuals import Residuals
 
 
-def in_two_camps(curves: Curves, Y: Array, least: float) -> bool | None:
+def in_two_camps(curves: Residuals, Y: Array, least: float) -> bool | None:
     """Judged along the residuals' leading direction; None if they vary in many others too.
 
     Each camp must hold more than the share `TOO_MUCH`. No spread counts as less than ``least``.

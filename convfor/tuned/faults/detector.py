@@ -13,7 +13,7 @@ from convfor.tuned.faults.model import FaultModel
 from convfor.tuned.faults.repeats import find_repeats
 from convfor.tuned.faults.screening import FaultSearch, verdict
 from convfor.tuned.inputs import InputSpace
-from convfor.tuned.residuals import Record
+from convfor.tuned.record import Record
 from convfor.tuned.search.validation import find_twins
 
 _COMPANY = 500  # training curves, among which a new one's repeats are judged
@@ -33,7 +33,7 @@ class Screening:
     @classmethod
     def of(cls, record: Record) -> Screening:
         """Screen the curves of a record, whose inputs are free of faults."""
-        curves = record.curves(record.space)
+        curves = record.residuals()
         twins = find_twins(record.sample)
         search = FaultSearch.of(curves, twins, record.quantile)
         flags, pilot, doubtful = search.first_flags(twins, record.trusted, record.mask_outliers)
@@ -65,8 +65,8 @@ class FaultDetector:
         known = np.flatnonzero((~np.isnan(record.predicted - record.sample.Y)).any(axis=1))
         if not len(known):
             return cls(None, record.space, record)
-        part = record[record.some(known, record[known[:1]].curves(record.space).enough)]
-        curves = part.curves(record.space).without(np.isnan(part.predicted))
+        part = record[record.some(known, record[known[:1]].residuals(record.space).enough)]
+        curves = part.residuals(record.space).without(np.isnan(part.predicted))
         screen = FaultSearch.of(curves, find_twins(part.sample), record.quantile)
         company = part[part.some(np.arange(len(part.labels)), _COMPANY)]
         return cls(screen.model(part.predicted, part.flagged), record.space, company)
@@ -78,7 +78,7 @@ class FaultDetector:
         known, own = self.company.sample.domain, new.sample.domain
         alike = np.array_equal(known.locations, own.locations) or not (known.shared or own.shared)
         both, rows = self.company.followed_by(new) if alike else new, slice(-len(new.labels), None)
-        curves = both.curves(self.space).without(np.isnan(both.predicted))
+        curves = both.residuals(self.space).without(np.isnan(both.predicted))
         repeats = find_repeats(curves)[rows]
         curves = curves[rows].without(repeats > 0)
         return verdict(self.model, curves, repeats, both.predicted[rows], new.mask_outliers)

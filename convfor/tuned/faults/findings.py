@@ -10,7 +10,7 @@ import numpy as np
 from convfor.numerics import Array
 from convfor.tuned.faults import rules
 from convfor.tuned.faults.flags import RUN, SENTINEL, WILD
-from convfor.tuned.residuals import Record, weighted_entries
+from convfor.tuned.record import Record, weighted_entries
 from convfor.tuned.scale import curve_scores
 from convfor.tuned.uncertainty.bands import Bands
 

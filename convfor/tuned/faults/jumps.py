@@ -6,10 +6,10 @@ import numpy as np
 
 from convfor.numerics import Array
 from convfor.tuned.faults import rules
-from convfor.tuned.faults.curves import Curves
+from convfor.tuned.residuals import Residuals
 
 
-def abrupt(curves: Curves, residuals: Array, far: Array) -> Array:
+def abrupt(curves: Residuals, residuals: Array, far: Array) -> Array:
     """Whether each entry has a jump beside it that covers much of its residual.
 
     A stretch of ``far`` entries is judged as one. The jump must show in the residuals and in the

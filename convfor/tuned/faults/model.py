@@ -8,11 +8,11 @@ import numpy as np
 
 from convfor.numerics import Array, first_least, weighted_quantile
 from convfor.tuned.faults import rules
-from convfor.tuned.faults.curves import Curves
 from convfor.tuned.faults.flags import RESCALED, WILD, Flags
 from convfor.tuned.faults.jumps import abrupt
 from convfor.tuned.faults.mixture import MEDIAN_TO_SIGMA, Mixture, fit_mixture, valley
 from convfor.tuned.faults.pilot import from_distant_rows
+from convfor.tuned.residuals import Residuals
 from convfor.tuned.scale import InputFactor, NoiseScale, curve_scores, fit_factor, fit_scale
 
 _INDEPENDENT = (1, 2, 4, 10, 30, 100)  # how many independent values a curve may be worth
@@ -31,9 +31,9 @@ class FaultModel:
     sides: tuple[Mixture, Mixture]  # that of single values, downwards and upwards
     spared: tuple[float, float]  # no residual between them is a fault
 
-    def judge(self, curves: Curves, predicted: Array) -> Flags:
+    def judge(self, curves: Residuals, predicted: Array) -> Flags:
         """Compare curves with predictions that were made without them."""
-        factors, residuals = self.factor(curves.inputs), curves.residuals(predicted)
+        factors, residuals = self.factor(curves.inputs), curves.against(predicted).values
         sigma = self.scale(curves.domain, predicted) * factors[:, None]
         sizes = curve_sizes(curves, residuals / sigma, sigma)
         beyond = (residuals < self.spared[0]) | (residuals > self.spared[1])
@@ -60,7 +60,7 @@ class FaultModel:
 
 
 def fit_faults(
-    curves: Curves,
+    curves: Residuals,
     predicted: Array,
     suspects: Array,
     least: float,
@@ -71,13 +71,13 @@ def fit_faults(
 
     ``quantile`` is the one that the loss estimates, if any.
     """
-    residuals = curves.residuals(predicted)
+    residuals = curves.against(predicted).values
     used = curves.seen & ~suspects
     if (used & ~curves.ceiling).any():  # a ceiling hides the noise of the values just below it
         used &= ~curves.ceiling
     if curves.intermittent:  # the events are the noise, however many entries rest between them
         least = max(least, MEDIAN_TO_SIGMA * float(np.quantile(abs(residuals[curves.free]), 0.75)))
-    scale, usual = fit_scale(curves, predicted, used, least)
+    scale, usual = fit_scale(curves.against(predicted), used, least)
     sigma = scale(curves.domain, predicted)
 
     sizes = curve_sizes(curves, residuals / sigma, sigma)
@@ -113,7 +113,7 @@ def _spared(residuals: Array, least: float, quantile: float | None) -> tuple[flo
     return min(middle + rules.WIDER * (low - middle), -least), least
 
 
-def _fit_sizes(curves: Curves, sizes: Array, by_input: bool) -> tuple[InputFactor, Mixture]:
+def _fit_sizes(curves: Residuals, sizes: Array, by_input: bool) -> tuple[InputFactor, Mixture]:
     """The factor of each input, and the law of what it leaves of the curves' sizes.
 
     Large curves are either faults or a noisy group. The likelier of the two readings wins.
@@ -145,13 +145,13 @@ def _bad(law: Mixture, cut: float, sizes: Array) -> Array:
     return (sizes > cut) & (law.chance(np.nan_to_num(sizes)) > 0.5)
 
 
-def _steps(curves: Curves, table: Array) -> Array:
+def _steps(curves: Residuals, table: Array) -> Array:
     """The mean change between the neighbouring observed points of each curve."""
     steps = np.abs(np.diff(curves.along(np.where(curves.seen, table, np.nan)), axis=1))
     return np.nansum(steps, axis=1) / np.maximum(curves.seen.sum(axis=1) - 1, 1)
 
 
-def _multiples(curves: Curves, predicted: Array) -> Array:
+def _multiples(curves: Residuals, predicted: Array) -> Array:
     """How many times its prediction each curve is, in the median; 1 if there is no telling."""
     weights = np.where(curves.free & (curves.Y != 0), np.abs(predicted), 0.0)
     ratios = np.divide(np.abs(curves.Y), weights, out=np.ones(weights.shape), where=weights > 0)
@@ -159,7 +159,12 @@ def _multiples(curves: Curves, predicted: Array) -> Array:
 
 
 def _standardised(
-    curves: Curves, predicted: Array, scale: NoiseScale, factors: Array, sizes: Array, usual: float
+    curves: Residuals,
+    predicted: Array,
+    scale: NoiseScale,
+    factors: Array,
+    sizes: Array,
+    usual: float,
 ) -> tuple[Array, Array]:
     """Each residual over its σ, and that σ over the usual one.
 
@@ -169,10 +174,10 @@ def _standardised(
     factors = factors * np.fmax(sizes / (rules.WIDER / 2), 1)
     levels = predicted, (predicted + curves.Y) / 2
     sigma = np.maximum(*(scale(curves.domain, level) for level in levels)) * factors[:, None]
-    return curves.residuals(predicted) / sigma, np.nan_to_num(sigma / usual, nan=1.0)
+    return curves.against(predicted).values / sigma, np.nan_to_num(sigma / usual, nan=1.0)
 
 
-def curve_sizes(curves: Curves, z: Array, sigma: Array) -> Array:
+def curve_sizes(curves: Residuals, z: Array, sigma: Array) -> Array:
     """Each curve's score, drawn towards 1 as if by one more ordinary point. Ties do not count."""
     sizes = np.where(curves.tied, np.nan, np.abs(z))
     counts = np.count_nonzero(~np.isnan(sizes), axis=1)

@@ -12,18 +12,19 @@ import numpy as np
 
 from convfor.numerics import Array
 from convfor.tuned.faults import rules
-from convfor.tuned.faults.curves import Curves, cells
 from convfor.tuned.faults.flags import RUN, SENTINEL
 from convfor.tuned.faults.jumps import neighbours
 from convfor.tuned.faults.mixture import MEDIAN_TO_SIGMA
 from convfor.tuned.faults.pilot import from_distant_rows
+from convfor.tuned.knots import Knots
+from convfor.tuned.residuals import Residuals
 from convfor.tuned.scale import by_place_and_level, medians
 
 _CONTINUOUS = 10  # distinct values; fewer are levels, and no gap between them means anything
 _NEAR = 20  # entries that stand for one location
 
 
-def find_repeats(curves: Curves) -> Array:
+def find_repeats(curves: Residuals) -> Array:
     """RUN, SENTINEL or 0 for each entry. A long table is taken in interleaved parts."""
     kinds = np.zeros(curves.Y.shape, dtype=np.int8)
     observed = np.flatnonzero(curves.seen.any(axis=1))
@@ -36,7 +37,7 @@ def find_repeats(curves: Curves) -> Array:
     return kinds
 
 
-def _sentinels(curves: Curves) -> Array:
+def _sentinels(curves: Residuals) -> Array:
     """The entries that hold a recurring value which stands far from all the others.
 
     Zero is a reading, and so is a value that fills a whole column, like a standby load at night.
@@ -55,7 +56,7 @@ def _sentinels(curves: Curves) -> Array:
     return np.isin(curves.Y, sentinels)
 
 
-def _dropouts(curves: Curves) -> Array:
+def _dropouts(curves: Residuals) -> Array:
     """The zeros that a curve jumps to or from, unless zero is the rule at that place and input."""
     zeros = curves.along(curves.Y == 0)
     if not zeros.any():
@@ -66,13 +67,14 @@ def _dropouts(curves: Curves) -> Array:
     jumps = np.bincount(runs.ravel(), edges.ravel()) > (1 + 1e-6) * rules.WIDER**2
     if (found := zeros & jumps[runs]).any():
         # Among curves with their own locations, the night may end in the middle of a place.
-        knots, place = cells(curves.domain, curves.seen, curves.seen.sum() // _NEAR)
+        knots = Knots.of(curves.domain, curves.seen, curves.seen.sum() // _NEAR)
+        place = np.broadcast_to(knots.nearest(curves.domain), zeros.shape)
         near = replace(curves, place=place, width=len(knots)).rates(curves.Y == 0)[place]
         found &= np.maximum(_chances(curves, zeros), curves.along(near)) < 2 / 3 - 1e-9
     return curves.back(found)
 
 
-def _in_steps(curves: Curves, grain: float) -> Array:
+def _in_steps(curves: Residuals, grain: float) -> Array:
     """How many usual steps each value is from zero. A real rest, like a night, is one away."""
     seen = curves.seen
     if (seen.sum(axis=1) < 2).all():
@@ -91,7 +93,7 @@ def _in_steps(curves: Curves, grain: float) -> Array:
     return heights / sigma
 
 
-def _runs(curves: Curves) -> Array:
+def _runs(curves: Residuals) -> Array:
     """The entries of runs of equal values that chance does not explain."""
     values = curves.along(curves.Y)
     repeats = np.diff(values, axis=1, prepend=np.nan) == 0
@@ -121,7 +123,7 @@ def _runs(curves: Curves) -> Array:
     )
 
 
-def _chances(curves: Curves, events: Array) -> Array:
+def _chances(curves: Residuals, events: Array) -> Array:
     """The chance of an event at each entry; both are in the order of the curves."""
     table = curves.gather(curves.back(events) * 1.0)
     known, rates = ~np.isnan(table), curves.rates(curves.back(events))
@@ -139,6 +141,6 @@ def _common_values(values: Array) -> Array:
     return distinct[holders > len(values) / 2]
 
 
-def _fills_a_column(curves: Curves, entries: Array) -> bool:
+def _fills_a_column(curves: Residuals, entries: Array) -> bool:
     observed = np.bincount(curves.place[curves.seen], minlength=curves.width)
     return bool(((curves.rates(entries) == 1) & (observed > len(entries) / 2)).any())

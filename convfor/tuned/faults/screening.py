@@ -11,13 +11,13 @@ from convfor.fit.intercept import pooled_curve
 from convfor.numerics import Array, first_least, row_blocks, typical_size
 from convfor.tuned.faults import rules
 from convfor.tuned.faults.camps import in_two_camps
-from convfor.tuned.faults.curves import ENOUGH_ENTRIES, Curves
 from convfor.tuned.faults.flags import WILD, Flags
 from convfor.tuned.faults.jumps import neighbours
 from convfor.tuned.faults.kinds import Masking, fault_codes
 from convfor.tuned.faults.model import FaultModel, fit_faults
 from convfor.tuned.faults.pilot import Pilot, fit_pilot, from_distant_rows
 from convfor.tuned.faults.repeats import find_repeats
+from convfor.tuned.residuals import ENOUGH_ENTRIES, Residuals
 from convfor.tuned.scale import medians
 
 _STRIDES = (1, 1.3, 1.7)
@@ -30,7 +30,7 @@ _SETTLED = 0.002  # the rounds end once one changes less than this share of the 
 class FaultSearch:
     """Curves without their repeated faults, ready to be compared with any predictions."""
 
-    curves: Curves
+    curves: Residuals
     repeats: Array  # the kind of each repeated fault, and 0 elsewhere
     rows: Array  # those that the laws are fitted to
     typical: Array  # the median curve, at every entry
@@ -38,7 +38,7 @@ class FaultSearch:
     quantile: float | None  # that the loss estimates
 
     @classmethod
-    def of(cls, curves: Curves, twins: Array, quantile: float | None) -> FaultSearch:
+    def of(cls, curves: Residuals, twins: Array, quantile: float | None) -> FaultSearch:
         """Take out the repeated faults. ``twins`` gives the row that each is a copy of."""
         repeats = find_repeats(curves)
         curves = curves.without(repeats > 0)
@@ -48,7 +48,7 @@ class FaultSearch:
         place = np.broadcast_to(place, part.Y.shape)
         median = pooled_curve(part.Y, part.seen * 1.0, points, place, 0.5, part.domain.period)
         typical = np.broadcast_to(curves.domain.tabulate(median), curves.Y.shape)
-        deviations = part.residuals(typical[rows])
+        deviations = part.against(typical[rows]).values
         spread = typical_size(deviations)
         least = max(rules.NEGLIGIBLE * spread, part.resolution)
         return cls(curves, repeats, rows, typical, least, quantile)
@@ -82,7 +82,7 @@ class FaultSearch:
 
 
 def verdict(
-    model: FaultModel, curves: Curves, repeats: Array, predicted: Array, masking: Masking
+    model: FaultModel, curves: Residuals, repeats: Array, predicted: Array, masking: Masking
 ) -> Flags:
     """The flags of curves from which the ``repeats`` were taken out."""
     flags = Flags.none(predicted.shape)
@@ -114,7 +114,7 @@ class _Round:
 class _Alternation:
     """Alternates between a regression without the suspects and the model of its residuals."""
 
-    curves: Curves
+    curves: Residuals
     typical: Array
     trusted: Array
     least: float
@@ -202,7 +202,9 @@ class _Alternation:
         """
         if not mask[self.curves.seen].any():
             return mask
-        ours, theirs = (np.abs(self.curves.residuals(each)) for each in (predicted, self._distant))
+        ours, theirs = (
+            np.abs(self.curves.against(each).values) for each in (predicted, self._distant)
+        )
         vouched = rules.CLEARLY * theirs < ours
         return mask & ~vouched if vouched[mask & self.curves.seen].mean() > 0.5 else mask
 

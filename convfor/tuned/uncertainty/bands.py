@@ -9,9 +9,9 @@ import numpy as np
 
 from convfor.data.domains import Domain
 from convfor.numerics import Array
-from convfor.tuned.faults.curves import Curves
 from convfor.tuned.faults.flags import WILD, Flags
 from convfor.tuned.inputs import InputFeatures, InputSpace
+from convfor.tuned.residuals import Residuals
 from convfor.tuned.uncertainty.calibration import Calibration, CalibrationWeights, calibrate
 from convfor.tuned.uncertainty.input_range import InputRange
 from convfor.tuned.uncertainty.spread import Spread, fit_spread
@@ -54,7 +54,7 @@ class Bands:
 
 
 def calibrate_bands(
-    curves: Curves, predicted: Array, flags: Flags, apart: Spread | None = None
+    curves: Residuals, predicted: Array, flags: Flags, apart: Spread | None = None
 ) -> tuple[Calibration, Calibration]:
     """From good curves' residuals, in units that were fitted without it, as a new one's are.
 
@@ -71,7 +71,7 @@ def calibrate_bands(
     return calibrate(sizes, flags.chances, float(width), CalibrationWeights.of(curves.holdout))
 
 
-def unseen(curves: Curves, predicted: Array) -> Iterator[tuple[Array, Spread]]:
+def unseen(curves: Residuals, predicted: Array) -> Iterator[tuple[Array, Spread]]:
     """The rows of each fold, and the spread that is fitted to the good curves of the others."""
     folds = curves.holdout.codes % (_PARTS if curves.holdout.count < 200 else 3)  # few spare few
     for own in folds == np.unique(folds)[:, None]:

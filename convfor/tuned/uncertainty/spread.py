@@ -9,16 +9,16 @@ import numpy as np
 from convfor.data.domains import Domain
 from convfor.numerics import Array, typical_size
 from convfor.tuned.faults import rules
-from convfor.tuned.faults.curves import Curves
 from convfor.tuned.inputs import InputFeatures
+from convfor.tuned.residuals import Residuals
 from convfor.tuned.scale import (
     InputFactor,
     NoiseScale,
     by_place_and_level,
     curve_scores,
+    event_sizes,
     fit_factor,
     fit_scale,
-    reaches,
 )
 
 
@@ -38,7 +38,7 @@ class Spread:
         factor = self._factor(inputs)
         return self.below(domain, predicted) * factor, self.above(domain, predicted) * factor
 
-    def sizes(self, curves: Curves, predicted: Array) -> Array:
+    def sizes(self, curves: Residuals, predicted: Array) -> Array:
         """Each residual in the unit of its side."""
         residuals, reach = curves.Y - predicted, self.reach(curves.domain, predicted, curves.inputs)
         return np.abs(residuals) / np.where(residuals < 0, *reach)
@@ -59,11 +59,11 @@ class Spread:
         return 1.0 if self.factor is None or inputs is None else self.factor(inputs)[:, None]
 
 
-def fit_spread(curves: Curves, predicted: Array) -> Spread:
+def fit_spread(curves: Residuals, predicted: Array) -> Spread:
     """Fit to good curves and their held-out predictions."""
-    domain, used, residuals = curves.domain, curves.seen, curves.residuals(predicted)
+    domain, used, residuals = curves.domain, curves.seen, curves.against(predicted).values
     least = 1e-7 * typical_size(curves.Y)  # no fit is closer, even to exact data
-    middle, usual = fit_scale(curves, predicted, used, least)
+    middle, usual = fit_scale(curves.against(predicted), used, least)
     sigma = middle(domain, predicted)
     # A band must hold each curve's largest residual, so the factor is fitted to those.
     peaks = np.where(used, np.abs(residuals) / sigma, 0.0).max(axis=1)
@@ -73,9 +73,11 @@ def fit_spread(curves: Curves, predicted: Array) -> Spread:
     share = middle.floor / usual
 
     def side(sizes: Array) -> NoiseScale:
-        overall = reaches(sizes[used], np.zeros(used.sum(), int), 1, np.full(used.sum(), least))[0]
+        overall = event_sizes(
+            sizes[used], np.zeros(used.sum(), int), 1, np.full(used.sum(), least)
+        )[0]
         scale = by_place_and_level(
-            domain, sizes, predicted, used, max(share * overall, least), reaches
+            domain, sizes, predicted, used, max(share * overall, least), event_sizes
         )
         # The heavier tail gets the longer unit, so that about as many curves leave by each edge.
         peaks = np.where(used, sizes / scale(domain, predicted), 0.0).max(axis=1)

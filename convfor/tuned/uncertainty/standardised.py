@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from convfor.numerics import Array
-from convfor.tuned.residuals import Record
+from convfor.tuned.record import Record
 from convfor.tuned.uncertainty.bands import Bands, unseen
 from convfor.tuned.uncertainty.calibration import CalibrationWeights
 from convfor.tuned.uncertainty.scenarios import Scenarios
@@ -34,7 +34,7 @@ def _standardised(record: Record, bands: Bands, rows: Array) -> Array:
     part = record[rows]
     sample, predicted = part.sample, part.predicted
     sigma = bands.reach(sample.X, sample.domain, predicted).mean(axis=0)
-    curves = part.curves(record.space).without(~part.good)
+    curves = part.residuals(record.space).without(~part.good)
     for held, spread in unseen(curves, predicted):
         own = curves[held]
         other = np.mean(spread.reach(own.domain, predicted[held], own.inputs), axis=0)

@@ -24,9 +24,9 @@ from convfor.fit.intercept import TypicalCurve, pooled_curve
 from convfor.fit.linalg.ridge import PENALTIES, SpectralRidge
 from convfor.fit.predictor import Predictor
 from convfor.numerics import Array
-from convfor.tuned.faults.curves import Curves
 from convfor.tuned.knots import Knots
-from convfor.tuned.residuals import Record
+from convfor.tuned.record import Record
+from convfor.tuned.residuals import Residuals
 from convfor.tuned.uncertainty.bands import Bands
 from convfor.tuned.uncertainty.covariance import Form, expected, moments
 
@@ -65,7 +65,7 @@ class Subjects:
         if sizes[sizes > 1].sum() < _FEWEST or np.sum(sizes > 1) < 2:
             return None
         part, predicted = record[rows], np.full(record.predicted.shape, np.nan)
-        good = part.curves(record.space).without(part.faults.mask)
+        good = part.residuals(record.space).without(part.faults.mask)
         fitted, numbers = predictor(part.sample.X, good.domain), groups.numbers[rows]
         own, apart = _fit(good, fitted, part.predicted, numbers, len(groups.names))
         predicted[rows] = predictor.allowed(apart, good.domain)
@@ -87,7 +87,7 @@ class Subjects:
 
 
 def _fit(
-    curves: Curves, fitted: Array, held_out: Array, groups: Array, count: int
+    curves: Residuals, fitted: Array, held_out: Array, groups: Array, count: int
 ) -> tuple[OwnCurves, Array]:
     """Fit to good curves, given the predictions of a fit with their group and of one without.
 

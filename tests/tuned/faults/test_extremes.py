@@ -124,7 +124,7 @@ def test_flags_rest_on_predictions_without_the_group(rng):
     Y = 50 + (rng.normal(size=(30, 1)) + 30 * (np.arange(30) == 11)[:, None])[groups]
     x, Y = rng.normal(size=(30, 40))[groups], Y + 0.3 * rng.normal(size=(180, 12))
     record, rows = untuned().fit(x, Y, groups=groups)._model.record, np.arange(180)
-    screen = FaultSearch.of(record.curves(record.space), rows, None)
+    screen = FaultSearch.of(record.residuals(), rows, None)
     predicted = screen.first_flags(rows, record.trusted)[1]
     assert np.abs(predicted - 50)[groups == 11].max() < 5
 
