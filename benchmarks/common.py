@@ -9,8 +9,6 @@ import pandas as pd
 from joblib import Parallel, delayed
 from sklearn.model_selection import GroupKFold, KFold
 
-from convfor import FillGaps
-
 ROOT = Path(__file__).resolve().parents[1]
 TABLES = ("bike", "adelaide", "air", "canada", "viscosity")
 DAILY = TABLES[:3]  # their rows are days, in order
@@ -29,6 +27,12 @@ def options(description, **switches):
     return parser.parse_args()
 
 
+def filled(curves):
+    """An array of the curves, with their gaps interpolated."""
+    table = pd.DataFrame(np.asarray(curves, dtype=float))
+    return table.interpolate(axis=1, limit_direction="both").to_numpy(copy=True)
+
+
 def real_data(folder):
     """The DTI and lip data with the gaps of X filled, or nothing if the folder is absent."""
     if not folder.is_dir():
@@ -39,7 +43,7 @@ def real_data(folder):
         return np.genfromtxt(folder / f"{name}.csv", delimiter=",", skip_header=1)
 
     return {
-        "DTI": (FillGaps().fit_transform(read("dti_cca")), read("dti_rcst")),
+        "DTI": (filled(read("dti_cca")), read("dti_rcst")),
         "lip": (read("lip_emg"), read("lip_acceleration")),
     }
 

@@ -3,14 +3,14 @@
 import warnings
 
 import numpy as np
-from common import each, options, percent, publish, real_data, row
+from common import each, filled, options, percent, publish, real_data, row
 from scipy.spatial.distance import pdist
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import KFold
 from sklearn.svm import SVR
 
-from convfor import FillGaps, FunctionalRegressorCV, SquaredNorm
+from convfor import FunctionalRegressorCV, SquaredNorm
 from convfor.datasets import add_global_outliers, add_local_outliers, make_curves
 from convfor.metrics import nmse
 
@@ -62,7 +62,7 @@ def widths(X, decades):
 
 def kernel_ridge(X, Y, X_new):
     """Centred KernelRidge, tuned over 9 widths and 19 penalties by five-fold squared error."""
-    Y, errors = FillGaps().fit_transform(Y), {}
+    Y, errors = filled(Y), {}
     for gamma in widths(X, np.arange(-3, 1.1, 0.5)):
         K = rbf_kernel(X, gamma=gamma)
         for train, test in FOLDS.split(X):
@@ -78,7 +78,7 @@ def kernel_ridge(X, Y, X_new):
 
 def svr(X, Y, X_new):
     """One SVR for each location, with γ and C tuned by absolute error on five of the locations."""
-    Y = FillGaps().fit_transform(Y)
+    Y = filled(Y)
     scale = np.abs(Y - np.median(Y, axis=0)).mean()
 
     def predict(gamma, C, X, Y, X_new):

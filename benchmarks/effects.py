@@ -16,7 +16,7 @@ from scipy.signal import lfilter
 
 from convfor import FunctionalRegressorCV, Huber
 from convfor.data.holdout import Holdout
-from convfor.data.schema import read_sample
+from convfor.data.sample import read_sample
 from convfor.tuned.effects.adjustment import Adjustment
 from convfor.tuned.effects.slopes import Slopes
 from convfor.tuned.effects.study import NoAnswer, Study

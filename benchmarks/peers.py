@@ -2,14 +2,12 @@
 
 import numpy as np
 import pandas as pd
-from common import one_hot
+from common import filled, one_hot
 from scipy.spatial.distance import pdist
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import StandardScaler
-
-from convfor import FillGaps
 
 
 def standardised(X, X_new):
@@ -17,10 +15,6 @@ def standardised(X, X_new):
     both = one_hot(pd.concat([X, X_new]))
     scaled = StandardScaler().fit(both[: len(X)]).transform(both)
     return np.split(np.nan_to_num(scaled), [len(X)])
-
-
-def filled(Y):
-    return FillGaps().fit_transform(np.asarray(Y, dtype=float))
 
 
 def kernel_ridge(X, Y, X_new):

@@ -28,7 +28,6 @@ from threadpoolctl import threadpool_limits
 from convfor import (
     Ball,
     EpsilonInsensitive,
-    FillGaps,
     FunctionalRegressor,
     FunctionalRegressorCV,
     Huber,
@@ -81,7 +80,7 @@ def compared(name, label, own, other):
 def against_fista(data):
     cases = []
     if data:
-        X, Y = data["DTI"][0][:70], FillGaps().fit_transform(data["DTI"][1])[:70]
+        X, Y = data["DTI"][0][:70], filled(data["DTI"][1])[:70]
         for loss in (
             Huber(0.03),
             Huber(0.03, 2),
@@ -113,7 +112,7 @@ def against_fista(data):
 def against_cvxpy(data):
     if not data:
         return
-    X, Y = data["DTI"][0], FillGaps().fit_transform(data["DTI"][1])
+    X, Y = data["DTI"][0], filled(data["DTI"][1])
     for family in (Huber, EpsilonInsensitive):
         models = {p: FunctionalRegressor(family(0.03, p), **DTI) for p in (1.1, 1.5, 3, 10, inf)}
         name = f"DTI 30 × 20, {family.__name__}(0.03, p), worst of five p: "

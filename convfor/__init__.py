@@ -3,7 +3,6 @@
 from math import inf
 
 from convfor import datasets, kernels, metrics, plot
-from convfor.data.gaps import FillGaps
 from convfor.data.long import from_long
 from convfor.estimators.cross_checking import cross_check
 from convfor.estimators.evaluating import evaluate
@@ -34,7 +33,6 @@ __all__ = [
     "ConvexFunction",
     "Decreasing",
     "EpsilonInsensitive",
-    "FillGaps",
     "FunctionalRegressor",
     "FunctionalRegressorCV",
     "MultiCurveRegressor",

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from convfor.data.arrays import as_numbers, as_outputs
-from convfor.data.frames import column_labels, is_frame
-from convfor.data.labels import check_alignment, shared_order
-from convfor.data.weights import read_sample_weight
+from convfor.data.labels import check_alignment, row_labels, shared_order
+from convfor.data.sample import read_sample_weight
+from convfor.data.tables import as_numbers, as_outputs, column_labels
 from convfor.numerics import Array, check_levels, is_constant
 
 __all__ = ["crps", "nmse", "pinball", "pooled_r2"]
@@ -127,14 +127,18 @@ def crps(Y: ArrayLike, samples: ArrayLike) -> float:
     true, drawn = _stacked(Y, samples, "samples", 1)
     drawn.sort()
     count = drawn.shape[1]
+    # In order, the k-th of K samples is above k others and below K − 1 − k, which gives E|s − s′|.
     half_gap = drawn @ (2 * np.arange(count) + 1 - count) / count**2
     return float(np.abs(drawn - true[:, None]).mean() - half_gap.mean())
 
 
 def _stacked(Y: ArrayLike, tables: ArrayLike, name: str, axis: int) -> tuple[Array, Array]:
     """The observed entries, and a row for each with its values in tables stacked along an axis."""
-    true, values = as_outputs(Y), as_numbers(tables, name)
-    if is_frame(tables) and not values.size % true.size:  # one table below the other
+    true = as_outputs(Y)
+    values = as_numbers(tables, name)
+    if len(values) % len(true) == 0:
+        _check_stacked_rows(Y, tables, name, axis)
+    if column_labels(tables) and not values.size % true.size:  # one table below the other
         values = values[:, shared_order(column_labels(tables), column_labels(Y), name, "Y")]
         values = values.reshape(*true.shape[:axis], -1, *true.shape[axis:])
     if values.shape == true.shape:
@@ -145,11 +149,25 @@ def _stacked(Y: ArrayLike, tables: ArrayLike, name: str, axis: int) -> tuple[Arr
             f"{name} has shape {values.shape}, but Y has {true.shape}. Pass k tables like Y in "
             f"the shape ({', '.join(map(str, wanted))})."
         )
-    if (gaps := np.isnan(true)).all():
+    seen = ~np.isnan(true)
+    if not seen.any():
         raise ValueError("Y has no observed value to score: it is all NaN.")
-    if np.isnan(values := np.moveaxis(values, axis, -1)[~gaps]).any():
+    values = np.moveaxis(values, axis, -1)[seen]
+    if np.isnan(values).any():
         raise ValueError(f"{name} is NaN where Y is observed. Pass the true curves first.")
-    return true[~gaps], values
+    return true[seen], values
+
+
+def _check_stacked_rows(Y: ArrayLike, tables: ArrayLike, name: str, axis: int) -> None:
+    """Refuse row labels in another order than Y's, in a frame with lines for each row of Y."""
+    ours, theirs = map(row_labels, (Y, tables))
+    if ours is None or theirs is None:
+        return
+    if theirs.nlevels > ours.nlevels:  # the quantile's level comes first, the sample's number last
+        theirs = theirs.droplevel(-1 if axis else 0)
+    repeat = np.repeat if axis else np.tile
+    expected = ours[repeat(np.arange(len(ours)), len(theirs) // len(ours))]
+    check_alignment(**{name: pd.DataFrame(index=theirs), "Y": pd.DataFrame(index=expected)})
 
 
 def _observed(
@@ -157,15 +175,16 @@ def _observed(
 ) -> tuple[Array, Array, Array]:
     """The observed entries, their predictions, and weights that sum to 1."""
     check_alignment(Y_true=Y_true, Y_pred=Y_pred, sample_weight=sample_weight)
-    true, predicted = as_outputs(Y_true, name="Y_true"), as_outputs(Y_pred, name="Y_pred")
-    true, predicted = true.reshape(len(true), -1), predicted.reshape(len(predicted), -1)
+    tables = (as_outputs(Y_true, name="Y_true"), as_outputs(Y_pred, name="Y_pred"))
+    true, predicted = (table.reshape(len(table), -1) for table in tables)
     if true.shape != predicted.shape:
         raise ValueError(
             f"Y_true has shape {true.shape} but Y_pred has shape {predicted.shape}. "
             "Predict at the locations of Y_true."
         )
     order = shared_order(column_labels(Y_pred), column_labels(Y_true), "Y_pred", "Y_true")
-    predicted, weights = predicted[:, order], read_sample_weight(sample_weight, Y_true, true)
+    predicted = predicted[:, order]
+    weights = read_sample_weight(sample_weight, Y_true, true)
     seen = ~np.isnan(true) & (weights > 0)
     if not seen.any():
         raise ValueError("Y_true has no observed value to score: it is all NaN or of zero weight.")

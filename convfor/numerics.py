@@ -34,6 +34,14 @@ def evenly(items: Array, count: int) -> Array:
     return items[np.arange(count) * (len(items) - 1) // max(count - 1, 1)]
 
 
+def scattered(items: Array, count: int) -> Array:
+    """At most ``count`` of the items, in order: evenly spread, but in step with no period."""
+    if len(items) <= count:
+        return items
+    golden = np.arange(len(items)) * (np.sqrt(5) - 1) / 2 % 1
+    return items[np.sort(np.argpartition(golden, count)[:count])]
+
+
 def weighted_quantile(values: Array, weights: Array | None, level: float) -> Array:
     """The quantile along the first axis, with weights that act as repeats of the values.
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from convfor import FillGaps, FunctionalRegressor, Huber, SquaredNorm, cross_check
+from convfor import FunctionalRegressor, Huber, SquaredNorm, cross_check
 from convfor.datasets import add_global_outliers, add_local_outliers
 from convfor.metrics import nmse
 
@@ -21,7 +21,6 @@ paths = [folder / "dti_cca.csv", folder / "dti_rcst.csv"]
 if not all(path.is_file() for path in paths):
     parser.error(f"{folder} does not hold both dti_cca.csv and dti_rcst.csv")
 X, Y = (np.genfromtxt(path, delimiter=",", skip_header=1) for path in paths)
-X = FillGaps().fit_transform(X)  # the gaps of Y stay: the loss leaves them out
 
 model = FunctionalRegressor(Huber(0.03), lam=1e-3, gamma=1.25, output_gamma=100)
 print(f"loss       {model.loss}\nconjugate  {model.loss.conjugate()}\n")

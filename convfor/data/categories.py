@@ -8,13 +8,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import ArrayLike
+import pandas as pd
 
-from convfor.data.arrays import refuse_curves_in_cells, text_error
-from convfor.data.frames import Labels, cells, column, declared_levels
-from convfor.data.labels import places_among, tidy
+from convfor.data.labels import Labels, parse, places_among, tidy
 from convfor.data.notice import warn
-from convfor.data.times import is_missing, parse
+from convfor.data.tables import NUMERIC, refuse_curves_in_cells, text_error
 from convfor.numerics import Array
 
 MOST_LEVELS = 1000
@@ -36,101 +34,106 @@ class Category:
     gappy: bool = False  # training had gaps here, so the bands know what one costs
 
     @classmethod
-    def of(cls, X: ArrayLike, position: int, label: Hashable, declared: bool) -> Category:
+    def of(cls, column: pd.Series, position: int) -> Category:
         """Learn a column's levels, unless it holds ids or numbers that were read as text."""
-        series = column(X, position)
-        counts = Counter(value for value in _entries(series, label) if value is not None)
+        counts = Counter(value for value in _entries(column) if value is not None)
         if not counts:
-            raise ValueError(f"Column {label!r} of X is empty. Drop it.")
-        if not declared:
-            _refuse_numbers(counts, cells(series), label)
-        _refuse_ids(counts, label, declared)
-        if not declared:
-            _refuse_misspellings(counts, label)
-        order = declared_levels(series) if declared else []
-        levels = [level for level in dict.fromkeys(map(tidy, order)) if level in counts]
-        levels = levels or sorted(counts, key=str)
+            raise ValueError(f"Column {column.name!r} of X is empty. Drop it.")
+        if _is_declared(column):
+            declared = dict.fromkeys(map(tidy, column.cat.categories))
+            levels = [level for level in declared if level in counts]
+        else:
+            _refuse_numbers(counts, column)
+            levels = sorted(counts, key=str)
+        _refuse_ids(counts, column)
+        _refuse_misspellings(counts, column)
         shares = tuple(counts[level] / counts.total() for level in levels)
-        return cls(position, tuple(levels), shares, counts.total() < np.shape(X)[0])
+        return cls(position, tuple(levels), shares, counts.total() < len(column))
 
-    def extended(self, series: ArrayLike, label: Hashable, declared: bool) -> Category:
+    def extended(self, column: pd.Series) -> Category:
         """With the levels that are new in a later column. They have no share in the average."""
-        found = dict.fromkeys(value for value in _entries(series, label) if value is not None)
-        levels = (*self.levels, *(c for c in found if places_among((c,), self.levels) is None))
-        if not declared and len(levels) > len(self.levels):
-            _refuse_misspellings(Counter(levels), label)
-        _refuse_ids(Counter(levels * 2), label, declared)
-        shares = self.shares + (0.0,) * (len(levels) - len(self.levels))
-        return replace(self, levels=levels, shares=shares)
+        found = dict.fromkeys(value for value in _entries(column) if value is not None)
+        added = tuple(level for level in found if places_among((level,), self.levels) is None)
+        if added:
+            counts = Counter(2 * (self.levels + added))  # one new row is no sign of an id
+            _refuse_misspellings(counts, column)
+            _refuse_ids(counts, column)
+        return replace(self, levels=self.levels + added, shares=self.shares + (0.0,) * len(added))
 
-    def encode(self, series: ArrayLike, label: Hashable, quiet: bool = False) -> Array:
+    def encode(self, column: pd.Series, quiet: bool = False) -> Array:
         """One column for each level, all NaN where the level is unseen or missing."""
-        entries = _entries(series, label)
+        entries = _entries(column)
         code = {level: k for k, level in enumerate(self.levels)}
         for value in set(entries) - code.keys():  # 1 may have come back from a file as "1"
             places = places_among((value,), self.levels)
             code[value] = -1 if places is None else places[0]
-        codes = np.array([code[value] for value in entries], dtype=int)
-        encoded = (codes[:, None] == np.arange(len(self.levels))).astype(float)
-        encoded[codes < 0] = np.nan
-        unknown = (entries[row] for row in np.flatnonzero(codes < 0))
-        odd = [value for value in unknown if value is not None or not self.gappy]
+        codes = np.array([code[value] for value in entries], dtype=int)[:, None]
+        odd = [v for v in entries if code[v] < 0 and (v is not None or not self.gappy)]
         if odd and not quiet:
             cause = "a missing value" if odd[0] is None else f"{odd[0]!r}, unseen in training"
             warn(
-                f"Column {label!r} of X has {cause}. The {len(odd)} row(s) with no known "
+                f"Column {column.name!r} of X has {cause}. The {len(odd)} row(s) with no known "
                 "category are treated as the average category. Their bands are widened, but may "
                 "not hold."
             )
-        return encoded
+        return np.where(codes < 0, np.nan, codes == np.arange(len(self.levels)))
 
 
-def category_columns(X: ArrayLike, types: list[str], as_numbers: bool) -> list[int]:
-    """The columns that hold categories. With ``as_numbers``, numeric levels stay numbers."""
-
-    def holds_levels(position: int, kind: str) -> bool:
-        values = (value for value in cells(column(X, position)) if not is_missing(value))
-        if kind == "other":
-            return any(isinstance(value, str) for value in values)
-        return not (as_numbers and all(isinstance(v, (int, float, np.number)) for v in values))
-
-    return [k for k, t in enumerate(types) if t in ("other", "category") and holds_levels(k, t)]
+def category_columns(X: pd.DataFrame) -> list[int]:
+    """The positions of the columns that have a categorical type, or hold any text."""
+    others = {k: X.iloc[:, k] for k, dtype in enumerate(X.dtypes) if dtype.kind not in NUMERIC}
+    return [
+        k
+        for k, column in others.items()
+        if _is_declared(column) or any(isinstance(value, str) for value in column)
+    ]
 
 
-def _entries(series: ArrayLike, label: Hashable) -> list[Hashable]:
+def _is_declared(column: pd.Series) -> bool:
+    return isinstance(column.dtype, pd.CategoricalDtype)
+
+
+def _entries(column: pd.Series) -> list[Hashable]:
     """A column's values, with None where missing."""
-    values = cells(series).tolist()
-    refuse_curves_in_cells(values, label, "X")
+    values = column.tolist()
+    refuse_curves_in_cells(values, column.name, "X")
     return [tidy(value) for value in values]
 
 
-def _refuse_numbers(counts: Counter[Hashable], values: Array, label: Hashable) -> None:
+def _refuse_numbers(counts: Counter[Hashable], column: pd.Series) -> None:
+    """Refuse text of which half of the values, or of the rows, look like numbers or times."""
     numbers = [c for c in counts if parse(c)[0] != "name" or _NUMBER.fullmatch(str(c))]
     if 2 * len(numbers) >= len(counts) or 2 * sum(counts[c] for c in numbers) >= counts.total():
-        texts = [value for value in values if isinstance(value, str)]
-        raise text_error(texts or list(counts), label, "X", _DECLARE)
+        texts = [value for value in column if isinstance(value, str)]
+        raise text_error(texts, column.name, "X", _DECLARE)
 
 
-def _refuse_misspellings(counts: Counter[Hashable], label: Hashable) -> None:
+def _refuse_misspellings(counts: Counter[Hashable], column: pd.Series) -> None:
+    """Refuse undeclared levels that differ only in case or in a final full stop."""
     spelled: dict[str, Hashable] = {}
-    for level in counts:
-        if (other := spelled.setdefault(str(level).casefold().rstrip("."), level)) != level:
+    for level in () if _is_declared(column) else counts:
+        other = spelled.setdefault(str(level).casefold().rstrip("."), level)
+        if other != level:
             raise ValueError(
-                f"Column {label!r} of X has both {other!r} and {level!r}. Spell them alike if they "
-                "are one category, or convert the column with .astype('category') to keep both."
+                f"Column {column.name!r} of X has both {other!r} and {level!r}. Spell them alike "
+                "if they are one category, or convert the column with .astype('category') to keep "
+                "both."
             )
 
 
-def _refuse_ids(counts: Counter[Hashable], label: Hashable, declared: bool) -> None:
-    rows, single = counts.total(), sum(count == 1 for count in counts.values())
-    if 2 * single > rows if len(counts) > _FEW_LEVELS else single == rows and not declared:
+def _refuse_ids(counts: Counter[Hashable], column: pd.Series) -> None:
+    """Refuse levels that are too rare to be learned, or too many."""
+    rows = counts.total()
+    single = sum(count == 1 for count in counts.values())
+    few = len(counts) <= _FEW_LEVELS
+    if (single == rows and not _is_declared(column)) if few else 2 * single > rows:
         raise ValueError(
-            f"Column {label!r} of X holds text such as {next(iter(counts))!r}, with {len(counts)} "
-            f"different values in {rows} rows: an id, not a category. Move it to the index "
-            f"(index_col= or set_index), or drop it.{_DECLARE * (len(counts) <= _FEW_LEVELS)}"
+            f"Column {column.name!r} of X holds text such as {next(iter(counts))!r}, with "
+            f"{len(counts)} different values in {rows} rows: an id, not a category. Move it to the "
+            f"index (index_col= or set_index), or drop it.{_DECLARE if few else ''}"
         )
     if len(counts) > MOST_LEVELS:
         raise ValueError(
-            f"Column {label!r} of X has {len(counts)} categories, and the limit is {MOST_LEVELS}. "
-            "Merge the rare ones, or move an id column to the index."
+            f"Column {column.name!r} of X has {len(counts)} categories, and the limit is "
+            f"{MOST_LEVELS}. Merge the rare ones, or move an id column to the index."
         )

@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convfor.data.quadrature import quadrature_weights
-from convfor.data.ruler import Ruler
+from convfor.data.locations import Ruler
+from convfor.data.tables import as_numbers
 from convfor.numerics import Array
 
 
@@ -97,7 +97,7 @@ class Grid(Domain):
 
     @property
     def locations(self) -> Array:  # type: ignore[override]
-        """The points."""
+        """The m × d points."""
         return self.points
 
     def at(self, points: Array) -> Grid:
@@ -135,7 +135,7 @@ class OwnLocations(Domain):
 
     @property
     def measure(self) -> Array:  # type: ignore[override]
-        """Ones."""
+        """The weight 1 for each column."""
         return np.ones(self.width)
 
     @property
@@ -148,6 +148,7 @@ class OwnLocations(Domain):
 
     def in_order(self, observed: Array) -> tuple[Array, Domain]:
         columns = np.flatnonzero(observed.any(axis=0))
+        # On a surface all keys are 0, so only the padding moves to the end.
         keys = self.locations[:, columns, 0] * (self.dimension == 1)
         columns = columns[np.argsort(keys, axis=1, kind="stable")]
         locations = np.take_along_axis(self.locations, columns[..., None], axis=1)
@@ -159,8 +160,8 @@ class OwnLocations(Domain):
         return points, place
 
     def tabulate(self, function: Callable[[Array], Array]) -> Array:
-        values, given = np.full(self.locations.shape[:2], np.nan), self.given
-        values[given] = function(self.locations[given])
+        values = np.full(self.locations.shape[:2], np.nan)
+        values[self.given] = function(self.locations[self.given])
         return values
 
 
@@ -171,3 +172,50 @@ def distinct_points(points: Array) -> tuple[Array, Array]:
         return values[:, None], index
     values, index = np.unique(points, axis=0, return_inverse=True)
     return values, index.ravel()
+
+
+def quadrature_weights(quadrature: ArrayLike, grid: Array) -> Array:
+    """The measure of each location, summing to 1."""
+    m = len(grid)
+    if not isinstance(quadrature, str):
+        weights = as_weights(quadrature, (m,), "quadrature", "location of the grid")
+        return weights / weights.sum()
+    if quadrature == "uniform":
+        return np.full(m, 1 / m)
+    if quadrature != "trapezoid":
+        raise ValueError(
+            f"Unknown quadrature {quadrature!r}. Pass 'uniform', 'trapezoid' or {m} weights."
+        )
+    axes = [np.unique(axis, return_inverse=True) for axis in grid.T]
+    distinct, place, repeats = np.unique(grid, axis=0, return_inverse=True, return_counts=True)
+    if np.prod([float(len(values)) for values, _ in axes]) != len(distinct):
+        raise ValueError(
+            "quadrature='trapezoid' needs a line or a full rectangular mesh. "
+            "For scattered locations pass the area of each as quadrature."
+        )
+    weights = np.prod([_cell_widths(values)[index] for values, index in axes], axis=0)
+    weights /= repeats[place.ravel()]
+    return weights / weights.sum()
+
+
+def as_weights(weights: ArrayLike, shape: tuple[int, ...], name: str, item: str) -> Array:
+    """Check a user's non-negative weights, one for each ``item``."""
+    values = as_numbers(weights, name)
+    if values.shape != shape:
+        raise ValueError(
+            f"{name} has shape {values.shape}, expected {shape}. Pass one weight for each {item}."
+        )
+    for bad in np.argwhere(~np.isfinite(values) | (values < 0)):
+        raise ValueError(
+            f"{name} must be finite and non-negative, but entry {', '.join(map(str, bad))} is "
+            f"{values[*bad]:g}. Give 0 to what should not count."
+        )
+    if not values.any():
+        raise ValueError(f"{name} must hold at least one non-zero weight; all weights are zero.")
+    return values
+
+
+def _cell_widths(sorted_values: Array) -> Array:
+    """The length of the stretch that is nearest to each value; 1 for a single value."""
+    gaps = np.diff(sorted_values)
+    return (np.r_[gaps, 0] + np.r_[0, gaps]) / 2 if len(gaps) else np.ones(1)

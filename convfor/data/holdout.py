@@ -30,6 +30,7 @@ class Holdout:
         """The smallest units in which rows that share a label, of any kind, stay together."""
         firsts = [_first_rows(each) for each in labels]
         n = len(labels[0])
+        # Each row is linked to the first row of each of its labels.
         ends = np.tile(np.arange(n), len(labels)), np.concatenate(firsts)
         links = coo_array((np.ones(n * len(labels)), ends), shape=(n, n))
         return cls(connected_components(links, directed=False)[1], in_order)
@@ -55,7 +56,7 @@ class Holdout:
         return [rows[sizes[rows] == size].reshape(-1, size) for size in np.unique(sizes)]
 
     def stretches(self, length: int) -> Holdout:
-        """Every ``length`` consecutive units as one: neighbours in time vouch for each other."""
+        """Every ``length`` consecutive units as one: neighbours in time share their errors."""
         return Holdout(self.codes // length, self.in_order)
 
     def folds(self, count: int, seed: int = 0) -> list[Split]:
@@ -63,17 +64,20 @@ class Holdout:
 
         In time order they cover the later half, and each block is predicted from all before it.
         """
-        codes, units = self.codes, np.arange(self.count)
-        if (count := min(count, len(units))) < 2:
+        units = np.arange(self.count)
+        count = min(count, len(units))
+        if count < 2:
             return []
         if self.in_order:
-            count = min(count, later := len(units) - len(units) // 2)
+            later = len(units) - len(units) // 2
+            count = min(count, later)
             parts = [(units[:1], units[1:])]
             if count > 1:
                 parts = TimeSeriesSplit(count, test_size=later // count).split(units)
-        elif np.bincount(codes).max() > max(1, len(codes) / count / 4):  # these need balancing
+        elif np.bincount(self.codes).max() > max(1, len(self.codes) / count / 4):
+            # A unit fills over a quarter of a fold, so the folds must be balanced by their rows.
             shuffled = np.random.RandomState(seed).permutation(units)
-            return list(GroupKFold(count).split(codes, groups=shuffled[codes]))
+            return list(GroupKFold(count).split(self.codes, groups=shuffled[self.codes]))
         else:
             parts = KFold(count, shuffle=True, random_state=seed).split(units)
         return [(self._rows(train), self._rows(test)) for train, test in parts]
@@ -83,9 +87,11 @@ class Holdout:
 
         The earliest rows have no past to speak of, so their blocks are predicted from all others.
         """
-        if not (folds := self.folds(count, seed)) or not self.in_order:
+        folds = self.folds(count, seed)
+        if not folds or not self.in_order:
             return folds
-        units, earlier = np.arange(self.count), np.unique(self.codes[folds[0][0]])
+        units = np.arange(self.count)
+        earlier = np.unique(self.codes[folds[0][0]])
         blocks = np.array_split(earlier, min(3, len(earlier)))
         return [(self._rows(np.delete(units, b)), self._rows(b)) for b in blocks] + folds
 
@@ -94,5 +100,6 @@ class Holdout:
 
 
 def _first_rows(labels: Array) -> Array:
+    """For each row, the first row that has its label."""
     _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
     return first[inverse]

@@ -4,34 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+import pandas as pd
 from scipy.special import ndtri
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import validate_data
 
-from convfor.data.arrays import (
-    as_inputs,
-    check_header,
-    check_inputs,
-    read_column,
-    refuse_empty_rows,
-)
 from convfor.data.categories import Category, category_columns
-from convfor.data.frames import (
+from convfor.data.imputation import Imputer
+from convfor.data.labels import (
     Labels,
-    cells,
-    column,
-    column_labels,
-    column_types,
-    is_frame,
+    are_positions,
+    is_missing,
+    match_columns,
+    meanings,
     row_name,
 )
-from convfor.data.grouping import curve_locations, group_columns, variable_names
-from convfor.data.imputation import Imputer
-from convfor.data.labels import are_positions
-from convfor.data.names import are_names, input_order
-from convfor.data.variables import Variable, in_order
+from convfor.data.locations import locations_in
+from convfor.data.notice import warn
+from convfor.data.tables import (
+    Table,
+    as_inputs,
+    as_table,
+    check_header,
+    column_labels,
+    refuse_empty_rows,
+)
+from convfor.data.variables import Variable, column_owners, in_order
 from convfor.numerics import Array
 
 
@@ -52,39 +54,37 @@ class InputSchema:
 
     @classmethod
     def learn(
-        cls,
-        X: ArrayLike,
-        variables: object,
-        as_numbers: bool,
-        precomputed: bool,
-        admit: Callable[[Array], None],
+        cls, X: Table, variables: object, precomputed: bool, admit: Callable[[Array], None]
     ) -> tuple[InputSchema, Array]:
-        """The schema of a training table, and the table encoded."""
-        labels = column_labels(X)
-        if labels is None:
-            values = as_inputs(X)
-            schema, types = cls(values.shape[1]), []
-        else:
+        """The schema of a training table, and the table encoded, with NaN at gaps.
+
+        ``admit`` may refuse the shape of the encoded table, before that takes any memory.
+        """
+        X = as_table(X, "X")
+        booleans = []
+        if isinstance(X, pd.DataFrame):
             check_header(X, "X")
-            types = column_types(X)
-            categories = tuple(
-                Category.of(X, k, labels[k], types[k] == "category")
-                for k in category_columns(X, types, as_numbers or precomputed)
-            )
-            if len(categories) == len(labels):  # a gap may leave nothing of a row, so each warns
+            categories = tuple(Category.of(X.iloc[:, k], k) for k in category_columns(X))
+            if len(categories) == X.shape[1]:  # a gap may leave nothing of a row, so each warns
                 categories = tuple(replace(category, gappy=False) for category in categories)
-            schema = cls(len(labels), labels, categories)
-            admit(np.broadcast_to(0.0, (np.shape(X)[0], schema._starts[-1])))
-            values = schema._encode(X, None)
-        names = variable_names(labels, variables, schema.width)
-        if labels is not None or names is not None:
-            schema = replace(schema, named=schema._describe(names, types), grouped=bool(names))
-        if not precomputed:
-            schema._refuse_empty_columns(values)
-            curves = (tuple(in_order(variable).tolist()) for variable in schema.variables)
-            chains = tuple(curves) if schema.grouped else None
-            schema = replace(schema, imputer=Imputer.of(values, chains))
-        return schema, schema._filled(values, X)
+            schema = cls(X.shape[1], column_labels(X), categories)
+            admit(np.broadcast_to(0.0, (len(X), len(schema.sources))))
+            booleans = [k for k, dtype in enumerate(X.dtypes) if dtype.kind == "b"]
+            values = schema._encode(X)
+        else:
+            values = as_inputs(X)
+            schema = cls(values.shape[1])
+        names = column_owners(schema.labels, variables, schema.width, "X")
+        # Without any of these, the table says no more than an array does.
+        if names or schema.categories or booleans or not are_positions(schema.labels or ()):
+            schema = replace(schema, named=schema._describe(names, booleans), grouped=bool(names))
+        return schema if precomputed else schema.relearned(values), values
+
+    def relearned(self, values: Array) -> InputSchema:
+        """With gaps filled as these encoded training rows suggest. They may have gaps too."""
+        self._refuse_empty_columns(values)
+        curves = tuple(tuple(in_order(variable).tolist()) for variable in self.variables)
+        return replace(self, imputer=Imputer.of(values, curves if self.grouped else None))
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -94,151 +94,187 @@ class InputSchema:
     @property
     def feature_names(self) -> Array | None:
         """scikit-learn's ``feature_names_in_``: the labels, if all are strings."""
-        return np.array(self.labels, dtype=object) if are_names(self.labels) else None
+        return np.array(self.labels, dtype=object) if _are_names(self.labels) else None
 
-    def read(self, X: ArrayLike) -> Array:
-        """A later table, encoded as the training table was."""
-        return self._filled(self._with_gaps(X), X)
+    @cached_property
+    def sources(self) -> Array:
+        """For each encoded column, the position of the user's column that it comes from."""
+        sizes = {category.position: len(category.levels) for category in self.categories}
+        sources = np.repeat(np.arange(self.width), [sizes.get(k, 1) for k in range(self.width)])
+        return sources if self.layout is None else sources[self.layout]
 
-    def guessed(self, X: ArrayLike) -> Array:
-        """Whether `read` fills anything in, for each row and variable."""
-        gaps = np.isnan(self._with_gaps(X, quiet=True))
-        return np.column_stack([gaps[:, each.columns].any(axis=1) for each in self.variables])
+    def read(self, X: Table) -> Array:
+        """A later table, encoded as the training table was, with its gaps filled."""
+        return self.filled(self.with_gaps(X), X)
 
-    def draws(self, X: ArrayLike, count: int) -> tuple[Array, Array]:
-        """The rows that have a gap or an unknown level, and ``count`` guesses at all of them."""
-        values, random = self._with_gaps(X, quiet=True), np.random.RandomState(0)
-        rows = np.flatnonzero(np.isnan(values).any(axis=1))
-        values, drawn = values[rows], np.repeat(values[None, rows], count, axis=0)
-        # Each column's noise covers its distribution evenly, and is the same for every row.
-        ranks = (random.uniform(size=(count, values.shape[1])).argsort(axis=0) + 0.5) / count
-        if self.imputer and len(rows):
-            drawn = self.imputer(values, ndtri(ranks))
-        for category, columns in self._blocks:
-            levels = np.searchsorted(np.cumsum(category.shares), ranks[:, columns[0]])
-            place = np.ix_(np.arange(count), np.isnan(values[:, columns[0]]), columns)
-            drawn[place] = (levels[:, None] == np.arange(len(columns)))[:, None]
-        return rows, drawn
+    def with_gaps(self, X: Table, quiet: bool = False) -> Array:
+        """A later table, encoded, with NaN at gaps and at unknown levels, of which it warns."""
+        X = as_table(X, "X")
+        if self.categories and not isinstance(X, pd.DataFrame):
+            label = (self.labels or ())[self.categories[0].position]
+            raise ValueError(
+                f"The model was fitted to a table with categories, such as column {label!r}. "
+                "Pass X as a DataFrame with the same columns."
+            )
+        return self._encode(self._aligned(X if np.ndim(X) == 2 else as_inputs(X)), quiet)
 
-    def _with_gaps(self, X: ArrayLike, quiet: bool = False) -> Array:
-        if not is_frame(X):
-            if self.categories:
-                label = (self.labels or ())[self.categories[0].position]
-                raise ValueError(
-                    f"The model was fitted to a table with categories, such as column {label!r}. "
-                    "Pass X as a DataFrame with the same columns."
-                )
-            values = as_inputs(X)
-            self.column_order(None, values.shape[1])
+    def filled(self, values: Array, X: object = None) -> Array:
+        """Encoded rows with the expected value at each gap. Errors name the rows as X does."""
+        gaps = np.isnan(values)
+        if not gaps.any():
             return values
-        check_header(X, "X")
-        return self._encode(X, self.column_order(column_labels(X), X.shape[1]), quiet)
-
-    def _filled(self, values: Array, X: ArrayLike) -> Array:
-        if not (gaps := np.isnan(values)).any():
-            return values
-        filled, numeric = values.copy(), np.ones(values.shape[1], dtype=bool)
-        for _, columns in self._blocks:
-            numeric[columns] = False
-        if len(rows := np.flatnonzero(gaps[:, numeric].any(axis=1))):
-            refuse_empty_rows(values[rows], rows, X)
+        filled = values.copy()
+        numeric = ~np.isin(self.sources, [category.position for category in self.categories])
+        rows = np.flatnonzero(gaps[:, numeric].any(axis=1))
+        if len(rows):
+            if X is not None:
+                refuse_empty_rows(values[rows], rows, X)
             if self.imputer is None:
                 raise ValueError(
                     f"X has NaN in {row_name(X, rows[0])}, which a precomputed kernel, or a model "
                     "saved by an earlier release, cannot fill. Fill it in, or refit such a model."
                 )
             filled[rows] = self.imputer(values[rows])
-        for category, columns in self._blocks:
+        for category in self.categories:
+            columns = self._encoded(category.position)
             filled[np.ix_(gaps[:, columns[0]], columns)] = category.shares
         return filled
 
+    def draws(self, values: Array, count: int) -> tuple[Array, Array]:
+        """The encoded rows that have gaps, and draws of them of shape (count, rows, columns)."""
+        rows = np.flatnonzero(np.isnan(values).any(axis=1))
+        values = values[rows]
+        # Each column's noise covers its distribution evenly, and is the same for every row.
+        shuffle = np.random.RandomState(0).uniform(size=(count, values.shape[1]))
+        ranks = (shuffle.argsort(axis=0) + 0.5) / count
+        if self.imputer and len(rows):
+            drawn = self.imputer(values, ndtri(ranks))
+        else:
+            drawn = np.repeat(values[None], count, axis=0)
+        for category in self.categories:
+            columns = self._encoded(category.position)
+            levels = np.searchsorted(np.cumsum(category.shares), ranks[:, columns[0]])
+            place = np.ix_(np.arange(count), np.isnan(values[:, columns[0]]), columns)
+            drawn[place] = (levels[:, None] == np.arange(len(columns)))[:, None]
+        return rows, drawn
+
+    def extended(self, X: Table) -> InputSchema:
+        """With a column for each new level in a later table, after all the columns that it had."""
+        X = as_table(X, "X")
+        if not (self.categories and isinstance(X, pd.DataFrame)):
+            return self
+        table = self._aligned(X)
+        categories = tuple(old.extended(table.iloc[:, old.position]) for old in self.categories)
+        sources = self.sources.tolist()
+        variables = list(self.variables)
+        for old, new in zip(self.categories, categories, strict=True):
+            added = range(len(sources), len(sources) + len(new.levels) - len(old.levels))
+            sources += [old.position] * len(added)
+            first = sources.index(old.position)
+            k, variable = next((k, v) for k, v in enumerate(variables) if first in v.columns)
+            levels = new.levels if variable.levels else None
+            variables[k] = replace(variable, columns=(*variable.columns, *added), levels=levels)
+        if len(sources) == len(self.sources):
+            return self
+        return replace(
+            self,
+            categories=categories,
+            named=tuple(variables),
+            layout=np.argsort(np.argsort(sources, kind="stable")),
+            imputer=self.imputer.widened(len(sources)) if self.imputer else None,
+        )
+
+    def _encoded(self, position: int) -> Array:
+        """The encoded columns that come from one column of the user's table."""
+        return np.flatnonzero(self.sources == position)
+
+    def _aligned(self, X: Any) -> Any:
+        """A later table with its columns in the order of training."""
+        check_header(X, "X")
+        labels = column_labels(X)
+        named = _are_names(labels)
+        named_in_fit = _are_names(self.labels)
+        if named and named_in_fit and labels != self.labels:
+            _check_feature_names(X, self)
+        places = match_columns(labels, self.labels, "X")
+        if named != named_in_fit and are_positions((self.labels if named else labels) or ()):
+            cause = "X does not have valid feature names, but the model was fitted with them."
+            if named:
+                cause = "X has feature names, but the model was fitted without feature names."
+            warn(f"{cause} Columns are paired by position.")
+        if X.shape[1] != self.width:
+            lacking = [] if places is None else sorted(set(range(self.width)) - set(places))
+            hint = f" It lacks {(self.labels or ())[lacking[0]]!r}." if len(lacking) else ""
+            raise ValueError(
+                f"X has {X.shape[1]} features, but convfor is expecting {self.width} features as "
+                f"input, as in fit.{hint}"
+            )
+        return X if places is None else X.take(np.argsort(places), axis=1)
+
+    def _encode(self, X: Array | pd.DataFrame, quiet: bool = False) -> Array:
+        """A table whose columns are in the order of training as a matrix, with NaN at gaps."""
+        if not self.categories:
+            return as_inputs(X)
+        table = pd.DataFrame(X)
+        values = np.empty((len(X), len(self.sources)))
+        numeric = ~np.isin(self.sources, [category.position for category in self.categories])
+        if numeric.any() or not len(X):  # as_inputs refuses an empty table
+            values[:, numeric] = as_inputs(table.iloc[:, self.sources[numeric]])
+        for each in self.categories:
+            values[:, self._encoded(each.position)] = each.encode(
+                table.iloc[:, each.position], quiet
+            )
+        return values
+
+    def _describe(self, names: Labels | None, booleans: list[int]) -> tuple[Variable, ...]:
+        """The variables that the ``names`` of the columns give, or else one for each column."""
+        levels = {category.position: category.levels for category in self.categories}
+        groups: dict[object, list[int]] = {}
+        for k, name in enumerate(names or range(self.width)):
+            groups.setdefault(None if is_missing(name) else name, []).append(k)
+        variables = []
+        for members in groups.values():
+            name = (names or self.labels or range(self.width))[members[0]]
+            columns = tuple(np.flatnonzero(np.isin(self.sources, members)).tolist())
+            if len(members) == 1:
+                k = members[0]
+                variables.append(Variable(name, columns, levels.get(k), boolean=k in booleans))
+            else:
+                points = None if levels.keys() & members else self._locations(members)
+                variables.append(Variable(name, columns, locations=points))
+        return tuple(variables)
+
+    def _locations(self, members: list[int]) -> tuple[float, ...] | None:
+        """The locations that the labels of one variable's columns name, if they do."""
+        if self.labels is None or are_positions(self.labels):
+            return None
+        labels = [self.labels[k] for k in members]
+        points = locations_in(tuple(c[1:] if isinstance(c, tuple) and c[1:] else c for c in labels))
+        return None if points is None else tuple(points.tolist())
+
     def _refuse_empty_columns(self, values: Array) -> None:
-        if not (empty := np.isnan(values).all(axis=0)).any():
+        empty = np.isnan(values).all(axis=0)
+        if not empty.any():
             return
-        k = self._starts.index(int(empty.argmax()))
+        k = int(self.sources[empty.argmax()])
         what = f"Column {self.labels[k] if self.labels else k!r}"
         for variable in self.variables if self.grouped else ():
             if empty[list(variable.columns)].all():
                 what = f"Variable {variable.name!r}"
         raise ValueError(f"{what} of X is empty: nothing is observed in it, only NaN. Drop it.")
 
-    def extended(self, X: ArrayLike) -> InputSchema:
-        """With a column for each new level in a later table, after all the columns that it had."""
-        if not (self.categories and self.labels and is_frame(X)):
-            return self
-        check_header(X, "X")
-        order = self.column_order(column_labels(X), X.shape[1])
-        X = X if order is None else column(X, order.tolist())
-        types, variables, categories = column_types(X), list(self.variables), list[Category]()
-        places = self._places.tolist()
-        for old in reversed(self.categories):
-            k, end = old.position, self._starts[old.position + 1]
-            new = old.extended(column(X, k), self.labels[k], types[k] == "category")
-            added = range(len(places), len(places) + len(new.levels) - len(old.levels))
-            j, own = next((j, v) for j, v in enumerate(variables) if places[end - 1] in v.columns)
-            levels = own.levels and new.levels
-            variables[j] = replace(own, columns=(*own.columns, *added), levels=levels)
-            places[end:end], categories = added, [new, *categories]
-        if len(places) == self._starts[-1]:
-            return self
-        wider = replace(self, categories=tuple(categories), named=tuple(variables))
-        imputer = self.imputer and self.imputer.widened(len(places))
-        return replace(wider, layout=np.argsort(places), imputer=imputer)
 
-    @property
-    def _places(self) -> Array:
-        return np.arange(self._starts[-1]) if self.layout is None else np.argsort(self.layout)
+def _are_names(labels: Labels | None) -> bool:
+    """Whether the labels are all strings, which scikit-learn takes as feature names."""
+    return labels is not None and set(map(type, labels)) == {str}
 
-    @property
-    def _blocks(self) -> list[tuple[Category, Array]]:
-        """Each category, with its encoded columns."""
-        starts, places = self._starts, self._places
-        return [(c, places[starts[c.position] : starts[c.position + 1]]) for c in self.categories]
 
-    @property
-    def _starts(self) -> list[int]:
-        """Where each column of the user's table starts among the encoded ones; then their end."""
-        sizes = {category.position: len(category.levels) for category in self.categories}
-        return np.cumsum([0, *(sizes.get(k, 1) for k in range(self.width))]).tolist()
-
-    def column_order(self, labels: Labels | None, width: int) -> Array | None:
-        """Which of a later table's columns is each training column; None if they agree."""
-        return input_order(labels, width, self.labels, self.width)
-
-    def _encode(self, X: ArrayLike, order: Array | None, quiet: bool = False) -> Array:
-        if not self.categories:
-            values = as_inputs(X)
-            return values if order is None else np.ascontiguousarray(values[:, order])
-        categories = {category.position: category for category in self.categories}
-        blocks = []
-        for k, label in enumerate(self.labels or ()):
-            series = column(X, k if order is None else int(order[k]))
-            if k in categories:
-                blocks.append(categories[k].encode(series, label, quiet))
-            else:
-                blocks.append(read_column(cells(series), label, "X"))
-        values = check_inputs(np.column_stack(blocks), X)
-        return values if self.layout is None else np.ascontiguousarray(values[:, self.layout])
-
-    def _describe(self, names: Labels | None, types: list[str]) -> tuple[Variable, ...] | None:
-        if not (names or self.categories or "boolean" in types) and are_positions(
-            self.labels or ()
-        ):
-            return None
-        levels = {category.position: category.levels for category in self.categories}
-        starts = self._starts
-        groups = [(label, [k]) for k, label in enumerate(self.labels or ())]
-        variables = []
-        for name, members in group_columns(names).items() if names else groups:
-            columns = tuple(c for k in members for c in range(starts[k], starts[k + 1]))
-            if len(members) == 1:
-                boolean = bool(types) and types[members[0]] == "boolean"
-                variables.append(Variable(name, columns, levels.get(members[0]), None, boolean))
-                continue
-            points = None if levels.keys() & members else curve_locations(self.labels, members)
-            locations = None if points is None else tuple(points.tolist())
-            variables.append(Variable(name, columns, None, locations))
-        return tuple(variables)
+def _check_feature_names(X: pd.DataFrame, schema: InputSchema) -> None:
+    """Have scikit-learn refuse other names, or another order. Another spelling is allowed."""
+    if meanings(X.columns) != meanings(schema.labels or ()):
+        fitted = BaseEstimator()
+        fitted.feature_names_in_ = schema.feature_names
+        validate_data(fitted, X, reset=False, skip_check_array=True)
 
 
 @lru_cache(maxsize=8)  # building them would take much of a small fit's time

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
+from pandas import DataFrame, Index, Series
 
-from convfor.data.arrays import as_numbers, refuse_infinity
-from convfor.data.frames import Table, as_pandas, cells, objects, row_name
-from convfor.data.labels import tidy
-from convfor.data.ruler import Ruler
-from convfor.data.times import parse, unreadable
-from convfor.data.totals import names_a_total, sums_up, total_error
+from convfor.data.labels import parse, row_name, tidy
+from convfor.data.locations import Ruler, unreadable
+from convfor.data.tables import (
+    TOTAL_ROUNDING,
+    Table,
+    as_cells,
+    as_numbers,
+    as_table,
+    names_a_total,
+    objects,
+    refuse_infinity,
+    total_error,
+)
 from convfor.numerics import Array, check_number
-
-if TYPE_CHECKING:
-    from pandas import DataFrame, Index, Series
 
 
 def from_long(
@@ -67,13 +72,11 @@ def from_long(
     >>> Y.tolist(), hours.tolist(), list(ids)
     ([[6.0, 7.0], [5.0, nan]], [[8.0, 10.5], [9.0, nan]], ['a', 'b'])
     """
-    import pandas as pd
-
     if repeated not in ("error", "mean", "keep"):
         raise ValueError(f"repeated must be 'error', 'mean' or 'keep', got {repeated!r}.")
     check_number(max_memory, "max_memory", ends="(]")
     axes = location if isinstance(location, list) else [location]
-    table = as_pandas(frame)
+    table = pd.DataFrame(frame if isinstance(frame, (dict, list)) else as_table(frame))
     if isinstance(curve, list) or isinstance(value, list):
         raise ValueError(
             "curve and value each name one column. If several identify a curve, join them first, "
@@ -98,10 +101,9 @@ def from_long(
 
 def _observed_values(frame: DataFrame, keys: list[Hashable], value: Hashable) -> Array:
     """The column of values, once each is known to have a curve and a location."""
-    labels = list(frame.columns)
     for column in (*keys, value):
         if not isinstance(column, Hashable) or column not in frame.columns:
-            raise ValueError(f"The table has no column {column!r}, only {labels}.")
+            raise ValueError(f"The table has no column {column!r}, only {list(frame.columns)}.")
         if frame[column].ndim > 1:
             raise ValueError(f"The table has several columns named {column!r}. Keep one.")
     values = as_numbers(frame[value], "the table")
@@ -110,36 +112,46 @@ def _observed_values(frame: DataFrame, keys: list[Hashable], value: Hashable) ->
     if not seen.any():
         raise ValueError(f"Column {value!r} holds no values. Pass a table with observations.")
     for column in keys:
-        if (missing := frame[column].isna().to_numpy() & seen).any():
+        for row in np.flatnonzero(frame[column].isna().to_numpy() & seen):
             raise ValueError(
-                f"Column {column!r} is empty in {row_name(frame, int(missing.argmax()))}, which "
-                "has a value. Fill it in, or drop the row."
+                f"Column {column!r} is empty in {row_name(frame, row)}, which has a value. "
+                "Fill it in, or drop the row."
             )
     return values
 
 
 def _check_ids(ids: Index, codes: Array, values: Array) -> None:
     """Refuse ids that would make a curve of something that is none."""
-    spelled: dict[Hashable, str] = {}
+    spelled: dict[Hashable, Hashable] = {}
     for code, label in enumerate(ids):
-        if names_a_total(label) and sums_up(values[codes == code], values[codes != code]):
+        if names_a_total(label) and _sums_up(values[codes == code], values[codes != code]):
             raise total_error(f"Curve {label!r}")
-        if isinstance(label, str) and (other := spelled.setdefault(tidy(label), label)) != label:
+        other = spelled.setdefault(tidy(label), label)
+        if other != label:
             raise ValueError(
                 f"The curve ids {other!r} and {label!r} differ only in spaces or in their "
                 "Unicode form. Use .str.strip() and .str.normalize('NFKC'), or rename one."
             )
 
 
+def _sums_up(values: Array, others: Array) -> bool:
+    """Whether the values have, to rounding, the total or the mean of the others."""
+    ours, theirs = (Series(each).agg(["count", "sum", "mean"]) for each in (values, others))
+    close = np.isclose(ours[["sum", "mean"]], theirs[["sum", "mean"]], TOTAL_ROUNDING)
+    return bool(0 < ours["count"] < theirs["count"] and close.any())
+
+
 def _coordinates(column: Series, curves: Array, seen: Array, origin: str | dt.date | None) -> Array:
     """One coordinate of each row that has a value."""
     what = f"column {column.name!r}"
     if column.dtype.kind in "fiu":
-        if np.isinf(values := cells(column)[seen]).any():
+        values = as_cells(column)[seen]
+        if np.isinf(values).any():
             raise unreadable(float(values[np.isinf(values)][0]), what)
         return values
     codes, distinct = column[seen].factorize()
-    ruler = Ruler.of(labels := cells(distinct), what)
+    labels = as_cells(distinct)
+    ruler = Ruler.of(labels, what)
     # Python's datetime objects count from the first midnight, as column labels do.
     first = column[seen].iloc[0]
     plain = type(first) is dt.datetime and first.tzinfo is None
@@ -162,19 +174,20 @@ def _coordinates(column: Series, curves: Array, seen: Array, origin: str | dt.da
 def _since_start(column: Series, curves: Array, midnight: bool, ruler: Ruler, what: str) -> Array:
     """The hours since each curve's first row, even if that row is a gap, or since its midnight."""
     codes, distinct = column.factorize()
-    hours = np.append(ruler.read(cells(distinct), what), np.nan)[codes]
+    hours = np.append(ruler.read(as_cells(distinct), what), np.nan)[codes]
     order = np.lexsort([hours, curves])
     _, firsts, which = np.unique(curves[order], return_index=True, return_inverse=True)
     starts = hours[order[firsts]]
     if midnight:
         dates = [parse(label)[1] for label in column.iloc[order[firsts]]]
-        days = [date and date.replace(hour=0, minute=0, second=0, microsecond=0) for date in dates]
+        days = [None if date is None else pd.Timestamp(date).normalize() for date in dates]
         starts = ruler.read(objects(days), what)
     hours[order] -= starts[which]
     return np.round(hours * 3.6e9) / 3.6e9  # equal times of different days must be equal hours
 
 
 def _merge_repeats(keys: Array, values: Array, ids: Index, repeated: str) -> tuple[Array, Array]:
+    """Sorted rows, of which those with one curve and location are treated as ``repeated`` says."""
     first = np.r_[True, (keys[1:] != keys[:-1]).any(axis=1)]
     if repeated == "error" and not first.all():
         key = keys[first.argmin()]
@@ -193,14 +206,16 @@ def _pad(keys: Array, values: Array, ids: Index, max_memory: float) -> tuple[Arr
     """One row for each curve, from sorted rows of a curve's number and a location."""
     rows = keys[:, 0].astype(int)
     columns = np.arange(len(rows)) - np.searchsorted(rows, rows)
-    n, m = len(ids), int(columns.max()) + 1
-    if (size := n * m * keys.shape[1] * values.itemsize) > max_memory:
+    n = len(ids)
+    m = int(columns.max()) + 1
+    size = n * m * keys.shape[1] * values.itemsize
+    if size > max_memory:
         longest = ids[rows[columns.argmax()]]
         raise ValueError(
             f"Padding {n:,} curves to the {m:,} rows of the longest, {longest!s}"
             f", would take {size / 1e9:.3g} GB, above the limit max_memory={max_memory:.3g} bytes. "
             "Check the column of curve ids, thin out the longest curves, or raise max_memory."
         )
-    Y, locations = np.full((n, m), np.nan), np.full((n, m, keys.shape[1] - 1), np.nan)
-    Y[rows, columns], locations[rows, columns] = values, keys[:, 1:]
-    return Y, locations
+    padded = np.full((n, m, keys.shape[1]), np.nan)
+    padded[rows, columns] = np.column_stack([values, keys[:, 1:]])
+    return padded[..., 0], padded[..., 1:]

@@ -1,42 +1,33 @@
-"""Messages that point at the user's own call, however deep a table was read."""
+"""Warnings that point at the user's own call, however deep a table was read."""
 
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import FrameType
 
 _COLLECTED: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn from the first caller outside convfor."""
-    if (messages := _COLLECTED.get()) is None:
-        warnings.warn(message, category, stacklevel=len(_own_frames()))
-    else:
+    messages = _COLLECTED.get()
+    if messages is not None:
         messages.append(message)
+        return
+    # Python 3.12 has skip_file_prefixes for this, but 3.11 does not.
+    level = 1
+    while sys._getframe(level - 1).f_globals.get("__name__", "").startswith("convfor."):
+        level += 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 @contextmanager
 def collected() -> Iterator[list[str]]:
     """Keep this thread's warnings in a list instead. A warning filter would act on all threads."""
-    token = _COLLECTED.set(messages := list[str]())
+    messages: list[str] = []
+    token = _COLLECTED.set(messages)
     try:
         yield messages
     finally:
         _COLLECTED.reset(token)
-
-
-def called() -> str:
-    """The name of the function or method that the user called."""
-    frame = _own_frames()[-1]
-    owner = frame.f_locals.get("self")
-    return f"{type(owner).__name__}." * (owner is not None) + frame.f_code.co_name
-
-
-def _own_frames() -> list[FrameType]:
-    frames = [sys._getframe()]
-    while (back := frames[-1].f_back) and back.f_globals.get("__name__", "").startswith("convfor."):
-        frames.append(back)
-    return frames

@@ -1,7 +1,12 @@
 """Synthetic curves, ways to spoil them, and a real data set."""
 
-from convfor.datasets.added import add_point_noise, add_process_noise, add_shifted_stretches
-from convfor.datasets.replaced import add_global_outliers, add_local_outliers
+from convfor.datasets.contamination import (
+    add_global_outliers,
+    add_local_outliers,
+    add_point_noise,
+    add_process_noise,
+    add_shifted_stretches,
+)
 from convfor.datasets.solar import load_solar
 from convfor.datasets.synthetic import make_curves
 

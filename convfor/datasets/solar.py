@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+
+import pandas as pd
 
 _STEM = "system_50_ac_power_2_full_DST"
 _ZONE = "America/Denver"
 
 
-def load_solar() -> tuple[Any, Any]:
+def load_solar() -> tuple[pd.DataFrame, pd.DataFrame]:
     """Load 992 days of irradiance and of AC power, both in the site's standard time (UTC−7).
 
     The source logs the power by the daylight-saving clock and the irradiance by standard time, so
@@ -48,19 +49,15 @@ def load_solar() -> tuple[Any, Any]:
     return irradiance.loc[power.index], _in_standard_time(power)
 
 
-def _by_day(path: Path, time: str, value: str) -> Any:
-    import pandas as pd
-
+def _by_day(path: Path, time: str, value: str) -> pd.DataFrame:
     table = pd.read_parquet(path, columns=[time, value])
     clock = table[time].dt.tz_localize(None)
     table = table.assign(date=clock.dt.normalize(), time=clock.dt.time)
     return table.pivot(index="date", columns="time", values=value).astype(float)
 
 
-def _in_standard_time(power: Any) -> Any:
+def _in_standard_time(power: pd.DataFrame) -> pd.DataFrame:
     """The clock changes at night, when the plant is idle, so each day is moved as a whole."""
-    import pandas as pd
-
     noons = (power.index + pd.Timedelta(hours=12)).tz_localize(_ZONE)
     summer = [bool(noon.dst()) for noon in noons]
     readings_an_hour = power.shape[1] // 24

@@ -11,16 +11,14 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from convfor.data.frames import is_lazy
-from convfor.data.sample import Sample
-from convfor.data.schema import TableSchema, read_sample
+from convfor.data.sample import Sample, TableSchema, read_sample
+from convfor.data.tables import is_lazy
 from convfor.fit.cluster import arrays
 from convfor.fit.cluster.methods import blockwise
 from convfor.fit.cluster.rounds import refusal
 from convfor.fit.memory import check_data_size
 from convfor.fit.recipe import with_loss_fields
 from convfor.io import archive
-from convfor.kernels.base import Kernel
 from convfor.metrics import pooled_r2
 from convfor.numerics import Array, check_count
 from convfor.tuned.effects import inspection
@@ -303,7 +301,6 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             quadrature=self.quadrature,
             variables=self.variables,
             precomputed=_is_named(self.kernel, "precomputed"),
-            numeric_levels=not (isinstance(self.kernel, Kernel) or _is_named(self.kernel, "auto")),
             admit=lambda encoded: check_data_size(encoded, Y, self.max_memory),
         )
 

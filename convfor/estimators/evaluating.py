@@ -7,17 +7,17 @@ from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing, get_tags
 
-from convfor.data.arrays import as_outputs
-from convfor.data.frames import is_lazy, is_pandas
 from convfor.data.holdout import Holdout, Split
 from convfor.data.labels import check_alignment
+from convfor.data.outputs import OutputLayout
 from convfor.data.rows import group_codes, read_groups
 from convfor.data.sample import Sample
-from convfor.data.several_outputs import OutputLayout
+from convfor.data.tables import as_outputs, is_lazy
 from convfor.estimators.multi import MultiCurveRegressor, _parts
 from convfor.estimators.regressor import FunctionalRegressor
 from convfor.estimators.reporting import for_other_rows
@@ -82,7 +82,7 @@ def evaluate(
 
     _check(model, X, Y, coverage, every)
     check_alignment(X=X, Y=Y, groups=groups, locations=locations, sample_weight=sample_weight)
-    if is_pandas(Y) and is_pandas(locations) and Y.ndim == locations.ndim == 2:
+    if isinstance(Y, pd.DataFrame) and isinstance(locations, pd.DataFrame):
         locations = locations[Y.columns] if set(Y) == set(locations) else locations
     model, single, outputs = _prepared(model, X, Y, sample_weight, locations)
     samples, shape = [sample for sample, _ in outputs.values()], as_outputs(Y).shape
@@ -202,10 +202,8 @@ def _rows(table: ArrayLike | None, rows: Array) -> ArrayLike | None:
 
 
 def _like(Y: ArrayLike, values: Array) -> Array | DataFrame:
-    if not is_pandas(Y):
+    if not isinstance(Y, (pd.DataFrame, pd.Series)):
         return values
-    import pandas as pd
-
     if Y.ndim == 1:
         return pd.Series(values, Y.index, name=Y.name)
     return pd.DataFrame(values, Y.index, Y.columns)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from convfor.data.several_outputs import OutputLayout
+from convfor.data.outputs import OutputLayout
 from convfor.estimators.base import curves_given
 from convfor.estimators.predictive import Forecaster
 from convfor.estimators.reporting import report, tested_on

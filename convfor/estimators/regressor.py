@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from convfor.data.frames import is_lazy
 from convfor.data.notice import warn
-from convfor.data.schema import TableSchema
+from convfor.data.sample import TableSchema
+from convfor.data.tables import is_lazy
 from convfor.estimators.base import CurveRegressor, curves_given
 from convfor.fit.cluster import rounds
 from convfor.fit.cluster.rounds import refusal

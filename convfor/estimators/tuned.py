@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from convfor.data.frames import is_lazy
 from convfor.data.sample import Sample
+from convfor.data.tables import is_lazy
 from convfor.estimators.base import CurveRegressor, curves_given
 from convfor.estimators.predictive import Forecaster
 from convfor.estimators.regressor import FunctionalRegressor, recipe_of, with_fit

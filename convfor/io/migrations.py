@@ -15,8 +15,9 @@ from convfor import kernels
 from convfor.data.domains import Grid
 from convfor.data.holdout import Holdout
 from convfor.data.inputs import InputSchema
+from convfor.data.locations import Ruler
 from convfor.data.outputs import OutputSchema
-from convfor.data.schema import TableSchema
+from convfor.data.sample import TableSchema
 from convfor.fit.intercept import TypicalCurve
 from convfor.fit.linalg.factor import FeatureMap
 from convfor.fit.predictor import GridOnly, Predictor
@@ -65,7 +66,9 @@ def _add_table_schema(fields: Stored, state: Stored) -> None:
         grid = Grid.of(points, rule if applies and not own_locations else "uniform")
     by_label = isinstance(fields["grid"], str)
     names = tuple(map(str, state.get("feature_names_in_", ()))) or None
-    outputs = OutputSchema(grid, flat=flat, own_locations=own_locations, by_label=by_label)
+    # Locations that were not column labels were read as plain numbers.
+    rulers = () if by_label else (Ruler(),) * state["_predictor"].intercept.knots.shape[1]
+    outputs = OutputSchema(grid, rulers, flat=flat, own_locations=own_locations, by_label=by_label)
     state["_tables"] = TableSchema(InputSchema(state["n_features_in_"], names), outputs)
 
 
@@ -110,6 +113,18 @@ def _name_novelty_share(fields: Stored, state: Stored) -> None:
     fields["novelty_share"] = fields.pop("doubt")
 
 
+def _name_imputation_errors(fields: Stored, state: Stored) -> None:
+    fields["errors"] = fields.pop("doubts")
+
+
+def _add_missing(fields: Stored, state: Stored) -> None:
+    """Format 3 kept which variables were filled in, not which of their columns."""
+    guessed = fields.pop("guessed", None)
+    fields["missing"] = np.zeros(fields["X"].shape, bool)
+    for k, variable in enumerate(() if guessed is None else fields["variables"]):
+        fields["missing"][:, variable.columns] = guessed[:, [k]]
+
+
 # The last format that needs a step, the entry that it changes, and the step. They run in order.
 _UPGRADES: list[tuple[int, str, Upgrade]] = [
     (1, "FunctionalRegressor", _add_table_schema),
@@ -119,6 +134,8 @@ _UPGRADES: list[tuple[int, str, Upgrade]] = [
     (2, "Record", _add_holdout),
     (3, "FunctionalRegressor", _name_solver),
     (3, "FunctionalRegressorCV", _name_solver),
+    (3, "Imputer", _name_imputation_errors),
+    (3, "Sample", _add_missing),
     (3, "Flags", _add_faulty),
     (3, "InputFactor", _name_novelty_share),
 ]

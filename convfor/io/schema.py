@@ -12,15 +12,13 @@ import numpy as np
 from convfor import kernels
 from convfor.data.categories import Category
 from convfor.data.domains import Grid, OwnLocations
-from convfor.data.groups import Groups
 from convfor.data.holdout import Holdout
 from convfor.data.imputation import Imputer
 from convfor.data.inputs import InputSchema
-from convfor.data.outputs import OutputSchema
-from convfor.data.ruler import Ruler
-from convfor.data.sample import Sample
-from convfor.data.schema import TableSchema
-from convfor.data.several_outputs import OutputLayout
+from convfor.data.locations import Ruler
+from convfor.data.outputs import OutputLayout, OutputSchema
+from convfor.data.rows import Groups
+from convfor.data.sample import Sample, TableSchema
 from convfor.data.variables import Variable
 from convfor.fit.constraints import Between, Decreasing, Increasing
 from convfor.fit.intercept import TypicalCurve
@@ -186,7 +184,7 @@ _LOSSES = [
 _TABLES = [
     Entry("TableSchema", TableSchema, "x y"),
     Entry("InputSchema", InputSchema, "width labels categories named grouped layout imputer"),
-    Entry("Imputer", Imputer, "rows doubts chains"),
+    Entry("Imputer", Imputer, "rows errors chains"),
     Entry(
         "OutputSchema",
         OutputSchema,
@@ -197,7 +195,7 @@ _TABLES = [
     Entry("Ruler", Ruler, "kind origin day_start zone"),
     Entry("Grid", Grid, "points measure rulers rule period"),
     Entry("OwnLocations", OwnLocations, "locations rulers period"),
-    Entry("Sample", Sample, "X Y sample_weight domain variables ids grouped entry_weight guessed"),
+    Entry("Sample", Sample, "X Y sample_weight domain variables ids grouped entry_weight missing"),
 ]
 
 _TUNED = [

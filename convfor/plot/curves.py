@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from convfor.data.frames import is_lazy
+from convfor.data.tables import is_lazy
 from convfor.numerics import Array
 from convfor.plot.common import as_text, axes_for, labelled, last_step, mark_locations, on_line
 from convfor.tuned.model import FittedModel, Query, TunedModel, fitted

@@ -13,11 +13,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from convfor.data.domains import Domain
-from convfor.data.groups import Groups
 from convfor.data.labels import check_alignment
 from convfor.data.notice import warn
-from convfor.data.rows import read_groups
-from convfor.data.schema import TableSchema
+from convfor.data.rows import Groups, read_groups
+from convfor.data.sample import TableSchema
 from convfor.data.variables import Variable
 from convfor.fit.predictor import Predictor
 from convfor.kernels.given import Precomputed

@@ -15,12 +15,10 @@ import numpy as np
 from joblib import Parallel
 from numpy.typing import ArrayLike
 
-from convfor.data.groups import Groups
 from convfor.data.labels import check_alignment
 from convfor.data.notice import warn
-from convfor.data.rows import check_time_order, read_groups, read_row_labels, read_trusted
-from convfor.data.sample import Sample
-from convfor.data.schema import TableSchema, read_sample
+from convfor.data.rows import Groups, check_time_order, read_groups, read_row_labels, read_trusted
+from convfor.data.sample import Sample, TableSchema, read_sample
 from convfor.fit.constraints import breach
 from convfor.fit.fit import Fit
 from convfor.fit.growth import Basis, refit
@@ -99,7 +97,7 @@ class Rows:
         """Complete the sample that was read from X and Y. Its rows count from ``first``."""
         check_alignment(X=X, Y=Y, groups=groups, trusted=trusted)
         n = len(sample.Y)
-        sample = replace(sample, ids=first + sample.ids, guessed=tables.x.guessed(X))
+        sample = replace(sample, ids=first + sample.ids)
         labels = read_row_labels(X, Y)
         if labels is None:
             labels = sample.ids

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from convfor.data.domains import OwnLocations
-from convfor.data.groups import Groups
 from convfor.data.holdout import Holdout
+from convfor.data.rows import Groups
 from convfor.data.sample import Sample
 from convfor.numerics import Array, evenly, row_blocks, typical_size
 from convfor.tuned.faults import rules
@@ -250,10 +250,10 @@ class Record:
                 np.ones(s.Y.shape) if s.entry_weight is None else s.entry_weight for s in (old, new)
             )
             sample = replace(sample, entry_weight=joined(first, second, 1.0))
-        guessed = np.zeros((len(X), len(new.variables)), bool)
+        missing = np.zeros(X.shape, bool)
         for rows, part in ((slice(n), old), (slice(n, None), new)):
-            guessed[rows] = False if part.guessed is None else part.guessed
-        sample = replace(sample, guessed=guessed)
+            missing[rows, : part.X.shape[1]] = False if part.missing is None else part.missing
+        sample = replace(sample, missing=missing)
         groups, ties = None, [np.r_[self.holdout.codes, ids[n:]]]
         if self.groups and later.groups:
             numbers = np.r_[self.groups.numbers, later.groups.numbers]

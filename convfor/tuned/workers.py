@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from convfor.data.frames import Table
+from convfor.data.tables import Table
 from convfor.fit.cluster import rounds
 from convfor.fit.cluster.arrays import map_blocks, weighted_blocks
 from convfor.fit.cluster.blocks import checked

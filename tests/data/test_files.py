@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from convfor import FunctionalRegressor
-from convfor.data.schema import read_sample
-from convfor.data.several_outputs import OutputLayout
+from convfor.data.outputs import OutputLayout
+from convfor.data.sample import read_sample
 
 INPUTS, CURVES = "day,heat,wind\na,1,5\nb,2,3\nc,4,4\n", "day,8:00,9:00\na,1,2\nb,3,5\nc,2,7\n"
 OUTPUTS = ",flow,flow,level\n,8:00,9:00,8:00\na,1,2,3\nb,3,5,1\n"

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression
 
 from convfor import FunctionalRegressor, FunctionalRegressorCV, load
-from convfor.data.schema import read_sample
+from convfor.data.sample import read_sample
 
 COVARIANCE = np.array([[4, 1, 3], [1, 1, 0.2], [3, 0.2, 9]])
 

@@ -5,11 +5,10 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.pipeline import make_pipeline
 
 import convfor
-from convfor import FillGaps, FunctionalRegressor, FunctionalRegressorCV
-from convfor.data.schema import read_sample
+from convfor import FunctionalRegressor, FunctionalRegressorCV
+from convfor.data.sample import read_sample
 
 DAYS = ["Mon", "Tue", "Mon", "Wed", "Mon", "Tue"] * 2
 ONE_HOT = np.array(DAYS)[:, None] == ["Mon", "Tue", "Wed"]
@@ -52,11 +51,12 @@ def test_the_search_finds_the_effect_of_a_category(rng):
     assert_allclose(search.predict(X), truth, atol=0.1)
 
 
-def test_numeric_levels_stay_numbers_under_a_named_kernel(data):
-    X = pd.DataFrame({"dose": [1, 2, 10] * 4})
-    expected = FunctionalRegressor().fit(X, data[1]).predict(X)
-    X = X.astype("category")
-    assert_array_equal(FunctionalRegressor().fit(X, data[1]).predict(X), expected)
+@pytest.mark.parametrize("kernel", ["rbf", "linear", convfor.kernels.Gaussian(0.5)])
+def test_a_categorical_of_numbers_is_a_category_under_every_kernel(kernel, data):
+    X = pd.DataFrame({"dose": pd.Categorical([1, 2, 10] * 4)})
+    one_hot = np.tile(np.eye(3), (4, 1))
+    expected = FunctionalRegressor(kernel=kernel).fit(one_hot, data[1]).predict(one_hot)
+    assert_allclose(FunctionalRegressor(kernel=kernel).fit(X, data[1]).predict(X), expected)
     sample, schema = read_sample(X, data[1])
     assert_array_equal(sample.X, np.tile(np.eye(3), (4, 1)))
     assert_array_equal(schema.inputs(pd.DataFrame({"dose": ["10", 2.0]})), np.eye(3)[[2, 1]])
@@ -115,48 +115,3 @@ def test_other_shapes_get_advice(data):
         FunctionalRegressor().fit(data[0], pd.Series(list(data[1]), name="load"))
     with pytest.raises(TypeError, match="collect"):
         FunctionalRegressor().fit(pl.LazyFrame(data[0]), data[1])
-
-
-def mixed(heat, wind):
-    parts = {"heat": pd.DataFrame(heat, columns=[0, 1, 4]), "wind": pd.DataFrame(wind)}
-    table = pd.concat(parts | {"day": pd.Series(["Mon", "Mon"], dtype="category")}, axis=1)
-    return table.set_axis(["a", "b"])
-
-
-def test_gaps_are_filled_within_each_variable():
-    gappy = mixed([[0, np.nan, 8], [1, 2, np.nan]], [[100.0, 200], [np.nan, 300]])
-    whole = mixed([[0, 2.0, 8], [1, 2, 2.0]], [[100.0, 200], [300, 300]])
-    filler = FillGaps().fit(gappy)
-    pd.testing.assert_frame_equal(filler.transform(gappy), whole)
-    pd.testing.assert_frame_equal(filler.transform(gappy.iloc[:, ::-1]), whole)
-    assert list(filler.set_output(transform="pandas").transform(gappy)) == list(whole)
-    assert gappy.isna().sum().sum() == 3
-    with pytest.raises(ValueError, match=r"'wind' of X has only NaN in row 1 \(label b\)"):
-        filler.transform(mixed(np.ones((2, 3)), [[1, 2], [np.nan, np.nan]]))
-    Y = pd.DataFrame(np.eye(2), gappy.index)
-    predicted = make_pipeline(FillGaps(), FunctionalRegressor()).fit(gappy, Y)
-    expected = FunctionalRegressor().fit(whole, Y).predict(whole, as_frame=True)
-    pd.testing.assert_frame_equal(predicted.predict(gappy, as_frame=True), expected)
-
-
-@pytest.mark.parametrize("library", [pd, pl])
-def test_flat_labels_say_which_columns_form_a_curve(library):
-    columns = {"NO2_0": [1.0], "NO2_1": [np.nan], "NO3_0": [np.nan], "NO3_1": [7.0], "on": [True]}
-    filled = FillGaps().fit_transform(library.DataFrame(columns))
-    assert type(filled) is np.ndarray
-    assert_array_equal(filled, [[1, 1, 7, 7, 1]])
-    table = FillGaps().fit_transform(library.DataFrame(columns | {"day": ["Mon"]}))
-    assert isinstance(table, library.DataFrame)
-    assert table.to_numpy().tolist() == [[1, 1, 7, 7, True, "Mon"]]
-    months = library.DataFrame({"jan": [1.0], "feb": [np.nan], "mar": [3.0]})
-    assert_array_equal(FillGaps().fit_transform(months), [[1, 2, 3]])
-    visits = library.DataFrame({"baseline": [1.0], "week_1": [np.nan], "week_2": [3.0]})
-    with pytest.warns(UserWarning, match="as one curve.*variables="):
-        assert_array_equal(FillGaps().fit_transform(visits), [[1, 2, 3]])
-
-
-@pytest.mark.parametrize("library", ["pandas", "polars"])
-def test_set_output_keeps_labels_that_are_no_strings(library):
-    X = pd.DataFrame([[1, np.nan, 3]], columns=[0.5, 1.5, 2.5])
-    filled = FillGaps().set_output(transform=library).fit_transform(X)
-    assert list(filled.columns) == ["0.5", "1.5", "2.5"]

@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import cross_val_predict
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency
 
-from convfor import FillGaps, FunctionalRegressor, FunctionalRegressorCV
+from convfor import FunctionalRegressor, FunctionalRegressorCV
 from convfor.datasets import make_curves
-from convfor.metrics import nmse, pooled_r2
+from convfor.metrics import crps, nmse, pinball, pooled_r2
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(unevenly spaced|several levels)")
 LABELS = {
@@ -66,9 +66,8 @@ def test_unknown_and_repeated_columns_are_refused(data):
             fitted.score(X, Y)
 
 
-@pytest.mark.parametrize("estimator", [FunctionalRegressor(), FillGaps()])
-def test_names_are_checked_as_scikit_learn_does(estimator):
-    check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
+def test_names_are_checked_as_scikit_learn_does():
+    check_dataframe_column_names_consistency("FunctionalRegressor", FunctionalRegressor())
 
 
 def test_an_array_after_a_named_table_warns(data):
@@ -176,3 +175,21 @@ def test_a_grid_pooled_from_ragged_curves_is_never_used_silently(data):
     with pytest.warns(UserWarning, match="columns do not match Y's"):
         pooled = model.fit(X, Y, locations=visits).predict(X)
     assert_array_equal(pooled, model.predict(X, grid=range(7)))
+
+
+@pytest.mark.parametrize("rows", [ROWS[1], ROWS[4]], ids=["two levels", "dates"])
+def test_every_score_refuses_rows_in_another_order(rows, data):
+    Y = pd.DataFrame(data[1], rows)
+    quantiles = pd.concat({0.25: Y - 1, 0.75: Y + 1})
+    samples = pd.DataFrame(np.repeat(data[1], 2, axis=0) + 1, rows.repeat(2))
+    samples = samples.set_index(pd.Index([0, 1] * 12), append=True)
+    for score, given, expected in [
+        (nmse, [Y + 2], 4),
+        (pooled_r2, [Y], 1),
+        (pinball, [quantiles, [0.25, 0.75]], 0.25),
+        (pinball, [Y + 1, [0.5]], 0.5),
+        (crps, [samples], 1),
+    ]:
+        assert_allclose(score(Y, *given), expected)
+        with pytest.raises(ValueError, match="same row labels in a different order"):
+            score(Y[::-1], *given)

@@ -7,9 +7,16 @@ import pytest
 from dateutil.tz import tzoffset
 from numpy.testing import assert_array_equal
 
-from convfor.data.frames import objects
-from convfor.data.rows import check_time_order, given_again, group_codes, read_groups, read_trusted
-from convfor.data.schema import read_sample
+from convfor.data.rows import (
+    check_time_order,
+    dates_of,
+    given_again,
+    group_codes,
+    read_groups,
+    read_trusted,
+)
+from convfor.data.sample import read_sample
+from convfor.data.tables import objects
 
 BIG = 1234567890123456789
 DAYS = pd.date_range("2024-03-29", periods=4)
@@ -69,7 +76,8 @@ def test_dates_are_known_however_they_are_spelt(name):
     check_time_order(labels)
     with pytest.warns(UserWarning, match="oldest row first"):
         check_time_order(labels[::-1])
-    assert_array_equal(given_again(labels, X, labels[1:3], X[[0, 2]]), [-1, -1, 1, -1])
+    assert_array_equal(given_again(labels, X, labels[1:3], X[[0, 2]]), [-1, 0, 1, -1])
+    assert (np.diff(dates_of(labels)) >= np.timedelta64(23, "h")).all()
 
 
 def test_a_day_is_known_after_a_spreadsheet_has_respelt_it():
@@ -81,6 +89,18 @@ def test_a_day_is_known_after_a_spreadsheet_has_respelt_it():
 @pytest.mark.parametrize("labels", [np.arange(3), objects(["p1", "1.2.3", "99-99-99"])])
 def test_numbers_and_names_identify_nothing(labels):
     assert (given_again(labels, np.eye(3), labels, np.eye(3)) < 0).all()
+    assert dates_of(labels) is None and dates_of(objects([DAYS[0], *labels])) is None
+
+
+def test_rows_of_one_date_are_told_apart_by_group_label_or_inputs():
+    days = objects(DAYS[[0, 0, 1, 1]])
+    X = np.array([[1.0], [2], [1], [2]])
+    revised = X[3:] + 0.1
+    assert given_again(days, X, days[3:], X[3:]).tolist() == [-1, -1, -1, 0]
+    assert given_again(days, X, days[3:], revised).tolist() == [-1] * 4
+    assert given_again(days, X, days[3:], revised, [0, 1, 0, 1], [1]).tolist() == [-1, -1, -1, 0]
+    labels = objects(zip("abab", days, strict=True))
+    assert given_again(labels, X, labels[3:], revised).tolist() == [-1, -1, -1, 0]
 
 
 def test_new_levels_come_after_the_old_columns():

@@ -6,11 +6,14 @@ import io
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.pipeline import make_pipeline
 
-from convfor import FillGaps, FunctionalRegressor, from_long
+from convfor import FunctionalRegressor, from_long, metrics
+from convfor.data.outputs import OutputLayout
+from convfor.data.rows import read_groups
+from convfor.data.tables import as_numbers, take_rows
 from convfor.datasets import load_solar
 
 CONTAINERS = {
@@ -19,7 +22,10 @@ CONTAINERS = {
     "float32": lambda a: a.astype(np.float32),
     "fortran": np.asfortranarray,
     "masked": lambda a: np.ma.array(np.nan_to_num(a, nan=999).astype(int), mask=np.isnan(a)),
+    "masked rows": lambda a: list(CONTAINERS["masked"](a)),
+    "masked cells": lambda a: [list(row) for row in CONTAINERS["masked"](a)],
     "frame": pd.DataFrame,
+    "arrow table": lambda a: pa.table(pd.DataFrame(a).astype("Int64").rename(columns=str)),
     "polars": lambda a: pl.DataFrame(a).fill_nan(None),
     "nullable integers": lambda a: pd.DataFrame(a).astype("Int64"),
     "nullable floats": lambda a: pd.DataFrame(a).astype("Float64"),
@@ -34,6 +40,30 @@ def test_containers_give_the_same_fit(container, gappy):
     X, Y = (np.round(10 * table) for table in gappy)
     fitted = FunctionalRegressor().fit(container(X), container(Y))
     assert_array_equal(fitted.predict(container(X)), FunctionalRegressor().fit(X, Y).predict(X))
+
+
+@pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
+def test_every_way_in_sees_the_same_gaps(container, gappy):
+    Y = np.round(10 * gappy[1])
+    table = container(Y)
+    assert_array_equal(as_numbers(take_rows(table, np.array([3, 1])), "Y"), Y[[3, 1]])
+    parts = OutputLayout.of(table, list("aaabbbb")).parts(table, "Y")
+    assert_array_equal(np.hstack([as_numbers(part, "Y") for part in parts]), Y)
+    assert metrics.nmse(table, np.nan_to_num(Y) + 2) == pytest.approx(4)
+    assert metrics.pinball(table, [np.nan_to_num(Y) + 2], [0.5]) == 1
+    assert metrics.crps(table, np.nan_to_num(Y)[:, None] + 2) == 2
+
+
+def test_masks_hide_groups_locations_and_weights(data):
+    groups = np.ma.array(["a", "b", "c"], mask=[0, 1, 0])
+    assert read_groups(groups, 3, blanks=True).tolist() == ["a", None, "c"]
+    hidden = np.ma.masked_equal(np.arange(7), 3)
+    for options, message in [({"grid": hidden}, "grid holds NaN"), ({"quadrature": hidden}, "nan")]:
+        with pytest.raises(ValueError, match=message):
+            FunctionalRegressor(**options).fit(*data)
+    for locations in [hidden] * 12, [hidden.astype("datetime64[h]")] * 12:
+        with pytest.raises(ValueError, match="column 3, but its location is NaN"):
+            FunctionalRegressor().fit(*data, locations=locations)
 
 
 @pytest.mark.parametrize(
@@ -74,10 +104,8 @@ def test_a_label_that_is_no_location_is_named(label, data):
         )
 
 
-@pytest.mark.parametrize(
-    "model", [FunctionalRegressor(), make_pipeline(FillGaps(), FunctionalRegressor())]
-)
-def test_shuffled_rows_are_refused(model, data):
+def test_shuffled_rows_are_refused(data):
+    model = FunctionalRegressor()
     X, Y = (pd.DataFrame(table, index=list("abcdefghijkl")) for table in data)
     with pytest.raises(ValueError, match=r"different order.*Y.loc\[X.index\]"):
         model.fit(X, Y.iloc[::-1])
@@ -109,16 +137,6 @@ def test_a_clock_that_passes_midnight(data):
     assert_array_equal(
         FunctionalRegressor(grid="columns").fit(data[0], Y).grid_, [22, 23.5, 24, 30]
     )
-
-
-def test_fill_gaps():
-    X = np.array([[np.nan, 1, np.nan, 5, np.nan], [1, 2, 3, 4, 5]])
-    assert_array_equal(FillGaps().fit_transform(X), [[1, 1, 3, 5, 5], X[1]])
-    uneven = pd.DataFrame(X, columns=["9", "0", "1", "4", "2"])
-    assert_array_equal(FillGaps("columns").fit_transform(uneven)[0], [5, 1, 2, 5, 3])
-    assert np.isnan(X).sum() == 3
-    with pytest.raises(ValueError, match="only NaN in row 1"):
-        FillGaps().fit_transform([[1, 2], [np.nan, np.nan]])
 
 
 LONG = pd.DataFrame(

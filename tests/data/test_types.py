@@ -11,15 +11,22 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from convfor import FunctionalRegressor, FunctionalRegressorCV, from_long
-from convfor.data.schema import read_sample
+from convfor.data.sample import read_sample
 
 COLUMNS = {"curve": "id", "location": "t", "value": "v"}
 
 
-def test_arrows_dictionaries_are_categories(data):
-    plain = pd.DataFrame({"x": data[0][:, 0], "k": pd.Categorical([5, 70, 900] * 4)})
-    for table in (pa.table(plain), pa.table(plain).to_pandas(types_mapper=pd.ArrowDtype)):
-        assert_array_equal(read_sample(table, data[1])[0].X[:, 1:], np.tile(np.eye(3), (4, 1)))
+@pytest.mark.parametrize("levels", [["placebo", "low", "high"], [70, 5, 900]])
+def test_categories_keep_their_order_in_every_library(levels, data):
+    plain = pd.DataFrame({"x": data[0][:, 0], "k": pd.Categorical(levels[::-1] * 4, levels)})
+    tables = [plain, pa.table(plain), pa.table(plain).to_pandas(types_mapper=pd.ArrowDtype)]
+    if isinstance(levels[0], str):
+        tables.append(pl.DataFrame(plain.to_dict("list")).cast({"k": pl.Enum(levels)}))
+    for table in tables:
+        sample = read_sample(table, data[1])[0]
+        assert sample.variables[1].levels == tuple(levels)
+        assert_array_equal(sample.X[:, 1:], np.tile(np.eye(3)[::-1], (4, 1)))
+    assert isinstance(tables[2].k.dtype, pd.ArrowDtype)  # the caller's table is as it was
 
 
 class InMemory(list):

@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from convfor import FillGaps, FunctionalRegressor, FunctionalRegressorCV, Huber, Norm, SquaredNorm
+from convfor import FunctionalRegressor, FunctionalRegressorCV, Huber, Norm, SquaredNorm
 from convfor.metrics import nmse
 
 GRID = np.linspace(0, 1, 7)[:, None]
@@ -30,7 +30,6 @@ GRID = np.linspace(0, 1, 7)[:, None]
         FunctionalRegressor(),
         FunctionalRegressor(Huber(1.0), tol=1e-16),  # the checks compare two fits to 1e-7
         FunctionalRegressorCV(cv=2),
-        FillGaps(),
     ],
 )
 def test_scikit_learn_checks(estimator, check):

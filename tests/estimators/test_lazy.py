@@ -154,7 +154,7 @@ def test_so_are_questions_about_all_training_curves(model, tmp_path):
         (lambda: model.sample(x, groups=np.arange(200)), "cannot take groups"),
         (lambda: model.predict(x, observed=y[:, :5]), "observed has 5 columns"),
         (lambda: model.predict(X, grid=x[:, 0]), "needs grid in memory"),
-        (lambda: model.importance(x, y), r"CV\.importance needs this table in memory"),
+        (lambda: model.importance(x, y), "needs X in memory"),
         (lambda: MultiCurveRegressor().fit(x, y), r"MultiCurveRegressor\.fit needs"),
     ]:
         with pytest.raises(ValueError, match=message):

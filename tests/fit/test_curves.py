@@ -2,16 +2,17 @@
 
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.gaussian_process.kernels import ExpSineSquared
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from convfor import (
     EpsilonInsensitive,
-    FillGaps,
     FunctionalRegressor,
     Huber,
     Norm,
@@ -51,7 +52,11 @@ def test_gaps_are_left_out_exactly(gaps, solver, data):
 
 
 def test_raw_dti_in_a_pipeline(raw_dti, dti):
-    (X, Y), pipeline = raw_dti, make_pipeline(FillGaps(), FunctionalRegressor(Huber(0.03)))
+    X, Y = raw_dti
+    fill = FunctionTransformer(
+        lambda X: pd.DataFrame(X).interpolate(axis=1, limit_direction="both")
+    )
+    pipeline = make_pipeline(fill, FunctionalRegressor(Huber(0.03)))
     predicted = pipeline.fit(X[:70], Y[:70]).predict(X[70:])
     exact = FunctionalRegressor(Huber(0.03), solver="cvxpy").fit(dti[0][:70], Y[:70])
     assert_allclose(predicted, exact.predict(dti[0][70:]), atol=1e-4)
@@ -87,7 +92,7 @@ def test_locations_survive_cross_validation(gappy, rng):
     ]
     with sklearn.config_context(enable_metadata_routing=True):
         scores = cross_val_score(model(), X, Y, cv=3, params={"locations": locations})
-        search = GridSearchCV(make_pipeline(FillGaps(), model()), {}, cv=3)
+        search = GridSearchCV(make_pipeline(FunctionTransformer(), model()), {}, cv=3)
         search.fit(X, Y, locations=locations)
     assert_allclose(scores, expected)
     assert_allclose(search.best_score_, np.mean(expected))

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_info
 
 import convfor
 from convfor import FunctionalRegressor, Huber, Pinball, SquaredNorm
-from convfor.data.schema import read_sample
+from convfor.data.sample import read_sample
 from convfor.fit.cache import Cache
 from convfor.fit.fit import fit
 from convfor.fit.recipe import Recipe

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from convfor.data.arrays import as_numbers
-from convfor.data.frames import Table, is_lazy
-from convfor.data.schema import TableSchema
+from convfor.data.sample import TableSchema
+from convfor.data.tables import Table, as_numbers, is_lazy
 from convfor.fit.cluster.blocks import checked
 from convfor.fit.predictor import Predictor
 from convfor.numerics import Array, is_constant

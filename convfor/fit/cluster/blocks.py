@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convfor.data.arrays import as_inputs, as_outputs, refuse_empty_rows
-from convfor.data.domains import Domain
+from convfor.data.domains import Domain, as_weights
 from convfor.data.inputs import InputSchema
-from convfor.data.quadrature import as_weights
+from convfor.data.tables import as_inputs, as_outputs, refuse_empty_rows
 from convfor.fit.linalg.factor import FeatureMap
 from convfor.fit.posing import Posed
 from convfor.fit.problem.certificate import Sums, block_sums

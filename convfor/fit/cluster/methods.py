@@ -11,8 +11,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from sklearn.utils import check_random_state
 
-from convfor.data.frames import is_lazy
 from convfor.data.notice import collected
+from convfor.data.tables import is_lazy
 from convfor.fit.cluster.arrays import in_blocks, map_blocks
 from convfor.fit.cluster.blocks import naming
 from convfor.numerics import Array

@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from convfor.data.frames import Table
-from convfor.data.sample import Sample
-from convfor.data.schema import TableSchema
+from convfor.data.sample import Sample, TableSchema
+from convfor.data.tables import Table
 from convfor.fit.cluster import blocks
 from convfor.fit.cluster.arrays import delayed, map_blocks, weighted_blocks
 from convfor.fit.fit import Fit

@@ -9,12 +9,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convfor.data.arrays import as_outputs
 from convfor.data.domains import Domain
-from convfor.data.frames import column_labels
 from convfor.data.labels import check_alignment
 from convfor.data.notice import warn
 from convfor.data.sample import Sample
+from convfor.data.tables import as_outputs, column_labels
 from convfor.numerics import Array
 from convfor.tuned.model import Query, TunedModel
 from convfor.tuned.uncertainty.predictive_scale import PredictiveScale

@@ -18,8 +18,8 @@ import numpy as np
 from scipy import sparse
 
 from convfor.data.domains import Domain
-from convfor.data.groups import Groups
 from convfor.data.holdout import Holdout
+from convfor.data.rows import Groups
 from convfor.fit.intercept import TypicalCurve, pooled_curve
 from convfor.fit.linalg.ridge import PENALTIES, SpectralRidge
 from convfor.fit.predictor import Predictor

@@ -11,11 +11,11 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from convfor import (
     Ball,
     EpsilonInsensitive,
-    FillGaps,
     FunctionalRegressor,
     Huber,
     Norm,
@@ -225,7 +225,7 @@ def test_refusals_name_a_remedy(loss, settings, message, data):
 
 def test_cross_check_reports_every_solver(gappy):
     X, Y = gappy
-    model = make_pipeline(FillGaps(), FunctionalRegressor())
+    model = make_pipeline(StandardScaler(), FunctionalRegressor())
     report = cross_check(model, X, np.nan_to_num(Y))
     assert report.ok
     assert [line.split()[0] for line in str(report).splitlines()[1:]] == [

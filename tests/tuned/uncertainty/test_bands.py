@@ -11,7 +11,7 @@ from scipy import stats
 
 import convfor
 from convfor import FunctionalRegressor, FunctionalRegressorCV, SquaredNorm
-from convfor.data.schema import read_sample
+from convfor.data.sample import read_sample
 from convfor.datasets import add_local_outliers, make_curves
 from convfor.tuned.search.validation import Validation, holdout_of
 

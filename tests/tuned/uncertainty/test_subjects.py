@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import convfor
 from convfor import Between, Decreasing, FunctionalRegressorCV, Increasing, SquaredNorm
 from convfor.data.holdout import Holdout
-from convfor.data.schema import read_sample
+from convfor.data.sample import read_sample
 from convfor.tuned.uncertainty.calibration import CalibrationWeights, calibrate
 from convfor.tuned.uncertainty.input_range import InputRange
 
