@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from convfor.estimators.cross_check_results import CrossCheck, SolverResult
 from convfor.estimators.regressor import FunctionalRegressor, recipe_of, training_set
 from convfor.fit.fit import Fit, fit
 from convfor.fit.posing import Posed
@@ -27,7 +26,84 @@ _ROUNDING = 1e-9  # the relative difference that is allowed beyond the gaps
 _CONIC_ACCURACY = 1e-6  # to which the primal program's value is taken to be right
 
 
+@dataclass(frozen=True)
+class SolverResult:
+    """One row of a `CrossCheck`.
+
+    Attributes
+    ----------
+    solver : str
+    objective, gap : float
+        The primal objective, and the relative duality gap.
+    difference, allowed : float
+        The largest difference of fitted values from CVXPY's, and the most that both gaps allow.
+    n_iter : int
+    seconds : float
+    converged, agrees : bool
+    history : ndarray of shape (k, 2)
+        The seconds spent and the gap, at each iteration that the solver recorded.
+    """
+
+    solver: str
+    objective: float
+    gap: float
+    difference: float
+    allowed: float
+    n_iter: int
+    seconds: float
+    converged: bool
+    agrees: bool
+    history: Array = field(default_factory=lambda: np.zeros((0, 2)), repr=False, compare=False)
+
+
+@dataclass(frozen=True, repr=False)
+class CrossCheck:
+    """The report of `cross_check`, which prints as a table.
+
+    Attributes
+    ----------
+    results : tuple of SolverResult
+        CVXPY's comes first.
+    primal : SolverResult or None
+        The primal program's, if no other built-in solver takes the loss.
+    """
+
+    results: tuple[SolverResult, ...]
+    primal: SolverResult | None = None
+
+    @property
+    def _rows(self) -> tuple[SolverResult, ...]:
+        return (*self.results, self.primal) if self.primal else self.results
+
+    @property
+    def max_difference(self) -> float:
+        """The largest difference of any solver's fitted values from CVXPY's."""
+        return float(np.max([result.difference for result in self._rows]))
+
+    @property
+    def ok(self) -> bool:
+        """Whether all solvers converged, and differ by no more than their gaps allow."""
+        return all(result.converged and result.agrees for result in self._rows)
+
+    def __repr__(self) -> str:
+        width = max(7, *(len(row.solver) + 1 for row in self._rows))
+        lines = [
+            "solver".ljust(width) + "        objective      gap  difference  iterations   seconds"
+        ]
+        for row in self._rows:
+            verdict = "ok" if row.converged else "NOT CONVERGED"
+            if not row.agrees:
+                verdict = "INFEASIBLE" if row.gap == np.inf else "DISAGREES"
+            lines.append(
+                f"{row.solver:<{width}}{row.objective:>17.10e}{row.gap:>9.1e}{row.difference:>12.1e}"
+                f"{row.n_iter:>12}{row.seconds:>10.4f}  {verdict}"
+            )
+        return "\n".join(lines)
+
+
 class _Run(NamedTuple):
+    """One solver's fit, before it is compared with the reference."""
+
     name: str
     fit: Fit
     seconds: float
@@ -86,12 +162,13 @@ def cross_check(
             f"cross_check takes a FunctionalRegressor, got {type(model).__name__}. "
             "Of a fitted search, pass best_estimator_."
         )
-    own = {} if solvers is None else solvers
-    if not (isinstance(own, Mapping) and all(map(callable, own.values()))):
+    solvers = {} if solvers is None else solvers
+    if not (isinstance(solvers, Mapping) and all(map(callable, solvers.values()))):
         raise TypeError("solvers must map names to functions, as in {'mine': solve}.")
     import cvxpy  # noqa: F401  (so that its import is not timed)
 
-    recipe, (data, tables) = recipe_of(model), training_set(model, X, Y, sample_weight, locations)
+    recipe = recipe_of(model)
+    data, tables = training_set(model, X, Y, sample_weight, locations)
 
     def built_in(name: str, **limits: float | None) -> _Run:
         # Each gets its own copy of a random state, so that all solve the same low-rank problem.
@@ -106,7 +183,7 @@ def cross_check(
     able = applicable(posed.problem.loss, posed.problem.envelope, data.complete)
     others = [solver.name for solver in able if solver is not REFERENCE]
     runs = [reference, *map(built_in, others)]
-    runs += [_users(str(name), solve, posed, recipe.tol) for name, solve in own.items()]
+    runs += [_users(str(name), solve, posed, recipe.tol) for name, solve in solvers.items()]
     primal = None
     if not others:
         program = PrimalProgram(posed, None, tables.default_grid, lambda result: result)
@@ -115,6 +192,7 @@ def cross_check(
 
 
 def _timed(call: Callable[[], _Result]) -> tuple[_Result, float]:
+    """The result of a call, and the seconds that it took."""
     started = time.perf_counter()
     return call(), time.perf_counter() - started
 
@@ -122,37 +200,42 @@ def _timed(call: Callable[[], _Result]) -> tuple[_Result, float]:
 def _primal(program: PrimalProgram[Fit], dual: _Run) -> _Run:
     """The primal program's solution, whose gap is its distance from the value of the dual."""
     result, seconds = _timed(program.solve)
-    value, bound = result.solution.objective, dual.fit.solution.objective - dual.fit.solution.gap
+    value = result.solution.objective
+    bound = dual.fit.solution.objective - dual.fit.solution.gap
     scale = max(abs(value), abs(bound), 1e-300)
-    gap = min(abs(value - bound), _CONIC_ACCURACY * scale)  # any more is a disagreement
-    gap = max(gap, _ROUNDING * scale)
-    solution = replace(result.solution, gap=gap, relative_gap=gap / scale)
+    # A larger distance is no inaccuracy, but a disagreement.
+    gap = float(np.clip(abs(value - bound) / scale, _ROUNDING, _CONIC_ACCURACY))
+    solution = replace(result.solution, gap=gap * scale, relative_gap=gap)
     return _Run("primal", replace(result, solution=solution), seconds, True)
 
 
 def _users(name: str, solve: Callable[[DenseProblem], ArrayLike], posed: Posed, tol: float) -> _Run:
+    """Run a user's solver, and certify the dual point that it returns."""
     dual, seconds = _timed(partial(solve, DenseProblem(posed)))
     result = judged(posed, dual, partial(best_primal, posed))
     return _Run(name, result, seconds, result.solution.relative_gap <= tol, paired=True)
 
 
 def _compared(run: _Run, reference: _Run) -> SolverResult:
-    own, best, exact = run.fit.solution, reference.fit.solution, reference.values
+    """A run beside the reference. It agrees if they differ by no more than their gaps allow."""
+    found = run.fit.solution
+    best = reference.fit.solution
+    exact = reference.values
     difference = float(np.abs(run.values - exact).max())
     allowed = run.fit.error_bound + reference.fit.error_bound + _ROUNDING * np.abs(exact).max()
-    slack = (own.relative_gap + best.relative_gap + _ROUNDING) * best.objective
-    slack += own.relative_gap * own.objective
-    close = difference <= allowed and (run.paired or abs(own.objective - best.objective) <= slack)
-    history = own.history
+    slack = (found.relative_gap + best.relative_gap + _ROUNDING) * best.objective
+    slack += found.relative_gap * found.objective
+    close = difference <= allowed and (run.paired or abs(found.objective - best.objective) <= slack)
+    only_end = np.array([[run.seconds, found.relative_gap]])
     return SolverResult(
         run.name,
-        own.objective,
-        own.relative_gap,
+        found.objective,
+        found.relative_gap,
         difference,
         float(allowed),
-        own.n_iter,
+        found.n_iter,
         run.seconds,
         bool(run.converged),
-        agrees=bool(close and np.isfinite(own.gap)),
-        history=np.array([[run.seconds, own.relative_gap]]) if history is None else history,
+        agrees=bool(close and np.isfinite(found.gap)),
+        history=only_end if found.history is None else found.history,
     )

@@ -19,16 +19,14 @@ from convfor.fit.cluster import rounds
 from convfor.fit.cluster.rounds import refusal
 from convfor.fit.constraints import Constraint
 from convfor.fit.fit import Fit, fit, path
-from convfor.fit.growth import Basis, refit
 from convfor.fit.posing import pose
-from convfor.fit.problem.solution import WarmStart
+from convfor.fit.problem.problem import WarmStart
 from convfor.fit.programs.dense import DenseProblem
-from convfor.fit.programs.expansion import pose_exactly
-from convfor.fit.programs.primal import PrimalProgram
+from convfor.fit.programs.primal import PrimalProgram, pose_exactly
 from convfor.fit.recipe import Recipe
 from convfor.fit.solvers import conic
 from convfor.fit.solvers.choice import REFERENCE
-from convfor.fit.start import start_from
+from convfor.fit.start import Basis, start_from
 from convfor.fit.training import TrainingSet
 from convfor.functions.atoms.norms import SquaredNorm
 from convfor.functions.base import ConvexFunction
@@ -158,7 +156,7 @@ class FunctionalRegressor(CurveRegressor):
     warm_start: bool
     dual_coef_: Array
     _memory: object = None  # the solver's own state, for a warm start
-    _basis: Basis | None = None  # the features, for `refitted`
+    _basis: Basis | None = None  # the features, that an update of a tuned model keeps
 
     def __init__(
         self,
@@ -270,10 +268,11 @@ class FunctionalRegressor(CurveRegressor):
         for lam in values:
             check_number(lam, "Each of lams", ends="()")
         data, tables = training_set(self, X, Y, sample_weight, locations)
-        fits, models = path(recipe_of(self), values.tolist(), data), []
-        for lam, result in zip(values, fits, strict=True):
-            models.append(with_fit(clone(self).set_params(lam=lam), result, tables))
-        return models
+        fits = path(recipe_of(self), values.tolist(), data)
+        return [
+            with_fit(clone(self).set_params(lam=lam), result, tables)
+            for lam, result in zip(values, fits, strict=True)
+        ]
 
     def _fit_on_workers(
         self,
@@ -282,6 +281,7 @@ class FunctionalRegressor(CurveRegressor):
         sample_weight: ArrayLike | None,
         locations: ArrayLike | None,
     ) -> Self:
+        """`fit` for Dask arrays, whose rows stay on the workers."""
         if locations is not None:
             raise refusal("needs a common grid, with NaN at gaps, in place of locations")
         read = partial(self._read, locations=None)
@@ -360,11 +360,11 @@ class FunctionalRegressor(CurveRegressor):
                 "With kernel='precomputed', the kernel among the new inputs is unknown. Add them "
                 "to X, with rows of NaN in Y, and constrain those rows of fitted."
             )
-        new, unfitted = None if at is None else tables.inputs(at), clone(self)
+        unfitted = clone(self)  # so that a later set_params does not reach the program's models
         posed = pose(recipe_of(self).updated(solver=REFERENCE.name), data)
         return PrimalProgram(
             posed,
-            new,
+            None if at is None else tables.inputs(at),
             tables.default_grid,
             lambda result: with_fit(clone(unfitted), result, tables),
         )
@@ -423,12 +423,13 @@ def training_set(
 
 def with_fit(model: _Model, result: Fit, tables: TableSchema) -> _Model:
     """Make ``model`` the fitted estimator of a result. It warns first if that did not converge."""
-    posed, solution = result.posed, result.solution
-    recipe, data, grid = posed.recipe, posed.data, tables.default_grid
     if not result.converged:
         warn(result.shortfall, ConvergenceWarning)
-    active, observed = solution.dual != 0, data.weights.observed
-    n_observed = active.size if observed is None else np.count_nonzero(observed)
+    posed = result.posed
+    solution = result.solution
+    data = posed.data
+    grid = tables.default_grid
+    active = solution.dual != 0
     attributes = {
         "dual_coef_": data.scatter(solution.dual),
         "duality_gap_": solution.relative_gap,
@@ -438,9 +439,9 @@ def with_fit(model: _Model, result: Fit, tables: TableSchema) -> _Model:
         "solver_": solution.solver,
         "history_": solution.history,
         "support_": data.rows[active.any(axis=1)],
-        "sparsity_": float(1 - np.count_nonzero(active) / n_observed),
-        "gamma_": _width(posed.inputs.map.kernel, recipe.gamma),
-        "output_gamma_": _width(posed.side.kernel, recipe.output_gamma),
+        "sparsity_": float(1 - np.count_nonzero(active) / np.count_nonzero(data.observed)),
+        "gamma_": _width(posed.inputs.map.kernel, posed.recipe.gamma),
+        "output_gamma_": _width(posed.side.kernel, posed.recipe.output_gamma),
         "intercept_": None if grid is None else posed.intercept(grid.points),
         "n_components_": posed.problem.design.ranks[0],
         "n_output_components_": posed.problem.design.ranks[1],
@@ -450,16 +451,6 @@ def with_fit(model: _Model, result: Fit, tables: TableSchema) -> _Model:
         "_basis": None,
     }
     return model._keep(FittedModel(tables, result.predictor), attributes)
-
-
-def refitted(
-    model: _Model, data: TrainingSet, tables: TableSchema, earlier: _Model | None = None
-) -> _Model:
-    """Fit a model that keeps low-rank features, on those of an ``earlier`` one if they serve."""
-    kept = earlier._basis if earlier and earlier.n_components == model.n_components else None
-    result, basis = refit(recipe_of(model), data, kept)
-    with_fit(model, result, tables)._basis = basis
-    return model
 
 
 def _width(kernel: Kernel, gamma: float | None) -> float | None:

@@ -13,7 +13,9 @@ from scipy.optimize import isotonic_regression
 from convfor.data.domains import Domain
 from convfor.numerics import Array, check_number, typical_size
 
-_RARE = 0.02  # of the curves: fewer cost a band less than its calibration varies
+# If a smaller share of the curves breaks a constraint, a band loses less coverage than its
+# calibration varies anyway.
+_RARE = 0.02
 
 
 class Constraint(ABC):
@@ -65,12 +67,15 @@ class Between(Constraint):
 
 
 class _Monotone(Constraint):
+    """Curves on a line that never turn. The projection is an isotonic regression."""
+
     increasing: ClassVar[bool]
 
     def project(self, curves: Array, domain: Domain) -> Array:
         orders = np.broadcast_to(np.argsort(domain.locations[..., 0], axis=-1), curves.shape)
         # A location of zero measure must obey too, and moves the others as little as it can.
-        weights, result = np.maximum(domain.measure, 1e-12 * domain.measure.max()), curves.copy()
+        weights = np.maximum(domain.measure, 1e-12 * domain.measure.max())
+        result = curves.copy()
         for curve, order in zip(result, orders, strict=True):
             given = order[~np.isnan(curve[order])]
             if len(given) > 1:
@@ -82,12 +87,12 @@ class _Monotone(Constraint):
     def through(self, curves: Array, known: Array, domain: Domain) -> Array:
         rising = np.argsort(domain.locations[..., 0] * (1 if self.increasing else -1), axis=-1)
         order = np.broadcast_to(rising, curves.shape)
-        ordered, bounds = np.take_along_axis(known, order, 1), np.empty((2, *curves.shape))
-        np.put_along_axis(bounds[0], order, np.fmax.accumulate(ordered, axis=1), 1)
-        np.put_along_axis(
-            bounds[1], order[:, ::-1], np.fmin.accumulate(ordered[:, ::-1], axis=1), 1
-        )
-        return np.where(np.isnan(curves), np.nan, np.fmin(np.fmax(curves, bounds[0]), bounds[1]))
+        ordered = np.take_along_axis(known, order, 1)
+        # A rising curve lies above all that is known before a point, and below all after it.
+        lower, upper = np.empty((2, *curves.shape))
+        np.put_along_axis(lower, order, np.fmax.accumulate(ordered, axis=1), 1)
+        np.put_along_axis(upper, order[:, ::-1], np.fmin.accumulate(ordered[:, ::-1], axis=1), 1)
+        return np.where(np.isnan(curves), np.nan, np.fmin(np.fmax(curves, lower), upper))
 
     def slack(self, curves: Array, domain: Domain) -> float:
         # Noise from point to point breaks any direction. Its median bend is 1.65 σ; this is 4 σ.
@@ -126,7 +131,9 @@ class Decreasing(_Monotone):
 
 def as_constraints(given: Any) -> tuple[Constraint, ...]:
     """Check the parameter ``constraints``."""
-    listed = tuple(given) if isinstance(given, (list, tuple)) else () if given is None else (given,)
+    if given is None:
+        return ()
+    listed = tuple(given) if isinstance(given, (list, tuple)) else (given,)
     for constraint in listed:
         if not isinstance(constraint, (Between, _Monotone)):
             raise TypeError(

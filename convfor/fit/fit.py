@@ -1,23 +1,27 @@
-"""The one function that carries out a fit."""
+"""Carry out a fit: pose the problem, solve it, and make its gap true of the exact kernels."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
-from convfor.fit.audit import resumed, unseen_gap, with_unseen
-from convfor.fit.cache import Cache
-from convfor.fit.handover import run
-from convfor.fit.posing import Posed, pose
+from convfor.fit.memory import conic_program_fits
+from convfor.fit.posing import Cache, Posed, pose
 from convfor.fit.predictor import Predictor
-from convfor.fit.problem.solution import Settings, Solution, Stop, WarmStart
+from convfor.fit.problem.problem import Settings, Solution, Stop, WarmStart
 from convfor.fit.recipe import Recipe
-from convfor.fit.start import carried, towards
+from convfor.fit.solvers.choice import REFERENCE, RIDGE
+from convfor.fit.start import Basis, on_features, towards
 from convfor.fit.training import TrainingSet
+
+# A relative gap is itself computed with rounding errors. Below this, the kernels' are not counted.
+_RESOLUTION = 1e-12
+_LARGE_KERNEL = 1e4  # a kernel whose values stay below this gains little from rescaled inputs
 
 
 @dataclass(frozen=True)
@@ -35,16 +39,23 @@ class Fit:
     @property
     def shortfall(self) -> str:
         """What to tell the user of a fit that has not converged."""
-        found, tol = self.solution, self.posed.recipe.tol
-        gap = f" at a relative duality gap of {found.relative_gap:.2g}"
-        where = f"after {found.n_iter} iterations, short of "
-        where = f" {where}the solution" if np.isnan(found.gap) else f"{gap} {where}tol={tol:g}"
-        parts = f"solver={found.solver!r} stopped{where}.", found.reason, found.stop.value
-        return " ".join(filter(None, parts))
+        found = self.solution
+        where = f"after {found.n_iter} iterations, short of the solution"
+        if not np.isnan(found.gap):
+            where = (
+                f"at a relative duality gap of {found.relative_gap:.2g} after {found.n_iter} "
+                f"iterations, short of tol={self.posed.recipe.tol:g}"
+            )
+        sentences = f"solver={found.solver!r} stopped {where}.", found.reason, found.stop.value
+        return " ".join(filter(None, sentences))
 
     @property
     def error_bound(self) -> float:
-        """The most that a fitted value can differ from the exact solution's."""
+        """The most that a fitted value can differ from the exact solution's.
+
+        P is λ-strongly convex, so ‖h − h*‖² ≤ 2·gap/λ. A value of h − h* is at most that norm
+        times the root of the kernel's diagonal.
+        """
         return float(np.sqrt(2 * self.solution.gap / self.posed.recipe.lam * self.posed.largest))
 
     @cached_property
@@ -54,14 +65,14 @@ class Fit:
 
     @property
     def start(self) -> WarmStart:
-        """Where another fit to the same training set can begin."""
-        posed, found = self.posed, self.solution
-        design, terms = posed.problem.design, None
-        if not design.separable:
-            matrix, others = design.split(found.coef)
-            terms = design.apply(design.join(0 * matrix, others))
-        left = posed.inputs.features @ posed.padded(found.coef)
-        return WarmStart(left, found.dual, found.state, outputs=posed.outputs.features, terms=terms)
+        """Where another fit to the same training set can begin, whatever its kernels are."""
+        design = self.posed.problem.design
+        matrix, others = design.split(self.solution.coef)
+        return self.solution.start._replace(
+            coef=self.posed.inputs.features @ self.posed.padded(self.solution.coef),
+            outputs=self.posed.outputs.features,
+            terms=None if design.separable else design.apply(design.join(0 * matrix, others)),
+        )
 
 
 def fit(
@@ -71,40 +82,136 @@ def fit(
 
     ``start`` must come from a fit to the same ``data``.
     """
-    return path(recipe, [recipe.lam], data, cache, start)[0]
+    posed = pose(recipe, data, cache, orthogonal=start is not None)
+    return solved(posed, on_features(start, posed) if start and posed.solver is not RIDGE else None)
 
 
-def path(
-    recipe: Recipe,
-    lams: Sequence[float],
-    data: TrainingSet,
-    cache: Cache | None = None,
-    start: WarmStart | None = None,
-) -> list[Fit]:
+def path(recipe: Recipe, lams: Sequence[float], data: TrainingSet) -> list[Fit]:
     """`fit` for each λ, on one pair of factors. Each fit starts from that of the next larger λ."""
     order = sorted(set(lams), reverse=True)
-    least = recipe if order[-1] == recipe.lam else replace(recipe, lam=order[-1])
-    shared = pose(least, data, cache, orthogonal=start is not None or len(order) > 1)
-    posed = shared.at(order[0])
-    last = solved(posed, carried(start, posed) if start and posed.solver.name != "ridge" else None)
-    fits, miss, span = {order[0]: last}, np.zeros(()), 1.0
+    shared = pose(replace(recipe, lam=order[-1]), data, orthogonal=len(order) > 1)
+    fits = {order[0]: solved(shared.at(order[0]))}
+    miss = np.zeros(())  # how far the last solution lay from its start
+    last_step = 1.0
     for before, lam in pairwise(order):
-        posed, found, step = shared.at(lam), last.solution, np.log(before / lam)
-        guess = towards(posed, WarmStart(found.coef, found.dual, found.state), before * found.coef)
-        # A guess tends to miss by as much as the one before.
-        last = solved(posed, guess._replace(coef=guess.coef + min(step / span, 1) * miss))
-        fits[lam], miss, span = last, last.solution.coef - guess.coef, step or 1.0
+        posed = shared.at(lam)
+        earlier = fits[before].solution
+        start = towards(posed, earlier.start, before * earlier.coef)
+        # A start tends to miss by as much as the one before, for each step in log λ.
+        step = np.log(before / lam)
+        fits[lam] = solved(posed, start._replace(coef=start.coef + min(step / last_step, 1) * miss))
+        miss = fits[lam].solution.coef - start.coef
+        last_step = step or 1.0
     return [fits[lam] for lam in lams]
 
 
-def solved(posed: Posed, guess: WarmStart | None = None) -> Fit:
+def refit(recipe: Recipe, data: TrainingSet, basis: Basis | None) -> tuple[Fit, Basis | None]:
+    """`fit` after a few rows have come or changed, and the basis for the next such call.
+
+    It keeps the low-rank features of ``basis`` while they serve. They must come from the same
+    recipe.
+    """
+    basis = basis.on(data) if basis else None
+    if basis is None:
+        result = fit(recipe, data)
+    else:
+        posed = pose(recipe, data, orthogonal=True, inputs=basis.inputs)
+        result = solved(posed, basis.start(posed))
+    return result, Basis.of(result.posed, result.solution.coef, basis.staleness if basis else 0.0)
+
+
+def solved(posed: Posed, start: WarmStart | None = None) -> Fit:
     """Solve a problem until its gap for the exact kernels meets ``tol``."""
     recipe = posed.recipe
     settings = Settings(recipe.tol, recipe.max_iter, recipe.cvxpy_solver, recipe.record_history)
-    found = run(posed, settings, guess)
-    unseen = unseen_gap(posed, found)
-    if max(unseen, found.relative_gap) < recipe.tol < found.relative_gap + unseen:
-        closer = replace(settings, tol=recipe.tol - unseen)
-        again = WarmStart(found.coef, found.dual, found.state, settled=True)
-        found = resumed(found, run(posed, closer, again))
-    return Fit(posed, with_unseen(found, unseen, posed))
+    found = _run(posed, settings, start)
+    rounding = rounding_gap(posed, found)
+    if not rounding:
+        return Fit(posed, found)
+    if max(rounding, found.relative_gap) < recipe.tol < found.relative_gap + rounding:
+        closer = replace(settings, tol=recipe.tol - rounding)
+        found = _run(posed, closer, found.start._replace(settled=True)).after(found)
+    total = found.relative_gap + rounding
+    cause = Stop.ROUNDING if posed.largest > _LARGE_KERNEL else Stop.STEEP
+    found = replace(
+        found,
+        gap=found.gap + rounding * _divisor(found),
+        relative_gap=total,
+        stop=cause if rounding > recipe.tol / 2 and total > recipe.tol else found.stop,
+        history=None if found.history is None else found.history + np.array([0, rounding]),
+    )
+    return Fit(posed, found)
+
+
+def _run(posed: Posed, settings: Settings, start: WarmStart | None) -> Solution:
+    """Run the chosen solver. Under "auto" it hands a small, slow problem over to CVXPY.
+
+    If CVXPY does not converge either, the first solver goes on from where it stopped.
+    """
+    problem = posed.problem
+    steps = _handover_steps(posed)
+    if steps < np.inf and start and start.settled and start.state == REFERENCE.name:
+        return replace(REFERENCE.run(problem, settings, start), state=REFERENCE.name)
+    first = second = posed.solver.run(problem, replace(settings, handover_steps=steps), start)
+    if steps == np.inf or first.stop is Stop.CONVERGED:
+        return first
+    with suppress(ValueError):  # the conic solver failed
+        second = replace(REFERENCE.run(problem, settings), state=REFERENCE.name).after(first)
+    if second.stop is Stop.CONVERGED:
+        return second
+    third = posed.solver.run(problem, settings, first.start).after(second)
+    return min(third, second, key=lambda found: found.relative_gap)
+
+
+def _handover_steps(posed: Posed) -> float:
+    """The least that CVXPY would take, in steps of a fast solver; infinity if it is no option."""
+    recipe = posed.recipe
+    if recipe.solver != "auto" or recipe.max_iter or posed.solver in (RIDGE, REFERENCE):
+        return np.inf
+    n, m = posed.problem.Y.shape
+    input_rank, output_rank = posed.problem.design.ranks
+    n_coefficients = n * output_rank * (input_rank + m) + n * m * posed.terms.rank
+    if n * m > recipe.max_cvxpy_size or not conic_program_fits(n_coefficients, recipe.max_memory):
+        return np.inf
+    # SCS takes as long as 30 steps for any program, and one more for 50 non-zero coefficients.
+    # The exponential cones of a likelihood take three times as long.
+    return (30 + n_coefficients // 50) * (3 if posed.problem.loss.likelihood else 1)
+
+
+def rounding_gap(posed: Posed, solution: Solution) -> float:
+    """A bound on what the kernels' rounding errors add to the relative gap.
+
+    The solvers cannot see it. A factor stops at pivots that are rounding errors of the kernel's
+    largest value, and leaves out some E. That adds ⟨B, EB⟩ / 2λ to the gap, with B = Ω∘A. It is
+    nothing in an ordinary fit, and everything where a column of Unix times drowns the others.
+    """
+    if not (np.isfinite(solution.gap) and solution.objective > 0):
+        return 0.0
+    inputs = posed.inputs
+    outputs = posed.outputs
+    unit = 2 * posed.problem.lam * _divisor(solution)
+    # Each side's bound starts out cheap, and is sharpened until it is far below tol.
+    enough = max(0.1 * posed.recipe.tol, _RESOLUTION) * unit / 2
+    B = posed.problem.weights.weigh(solution.dual)
+    energy = float(np.vdot(B, solution.dual))
+    total = 0.0
+    if inputs.unseen is not None:
+        total = energy * posed.gram.mean_unseen(inputs) * posed.side.largest
+        if total > enough:
+            scores = posed.side.features(outputs).contract(B)
+            total = min(total, posed.gram.missed(inputs, scores.__getitem__, enough))
+    if outputs.unseen is not None:
+        # For the many small input features, the bound from their spectrum is good enough.
+        bounds = energy * posed.side.gram.mean_unseen(outputs) * inputs.spectrum
+        large = int(np.count_nonzero(bounds[::-1].cumsum() > enough / 2))
+        total += float(bounds[large:].sum())
+        if large:
+            sharper = posed.side.missed(outputs, B, inputs.features[:, :large], enough / 2)
+            total += min(float(bounds[:large].sum()), sharper)
+    return max(total / unit - _RESOLUTION, 0.0)
+
+
+def _divisor(solution: Solution) -> float:
+    """What the relative gap is relative to."""
+    known = solution.gap > 0 and 0 < solution.relative_gap < np.inf
+    return solution.gap / solution.relative_gap if known else solution.objective

@@ -18,7 +18,6 @@ _COPIES_OF_Y = 7  # the centred curves, the dual, the weights, and temporaries
 _COPIES_OF_COEF = 24  # L-BFGS keeps 16; the rest are the iterate, gradients and steps
 _COPIES_OF_SQUARE = 5  # the eigendecomposition, and the map to new points
 _COPIES_OF_CONCURRENT = 4  # of the features Ψ, while their Hessian is formed
-_PER_CONIC_COEFFICIENT = 125  # with its share of the factors that SCS holds
 
 
 def check_result_size(
@@ -60,9 +59,15 @@ def concurrent_memory(data: TrainingSet, rank: int) -> int:
     return _COPIES_OF_CONCURRENT * data.Y.size * rank
 
 
-def conic_memory(n_coefficients: int) -> int:
-    """How many numbers CVXPY and SCS hold for a program with so many non-zero coefficients."""
-    return _PER_CONIC_COEFFICIENT * n_coefficients
+def check_concurrent_size(recipe: Recipe, data: TrainingSet, rank: int) -> None:
+    """Refuse concurrent terms whose ``rank`` features of each entry do not fit beside the data."""
+    needed = data_memory(data.X, data.Y) + concurrent_memory(data, rank)
+    check_result_size("Concurrent", (needed,), recipe.max_memory, "lower its n_components")
+
+
+def conic_program_fits(n_coefficients: int, max_memory: float) -> bool:
+    """Whether there is room for a CVXPY program with so many non-zero coefficients."""
+    return 1000 * n_coefficients <= max_memory  # bytes for each, with its share of SCS's factors
 
 
 def residual_memory(sample: Sample, n_anchors: int, n_noise_entries: int) -> int:

@@ -12,7 +12,7 @@ from convfor.fit.linalg.factor import Factor, FeatureMap
 from convfor.fit.linalg.gram import Gram, RankTooLarge
 from convfor.fit.memory import largest_rank, spare_memory
 from convfor.fit.predictor import GridOnly
-from convfor.fit.problem.features import (
+from convfor.fit.problem.design import (
     GridFeatures,
     IdentityFeatures,
     OutputFeatures,
@@ -30,13 +30,14 @@ class OutputSide:
     """An output kernel that is a function of the locations, so that it predicts anywhere."""
 
     def __init__(self, kernel: Kernel, data: TrainingSet) -> None:
-        self.data, self.kernel = data, kernel.bind(data.locations)
+        self.data = data
+        self.kernel = kernel.bind(data.locations)
         # A low rank picks its points in the table's own order.
         self._order: slice | Array = slice(None)
         if data.domain.shared and (np.diff(data.columns) < 0).any():
             self._order = np.argsort(data.columns)
-        points, weights = self._points()[self._order], data.point_weights[self._order]
-        self.gram = Gram(self.kernel, points, weights, "output_kernel")
+        weights = data.point_weights[self._order]
+        self.gram = Gram(self.kernel, self._points()[self._order], weights, "output_kernel")
         self.largest = self.gram.largest  # of the diagonal
 
     @staticmethod
@@ -47,9 +48,12 @@ class OutputSide:
                 "An output_kernel that is 'identity' or a matrix needs a common grid. "
                 "With locations, pass a kernel such as 'rbf'."
             )
-        return _SIDES.get(type(kernel), OutputSide)(kernel, data)
+        if isinstance(kernel, Matrix):
+            return MatrixSide(kernel, data)
+        return (IdentitySide if isinstance(kernel, Identity) else OutputSide)(kernel, data)
 
     def _points(self) -> Array:
+        """What the kernel is evaluated at."""
         return self.data.points
 
     @property
@@ -60,8 +64,8 @@ class OutputSide:
     @property
     def rows(self) -> int:
         """How many rows of output features a fit holds."""
-        data = self.data
-        return len(data.points) + (not data.domain.shared) * 2 * data.Y.size
+        # Curves with their own locations need the features of each entry, and a working copy.
+        return len(self.data.points) + (0 if self.data.domain.shared else 2 * self.data.Y.size)
 
     def factor(self, recipe: Recipe, accuracy: float) -> Factor:
         """Factor the kernel, in at most half of the memory."""
@@ -72,22 +76,23 @@ class OutputSide:
     def eigenbasis(self, rank: int) -> tuple[Factor, Array]:
         """The factor made of the leading eigenfunctions, and their values on the grid."""
         factor, values = self.gram.eigenbasis(rank)
-        features, values = map(self._by_location, (factor.features, values))
-        return replace(factor, features=features), values
+        factor = replace(factor, features=self._by_location(factor.features))
+        return factor, self._by_location(values)
 
     def _by_location(self, table: Array) -> Array:
+        """Rows that are in the order of Y's columns, in order of location."""
         return table if isinstance(self._order, slice) else table[np.argsort(self._order)]
 
     def missed(self, factor: Factor, B: Array, inputs: Array, enough: float) -> float:
         """A bound on ⟨B, K_X B E⟩, where K_X has the features ``inputs``; see `Gram.missed`."""
-        data, observed = self.data, self.data.weights.observed
+        data = self.data
         if data.domain.shared:
             scores = (inputs.T @ B[:, self._order]).T
-            own = replace(factor, features=factor.features[self._order])
-            return self.gram.missed(own, scores.__getitem__, enough)
-        assert observed is not None
-        places = data.place[observed], np.nonzero(observed)[0]
-        by_point = sparse.csr_array((B[observed], places), (len(data.points), len(B)))
+            reordered = replace(factor, features=factor.features[self._order])
+            return self.gram.missed(reordered, scores.__getitem__, enough)
+        entries = np.nonzero(data.observed)
+        places = data.place[entries], entries[0]
+        by_point = sparse.csr_array((B[entries], places), (len(data.points), len(B)))
         inputs = np.ascontiguousarray(inputs)
         return self.gram.missed(factor, lambda rows: by_point[rows] @ inputs, enough)
 
@@ -96,9 +101,7 @@ class OutputSide:
         data = self.data
         if data.domain.shared:
             return GridFeatures(factor.features)
-        observed = data.weights.observed
-        assert observed is not None
-        return RaggedFeatures.of(factor.features[data.place[observed]], observed)
+        return RaggedFeatures.of(factor.features[data.place[data.observed]], data.observed)
 
     def for_prediction(self, factor: Factor, matrix: Array) -> tuple[Array, FeatureMap | GridOnly]:
         """Coefficients on a factor's features as a predictor holds them, and its output map."""
@@ -131,7 +134,9 @@ class IdentitySide(OutputSide):
     rows = 0
 
     def __init__(self, kernel: Kernel, data: TrainingSet) -> None:
-        self.data, self.kernel, self.scales = data, kernel, data.domain.measure**-0.5
+        self.data = data
+        self.kernel = kernel
+        self.scales = data.domain.measure**-0.5
         self.largest = float(self.scales.max()) ** 2
 
     def factor(self, recipe: Recipe, accuracy: float) -> Factor:
@@ -152,14 +157,12 @@ class IdentitySide(OutputSide):
         return values, GridOnly(grid)
 
 
-_SIDES: dict[type, type[OutputSide]] = {Matrix: MatrixSide, Identity: IdentitySide}
-
-
 def factor_within(
     gram: Gram, recipe: Recipe, parameter: str, accuracy: float, room: int, smallest: float = 0.0
 ) -> Factor:
     """Factor a kernel to the rank that ``parameter`` names, or else to ``accuracy``; or refuse."""
-    rank, offset = getattr(recipe, parameter), 0.5
+    rank = getattr(recipe, parameter)
+    offset = 0.5  # decides which points a low rank is built on
     if rank and recipe.random_state is not None:
         offset = check_random_state(recipe.random_state).uniform()
     try:

@@ -2,33 +2,101 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from typing import TypeVar, cast
 
 import numpy as np
 
-from convfor.fit.cache import Cache
+from convfor.data.domains import Domain
 from convfor.fit.constraints import check_domain
-from convfor.fit.intercept import TypicalCurve
+from convfor.fit.intercept import TypicalCurve, find_targets, targets_key
+from convfor.fit.linalg.concurrent import ConcurrentMap, concurrent_map
 from convfor.fit.linalg.factor import Factor, WholeFactor
 from convfor.fit.linalg.gram import Gram
-from convfor.fit.memory import check_data_size, largest_rank, spare_memory
+from convfor.fit.memory import check_concurrent_size, check_data_size, largest_rank, spare_memory
 from convfor.fit.outputs import IdentitySide, OutputSide, factor_within
-from convfor.fit.predictor import Predictor
+from convfor.fit.predictor import Predictor, Term
 from convfor.fit.problem.design import Design, TriangularDesign
 from convfor.fit.problem.problem import Problem
 from convfor.fit.recipe import Recipe
-from convfor.fit.solvers import choice as solvers
-from convfor.fit.targets import find_targets, targets_key
-from convfor.fit.terms import Terms
+from convfor.fit.solvers.choice import LBFGS, REFERENCE, Solver, applicable, choose
 from convfor.fit.training import TrainingSet
 from convfor.functions.calculus.convolution import as_envelope
 from convfor.functions.losses import loss_on
+from convfor.kernels.concurrent import summands
 from convfor.numerics import Array, typical_size
 
+_T = TypeVar("_T")
 # What each factor leaves out may add this share of `tol` to the relative gap.
 _TRUNCATION = 0.2
 # Features whose spectra sum to less than this share of λ need no rotation: λ dominates them.
 _UNROTATED = 0.3
+
+
+class Cache:
+    """What several fits share, by all that it was built from, the training set included.
+
+    It never changes a result, and is pickled empty.
+
+    Parameters
+    ----------
+    capacity : float
+        How many numbers it may hold; beyond that, what was used longest ago makes room.
+    """
+
+    def __init__(self, capacity: float = 20_000_000) -> None:
+        self.capacity = capacity
+        self._entries: dict[Hashable, tuple[object, int]] = {}  # each value with its size
+
+    def __reduce__(self) -> tuple[type, tuple[float]]:
+        return Cache, (self.capacity,)
+
+    def get(self, key: Hashable, build: Callable[[], _T], size: Callable[[_T], int]) -> _T:
+        """The value of a key, which is built if it is not there."""
+        # Threads may share the cache. Each step here is atomic, so at worst two build the same.
+        entry = self._entries.pop(key, None)
+        if entry is None:
+            value = build()
+            entry = value, size(value)
+            held = list(self._entries.items())
+            # The last four stay, as one fit uses them: a kernel, two factors and the targets.
+            while len(held) > 4 and sum(count for _, (_, count) in held) > self.capacity:
+                self._entries.pop(held.pop(0)[0], None)
+        self._entries[key] = entry
+        return cast(_T, entry[0])
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A kernel's concurrent terms, which have their own features Ψ(x, θ) at every entry of Y."""
+
+    maps: tuple[ConcurrentMap, ...]  # each scaled by the root of its factor in the kernel
+    largest: float  # what they add to the diagonal of the kernel, at most
+
+    @classmethod
+    def of(cls, recipe: Recipe, data: TrainingSet) -> Terms:
+        """The terms of a recipe on a training set. It refuses those that cannot be fitted."""
+        terms = summands(recipe.kernel)[1]
+        if terms:
+            check_concurrent_size(recipe, data, sum(term.n_components for _, term in terms))
+        maps = (concurrent_map(term, data.inputs, data.domain, factor) for factor, term in terms)
+        return cls(tuple(maps), sum(factor for factor, _ in terms))
+
+    @property
+    def rank(self) -> int:
+        """The number q of their features."""
+        return sum(each.features.rank for each in self.maps)
+
+    def __call__(self, X: Array, domain: Domain) -> Array:
+        """The features of all terms side by side, as an n × m × q array."""
+        parts = [each(X, domain) for each in self.maps] or [np.empty((len(X), domain.width, 0))]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+
+    def functions(self, coefficients: Array) -> tuple[Term, ...]:
+        """The fitted terms, as a predictor holds them."""
+        ends = np.cumsum([each.features.rank for each in self.maps], dtype=int)
+        return tuple(map(ConcurrentMap.combined, self.maps, np.split(coefficients, ends)))
 
 
 @dataclass(frozen=True)
@@ -38,7 +106,7 @@ class Posed:
     recipe: Recipe
     data: TrainingSet
     problem: Problem
-    solver: solvers.Solver
+    solver: Solver
     gram: Gram  # of the inputs
     inputs: Factor
     outputs: Factor
@@ -48,9 +116,7 @@ class Posed:
     terms: Terms
 
     def at(self, lam: float) -> Posed:
-        """The same at a larger λ, which the factors serve all the better."""
-        if lam == self.recipe.lam:
-            return self
+        """The problem at a larger λ, which its factors serve all the better."""
         problem = replace(self.problem, lam=float(lam))
         return replace(self, recipe=replace(self.recipe, lam=lam), problem=problem)
 
@@ -65,9 +131,14 @@ class Posed:
         """The function that the coefficients C describe."""
         inputs = self.inputs.expansion(self.padded(C))
         matrix, outputs = self.side.for_prediction(self.outputs, inputs.matrix)
-        inputs, recipe = replace(inputs, matrix=matrix), self.recipe
-        terms = self.terms.functions(self.problem.design.split(C)[1])
-        return Predictor(inputs, outputs, self.intercept, recipe.scale, recipe.constraints, terms)
+        return Predictor(
+            replace(inputs, matrix=matrix),
+            outputs,
+            self.intercept,
+            self.recipe.scale,
+            self.recipe.constraints,
+            self.terms.functions(self.problem.design.split(C)[1]),
+        )
 
 
 def pose(
@@ -77,31 +148,40 @@ def pose(
     orthogonal: bool = False,
     inputs: Factor | None = None,
 ) -> Posed:
-    """Choose the solver, factor the kernels and take the intercept out of Y.
+    """Take the intercept out of Y, choose the solver, and factor the kernels.
 
     Factors that go in a ``cache`` must serve any λ and loss, so they are exact and orthogonal.
     Others are only as good as this recipe needs, unless ``orthogonal`` asks for more. A factor of
     the ``inputs`` may be given, which need be only nearly orthogonal.
     """
     check_domain(recipe.constraints, data.domain)
-    store, k_x, k_theta = cache or Cache(), recipe.k_x, recipe.k_theta
+    store = cache or Cache()
+    k_x = recipe.k_x
+    k_theta = recipe.k_theta
     side = store.get((data, "side", k_theta), lambda: OutputSide.of(k_theta, data), lambda _: 0)
     intercept, Y, sites = store.get(
         (data, "Y", *targets_key(recipe)),
         lambda: find_targets(recipe, data, side.period),
-        lambda built: built.Y.size * (1 + 2 * (built.sites.y is not None)),
+        lambda built: built.Y.size * (1 if built.sites.y is None else 3),
     )
-    loss = loss_on(recipe.loss, sites, size := typical_size(Y))
+
+    # The loss and its solver.
+    size = typical_size(Y)
+    loss = loss_on(recipe.loss, sites, size)
     envelope = as_envelope(loss)
-    solver = solvers.choose(recipe.solver, loss, envelope, data.complete and not inputs)
-    if solver is solvers.REFERENCE:
-        _check_cvxpy_size(recipe, data, solvers.applicable(loss, envelope, data.complete)[0])
-    besides = solver.tables(loss) * data.Y.size
-    check_data_size(data.X, data.Y, recipe.max_memory, besides)
+    solver = choose(recipe.solver, loss, envelope, data.complete and not inputs)
+    if solver is REFERENCE:
+        _check_cvxpy_size(recipe, data, applicable(loss, envelope, data.complete)[0])
+    solver_memory = solver.tables(loss) * data.Y.size
+    check_data_size(data.X, data.Y, recipe.max_memory, solver_memory)
+    if recipe.n_basis:
+        _check_basis(recipe, data, side)
+
+    # Under a smooth loss, λδ hides the small eigenvalues of the kernel. They may be left out, and
+    # L-BFGS does not need them rotated either.
     ridge = recipe.lam * envelope.delta if envelope and not cache else 0.0
-    allowed = 0.0 if solver is solvers.REFERENCE else _TRUNCATION * recipe.tol * ridge
-    orthogonal = orthogonal or solver is not solvers.LBFGS or recipe.has_terms
-    unrotated = 0.0 if orthogonal else _UNROTATED * ridge
+    left_out = 0.0 if solver is REFERENCE else _TRUNCATION * recipe.tol * ridge
+    unrotated = 0.0 if orthogonal or solver is not LBFGS or recipe.has_terms else _UNROTATED * ridge
     terms = Terms.of(recipe, data)
 
     def input_gram() -> Gram:
@@ -109,28 +189,28 @@ def pose(
         return Gram(kernel, data.X, data.weights.curves, "kernel")
 
     gram = store.get((data, "gram", k_x), input_gram, lambda gram: gram.points.size)
-    input_top = max(gram.largest, 1e-300)
+    # An error in one kernel is multiplied by the values of the other.
+    input_largest = max(gram.largest, 1e-300)
+    output_largest = max(side.largest, 1e-300)
 
-    def output_side() -> tuple[Factor, Array | None]:
+    def output_factor() -> tuple[Factor, Array | None]:
         if recipe.n_basis:
-            _check_basis(recipe, data, side)
             return side.eigenbasis(recipe.n_basis)
-        factor = side.factor(recipe, allowed / input_top)
-        return factor.rotated(data.point_weights, unrotated / input_top), None
+        factor = side.factor(recipe, left_out / input_largest)
+        return factor.rotated(data.point_weights, unrotated / input_largest), None
 
     outputs, basis = store.get(
         (data, "outputs", k_theta, recipe.n_output_components, recipe.n_basis, recipe.random_state),
-        output_side,
+        output_factor,
         lambda built: built[0].features.size,
     )
-    output_top = max(side.largest, 1e-300)
 
     def input_factor() -> Factor:
         rank = len(outputs.spectrum)
-        spare = spare_memory(recipe, data) - besides - side.rows * rank
+        spare = spare_memory(recipe, data) - solver_memory - side.rows * rank
         room = largest_rank(spare, len(data.X), rank)
-        accuracy, small = allowed / output_top, unrotated / max(outputs.spectrum.max(), 1e-300)
-        factor = factor_within(gram, recipe, "n_components", accuracy, room, small)
+        small = unrotated / max(outputs.spectrum.max(), 1e-300)
+        factor = factor_within(gram, recipe, "n_components", left_out / output_largest, room, small)
         return factor.rotated(data.weights.curves, small)
 
     inputs = inputs or store.get(
@@ -138,8 +218,9 @@ def pose(
         input_factor,
         lambda factor: factor.features.size,
     )
-    neglected = 0.0 if recipe.n_components else inputs.residual * output_top
-    neglected += 0.0 if recipe.n_output_components else outputs.residual * input_top
+    # A rank that the user asks for defines the model, so the gap does not count what it leaves out.
+    neglected = 0.0 if recipe.n_components else inputs.residual * output_largest
+    neglected += 0.0 if recipe.n_output_components else outputs.residual * input_largest
 
     if basis is not None:
         Y = (Y * data.point_weights) @ basis @ basis.T
@@ -160,41 +241,50 @@ def pose(
     )
     if cache:
         problem = problem.leading(recipe.tol)
-    largest = input_top * output_top + terms.largest
+    largest = input_largest * output_largest + terms.largest
     return Posed(
         recipe, data, problem, solver, gram, inputs, outputs, side, intercept, largest, terms
     )
 
 
 def _check_basis(recipe: Recipe, data: TrainingSet, side: OutputSide) -> None:
+    """Refuse ``n_basis`` where projecting Y on eigenfunctions would not give the same model."""
     m = len(data.points)
-    if not recipe.simplified_loss.radial:
-        obstacle = f"holds only for losses built from 2-norms, and {recipe.loss!r} is not one"
-    elif not data.complete:
-        obstacle = "needs complete curves on one grid: no gaps, locations or weights for entries"
-    elif isinstance(side, IdentitySide):
-        obstacle = "needs leading eigenfunctions, and output_kernel='identity' has none"
-    elif recipe.n_output_components:
-        obstacle = "and n_output_components both set the output rank"
-    elif (recipe.n_basis or 0) > m:
-        obstacle = f"is {recipe.n_basis}, but {m} locations have only {m} eigenfunctions"
-    elif largest_rank(spare_memory(recipe, data), m) < m:
-        obstacle = f"needs the whole {m} × {m} output kernel, which passes max_memory"
-    else:
-        return
-    raise ValueError(
-        f"n_basis {obstacle}. Leave n_basis=None; n_output_components lowers the rank of the "
-        "output kernel for any loss."
-    )
+    obstacles = {
+        "needs a kernel without Concurrent": recipe.has_terms,
+        f"holds only for losses built from 2-norms, and {recipe.loss!r} is not one": (
+            not recipe.simplified_loss.radial
+        ),
+        "needs complete curves on one grid: no gaps, locations or weights for entries": (
+            not data.complete
+        ),
+        "needs leading eigenfunctions, and output_kernel='identity' has none": (
+            isinstance(side, IdentitySide)
+        ),
+        "and n_output_components both set the output rank": recipe.n_output_components,
+        f"is {recipe.n_basis}, but {m} locations have only {m} eigenfunctions": (
+            (recipe.n_basis or 0) > m
+        ),
+        f"needs the whole {m} × {m} output kernel, which passes max_memory": (
+            largest_rank(spare_memory(recipe, data), m) < m
+        ),
+    }
+    for obstacle, present in obstacles.items():
+        if present:
+            raise ValueError(
+                f"n_basis {obstacle}. Leave n_basis=None; n_output_components lowers the rank of "
+                "the output kernel for any loss."
+            )
 
 
-def _check_cvxpy_size(recipe: Recipe, data: TrainingSet, fastest: solvers.Solver) -> None:
-    n, m = data.Y.shape
-    if n * m > recipe.max_cvxpy_size:
+def _check_cvxpy_size(recipe: Recipe, data: TrainingSet, fastest: Solver) -> None:
+    """Refuse a problem that is too large for CVXPY, and name the ``fastest`` solver for it."""
+    if data.Y.size > recipe.max_cvxpy_size:
         other = f"use the fast solver={fastest.name!r}"
-        if fastest is solvers.REFERENCE:
-            other = "choose a loss that the fast solver='lbfgs' takes, such as Huber"
+        if fastest is REFERENCE:
+            other = "choose a loss that a fast solver takes, as solver='lbfgs' takes Huber"
         raise ValueError(
-            f"The problem has {n} × {m} = {n * m} dual variables, above the CVXPY limit "
-            f"max_cvxpy_size={recipe.max_cvxpy_size}. Raise max_cvxpy_size, or {other}."
+            f"The problem has {len(data.Y)} × {data.Y.shape[1]} = {data.Y.size} dual variables, "
+            f"above the CVXPY limit max_cvxpy_size={recipe.max_cvxpy_size}. Raise max_cvxpy_size, "
+            f"or {other}."
         )

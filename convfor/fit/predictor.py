@@ -43,7 +43,7 @@ class GridOnly:
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """h(x)(θ) = intercept(θ) + inputs(x) · outputs(θ) + Σ g(x, θ) over any further terms g.
+    """h(x)(θ) = intercept(θ) + inputs(x) · outputs(θ) + Σ g(x, θ) over any concurrent terms g.
 
     Users see it back in Y's units, and then constrained.
     """
@@ -84,6 +84,7 @@ class Predictor:
             for rows in row_blocks(len(X), max(domain.width, self.inputs.rank), _BLOCK_ENTRIES):
                 curves[rows] += self.inputs(X[rows]) @ features
             return curves
+        # Each curve has its own locations, and NaN from the intercept where it has none.
         for rows in row_blocks(len(X), domain.width * self.outputs.rank, _BLOCK_ENTRIES):
             given = ~np.isnan(curves[rows])
             features = self.outputs(domain.locations[rows][given])

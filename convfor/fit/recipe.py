@@ -20,13 +20,15 @@ from convfor.kernels.given import as_input_kernel, as_output_kernel
 from convfor.kernels.standard import Gaussian
 from convfor.numerics import check_count, check_number
 
+# They turn a parameter as users write it into the value that a recipe holds.
 _READERS: dict[str, Callable[..., object]] = {
     "kernel": as_input_kernel,
     "output_kernel": as_output_kernel,
     "output_transform": as_transform,
     "constraints": as_constraints,
 }
-_ESTIMATORS_OWN = ("grid", "quadrature", "variables", "warm_start")  # they describe no fit
+# Parameters of the estimator that say how to read the tables or where to start, not what to fit.
+_NOT_IN_RECIPE = ("grid", "quadrature", "variables", "warm_start")
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,10 @@ class Recipe:
     def updated(self, **parameters: object) -> Recipe:
         """The recipe with other values for some parameters, ``loss__kappa`` among them."""
         changes = with_loss_fields(self.loss, parameters)
-        for name in _ESTIMATORS_OWN:
+        for name in _NOT_IN_RECIPE:
             changes.pop(name, None)
-        if unknown := changes.keys() - _NAMES:
+        unknown = changes.keys() - _NAMES
+        if unknown:
             raise ValueError(
                 f"Invalid parameter {min(unknown)!r}. Valid parameters are {sorted(_NAMES)}."
             )
@@ -93,7 +96,8 @@ class Recipe:
     @property
     def scale(self) -> Transform:
         """The map from Y's units to those of the fitted function: a likelihood's is its link."""
-        if not (likelihood := self.simplified_loss.likelihood):
+        likelihood = self.simplified_loss.likelihood
+        if not likelihood:
             return self.output_transform
         if self.output_transform.name:
             raise ValueError(
@@ -109,7 +113,7 @@ class Recipe:
 
     @property
     def has_terms(self) -> bool:
-        """Whether the kernel has other terms too."""
+        """Whether the kernel has concurrent terms too."""
         return bool(summands(self.kernel)[1])
 
     @property

@@ -26,6 +26,8 @@ class TrainingSet:
         Where its entries stand in the sample; `select` and `scatter` go there and back.
     X, Y, domain
         As in the sample.
+    observed : ndarray of bool
+        The entries that carry weight.
     weights : Weights
     complete : bool
         All curves are observed at the same locations, with no weights for single entries.
@@ -36,25 +38,30 @@ class TrainingSet:
     """
 
     def __init__(self, sample: Sample) -> None:
-        self.sample, (n, m) = sample, sample.Y.shape
-        s, w, observed = sample.sample_weight, sample.domain.measure, ~np.isnan(sample.Y)
-        self.rows, self.X = np.arange(n), sample.X
-        if not (observed.all() and s.all() and w.all()):
-            observed &= (s > 0)[:, None] & (w > 0)
+        self.sample = sample
+        n, m = sample.Y.shape
+        observed = ~np.isnan(sample.Y)
+        self.rows = np.arange(n)
+        if not (observed.all() and sample.sample_weight.all() and sample.domain.measure.all()):
+            observed &= (sample.sample_weight > 0)[:, None] & (sample.domain.measure > 0)
             self.rows = np.flatnonzero(observed.any(axis=1))
             if not len(self.rows):
                 raise ValueError(
                     "Y has no observed value to fit: all of it is NaN or has zero weight."
                 )
-        taken = slice(None) if len(self.rows) == n else self.rows
+        taken = slice(None) if len(self.rows) == n else self.rows  # a slice copies nothing
         self.columns, self.domain = sample.domain[taken].in_order(observed[taken])
         self._whole = len(self.rows) == n and np.array_equal(self.columns, np.arange(m))
-        self.X, self.Y, observed = sample.X[taken], self.select(sample.Y), self.select(observed)
+        self.X = sample.X[taken]
+        self.Y = self.select(sample.Y)
+        self.observed = observed = self.select(observed)
 
-        measure, uneven = self.domain.measure, sample.entry_weight
-        self.complete = self.domain.shared and uneven is None and bool(observed.all())
-        measure = measure if uneven is None else measure * self.select(uneven)
-        self.weights = Weights.of(s[taken], measure, None if self.complete else observed)
+        measure = self.domain.measure
+        if sample.entry_weight is not None:
+            measure = measure * self.select(sample.entry_weight)
+        self.complete = self.domain.shared and sample.entry_weight is None and bool(observed.all())
+        mask = None if self.complete else observed
+        self.weights = Weights.of(sample.sample_weight[taken], measure, mask)
         self.points, self.place = self.domain.index(observed)
         self.point_weights = self.weights.columns
         if not self.domain.shared:
@@ -81,8 +88,8 @@ class TrainingSet:
     @property
     def inputs(self) -> TrainingPoints:
         """What the input kernel is bound to."""
-        sample, weights = self.sample, self.weights.curves
-        return TrainingPoints(self.X, weights, "kernel", sample.variables, sample.ids[self.rows])
+        ids = self.sample.ids[self.rows]
+        return TrainingPoints(self.X, self.weights.curves, "kernel", self.sample.variables, ids)
 
     @property
     def locations(self) -> TrainingPoints:

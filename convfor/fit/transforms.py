@@ -26,8 +26,9 @@ class Transform:
         return self.name in LINKS
 
     def __call__(self, Y: Array) -> Array:
-        if self.name and (negative := Y < 0).any():
-            row, column = np.argwhere(negative)[0]
+        """Y on the scale that the loss sees. Values outside the range are refused."""
+        if self.name and (Y < 0).any():
+            row, column = np.argwhere(Y < 0)[0]
             raise ValueError(
                 f"output_transform={self.name!r} needs Y ≥ 0, but row {row}, column {column} is "
                 f"{Y[row, column]:g}. Set such values to NaN, or leave output_transform=None."

@@ -20,10 +20,10 @@ from convfor.data.notice import warn
 from convfor.data.rows import Groups, check_time_order, read_groups, read_row_labels, read_trusted
 from convfor.data.sample import Sample, TableSchema, read_sample
 from convfor.fit.constraints import breach
-from convfor.fit.fit import Fit
-from convfor.fit.growth import Basis, refit
+from convfor.fit.fit import Fit, refit
 from convfor.fit.memory import check_data_size
 from convfor.fit.recipe import Recipe
+from convfor.fit.start import Basis
 from convfor.fit.training import TrainingSet
 from convfor.numerics import Array
 from convfor.tuned.faults.detector import Screening

@@ -53,7 +53,7 @@ def test_a_small_problem_soon_gets_the_exact_hessian(gappy):
 
 @pytest.mark.parametrize("tol", np.geomspace(1e-8, 1e-7, 5))
 def test_the_solver_makes_room_for_rounding_that_takes_most_of_tol(tol, data, monkeypatch):
-    monkeypatch.setattr(sys.modules["convfor.fit.fit"], "unseen_gap", lambda *_: 0.9 * tol)
+    monkeypatch.setattr(sys.modules["convfor.fit.fit"], "rounding_gap", lambda *_: 0.9 * tol)
     assert 0.9 * tol <= FunctionalRegressor(Huber(0.1), tol=tol).fit(*data).duality_gap_ <= tol
 
 

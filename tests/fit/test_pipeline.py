@@ -15,8 +15,8 @@ from threadpoolctl import threadpool_info
 import convfor
 from convfor import FunctionalRegressor, Huber, Pinball, SquaredNorm
 from convfor.data.sample import read_sample
-from convfor.fit.cache import Cache
 from convfor.fit.fit import fit
+from convfor.fit.posing import Cache
 from convfor.fit.recipe import Recipe
 from convfor.fit.training import TrainingSet
 

@@ -11,7 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from convfor import FunctionalRegressor, Huber, Norm, SquaredNorm, TotalVariation, Trend, inf
 from convfor.datasets import make_curves
-from convfor.estimators.regressor import refitted, training_set
+from convfor.estimators.regressor import recipe_of, training_set, with_fit
+from convfor.fit.fit import refit as refit_on
 from convfor.fit.linalg.gram import Gram
 from convfor.kernels import Concurrent, Gaussian
 
@@ -90,7 +91,11 @@ def test_a_warm_refit_stops_at_once_but_follows_a_change(loss, solver, settings,
 
 
 def refit(model, X, Y, earlier=None):
-    return refitted(clone(model), *training_set(model, X, Y), earlier)
+    data, tables = training_set(model, X, Y)
+    result, basis = refit_on(recipe_of(model), data, earlier._basis if earlier else None)
+    fitted = with_fit(clone(model), result, tables)
+    fitted._basis = basis
+    return fitted
 
 
 @pytest.mark.parametrize("loss", [SquaredNorm(), Huber(0.1), Norm(1)], ids=repr)

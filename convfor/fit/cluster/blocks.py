@@ -12,14 +12,13 @@ import numpy as np
 from convfor.data.domains import Domain, as_weights
 from convfor.data.inputs import InputSchema
 from convfor.data.tables import as_inputs, as_outputs, refuse_empty_rows
+from convfor.fit.intercept import sites_of, working_values
 from convfor.fit.linalg.factor import FeatureMap
-from convfor.fit.posing import Posed
+from convfor.fit.posing import Posed, Terms
 from convfor.fit.problem.certificate import Sums, block_sums
 from convfor.fit.problem.design import Design
 from convfor.fit.problem.problem import Block
 from convfor.fit.problem.weights import Weights
-from convfor.fit.targets import sites_of, working_values
-from convfor.fit.terms import Terms
 from convfor.fit.transforms import Transform
 from convfor.functions.atoms.likelihood import Likelihood
 from convfor.functions.calculus.envelope import Envelope

@@ -18,14 +18,13 @@ from convfor.data.tables import Table
 from convfor.fit.cluster import blocks
 from convfor.fit.cluster.arrays import delayed, map_blocks, weighted_blocks
 from convfor.fit.fit import Fit
+from convfor.fit.intercept import find_targets
 from convfor.fit.posing import Posed, pose
 from convfor.fit.problem.certificate import Sums, Sweep
-from convfor.fit.problem.solution import Monitor, Settings, Solution
+from convfor.fit.problem.problem import Monitor, Settings, Solution
 from convfor.fit.recipe import Recipe
 from convfor.fit.solvers.choice import SOLVERS
-from convfor.fit.solvers.curvature import InverseHessian
-from convfor.fit.solvers.descent import descend
-from convfor.fit.targets import find_targets
+from convfor.fit.solvers.lbfgs import InverseHessian, descend
 from convfor.fit.training import TrainingSet
 from convfor.functions.calculus.convolution import as_envelope
 from convfor.functions.losses import loss_on

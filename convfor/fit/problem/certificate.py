@@ -5,21 +5,23 @@ For any C and any feasible A,
     P(C) − D(A) = Σ_i c_i [L(r_i) + L*(a_i) − ⟨a_i, r_i⟩] + ‖G‖² / 2λ + ⟨Ω∘A, E (Ω∘A)⟩ / 2λ
 
 with G = λC − Φᵀ (Ω∘A), and E the part of the kernel that the features leave out. The first
-term, the *slack*, is zero where A is the gradient of the loss. E is positive semidefinite, so by
-Cauchy–Schwarz the last term is at most ``problem.neglected`` · ΣΩA² / 2λ.
+term, the *slack*, is non-negative by the Fenchel–Young inequality, and zero where A is the gradient
+of the loss. E is positive semidefinite, so by Cauchy–Schwarz the last term is at most
+``problem.neglected`` · ΣΩA² / 2λ.
+
+The *relative* gap divides this by a part of P that gross outliers do not inflate. Divided by all of
+P, one wild value would let any fit pass.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import partial
-from operator import add, mul
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
-from convfor.fit.problem.problem import Block, Problem
-from convfor.fit.problem.solution import Solution
+from convfor.fit.problem.problem import Block, Problem, Solution
 from convfor.functions.calculus.envelope import Envelope
 from convfor.functions.measure import integral
 from convfor.numerics import Array
@@ -29,7 +31,7 @@ _CAP = 10.0
 
 
 class Sweep(NamedTuple):
-    """A smooth problem at one C, with A the gradient of the loss there."""
+    """What one pass over a smooth problem finds at C, with A the gradient of the loss there."""
 
     objective: float
     gradient: Array
@@ -40,10 +42,10 @@ class Sweep(NamedTuple):
 class Sums(NamedTuple):
     """What some rows add to a sweep. Z is the inlier part of the residuals, and A = Z/δ."""
 
-    floor: float  # δ times the loss of the smooth term
+    smooth: float  # δ times the loss of the smooth term
     outliers: float  # δ times the rest of the loss
     energy: float  # Σ Ω Z²
-    pull: Array  # Φᵀ (Ω∘Z)
+    pullback: Array  # Φᵀ (Ω∘Z)
 
     def plus(self, other: Sums) -> Sums:
         """The sums over the rows of both."""
@@ -51,52 +53,52 @@ class Sums(NamedTuple):
 
     def scaled(self, factor: float) -> Sums:
         """The sums if the weights were so many times larger."""
-        return Sums(*map(partial(mul, factor), self))
+        return Sums._make(factor * np.asarray(each) for each in self)
 
     def at(self, C: Array, lam: float, delta: float, neglected: float = 0.0) -> Sweep:
         """The state of a problem at C, given that these are its sums over all rows."""
         gradient = lam * C
-        gradient -= self.pull if delta == 1 else self.pull / delta
-        floor = self.floor / delta + lam / 2 * float(np.vdot(C, C))
-        gaps = _gaps(lam, 0.0, gradient, neglected * self.energy / delta**2, floor)
-        return Sweep(floor + self.outliers / delta, gradient, *gaps)
+        gradient -= self.pullback if delta == 1 else self.pullback / delta
+        divisor = self.smooth / delta + lam / 2 * float(np.vdot(C, C))
+        gaps = _gaps(lam, 0.0, gradient, neglected * self.energy / delta**2, divisor)
+        return Sweep(divisor + self.outliers / delta, gradient, *gaps)
 
 
 def block_sums(
     blocks: Iterable[Block], envelope: Envelope, C: Array, dual: Array | None = None
 ) -> Sums:
     """One pass over some blocks, in their precision, writing A to ``dual`` if that is given."""
-    floor, outliers, energies, pull = 0.0, 0.0, 0.0, None
+    smooth = outliers = total_energy = 0.0
+    pullback = np.zeros(C.shape)
     for rows, Y, weights, design in blocks:
-        C, own = np.asarray(C, Y.dtype), envelope.rows(rows)
+        C = np.asarray(C, Y.dtype)
+        loss = envelope.rows(rows)
         R = design.apply(C)
-        Z = own.inlier_part(weights.mask(np.subtract(Y, R, out=R)), weights.mu)
+        Z = loss.inlier_part(weights.mask(np.subtract(Y, R, out=R)), weights.mu)
         B = weights.weigh(Z)
         energy = float(np.vdot(B, Z))
-        energies += energy
-        floor += energy / 2 * own.is_moreau
-        if not own.is_moreau:
-            smooth, rest = own.delta * (np.array(own.costs(R, weights.mu)) @ weights.curves)
-            floor, outliers = floor + smooth, outliers + rest
-        elif own.dual.traits.indicator:
-            outliers += float(np.vdot(B, R)) - energy
-        elif not own.outer.traits.indicator:
-            outliers += float(weights.curves @ own.outer_cost(R, Z, weights.mu))
-        if pull is None:
-            pull = design.adjoint(B).astype(float, copy=False)
+        total_energy += energy
+        if loss.is_moreau:
+            smooth += energy / 2
+            if loss.dual.traits.indicator:  # then the other term is ⟨z, r − z⟩, by Fenchel–Young
+                outliers += float(np.vdot(B, R)) - energy
+            elif not loss.outer.traits.indicator:
+                outliers += float(weights.curves @ loss.outer_cost(R, Z, weights.mu))
         else:
-            design.add_adjoint(B, pull)
+            costs = loss.delta * (np.array(loss.costs(R, weights.mu)) @ weights.curves)
+            smooth += costs[0]
+            outliers += costs[1]
+        design.add_adjoint(B, pullback)
         if dual is not None:
-            np.multiply(Z, 1 / own.delta, out=dual[rows])
-    return Sums(floor, outliers, energies, np.zeros(C.shape) if pull is None else pull)
+            np.multiply(Z, 1 / loss.delta, out=dual[rows])
+    return Sums(smooth, outliers, total_energy, pullback)
 
 
 def sweep(problem: Problem, C: Array, dual: Array | None = None) -> Sweep:
     """Evaluate a smooth problem in one pass over its rows, writing A to ``dual`` if given."""
-    envelope = problem.envelope
-    assert envelope is not None
-    sums = block_sums(problem.blocks, envelope, C, dual)
-    return sums.at(C, problem.lam, envelope.delta, problem.neglected)
+    assert problem.envelope is not None
+    sums = block_sums(problem.blocks, problem.envelope, C, dual)
+    return sums.at(C, problem.lam, problem.envelope.delta, problem.neglected)
 
 
 def smooth_solution(problem: Problem, C: Array) -> Solution:
@@ -113,25 +115,27 @@ def certify(
 
     ``conjugates`` are upper bounds on L*(a_i). So are ``losses`` on L(r_i), if they are given.
     """
-    R, c, mu = problem.residuals(C), problem.weights.curves, problem.weights.mu
+    R = problem.residuals(C)
+    c = problem.weights.curves
+    mu = problem.weights.mu
     if problem.envelope:
-        floors, rest = problem.envelope.costs(R, mu)
-        losses = floors + rest
+        ordinary, rest = problem.envelope.costs(R, mu)
+        costs = ordinary + rest
     else:
-        losses, sizes = problem.loss.value(R, mu) if losses is None else losses, np.abs(R)
-        capped = integral(np.minimum(sizes, _CAP * problem.size), mu)
-        floors = losses * capped / np.maximum(integral(sizes, mu), 1e-300)
-    assert losses is not None
+        costs = problem.loss.value(R, mu) if losses is None else losses
+        # The ordinary part of a curve's loss is in proportion to its capped residuals.
+        capped = integral(np.minimum(np.abs(R), _CAP * problem.size), mu)
+        ordinary = costs * capped / np.maximum(integral(np.abs(R), mu), 1e-300)
     penalty = problem.lam / 2 * float(np.vdot(C, C))
     gaps = _gaps(
         problem.lam,
         # A slack below zero is rounding, or else proof of a wrong conjugate: never a good sign.
-        slack=abs(float(c @ (losses + conjugates - integral(A * R, mu)))),
+        slack=abs(float(c @ (costs + conjugates - integral(A * R, mu)))),
         gradient=problem.lam * C - problem.pullback(A),
-        beyond=problem.neglected * float(c @ integral(A * A, mu)),
-        floor=float(c @ floors) + penalty,
+        left_out=problem.neglected * float(c @ integral(A * A, mu)),
+        divisor=float(c @ ordinary) + penalty,
     )
-    return Solution(C, A, float(c @ losses) + penalty, *gaps)
+    return Solution(C, A, float(c @ costs) + penalty, *gaps)
 
 
 def conjugate_at(problem: Problem, A: Array, witness: Array) -> Array:
@@ -141,8 +145,10 @@ def conjugate_at(problem: Problem, A: Array, witness: Array) -> Array:
 
 
 def _gaps(
-    lam: float, slack: float, gradient: Array, beyond: float, floor: float
+    lam: float, slack: float, gradient: Array, left_out: float, divisor: float
 ) -> tuple[float, float]:
-    """P − D, and its ratio to ``floor``: a part of P that gross outliers do not inflate."""
-    gap = slack + (float(np.vdot(gradient, gradient)) + beyond) / (2 * lam)
-    return gap, gap / floor if floor > 0 else 0.0 if gap == 0 else np.inf
+    """P − D from its three terms, and its ratio to ``divisor``."""
+    gap = slack + (float(np.vdot(gradient, gradient)) + left_out) / (2 * lam)
+    if divisor > 0:
+        return gap, gap / divisor
+    return gap, 0.0 if gap == 0 else np.inf

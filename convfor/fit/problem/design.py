@@ -1,25 +1,158 @@
-"""The linear map Φ from coefficients to fitted values. Solvers need not know what is inside it."""
+"""The linear map Φ from coefficients to fitted values. Solvers need not know what is inside it.
+
+First come the output features φ(θ) at the training locations, in the three shapes that they take,
+and then the designs, which join them with the features of the inputs.
+"""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
-from convfor.fit.problem.features import IdentityFeatures, OutputFeatures
 from convfor.fit.problem.hessian import BorderedHessian, Hessian, LowRankHessian
 from convfor.fit.problem.weights import Weights
 from convfor.functions.conic import Constraints, Expression, cp
 from convfor.numerics import Array, row_blocks
 
-_PANEL = 128
+_PANEL = 128  # rows of a triangular factor that are multiplied at once
+
+
+class OutputFeatures(ABC):
+    """The linear map from coordinates T (a row for each curve) to values T_i · φ(θ_ij)."""
+
+    @abstractmethod
+    def expand(self, T: Array) -> Array:
+        """The values, as a new n × m array."""
+
+    @abstractmethod
+    def contract(self, B: Array) -> Array:
+        """The adjoint of `expand`."""
+
+    @abstractmethod
+    def contract_conic(self, B: Expression) -> Expression:
+        """`contract` for a CVXPY expression."""
+
+    @abstractmethod
+    def at(self, rows: Array, columns: Array) -> Array:
+        """The features of some observed entries, a row for each."""
+
+    @abstractmethod
+    def leading(self, rank: int, dtype: type) -> OutputFeatures:
+        """The map for the first ``rank`` features, in a given precision."""
+
+    def contract_each(self, stack: Array) -> Array:
+        """`contract` for each table along the last axis."""
+        return np.stack([self.contract(B) for B in np.moveaxis(stack, 2, 0)], axis=2)
+
+    def product_weights(self, weights: Weights) -> Array:
+        """The weights nearest to Ω under which the input and output features are orthogonal."""
+        return np.outer(weights.curves, weights.columns)
+
+    def __getitem__(self, rows: slice) -> OutputFeatures:
+        """The map for some of the curves."""
+        return self
+
+
+@dataclass(frozen=True)
+class GridFeatures(OutputFeatures):
+    """All curves share their locations."""
+
+    matrix: Array
+
+    def expand(self, T: Array) -> Array:
+        return T @ self.matrix.T
+
+    def contract(self, B: Array) -> Array:
+        return B @ self.matrix
+
+    contract_conic = contract
+
+    def contract_each(self, stack: Array) -> Array:
+        return self.matrix.T @ stack
+
+    def at(self, rows: Array, columns: Array) -> Array:
+        return self.matrix[columns]
+
+    def leading(self, rank: int, dtype: type) -> OutputFeatures:
+        return GridFeatures(self.matrix[:, :rank].astype(dtype))
+
+
+@dataclass(frozen=True)
+class IdentityFeatures(OutputFeatures):
+    """The identity operator: each location has a feature of its own."""
+
+    scales: Array
+
+    def expand(self, T: Array) -> Array:
+        return T * self.scales
+
+    def contract(self, B: Array) -> Array:
+        return B * self.scales
+
+    def contract_conic(self, B: Expression) -> Expression:
+        return B @ sparse.diags_array(self.scales)
+
+    def at(self, rows: Array, columns: Array) -> Array:
+        return (columns[:, None] == np.arange(len(self.scales))) * self.scales
+
+    def leading(self, rank: int, dtype: type) -> OutputFeatures:
+        return IdentityFeatures(self.scales.astype(dtype))
+
+
+@dataclass(frozen=True)
+class RaggedFeatures(OutputFeatures):
+    """Each curve has its own locations. ``matrix`` has a row for each observed entry."""
+
+    matrix: Array
+    observed: Array
+    starts: Array  # the rows of curve i are starts[i]:starts[i + 1]
+
+    @classmethod
+    def of(cls, matrix: Array, observed: Array) -> RaggedFeatures:
+        """From the features of the ``observed`` entries, curve by curve."""
+        return cls(np.ascontiguousarray(matrix), observed, np.r_[0, observed.sum(axis=1).cumsum()])
+
+    def expand(self, T: Array) -> Array:
+        values = np.zeros(self.observed.shape, self.matrix.dtype)
+        repeated = np.repeat(T, np.diff(self.starts), axis=0)
+        values[self.observed] = np.einsum("ij,ij->i", repeated, self.matrix)
+        return values
+
+    def contract(self, B: Array) -> Array:
+        by_curve = sparse.csr_array((B[self.observed], np.arange(len(self.matrix)), self.starts))
+        return by_curve @ self.matrix
+
+    def contract_conic(self, B: Expression) -> Expression:
+        parts = np.split(self.matrix, self.starts[1:-1])
+        operator = sparse.block_diag([sparse.coo_array(part.T) for part in parts])
+        flat = sparse.csr_array(operator) @ B[np.nonzero(self.observed)]
+        return cp.reshape(flat, (len(self.observed), self.matrix.shape[1]), order="C")
+
+    def at(self, rows: Array, columns: Array) -> Array:
+        # An entry's row in `matrix` is the first of its curve, plus the entries before it.
+        return self.matrix[self.starts[rows] + self.observed.cumsum(axis=1)[rows, columns] - 1]
+
+    def leading(self, rank: int, dtype: type) -> OutputFeatures:
+        return RaggedFeatures(self.matrix[:, :rank].astype(dtype), self.observed, self.starts)
+
+    def product_weights(self, weights: Weights) -> Array:
+        # No product of weights serves: other curves have no entry at these locations.
+        return weights.table()
+
+    def __getitem__(self, rows: slice) -> OutputFeatures:
+        starts = self.starts[rows.start : rows.stop + 1]
+        matrix = self.matrix[starts[0] : starts[-1]]
+        return RaggedFeatures(matrix, self.observed[rows], starts - starts[0])
 
 
 @dataclass(frozen=True)
 class Design:
-    """F = Φ_X C Φ_Θᵀ."""
+    """F = Φ_X C Φ_Θᵀ, for the features Φ_X of the inputs and Φ_Θ of the locations."""
 
     inputs: Array  # Φ_X
     outputs: OutputFeatures  # Φ_Θ
@@ -40,10 +173,11 @@ class Design:
 
     @cached_property
     def spectrum(self) -> Array:
-        """S = s ⊗ t."""
+        """The weighted mean square of each feature of Φ: s ⊗ t."""
         return self.input_spectrum[:, None] * self.output_spectrum
 
     def __getitem__(self, rows: slice) -> Self:
+        """The map for some of the curves."""
         return replace(self, inputs=self.inputs[rows], outputs=self.outputs[rows])
 
     def apply(self, C: Array) -> Array:
@@ -65,17 +199,18 @@ class Design:
         return (gain * self.inputs.T) @ scores, [self.outputs.contract_conic(B) == scores]
 
     def hessian(self, weights: Weights) -> Hessian:
-        """A stand-in for Φᵀ Ω Φ."""
+        """A cheap approximation of Φᵀ Ω Φ."""
         return Hessian(self.spectrum)
 
     def gram(self, rows: Array, columns: Array) -> Array:
         """ΦΦᵀ among some observed entries."""
-        left, right = self.inputs[rows], self.outputs.at(rows, columns)
+        left = self.inputs[rows]
+        right = self.outputs.at(rows, columns)
         return (left @ left.T) * (right @ right.T)
 
     def leading(self, input_rank: int, output_rank: int, dtype: type) -> Self:
         """The map of the first features alone, in a given precision."""
-        if isinstance(self.outputs, IdentityFeatures):
+        if isinstance(self.outputs, IdentityFeatures):  # none of its features is negligible
             output_rank = self.ranks[1]
         return replace(
             self,
@@ -101,7 +236,8 @@ class Design:
     def carried(self, C: Array, source: Design) -> Array:
         """Coefficients of a design with more or fewer `leading` features: cut, or with zeros."""
         given, others = source.split(C)
-        matrix, (r, s) = np.zeros(self.ranks), np.minimum(self.ranks, source.ranks)
+        r, s = np.minimum(self.ranks, source.ranks)
+        matrix = np.zeros(self.ranks)
         matrix[:r, :s] = given[:r, :s]
         return self.join(matrix, others)
 
@@ -128,23 +264,28 @@ class TriangularDesign(Design):
         return self.outputs.expand(np.concatenate(scores))
 
     def adjoint(self, B: Array) -> Array:
-        self.add_adjoint(B, total := np.zeros(self.shape))
+        total = np.zeros(self.shape)
+        self.add_adjoint(B, total)
         return total
 
     def add_adjoint(self, B: Array, total: Array) -> None:
-        scores, width = self.outputs.contract(B), self.inputs.shape[1]
-        start = width - len(scores)  # the columns before this one are full
+        scores = self.outputs.contract(B)
+        start = self.inputs.shape[1] - len(scores)  # the columns before this one are full
         total[:start] += self.inputs[:, :start].T @ scores
         for rows, _ in self._panels:
             columns = slice(start + rows.start, start + rows.stop)
             total[columns] += self.inputs[rows.start :, columns].T @ scores[rows.start :]
 
     def hessian(self, weights: Weights) -> Hessian:
-        t, (n, k) = self.output_spectrum, self.axes.shape
+        n, k = self.axes.shape
+        # The variance that the known axes leave is spread evenly over all other directions.
         level = max(float(self.input_spectrum.sum() - self.variances.sum()), 0) / max(n - k, 1)
-        return LowRankHessian.of(self.spectrum, self.axes, self.variances, level, t)
+        return LowRankHessian.of(
+            self.spectrum, self.axes, self.variances, level, self.output_spectrum
+        )
 
     def leading(self, input_rank: int, output_rank: int, dtype: type) -> Self:
+        # The columns of a triangular factor are not in order of size, so all of them stay.
         return super().leading(self.ranks[0], output_rank, dtype)
 
 
@@ -162,6 +303,7 @@ class ExtendedDesign(Design):
 
     @property
     def _table(self) -> Array:
+        """Ψ, with a row for each entry."""
         return self.extra.reshape(-1, self.extra.shape[2])
 
     def __getitem__(self, rows: slice) -> Self:
@@ -182,10 +324,9 @@ class ExtendedDesign(Design):
         return cp.hstack([cp.vec(matrix, order="C"), w]), constraints
 
     def hessian(self, weights: Weights) -> Hessian:
-        """Its rows for w are exact under the same weights as its diagonal: on a grid, no gaps."""
+        """The diagonal s ⊗ t, with full rows for w. On a grid, all of it ignores the gaps."""
         n, _, q = self.extra.shape
-        omega = self.outputs.product_weights(weights)
-        roots = np.sqrt(omega)[:, :, None]
+        roots = np.sqrt(self.outputs.product_weights(weights))[:, :, None]
         weighted = self.extra * roots
         corner = weighted.reshape(-1, q).T @ weighted.reshape(-1, q)
         weighted *= roots

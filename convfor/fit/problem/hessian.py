@@ -1,4 +1,4 @@
-"""Cheap stand-ins for the square loss's Hessian M = Φᵀ Ω Φ, which precondition the solvers."""
+"""Cheap approximations of the square loss's Hessian M = Φᵀ Ω Φ, which precondition the solvers."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from convfor.numerics import Array
 
 Operator = Callable[[Array], Array]
-_SINGLE_RANGE = 1e4
+_SINGLE_RANGE = 1e4  # single precision serves along axes up to this many times the level
 
 
 @dataclass(frozen=True)
@@ -20,16 +20,16 @@ class Hessian:
 
     diagonal: Array
 
-    drift = 1.0  # an `inverse` is worth renewing once the stiffness has moved by this factor
+    drift = 1.0  # an `inverse` is worth renewing once the curvature has moved by this factor
 
     def energy(self, C: Array) -> float:
         """⟨C, MC⟩."""
         flat = C.ravel()
         return flat.dot(self.diagonal.ravel() * flat)
 
-    def inverse(self, lam: float, stiffness: float = 1.0) -> Operator:
-        """The map (λ + stiffness·M)⁻¹."""
-        divisor = lam + stiffness * self.diagonal
+    def inverse(self, lam: float, curvature: float = 1.0) -> Operator:
+        """The map (λ + curvature·M)⁻¹."""
+        divisor = lam + curvature * self.diagonal
         return lambda V: V / divisor.reshape(V.shape)
 
 
@@ -43,17 +43,17 @@ class BorderedHessian(Hessian):
     drift = 1.5
 
     def energy(self, C: Array) -> float:
-        k = len(self.border)
-        head, tail = C[:k], C[k:]
-        energy = head @ (self.diagonal[:k] * head + 2 * (self.border @ tail))
+        head = C[: len(self.border)]
+        tail = C[len(head) :]
+        energy = head @ (self.diagonal[: len(head)] * head + 2 * (self.border @ tail))
         return float(energy + tail @ self.corner @ tail)
 
-    def inverse(self, lam: float, stiffness: float = 1.0) -> Operator:
+    def inverse(self, lam: float, curvature: float = 1.0) -> Operator:
         k = len(self.border)
-        pivots = lam + stiffness * self.diagonal[:k]
+        pivots = lam + curvature * self.diagonal[:k]
         roots = np.sqrt(pivots)
-        scaled = self.border * (stiffness / roots)[:, None]
-        values, vectors = np.linalg.eigh(stiffness * self.corner - scaled.T @ scaled)
+        scaled = self.border * (curvature / roots)[:, None]
+        values, vectors = np.linalg.eigh(curvature * self.corner - scaled.T @ scaled)
         # Where the diagonal is only near the truth, the complement can come out negative.
         complement = (vectors / (lam + np.abs(values))) @ vectors.T
 
@@ -88,9 +88,10 @@ class LowRankHessian(Hessian):
             energy += np.vdot(inside, (along - self.across) * inside)
         return float(energy)
 
-    def inverse(self, lam: float, stiffness: float = 1.0) -> Operator:
-        outside = 1 / (lam + stiffness * self.across)
-        shares = [1 / (outside * (lam + stiffness * along)) - 1 for along in self.along]
+    def inverse(self, lam: float, curvature: float = 1.0) -> Operator:
+        # Divide as if M had its level everywhere, after a correction along each known axis.
+        outside = 1 / (lam + curvature * self.across)
+        shares = [1 / (outside * (lam + curvature * along)) - 1 for along in self.along]
 
         def solve(V: Array) -> Array:
             G = V.reshape(self.diagonal.shape).copy()
@@ -104,4 +105,5 @@ class LowRankHessian(Hessian):
 
 
 def _coordinates(axes: Array, C: Array) -> Array:
+    """The coordinates of C along some axes, in their precision."""
     return axes.T @ C.astype(axes.dtype, copy=False)

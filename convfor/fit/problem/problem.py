@@ -1,16 +1,18 @@
-"""What a solver receives."""
+"""What a solver receives, and what it returns."""
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, replace
+from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import sparray
 
 from convfor.fit.problem.design import Design
 from convfor.fit.problem.hessian import Hessian
-from convfor.fit.problem.solution import Solution
 from convfor.fit.problem.weights import Weights
 from convfor.functions.calculus.envelope import Envelope
 from convfor.functions.node import Node
@@ -18,7 +20,7 @@ from convfor.numerics import Array, row_blocks
 
 
 class Block(NamedTuple):
-    """Some rows of a problem, few enough to stay in cache."""
+    """Some rows of a problem, few enough to stay in the processor's cache."""
 
     rows: slice
     Y: Array
@@ -52,7 +54,7 @@ class Problem:
 
     @cached_property
     def hessian(self) -> Hessian:
-        """Φᵀ Ω Φ, or something near it."""
+        """The square loss's Hessian Φᵀ Ω Φ, or a cheap approximation of it."""
         return self.design.hessian(self.weights)
 
     @cached_property
@@ -63,16 +65,12 @@ class Problem:
             return [Block(cuts[0], self.Y, self.weights, self.design)]
         return [Block(rows, self.Y[rows], self.weights[rows], self.design[rows]) for rows in cuts]
 
-    def fitted(self, C: Array) -> Array:
-        """F, also at gaps of a common grid."""
-        return self.design.apply(C)
-
     def residuals(self, C: Array) -> Array:
-        """Y − F, and zero at gaps."""
-        return self.weights.mask(self.Y - self.fitted(C))
+        """Y − ΦC, and zero at gaps."""
+        return self.weights.mask(self.Y - self.design.apply(C))
 
     def pullback(self, A: Array) -> Array:
-        """Φᵀ (Ω∘A)."""
+        """Φᵀ (Ω∘A). At the solution it equals λC."""
         total = np.zeros(self.shape)
         for rows, _, weights, design in self.blocks:
             design.add_adjoint(weights.weigh(A[rows]), total)
@@ -84,11 +82,12 @@ class Problem:
         A feature of spectrum s adds about s·t_max / (nλ) to the relative gap while it is left
         at zero, because residuals spread evenly over the n curves; likewise for the locations.
         """
-        s, t, (n, m) = self.design.input_spectrum, self.design.output_spectrum, self.Y.shape
+        n, m = self.Y.shape
+        spectra = self.design.input_spectrum, self.design.output_spectrum
         allowance = 0.3 * tol * self.lam * self.delta
         input_rank, output_rank = (
-            max(1, int(np.count_nonzero(own[::-1].cumsum() * other.max() > allowance * count)))
-            for own, other, count in ((s, t, n), (t, s, m))
+            max(1, int(np.count_nonzero(side[::-1].cumsum() * other.max() > allowance * count)))
+            for side, other, count in zip(spectra, spectra[::-1], (n, m), strict=True)
         )
         return replace(
             self,
@@ -101,16 +100,119 @@ class Problem:
     def is_trivial(self) -> bool:
         """Whether P(0) = 0 is plain to see, so that h = 0 is the solution."""
         if self.envelope:
-            parts = (
-                self.envelope.rows(rows).inlier_part(Y, weights.mu)
+            return not any(
+                self.envelope.rows(rows).inlier_part(Y, weights.mu).any()
                 for rows, Y, weights, _ in self.blocks
             )
-        elif self.loss.has_value:
-            parts = (self.loss.rows(rows).value(Y, w.mu) for rows, Y, w, _ in self.blocks)
-        else:
-            return not self.Y.any()
-        return not any(part.any() for part in parts)
+        if self.loss.has_value:
+            return not any(
+                self.loss.rows(rows).value(Y, weights.mu).any()
+                for rows, Y, weights, _ in self.blocks
+            )
+        return not self.Y.any()
 
     def zero(self) -> Solution:
         """The solution h = 0 of a problem with P(0) = 0."""
         return Solution(np.zeros(self.shape), np.zeros(self.Y.shape), 0.0, 0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How far to solve, and with what."""
+
+    tol: float
+    max_iter: int | None = None
+    cvxpy_solver: str = "SCS"
+    record_history: bool = False
+    handover_steps: float = np.inf  # after so many, CVXPY takes the problem over
+
+
+class WarmStart(NamedTuple):
+    """An earlier solution, from which a solver begins.
+
+    A solver gets it with coefficients on its problem's own features. Between two fits, whose
+    features may differ, it describes fitted values instead: they are coef·outputsᵀ + terms.
+    `convfor.fit.start.on_features` turns the second form into the first.
+    """
+
+    coef: Array
+    dual: Array | None = None
+    state: object = None  # as in `Solution`
+    settled: bool = False  # it may be the solution already, so its gap is worth a check
+    outputs: Array | sparray | None = None  # the earlier output features, a row for each point
+    terms: Array | None = None  # what concurrent terms add to each entry
+
+
+class Stop(Enum):
+    """Why a solver stopped. The value is the advice for its user, if any is needed."""
+
+    CONVERGED = "The gap meets tol."
+    UNCERTIFIED = "Another program found the solution, and there is no gap to check it by."
+    UNFINISHED = "The curves may break the constraints. Raise max_iter, or rescale what you added."
+    MAX_ITER = "It ran out of iterations. Raise max_iter, tol or lam, or try another solver."
+    STALLED = "It could make no more progress. Raise tol or lam, or try another solver."
+    ROUNDING = (
+        "The kernel's values are so large beside lam that their rounding errors matter. "
+        "Centre and scale its inputs, or raise lam or tol."
+    )
+    STEEP = (
+        "lam is so small beside the slope of the loss that the kernels' rounding errors matter. "
+        "Raise lam or tol, or give steep terms, such as high derivatives, a smaller factor."
+    )
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A primal point, a feasible dual point and the gap between them."""
+
+    coef: Array  # C
+    dual: Array  # A
+    objective: float  # P(C)
+    gap: float  # P(C) − D(A)
+    relative_gap: float
+    n_iter: int = 1
+    stop: Stop = Stop.UNCERTIFIED  # until `Monitor.finish` has judged it
+    history: Array | None = None  # the seconds and the relative gap, a row for each iteration
+    solver: str = ""  # the name of the one that found it
+    reason: str = ""  # why a conic solver stopped, as it says itself
+    state: object = None  # what else that solver needs in order to go on from here
+
+    @property
+    def start(self) -> WarmStart:
+        """A warm start from here, for a problem with the same features."""
+        return WarmStart(self.coef, self.dual, self.state)
+
+    def after(self, first: Solution) -> Solution:
+        """The solution, with the iterations and the history of a run that came before it."""
+        history = None
+        if first.history is not None and self.history is not None:
+            history = np.vstack([first.history, self.history + np.array([first.history[-1, 0], 0])])
+        return replace(self, n_iter=first.n_iter + self.n_iter, history=history)
+
+
+class Monitor:
+    """The limits and the record of one run. ``max_iter`` is the solver's own default."""
+
+    def __init__(self, settings: Settings, max_iter: int = 1) -> None:
+        self.tol = settings.tol
+        self.max_iter = int(min(settings.max_iter or max_iter, settings.handover_steps))
+        self.recording = settings.record_history
+        self._started = time.perf_counter()
+        self._rows: list[tuple[float, float]] = []
+
+    def record(self, relative_gap: float) -> None:
+        """Note the gap of an iteration, if the settings ask for a history."""
+        if self.recording:
+            self._rows.append((time.perf_counter() - self._started, relative_gap))
+
+    def finish(self, solution: Solution, n_iter: int) -> Solution:
+        """The solution with its count, its history and the reason why the run ended."""
+        stop = Stop.MAX_ITER if n_iter >= self.max_iter else Stop.STALLED
+        if not self._rows or self._rows[-1][1] != solution.relative_gap:
+            self.record(solution.relative_gap)
+        return replace(
+            solution,
+            n_iter=max(n_iter, 1),
+            stop=Stop.CONVERGED if solution.relative_gap <= self.tol else stop,
+            history=np.array(self._rows) if self.recording else None,
+        )

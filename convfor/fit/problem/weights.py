@@ -23,7 +23,8 @@ class Weights:
     def of(cls, sample_weight: Array, quadrature: Array, observed: Array | None) -> Weights:
         """Combine positive weights s and w with a mask in which every row has an entry."""
         if observed is None:
-            c, w = sample_weight / sample_weight.sum(), quadrature / quadrature.sum()
+            c = sample_weight / sample_weight.sum()
+            w = quadrature / quadrature.sum()
             constant = (c == c[0]).all() and (w == w[0]).all()
             return cls(c, w, w, None, float(c[0] * w[0]) if constant else None)
         omega = observed * quadrature
@@ -33,6 +34,7 @@ class Weights:
         return cls(c, omega.sum(axis=0), omega / c[:, None], observed, omega)
 
     def __getitem__(self, rows: slice) -> Weights:
+        """The weights of some of the curves. They are not normalised again."""
         if self.observed is None or not isinstance(self.omega, np.ndarray):
             return Weights(self.curves[rows], self.columns, self.mu, None, self.omega)
         return Weights(

@@ -13,16 +13,16 @@ from numpy.typing import ArrayLike
 from convfor.data.domains import Grid
 from convfor.fit.fit import Fit, solved
 from convfor.fit.intercept import deviations
+from convfor.fit.memory import check_result_size
 from convfor.fit.posing import Posed
 from convfor.fit.problem.certificate import certify
-from convfor.fit.problem.solution import Solution
-from convfor.fit.programs.expansion import output_features, widened
+from convfor.fit.problem.problem import Solution
+from convfor.fit.programs.primal import output_features, widened
 from convfor.fit.solvers.choice import choose
 from convfor.functions.evaluation import feasible
 from convfor.numerics import Array
 
 _OUTSIDE = 1e-7  # a dual point may leave its domain by this share of its size, as rounding does
-_MARGIN = 0.01  # of tol, for the primal point that a user's dual one is paired with
 
 
 class Certificate(NamedTuple):
@@ -81,22 +81,21 @@ class DenseProblem:
     """
 
     def __init__(self, posed: Posed) -> None:
-        data, grid = posed.data, posed.data.sample.domain
+        data = posed.data
+        grid = data.sample.domain
         n, m = data.sample.Y.shape
-        if 16 * (n * n + m * m) > (limit := posed.recipe.max_memory):
-            raise ValueError(
-                f"The Gram matrices of {n:,} curves and {m:,} locations would pass max_memory="
-                f"{limit:.3g} bytes. Pass fewer of them, or raise max_memory."
-            )
+        what = f"A problem with the Gram matrices of {n:,} curves and {m:,} locations"
+        check_result_size(what, (n * n + m * m,), posed.recipe.max_memory, "pass fewer", copies=2)
         if not isinstance(grid, Grid):
             raise ValueError(
                 "A problem of plain arrays needs a common grid. Leave out locations, and mark "
                 "what a curve does not observe with NaN."
             )
-        self._posed, wide = posed, widened(posed, data.sample.X, grid)
+        self._posed = posed
         self._primal = cache(partial(best_primal, posed))
-        inputs, outputs = wide.inputs.map(data.sample.X), output_features(wide, grid.points)
-        self.input_gram, self.output_gram = inputs @ inputs.T, outputs @ outputs.T
+        wide = widened(posed, data.sample.X, grid)
+        features = wide.inputs.map(data.sample.X), output_features(wide, grid.points)
+        self.input_gram, self.output_gram = (each @ each.T for each in features)
         self.concurrent = posed.terms(data.sample.X, grid)
         self.observed = np.nan_to_num(posed.recipe.output_transform(data.sample.Y))
         Y = posed.problem.Y
@@ -104,7 +103,8 @@ class DenseProblem:
             Y = deviations(data, data.Y, posed.intercept)
         self.Y = data.scatter(Y).copy()
         self.weights = data.scatter(posed.problem.weights.table())
-        self.lam, self.loss = posed.problem.lam, posed.recipe.loss
+        self.lam = posed.problem.lam
+        self.loss = posed.recipe.loss
         self.grid = (grid.points[:, 0] if grid.dimension == 1 else grid.points).copy()
 
     def certify(self, A: ArrayLike) -> Certificate:
@@ -134,9 +134,8 @@ class DenseProblem:
 
 def best_primal(posed: Posed) -> Array:
     """Coefficients far nearer to the solution than ``tol`` asks, from the built-in solvers."""
-    problem, recipe = posed.problem, posed.recipe
-    solver = choose("auto", problem.loss, problem.envelope, posed.data.complete)
-    closer = replace(recipe, solver="auto", tol=recipe.tol * _MARGIN, max_iter=None)
+    solver = choose("auto", posed.problem.loss, posed.problem.envelope, posed.data.complete)
+    closer = replace(posed.recipe, solver="auto", tol=posed.recipe.tol / 100, max_iter=None)
     return solved(replace(posed, recipe=closer, solver=solver)).solution.coef
 
 
@@ -147,7 +146,8 @@ def judged(posed: Posed, A: ArrayLike, primal: Callable[[], Array]) -> Fit:
     A's errors by 1/λ. So A may be paired with ``primal`` too. That gap still bounds its model's
     error, as the dual is λ-strongly concave in C.
     """
-    data, problem = posed.data, posed.problem
+    data = posed.data
+    problem = posed.problem
     A = np.asarray(A, dtype=float)
     if A.shape != data.sample.Y.shape:
         raise ValueError(
@@ -161,7 +161,7 @@ def judged(posed: Posed, A: ArrayLike, primal: Callable[[], Array]) -> Fit:
         problem.loss.conjugate().simplify(), A, problem.weights.mu, slope=problem.size
     )
     if np.abs(inside - A).max() > _OUTSIDE * np.abs(A).max():
-        inside, conjugates = A, np.full(len(A), np.inf)
+        conjugates = np.full(len(A), np.inf)
     found = certify(problem, problem.pullback(A) / problem.lam, inside, conjugates)
     if posed.recipe.tol < found.relative_gap < np.inf:
         paired = certify(problem, primal(), inside, conjugates)

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from convfor.data.domains import Domain, Grid
+from convfor.data.domains import Domain, Grid, distinct_points
 from convfor.fit.fit import Fit
-from convfor.fit.posing import Posed
-from convfor.fit.problem.solution import Solution, Stop
-from convfor.fit.programs.expansion import output_features, widened
+from convfor.fit.posing import Posed, pose
+from convfor.fit.problem.problem import Solution, Stop
+from convfor.fit.recipe import Recipe
 from convfor.fit.solvers.choice import REFERENCE
+from convfor.fit.training import TrainingSet
+from convfor.functions.atoms.norms import SquaredNorm
 from convfor.functions.conic import cp
 from convfor.functions.cvxpy_solve import Outcome, solve
+from convfor.kernels.base import Kernel
+from convfor.kernels.given import Precomputed
+from convfor.kernels.points import TrainingPoints
 from convfor.numerics import Array
 
 _Model = TypeVar("_Model")
@@ -40,26 +45,26 @@ class PrimalProgram(Generic[_Model]):
     def __init__(
         self, posed: Posed, at: Array | None, grid: Grid | None, finish: Callable[[Fit], _Model]
     ) -> None:
-        X, problem = posed.data.sample.X, posed.problem
-        self._exact, self._grid, self._finish, self._new = posed, grid, finish, at is not None
-        inputs = X if at is None else np.vstack([X, at])
+        data = posed.data
+        problem = self._problem = posed.problem
+        self._grid = grid
+        self._finish = finish
+        self._inputs = inputs = data.sample.X if at is None else np.vstack([data.sample.X, at])
         self._posed = wide = widened(posed, inputs, grid)
 
         # The solver sees numbers of order one: Y in units of its size, P in units of its own.
         # A loss may be zero, or all but zero, where a penalty is to take its place.
-        size, slope = problem.size, problem.loss.slope(problem.size)
+        size = problem.size
+        slope = problem.loss.slope(size)
         unit = max(slope, problem.lam * size) if np.isfinite(slope) else size
         self._scale = problem.Y.size / (size * unit)
-        self._inputs, design = inputs, wide.problem.design
+        design = wide.problem.design
         self._coef = cp.Variable(design.ranks, name="C")
-        self._extra = (
-            None if design.separable else cp.Variable(design.split(np.zeros(design.shape))[1].size)
-        )
+        self._extra = None if design.separable else cp.Variable(posed.terms.rank, name="w")
         # Two stages keep the program sparse.
         self._scores = cp.Variable((len(inputs), design.ranks[1]), name=_SCORES)
-        self._residuals = cp.Variable(problem.Y.shape)
-
-        data, (n, m) = posed.data, problem.Y.shape
+        n, m = problem.Y.shape
+        residuals = cp.Variable((n, m), name="R")
         place = np.broadcast_to(data.place, (n, m)).ravel()
         terms = cp.multiply(
             self._scores[np.repeat(data.rows, m)],
@@ -67,9 +72,9 @@ class PrimalProgram(Generic[_Model]):
         )
         values = cp.reshape(cp.sum(terms, axis=1), (n, m), order="C")
         values += self._terms(data.X, data.domain)
-        self._link = problem.Y / size - values == self._residuals
+        self._link = problem.Y / size - values == residuals
         loss = problem.loss.rescaled(1 / (size * unit), 1 / size)
-        form = loss.form(self._residuals, np.broadcast_to(problem.weights.mu, (n, m)))
+        form = loss.form(residuals, np.broadcast_to(problem.weights.mu, (n, m)))
         self._constraints = [
             wide.inputs.map(inputs) @ self._coef == self._scores,
             self._link,
@@ -82,28 +87,29 @@ class PrimalProgram(Generic[_Model]):
     @property
     def fitted(self) -> cp.Expression:
         """The curves at the training inputs on the whole grid: an n × m CVXPY expression."""
-        return self._curves(slice(len(self._exact.data.sample.X)))
+        return self._curves(slice(len(self._posed.data.sample.X)))
 
     @property
     def predicted(self) -> cp.Expression:
-        """The curves at the inputs ``at``, likewise."""
-        if not self._new:
+        """The curves at the inputs ``at`` on the whole grid: a CVXPY expression."""
+        if len(self._inputs) == len(self._posed.data.sample.X):
             raise ValueError("No new inputs were given. Call model.primal(X, Y, at=X_new).")
-        return self._curves(slice(len(self._exact.data.sample.X), None))
+        return self._curves(slice(len(self._posed.data.sample.X), None))
 
     def _curves(self, rows: slice) -> cp.Expression:
+        """The curves at some of the inputs, in the units of the loss."""
         if self._grid is None:
             raise ValueError(
                 "The curves have their own locations, so there is no grid to constrain them on. "
                 "Give the model a grid."
             )
-        points, size = self._grid.points, self._exact.problem.size
-        values = self._scores[rows] @ (size * output_features(self._posed, points).T)
-        values += size * self._terms(self._inputs[rows], self._grid)
-        return values + np.tile(self._posed.intercept(points), (values.shape[0], 1))
+        values = self._scores[rows] @ output_features(self._posed, self._grid.points).T
+        values += self._terms(self._inputs[rows], self._grid)
+        intercept = np.tile(self._posed.intercept(self._grid.points), (values.shape[0], 1))
+        return self._problem.size * values + intercept
 
     def _terms(self, X: Array, domain: Domain) -> cp.Expression | int:
-        """What the design's further terms add to some curves."""
+        """What the concurrent terms add to some curves."""
         if self._extra is None:
             return 0
         features = np.nan_to_num(self._posed.terms(X, domain))
@@ -146,8 +152,8 @@ class PrimalProgram(Generic[_Model]):
         array([[4., 4.]])
         """
         added = [constraints] if isinstance(constraints, cp.Constraint) else list(constraints)
-        if np.prod(shape := getattr(penalty, "shape", ())) != 1:
-            raise ValueError(f"penalty has shape {shape}. Add it up, as with cp.sum.")
+        if np.prod(np.shape(penalty)) != 1:
+            raise ValueError(f"penalty has shape {np.shape(penalty)}. Add it up, as with cp.sum.")
         objective = cp.Minimize(self._objective + self._scale * cp.sum(penalty))
         program = cp.Problem(objective, self._constraints + added)
         if any(v.name() == _SCORES and v is not self._scores for v in program.variables()):
@@ -161,18 +167,26 @@ class PrimalProgram(Generic[_Model]):
             raise ValueError(f"{what} is not convex by CVXPY's rules. Write it in a convex form.")
         if program.is_mixed_integer():
             raise ValueError("The conic solvers take no integer variables. Relax them to reals.")
-        recipe, problem = self._exact.recipe, self._exact.problem
-        _check(outcome := solve(program, accuracy=1e-10, max_iter=recipe.max_iter))
+        outcome = solve(program, accuracy=1e-10, max_iter=self._posed.recipe.max_iter)
+        _check(outcome)
 
-        size, omega = problem.size, problem.weights.table()
-        pulls = self._link.dual_value / (self._scale * size)
-        dual = np.divide(pulls, omega, out=np.zeros(omega.shape), where=omega > 0)
+        # The multipliers of the residuals' definition are Ω∘A.
+        omega = self._problem.weights.table()
+        multipliers = self._link.dual_value / (self._scale * self._problem.size)
+        dual = np.divide(multipliers, omega, out=np.zeros(omega.shape), where=omega > 0)
         extra = np.empty(0) if self._extra is None else self._extra.value
         coef = self._posed.problem.design.join(self._coef.value, extra)
-        value = float(objective.value) / self._scale
-        stop = Stop.UNCERTIFIED if outcome.optimal else Stop.UNFINISHED
-        solution = Solution(size * coef, dual, value, np.nan, np.nan, outcome.n_iter, stop)
-        solution = replace(solution, solver=REFERENCE.name, reason=outcome.reason)
+        solution = Solution(
+            self._problem.size * coef,
+            dual,
+            objective=float(objective.value) / self._scale,
+            gap=np.nan,
+            relative_gap=np.nan,
+            n_iter=outcome.n_iter,
+            stop=Stop.UNCERTIFIED if outcome.optimal else Stop.UNFINISHED,
+            solver=REFERENCE.name,
+            reason=outcome.reason,
+        )
         return self._finish(Fit(self._posed, solution))
 
 
@@ -187,3 +201,70 @@ def _check(outcome: Outcome) -> None:
         raise ValueError("The edited program is unbounded. Bound the penalty from below.")
     if not outcome.has_point:
         raise ValueError(f"CVXPY could not solve the edited program. {outcome.reason}")
+
+
+@dataclass(frozen=True, eq=False)
+class _AlreadyBound(Kernel):
+    """A kernel that keeps the widths and scales of an earlier binding."""
+
+    kernel: Kernel
+
+    def bind(self, points: TrainingPoints) -> Kernel:
+        return self.kernel
+
+    def __call__(self, points: Array, anchors: Array) -> Array:
+        return self.kernel(points, anchors)
+
+
+def pose_exactly(recipe: Recipe, data: TrainingSet) -> Posed:
+    """The problem as the reference solver gets it: on explicit features, with none left out."""
+    return pose(recipe.updated(solver=REFERENCE.name, max_cvxpy_size=np.inf), data)
+
+
+def widened(posed: Posed, X: Array, grid: Grid | None) -> Posed:
+    """The kernels of a problem, factored at all of ``X`` and also on the ``grid``.
+
+    The representer theorem then covers every value there. Only the result's features mean
+    anything; its own problem is a placeholder. A low rank is its own model, and stays as it is.
+    """
+    recipe = posed.recipe
+    data = posed.data
+    if recipe.n_components or recipe.n_output_components:
+        return posed
+    if grid is not None and data.domain.shared:
+        measure = np.where(grid.measure > 0, grid.measure, data.domain.measure.min())
+        grid = replace(grid, measure=measure)
+    else:
+        points = data.points if grid is None else np.vstack([data.points, grid.points])
+        grid = Grid.of(distinct_points(points)[0])
+    everywhere = replace(
+        data.sample,
+        X=X,
+        Y=np.zeros((len(X), grid.width)),
+        sample_weight=np.ones(len(X)),
+        domain=grid,
+        ids=np.arange(len(X)),
+        entry_weight=None,
+    )
+    same = replace(recipe, loss=SquaredNorm(), max_cvxpy_size=np.inf)
+    if recipe.kernel != Precomputed():
+        same = replace(same, kernel=_AlreadyBound(posed.inputs.map.kernel), fit_intercept=False)
+    if not recipe.output_kernel.grid_only:
+        same = replace(same, output_kernel=_AlreadyBound(posed.side.kernel))
+    wide = pose(same, TrainingSet(everywhere))
+    design = wide.problem.design.with_terms(posed.terms(X[:1], grid))  # they hold anywhere
+    problem = replace(wide.problem, design=design)
+    return replace(
+        posed,
+        problem=problem,
+        inputs=wide.inputs,
+        outputs=wide.outputs,
+        side=wide.side,
+        largest=wide.largest,
+    )
+
+
+def output_features(posed: Posed, points: Array) -> Array:
+    """Φ_Θ at any points that the model can predict at, a row for each."""
+    matrix, outputs = posed.side.for_prediction(posed.outputs, np.eye(len(posed.outputs.spectrum)))
+    return outputs(points) @ matrix.T

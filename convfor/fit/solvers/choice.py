@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from convfor.fit.problem.certificate import certify, smooth_solution
-from convfor.fit.problem.problem import Problem
-from convfor.fit.problem.solution import Monitor, Settings, Solution, WarmStart
+from convfor.fit.problem.problem import Monitor, Problem, Settings, Solution, WarmStart
 from convfor.fit.solvers import conic, fista, lagrangian, lbfgs, ridge, splitting
 from convfor.fit.solvers.network import has_network
 from convfor.functions.calculus.envelope import Envelope
@@ -100,6 +99,8 @@ def choose(name: str, loss: Node, envelope: Envelope | None, complete: bool) -> 
     """Resolve "auto", and refuse a solver that cannot take the problem."""
     if not isinstance(name, str) or name not in ("auto", *SOLVERS):
         raise ValueError(f"Unknown solver {name!r}. Pass 'auto' or one of {list(SOLVERS)}.")
+    if name == LBFGS.name and LAGRANGIAN.accepts(loss, envelope, complete):
+        return LAGRANGIAN  # it is how L-BFGS takes a loss with corners
     if name != "auto" and SOLVERS[name].accepts(loss, envelope, complete):
         return SOLVERS[name]
     fastest = applicable(loss, envelope, complete)[0]

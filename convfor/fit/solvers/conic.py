@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convfor.fit.problem.certificate import certify, conjugate_at, smooth_solution
-from convfor.fit.problem.problem import Problem
-from convfor.fit.problem.solution import Monitor, Settings, Solution, WarmStart
+from convfor.fit.problem.problem import Monitor, Problem, Settings, Solution, WarmStart
 from convfor.functions.calculus.envelope import Envelope
 from convfor.functions.conic import Form, cp
 from convfor.functions.cvxpy_solve import attempts, iteration_limit
@@ -39,7 +38,8 @@ def assemble(
 
     Its variable "A" has its columns in the order of the numbers ``columns``, if they are given.
     """
-    shape, weights = problem.Y.shape, problem.weights
+    shape = problem.Y.shape
+    weights = problem.weights
     omega = weights.table()
     conjugate = problem.loss.rescaled(1 / (size * unit), 1 / size).conjugate().simplify()
     A: cp.Expression = cp.Variable(shape, name="A")
@@ -47,10 +47,11 @@ def assemble(
         A = A[:, np.argsort(np.argsort(columns))]
     form = conjugate.form(A, np.broadcast_to(weights.mu, shape))
 
-    n, C = shape[0], cp.Variable(problem.shape, name="C")
+    n = shape[0]
+    C = cp.Variable(problem.shape, name="C")
     strength = np.sqrt(gain * unit / (problem.lam * size))
-    pull, constraints = problem.design.adjoint_conic(cp.multiply(n * omega, A), strength / n)
-    constraints += [pull == C, *form.constraints]
+    pullback, constraints = problem.design.adjoint_conic(cp.multiply(n * omega, A), strength / n)
+    constraints += [pullback == C, *form.constraints]
     if weights.observed is not None and not weights.observed.all():
         constraints.append(A[np.nonzero(~weights.observed)] == 0)
     data = cp.sum(cp.multiply(gain / size * omega * problem.Y, A))
@@ -62,14 +63,17 @@ def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) 
     """Solve the dual, tightening the conic solver's tolerance until the gap meets ``tol``."""
     name = _installed(settings.cvxpy_solver)
     monitor = Monitor(settings, iteration_limit(name))
-    size, unit, gain = problem.size, problem.loss.slope(problem.size), float(problem.Y.size)
+    size = problem.size
+    unit = problem.loss.slope(size)
+    gain = float(problem.Y.size)
     if not (problem.envelope or problem.loss.has_value):
         costs = problem.loss.value(problem.Y, problem.weights.mu)
         if costs.max() <= 1e-11 * size * unit:  # zero, to a solver's accuracy
             return monitor.finish(problem.zero(), 1)
     dual = assemble(problem, size, unit, gain)
     accuracy = 1e-10 if name == "CLARABEL" else min(max(settings.tol / 10, 1e-9), 1e-5)
-    best, n_iter = None, 0
+    best = None
+    n_iter = 0
     for outcome in attempts(dual.program, [name], accuracy, monitor.max_iter):
         n_iter += outcome.n_iter
         if not outcome.has_point:
@@ -94,14 +98,16 @@ def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) 
 
 def _installed(name: object) -> str:
     """CVXPY's spelling of a conic solver's name."""
-    if str(name).upper() not in ("SCS", *(installed := cp.installed_solvers())):
+    installed = cp.installed_solvers()
+    if str(name).upper() not in installed:
         raise ValueError(f"cvxpy_solver={name!r} is not installed. Pass one of {installed}.")
     return str(name).upper()
 
 
 def _certified(problem: Problem, dual: DualProgram, C: Array, size: float, unit: float) -> Solution:
     """Certify the program's C with the best feasible A at hand."""
-    mu, loss = problem.weights.mu, problem.loss
+    mu = problem.weights.mu
+    loss = problem.loss
     scaled = problem.weights.mask(np.array(dual.dual.value))
     candidates = [smooth_solution(problem, C)] if problem.envelope else []
     if loss.has_prox and loss.has_value:
@@ -109,9 +115,9 @@ def _certified(problem: Problem, dual: DualProgram, C: Array, size: float, unit:
         delta = size / unit
         shifted = problem.residuals(C) + size * scaled
         Z = Envelope(delta, loss).inlier_part(shifted, mu)
-        A, conjugates = Z / delta, conjugate_at(problem, Z / delta, shifted - Z)
+        conjugates = conjugate_at(problem, Z / delta, shifted - Z)
+        candidates.append(certify(problem, C, Z / delta, conjugates))
     else:
         scaled, conjugates = feasible(dual.conjugate, scaled, mu, dual.form.solved())
-        A, conjugates = unit * scaled, size * unit * conjugates
-    candidates.append(certify(problem, C, A, conjugates))
+        candidates.append(certify(problem, C, unit * scaled, size * unit * conjugates))
     return min(candidates, key=lambda candidate: candidate.relative_gap)

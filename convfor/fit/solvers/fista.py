@@ -8,9 +8,8 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from convfor.fit.problem.certificate import certify, conjugate_at
-from convfor.fit.problem.features import GridFeatures
-from convfor.fit.problem.problem import Problem
-from convfor.fit.problem.solution import Monitor, Settings, Solution, WarmStart
+from convfor.fit.problem.design import GridFeatures
+from convfor.fit.problem.problem import Monitor, Problem, Settings, Solution, WarmStart
 from convfor.fit.solvers.ridge import starting_point
 from convfor.numerics import Array
 
@@ -21,28 +20,30 @@ _MAX_DENSE = 4000  # the largest Gram matrix that is formed
 
 def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) -> Solution:
     """Minimise ½‖Z‖² + (δg)*(Z) − ⟨Z, Y⟩ + ½⟨Z, F(Z)⟩ over Z = δA, under Ω."""
-    envelope, Y, mu = problem.envelope, problem.Y, problem.weights.mu
+    envelope = problem.envelope
     assert envelope is not None
-    monitor, ridge = Monitor(settings, _MAX_ITER), problem.lam * envelope.delta
+    monitor = Monitor(settings, _MAX_ITER)
+    ridge = problem.lam * envelope.delta
     fitted = _dual_to_fitted(problem, ridge)
     lipschitz = 1 + _largest_eigenvalue(problem, fitted, ridge)
-    step = 1 / lipschitz
     # The dual is 1-strongly convex, and more momentum than this only makes it ring.
     most_momentum = (np.sqrt(lipschitz) - 1) / (np.sqrt(lipschitz) + 1)
 
     C = starting_point(problem, envelope.delta) if start is None else start.coef
-    Z = ahead = envelope.inlier_part(problem.residuals(C), mu)
+    Z = ahead = envelope.inlier_part(problem.residuals(C), problem.weights.mu)
     if start and start.settled and start.dual is not None:
         Z = ahead = envelope.delta * start.dual
-    t, max_iter = 1.0, monitor.max_iter
-    for n_iter in range(1, max_iter + 1):
+    t = 1.0
+    for n_iter in range(1, monitor.max_iter + 1):
+        # The gradient step ahead − (F(ahead) + ahead − Y) / lipschitz, in place.
         trial = fitted(ahead)
         trial += ahead
-        trial -= Y
-        trial *= -step
+        trial -= problem.Y
+        trial *= -1 / lipschitz
         trial += ahead
-        previous, Z = Z, envelope.dual.proximal(trial, step, mu)
-        if n_iter % _CHECK_EVERY == 1 or n_iter == max_iter or monitor.recording:
+        previous = Z
+        Z = envelope.dual.proximal(trial, 1 / lipschitz, problem.weights.mu)
+        if n_iter % _CHECK_EVERY == 1 or n_iter == monitor.max_iter or monitor.recording:
             A = Z / envelope.delta
             conjugates = conjugate_at(problem, A, Z + (trial - Z) * lipschitz)
             solution = certify(problem, problem.pullback(A) / problem.lam, A, conjugates)
@@ -50,30 +51,35 @@ def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) 
             if solution.relative_gap <= settings.tol:
                 break
         move = Z - previous
-        if np.vdot(ahead - Z, move) > 0:
+        if np.vdot(ahead - Z, move) > 0:  # the momentum points uphill, so restart it
             t = 1.0
-        t, previous_t = (1 + np.sqrt(1 + 4 * t * t)) / 2, t
-        move *= min((previous_t - 1) / t, most_momentum)
+        next_t = (1 + np.sqrt(1 + 4 * t * t)) / 2
+        move *= min((t - 1) / next_t, most_momentum)
+        t = next_t
         ahead = np.add(Z, move, out=move)
     return monitor.finish(solution, n_iter)
 
 
 def _dual_to_fitted(problem: Problem, ridge: float) -> Callable[[Array], Array]:
     """Z ↦ K_X (Ω∘Z) K_Θ / ridge, on the dense Gram matrices where they can be formed."""
-    weights, inputs, outputs = problem.weights, problem.design.inputs, problem.design.outputs
-    dense = problem.design.separable and max(problem.Y.shape) <= _MAX_DENSE
-    if not (dense and isinstance(outputs, GridFeatures)):
-        return lambda Z: weights.mask(problem.fitted(problem.pullback(Z) / ridge))
-    left, right = inputs @ inputs.T / ridge, outputs.matrix @ outputs.matrix.T
+    weights = problem.weights
+    design = problem.design
+    dense = design.separable and max(problem.Y.shape) <= _MAX_DENSE
+    if not (dense and isinstance(design.outputs, GridFeatures)):
+        return lambda Z: weights.mask(design.apply(problem.pullback(Z) / ridge))
+    left = design.inputs @ design.inputs.T / ridge
+    right = design.outputs.matrix @ design.outputs.matrix.T
     if weights.observed is not None:
         return lambda Z: weights.mask(left @ weights.weigh(Z) @ right)
-    left, right = left * weights.curves, weights.columns[:, None] * right
+    left *= weights.curves  # without gaps, Ω is a product, and the Gram matrices take it in
+    right *= weights.columns[:, None]
     return lambda Z: left @ Z @ right
 
 
 def _largest_eigenvalue(problem: Problem, fitted: Callable[[Array], Array], ridge: float) -> float:
     """The norm of ``fitted`` under Ω."""
-    size, top = problem.Y.size, float(problem.hessian.diagonal.max())
+    size = problem.Y.size
+    top = float(problem.hessian.diagonal.max())
     if (problem.orthogonal and problem.design.separable) or not top:
         return top / ridge
     root = np.sqrt(problem.weights.table())
@@ -82,8 +88,9 @@ def _largest_eigenvalue(problem: Problem, fitted: Callable[[Array], Array], ridg
     def symmetric(v: Array) -> Array:
         return (root * fitted(inverse * v.reshape(root.shape))).ravel()
 
-    if size < 20:
+    if size < 20:  # too small for ARPACK
         return float(np.linalg.eigvalsh([symmetric(v) for v in np.eye(size)])[-1])
     operator = LinearOperator((size, size), symmetric, dtype=float)
     guess = root.ravel() * (2 + np.sin(np.arange(size)))
+    # The margin covers ARPACK's tolerance, as too long a step would diverge.
     return float(eigsh(operator, 1, v0=guess, ncv=8, tol=1e-4)[0][0]) * (1 + 1e-3)

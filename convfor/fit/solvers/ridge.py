@@ -7,8 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from convfor.fit.problem.certificate import smooth_solution
-from convfor.fit.problem.problem import Block, Problem
-from convfor.fit.problem.solution import Monitor, Settings, Solution, WarmStart
+from convfor.fit.problem.problem import Block, Monitor, Problem, Settings, Solution, WarmStart
 from convfor.numerics import Array
 
 # A start ignores what lies beyond this many times the typical size of Y.
@@ -18,17 +17,16 @@ _REFINEMENTS = 5
 
 def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) -> Solution:
     """C = (λδ + ΦᵀΩΦ)⁻¹ Φᵀ (Ω∘Y), on orthogonal features."""
-    assert problem.orthogonal
+    # A closed form cannot run out of iterations, so its one step stays below the limit.
     monitor = Monitor(Settings(settings.tol, record_history=settings.record_history), 2)
-    delta = 1 / problem.loss.curvature
-    inverse = problem.hessian.inverse(problem.lam * delta)
+    inverse = problem.hessian.inverse(problem.lam * problem.delta)
     C = start.coef if start and not start.settled else inverse(problem.pullback(problem.Y))
     solution = smooth_solution(problem, C)
     for _ in range(_REFINEMENTS):  # at a tiny λ, they remove the rounding error of the Hessian
         if solution.relative_gap <= settings.tol:
             break
         gradient = problem.lam * solution.coef - problem.pullback(solution.dual)
-        refined = smooth_solution(problem, solution.coef - delta * inverse(gradient))
+        refined = smooth_solution(problem, solution.coef - problem.delta * inverse(gradient))
         solution = min(solution, refined, key=lambda candidate: candidate.gap)
     return monitor.finish(solution, 1)
 
@@ -41,7 +39,7 @@ def starting_point(problem: Problem, delta: float) -> Array:
 
 def clipped_pullback(blocks: Sequence[Block], size: float) -> Array:
     """Φᵀ (Ω∘Y) over some blocks, without what is gross beside the typical ``size`` of Y."""
-    limit, total = _GROSS * size, np.zeros(blocks[0].design.shape)
+    total = np.zeros(blocks[0].design.shape)
     for _, Y, weights, design in blocks:
-        design.add_adjoint(weights.weigh(Y.clip(-limit, limit)), total)
+        design.add_adjoint(weights.weigh(Y.clip(-_GROSS * size, _GROSS * size)), total)
     return total

@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convfor.fit.problem.certificate import certify, smooth_solution
-from convfor.fit.problem.problem import Problem
-from convfor.fit.problem.solution import Monitor, Settings, Solution, WarmStart
+from convfor.fit.problem.problem import Monitor, Problem, Settings, Solution, WarmStart
 from convfor.fit.solvers.anderson import Anderson
 from convfor.fit.solvers.network import Network, count_ports
 from convfor.fit.solvers.refit import Refit

@@ -10,9 +10,9 @@ from joblib import Parallel, delayed
 
 from convfor.data.holdout import Split
 from convfor.data.sample import Sample
-from convfor.fit.cache import Cache
 from convfor.fit.fit import Fit, fit
-from convfor.fit.problem.solution import WarmStart
+from convfor.fit.posing import Cache
+from convfor.fit.problem.problem import WarmStart
 from convfor.fit.recipe import Recipe
 from convfor.fit.training import TrainingSet
 from convfor.fit.transforms import LINKS

@@ -198,6 +198,19 @@ def test_to_cvxpy_is_the_dual(gappy):
     assert_allclose(program.var_dict["A"].value, model.dual_coef_, atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("loss", "asked", "ran"),
+    [
+        *((Huber(0.2), name, name) for name in ("lbfgs", "splitting", "fista", "cvxpy")),
+        *((Pinball(0.7), name, name) for name in ("lagrangian", "splitting")),
+        (Pinball(0.7), "lbfgs", "lagrangian"),
+    ],
+    ids=repr,
+)
+def test_the_solver_that_ran_is_named(loss, asked, ran, data):
+    assert fit(loss, *data, solver=asked, tol=1e-4).solver_ == ran
+
+
 def test_another_conic_solver(data):
     exact = fit(Huber(0.2), *data, solver="cvxpy", cvxpy_solver="clarabel")
     assert_allclose(exact.predict(data[0]), oracle.primal(Huber(0.2), *data, **SMALL)[0], atol=1e-5)
@@ -211,7 +224,7 @@ def test_another_conic_solver(data):
         (Huber(1), {"solver": "cvxpy", "cvxpy_solver": "nope"}, "not installed.*SCS"),
         (Huber(1), {"solver": "ridge"}, "needs the square loss.*'lbfgs'"),
         (Norm(1), {"solver": "fista"}, "Use solver='lagrangian'"),
-        (Norm(1), {"solver": "lbfgs"}, "needs a smooth loss.*Use solver='lagrangian'"),
+        (Norm(1) + Norm(inf), {"solver": "lbfgs"}, "needs a smooth loss.*Use solver='splitting'"),
         (CONIC_ONLY, {"solver": "lbfgs"}, "Use solver='cvxpy'"),
         (Huber(1), {"solver": "newton"}, "Unknown solver"),
         (Ball(2), {}, "not finite everywhere"),
