@@ -23,7 +23,7 @@ from convfor.numerics import Array
 from convfor.tuned.effects import inspection
 from convfor.tuned.model import Query, TunedModel, fitted, tuned
 from convfor.tuned.procedure import Rows, Settings, Tuning, tune
-from convfor.tuned.search.results import as_cv_results
+from convfor.tuned.search.pattern import as_cv_results
 from convfor.tuned.updating import LIMITS, update
 from convfor.tuned.workers import refuse_arguments, tune_on_workers
 
@@ -41,10 +41,14 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
     Parameters
     ----------
     loss : ConvexFunction or list of them, optional
-        The loss, or candidates for it. By default ``Huber`` with a tuned threshold.
+        The loss, or candidates for it. By default ``Huber`` with a tuned threshold. Each
+        `Parameter` without a value is tuned.
     param_grid : dict or list of dicts, optional
         Candidates for parameters of `FunctionalRegressor`, such as ``lam``, ``kernel`` or
         ``loss__kappa``. Every combination is tried, with the free parameters tuned for each.
+    scoring : ConvexFunction or callable, optional
+        What compares the candidates: a loss, or ``scoring(Y, predicted)``. Lower is better. By
+        default a loss that is not symmetric scores itself, and others are scored robustly.
     cv : int, splitter or iterable of splits, default=5
         A number gives shuffled folds, or group folds if ``groups`` is passed to `fit`.
     mask_outliers : bool or "report", default=True
@@ -114,6 +118,7 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
         loss: Any = None,
         *,
         param_grid: Any = None,
+        scoring: Any = None,
         cv: Any = 5,
         mask_outliers: bool | str = True,
         time_ordered: bool = False,

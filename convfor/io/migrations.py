@@ -24,7 +24,7 @@ from convfor.fit.predictor import GridOnly, Predictor
 from convfor.io.codec import Decoder, Entry, Stored, Upgrade
 from convfor.io.schema import SCHEMA
 from convfor.numerics import Array
-from convfor.tuned.search.validation import find_twins
+from convfor.tuned.search.validation import find_duplicates
 from convfor.tuned.uncertainty.bands import Bands
 from convfor.tuned.uncertainty.spread import Spread
 
@@ -89,7 +89,9 @@ def _gather_bands(fields: Stored, state: Stored) -> None:
 
 def _add_holdout(fields: Stored, state: Stored) -> None:
     """Format 2 did not keep which rows were held out together."""
-    fields["holdout"] = Holdout(find_twins(fields["sample"]), fields.pop("time_ordered", False))
+    fields["holdout"] = Holdout(
+        find_duplicates(fields["sample"]), fields.pop("time_ordered", False)
+    )
 
 
 # Format 3.

@@ -102,7 +102,7 @@ _ESTIMATORS = [
     EstimatorEntry(
         "FunctionalRegressorCV",
         "convfor:FunctionalRegressorCV",
-        f"{PARAMETERS} param_grid cv mask_outliers time_ordered n_jobs verbose",
+        f"{PARAMETERS} param_grid scoring cv mask_outliers time_ordered n_jobs verbose",
         state=f"{STATE} best_estimator_ best_params_ best_score_ best_index_ cv_results_ "
         "outlier_curves_ outlier_points_ outlier_scores_ _bands _record",
     ),

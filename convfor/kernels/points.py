@@ -123,11 +123,3 @@ def _representatives(points: Array, weights: Array) -> tuple[Array, Array]:
     shares = (np.arange(_MEDIAN_POINTS) + np.sqrt(0.5)) / _MEDIAN_POINTS
     chosen = first[np.searchsorted(mass.cumsum(), shares * mass.sum())]
     return points[chosen], np.ones(_MEDIAN_POINTS)
-
-
-def scattered(items: Array, count: int) -> Array:
-    """At most ``count`` of the items, in order: evenly spread, but in step with no period."""
-    if len(items) <= count:
-        return items
-    golden = np.arange(len(items)) * (np.sqrt(5) - 1) / 2 % 1
-    return items[np.sort(np.argpartition(golden, count)[:count])]

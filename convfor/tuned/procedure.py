@@ -30,9 +30,9 @@ from convfor.tuned.faults.detector import Screening
 from convfor.tuned.faults.kinds import Masking, read_masking
 from convfor.tuned.model import TunedModel
 from convfor.tuned.record import Record
+from convfor.tuned.search.pattern import Selection
 from convfor.tuned.search.plan import Plan
 from convfor.tuned.search.progress import ProgressBar
-from convfor.tuned.search.results import Selection
 from convfor.tuned.search.tuner import Tuner, ranks
 from convfor.tuned.search.validation import Validation, holdout_of
 
@@ -59,7 +59,8 @@ class Settings:
         if not isinstance(time_ordered, (bool, np.bool_)):
             raise TypeError(f"time_ordered must be True or False, got {time_ordered!r}.")
         search = {name: rest.pop(name) for name in ("cv", "n_jobs", "verbose")}
-        plan = Plan.of(rest.pop("loss"), rest.pop("param_grid"), rest)
+        scoring = rest.pop("scoring")
+        plan = Plan.of(rest.pop("loss"), rest.pop("param_grid"), rest, scoring)
         return cls(plan, masking, time_ordered, **search)
 
     @property

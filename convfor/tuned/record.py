@@ -19,7 +19,7 @@ from convfor.tuned.inputs import MAX_ANCHORS, InputSpace
 from convfor.tuned.knots import Knots
 from convfor.tuned.residuals import ENOUGH_ENTRIES, Residuals
 from convfor.tuned.scale import fit_scale
-from convfor.tuned.search.validation import find_twins
+from convfor.tuned.search.validation import find_duplicates
 from convfor.tuned.uncertainty.bands import Bands, calibrate_bands
 from convfor.tuned.uncertainty.calibration import Calibration
 from convfor.tuned.uncertainty.change import Change
@@ -172,7 +172,7 @@ class Record:
     def good_rows(self) -> Array:
         """The rows with good entries and a held-out prediction, without their copies."""
         good = (self.good & ~np.isnan(self.predicted)).any(axis=1)
-        return np.flatnonzero(good & (find_twins(self.sample) == np.arange(len(good))))
+        return np.flatnonzero(good & (find_duplicates(self.sample) == np.arange(len(good))))
 
     @cached_property
     def non_negative(self) -> bool:

@@ -58,7 +58,7 @@ def tune_on_workers(
         raise refusal("takes a number as cv")
     arrays = weighted_blocks(0, X, Y, sample_weight)
     X, Y, weights = arrays
-    for chosen, _ in settings.plan.cases():
+    for chosen, _ in settings.plan.cases:
         recipe = settings.recipe.updated(**chosen)
         measure = rounds.check(recipe.updated(n_components=recipe.n_components or 1), read, arrays)
 
@@ -85,7 +85,7 @@ def tune_on_workers(
 def _for_all_rows(tuning: Tuning, settings: Settings, n: int) -> tuple[Tuning, Predictor]:
     """A sample's tuning with λ and the rank for ``n`` curves, and a quick predictor for flags."""
     model = tuning.model
-    cases = settings.plan.cases()
+    cases = settings.plan.cases
     changes: dict[str, object] = {}
     if all("lam" in free for _, free in cases):  # λ is weighed against the mean loss
         changes["lam"] = tuning.recipe.lam * len(model.record.labels) / n

@@ -13,9 +13,9 @@ from convfor.data.variables import in_order
 from convfor.fit.linalg.factor import FeatureMap
 from convfor.fit.linalg.gram import Gram
 from convfor.kernels.concurrent import Concurrent
-from convfor.kernels.points import TrainingPoints, scattered
+from convfor.kernels.points import TrainingPoints
 from convfor.kernels.standard import Matern
-from convfor.numerics import Array, evenly, row_blocks
+from convfor.numerics import Array, evenly, row_blocks, scattered
 
 _POOL = 5  # the anchors are picked among so many times their number of entries
 _PROBES = 48  # the most locations over which a term is centred

@@ -14,7 +14,7 @@ from convfor.tuned.faults.repeats import find_repeats
 from convfor.tuned.faults.screening import FaultSearch, verdict
 from convfor.tuned.inputs import InputSpace
 from convfor.tuned.record import Record
-from convfor.tuned.search.validation import find_twins
+from convfor.tuned.search.validation import find_duplicates
 
 _COMPANY = 500  # training curves, among which a new one's repeats are judged
 
@@ -34,7 +34,7 @@ class Screening:
     def of(cls, record: Record) -> Screening:
         """Screen the curves of a record, whose inputs are free of faults."""
         curves = record.residuals()
-        twins = find_twins(record.sample)
+        twins = find_duplicates(record.sample)
         search = FaultSearch.of(curves, twins, record.quantile)
         flags, pilot, doubtful = search.first_flags(twins, record.trusted, record.mask_outliers)
         error = search.error(pilot, flags.mask) or search.least
@@ -67,7 +67,7 @@ class FaultDetector:
             return cls(None, record.space, record)
         part = record[record.some(known, record[known[:1]].residuals(record.space).enough)]
         curves = part.residuals(record.space).without(np.isnan(part.predicted))
-        screen = FaultSearch.of(curves, find_twins(part.sample), record.quantile)
+        screen = FaultSearch.of(curves, find_duplicates(part.sample), record.quantile)
         company = part[part.some(np.arange(len(part.labels)), _COMPANY)]
         return cls(screen.model(part.predicted, part.flagged), record.space, company)
 

@@ -1,23 +1,37 @@
-"""What is learned in closed form before the search: the kernel, and the scale to fit Y on."""
+"""What is learned before the search: the kernel, and the transform of Y.
+
+`evidence` gives a kernel with a weight for each variable. It must then beat plainer kernels, and
+a transform must beat Y as it is, by their held-out errors in closed form.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from convfor.data.holdout import Holdout
 from convfor.data.sample import Sample
 from convfor.data.variables import Variable, guess_from_values
+from convfor.fit.transforms import TRANSFORMS
 from convfor.kernels.base import Kernel
-from convfor.tuned.search.contest import contender, simplest
-from convfor.tuned.search.evidence import KernelFamily
+from convfor.kernels.standard import Gaussian, Linear
+from convfor.numerics import Array, typical_size
+from convfor.tuned.search.closed_form import Subsample, rounded
+from convfor.tuned.search.evidence import FEW_CURVES, KernelFamily
 from convfor.tuned.search.progress import ProgressBar
-from convfor.tuned.search.subsample import Subsample
 
 _FIRST_CURVES = 300  # these settle the variables, and more refine the weights
 _STEPS = 8, 16  # to find the relevant variables, and to weigh them
 _REFINING = 4, 24  # the least and the most steps on more curves
+_MOST_POINTS = 48  # on which contenders are compared
+_TRANSFORM_GAIN = 0.01  # a transform biases the mean, so it must lower the error by this share
+_TIE = 0.03  # about what a kernel is flattered by when it was learned from the curves it predicts
+_WIDE = 0.05  # gamma, for inputs with a total variance of 1
+_NEARLY_LINEAR = 1.5  # the linear kernel's error over the learned one's
+_BEND = 0.03  # the learned kernel's factor beside a line
 
 
 @dataclass(frozen=True)
@@ -27,8 +41,28 @@ class LearnedKernel:
     kernel: Kernel
     gamma: float
     transform: str | None
+    noise: float  # the typical size of a held-out residual, in Y's units
     relevance: dict[Variable, float]
     subsample: Subsample  # the first curves that it was learned from, after the transform
+
+
+class Contender(NamedTuple):
+    """A kernel at a width, its transform, and each unit's share of the held-out squared error."""
+
+    kernel: Kernel
+    gamma: float
+    transform: str | None
+    noise: float
+    errors: Array
+
+    @property
+    def error(self) -> float:
+        """The held-out squared error."""
+        return float(self.errors.sum())
+
+    def standard_error(self, other: Contender) -> float:
+        """The standard error of the difference between two contenders' errors."""
+        return float(np.std(self.errors - other.errors) * np.sqrt(len(self.errors)))
 
 
 def learn(
@@ -40,17 +74,22 @@ def learn(
     plain: bool,
     progress: ProgressBar,
 ) -> LearnedKernel:
-    """Unless ``clean``, Y may hold outliers. With ``plain``, a plain kernel may win."""
-    first, more = (
-        Subsample.of(sample, holdout, min(most_curves, n)) for n in (_FIRST_CURVES, most_curves)
-    )
-    readings = [sample.variables]
+    """Learn a kernel, and choose among ``transforms``, of which the first is preferred.
+
+    Unless ``clean``, Y may hold outliers. With ``plain``, a plainer kernel may win.
+    """
+    first = Subsample.of(sample, holdout, min(most_curves, _FIRST_CURVES))
+    more = Subsample.of(sample, holdout, most_curves)
+    readings = [sample.variables]  # the ways to read the columns of X as variables
     if not sample.grouped:
         readings = guess_from_values(first.inputs.values, sample.variables)
     if not clean:
         families = (KernelFamily.of(each, readings[-1], len(each.Y)) for each in (first, more))
-        first, more = (f.subsample.tamed(f.gram(f.prior)) for f in families)
-    Y, found = first.transformed(transforms[0]).Y, []
+        first, more = (f.subsample.winsorised(f.gram(f.prior)) for f in families)
+
+    # Learn each reading on the first curves, and keep the most probable.
+    Y = first.transformed(transforms[0]).Y
+    found = []
     for variables in readings:
         family = KernelFamily.of(first, variables, len(more.Y))
         estimate = family.learn(Y, family.start(), _STEPS[0], progress.advance)
@@ -62,12 +101,67 @@ def learn(
     learned = contender(more, *family.kernel(estimate.logarithms), transforms)
     relevance = family.relevance(estimate.logarithms)
     winner = simplest(more, learned, relevance, transforms[0]) if plain else learned
-    kernel, gamma, name, _ = winner
-    if winner is learned and (name != transforms[0] or len(more.Y) > len(first.Y)):
+    kernel, gamma, transform, noise, _ = winner
+
+    # Refine the weights on more curves, or under the transform that won.
+    if winner is learned and (transform != transforms[0] or len(more.Y) > len(first.Y)):
         # The longer the fits to come will take, the more steps are worth their time.
         steps = int(np.clip(_REFINING[0] * (more.thinning - 1) ** 2, *_REFINING))
         larger = KernelFamily.of(more, family.variables, len(more.Y))
-        estimate = larger.learn(more.transformed(name).Y, estimate, steps, progress.advance)
+        estimate = larger.learn(more.transformed(transform).Y, estimate, steps, progress.advance)
         kernel, gamma = family.kernel(estimate.logarithms)
         relevance = family.relevance(estimate.logarithms)
-    return LearnedKernel(kernel, gamma, name, relevance, first.transformed(name))
+    return LearnedKernel(kernel, gamma, transform, noise, relevance, first.transformed(transform))
+
+
+def contender(
+    subsample: Subsample, kernel: Kernel, gamma: float, transforms: Sequence[str | None]
+) -> Contender:
+    """Kernel ridge under the first transform, unless another is clearly better in Y's units."""
+    subsample = subsample.on_fewer_points(_MOST_POINTS)
+    ridge = subsample.ridge(kernel.with_gamma(gamma))
+    found = []
+    for name in dict.fromkeys(transforms):
+        predicted = TRANSFORMS[name].inverse(subsample.transformed(name).left_out(ridge))
+        residuals = subsample.Y - np.minimum(predicted, 1e50)  # the square must not overflow
+        errors = ridge.weights * (residuals**2 @ subsample.measure)
+        by_unit = np.bincount(subsample.holdout.codes, errors)
+        found.append(Contender(kernel, gamma, name, typical_size(residuals), by_unit))
+    best = min(found, key=lambda each: each.error)
+    margin = max(best.standard_error(found[0]), _TRANSFORM_GAIN * best.error)
+    return best if found[0].error - best.error > margin else found[0]
+
+
+def simplest(
+    subsample: Subsample,
+    learned: Contender,
+    relevance: dict[Variable, float],
+    preferred: str | None,
+) -> Contender:
+    """The simplest that ties with the best: linear, wide, learned around a line, or as learned.
+
+    A tie is within a standard error, which is large where a few extreme curves decide. The kernel
+    around a line gives up no shape, so it is allowed two. Few curves cannot show a tie, and then
+    a simpler kernel must win by two. Each is tried under the ``preferred`` transform too.
+    """
+    # Halfway between the learned weights and even ones, so that no variable is lost by chance.
+    weights = {v.name: rounded((share + 1 / len(relevance)) / 2) for v, share in relevance.items()}
+    line = Linear().weighted(weights)
+    transforms = [preferred, learned.transform]
+    simpler = [
+        contender(subsample, line, 1.0, transforms),
+        contender(subsample, Gaussian(1).weighted(weights), _WIDE, transforms),
+    ]
+    if simpler[0].error < _NEARLY_LINEAR * learned.error:
+        # Beyond the training inputs only a line goes on, so it should carry all that it can.
+        bent = line + _BEND * learned.kernel
+        simpler.append(contender(subsample, bent, learned.gamma, transforms))
+    few = len(subsample.Y) < FEW_CURVES
+    best = learned if few else min(*simpler, learned, key=lambda each: each.error)
+    # With more curves than these to fit, a flexible kernel risks less.
+    flattery = _TIE * best.error / np.sqrt(subsample.thinning)
+    for each, allowed in zip(simpler, (1, 1, 2), strict=False):
+        uncertain = each.standard_error(best)
+        if each.error - best.error < (-2 * uncertain if few else allowed * uncertain + flattery):
+            return each
+    return learned

@@ -3,39 +3,37 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from joblib import Parallel
 
 from convfor.data.sample import Sample
-from convfor.fit.intercept import deviations, typical_curve
+from convfor.fit.intercept import deviations, sites_of, typical_curve
 from convfor.fit.memory import concurrent_memory, largest_rank, spare_memory
 from convfor.fit.outputs import OutputSide
 from convfor.fit.recipe import Recipe
 from convfor.fit.training import TrainingSet
 from convfor.fit.transforms import TRANSFORMS
-from convfor.functions.atoms.likelihood import Likelihood, Poisson
+from convfor.functions.atoms.likelihood import Likelihood
 from convfor.functions.atoms.norms import Norm, SquaredNorm
 from convfor.functions.atoms.pointwise import Pinball
-from convfor.functions.base import ConvexFunction
 from convfor.functions.calculus.convolution import as_envelope
 from convfor.functions.calculus.envelope import LikelihoodEnvelope
-from convfor.functions.losses import Huber
+from convfor.functions.losses import Huber, typical_values
+from convfor.functions.node import Node
 from convfor.kernels.concurrent import Concurrent
 from convfor.kernels.given import Precomputed
 from convfor.kernels.standard import Identity
 from convfor.numerics import evenly, typical_size
-from convfor.tuned.search.closed_form import best_ticks
-from convfor.tuned.search.concurrent import propose_concurrent
-from convfor.tuned.search.evidence import rounded
+from convfor.tuned.search.closed_form import best_point, propose_concurrent, rounded
 from convfor.tuned.search.folds import Folds
 from convfor.tuned.search.learning import LearnedKernel, learn
-from convfor.tuned.search.pattern import PatternSearch
-from convfor.tuned.search.plan import Plan
+from convfor.tuned.search.pattern import PatternSearch, Selection
+from convfor.tuned.search.plan import THRESHOLD, Case, Plan, Score, mean_loss
 from convfor.tuned.search.progress import ProgressBar
-from convfor.tuned.search.results import Selection, Trial
-from convfor.tuned.search.space import TICKS, Axis, Space, make_space, threshold_axis
+from convfor.tuned.search.space import DECADE, Axis, Space, Trial, model_axes, threshold_axis
 from convfor.tuned.search.validation import Validation
 
 _SEARCH_RANK = 400  # the kernels' largest rank while searching
@@ -59,6 +57,53 @@ class Tuner:
     progress: ProgressBar
     reserved: int = 0  # numbers that the caller holds, and that count against max_memory
 
+    def select(self, scale: float | None = None, spike_share: float = 0.0) -> Selection:
+        """Search, and predict each curve by the winner fitted without it.
+
+        ``scale`` is the size of a residual once outliers are masked, and None if they are still
+        in. ``spike_share`` is the share of values that were masked as spikes.
+        """
+        cases = self.plan.cases
+        splits, partition = self.validation.splits(self.sample)
+        learned = None
+        if splits and (len(self.transforms) > 1 or any("kernel" in case.free for case in cases)):
+            self.progress.begin("learning the kernel")
+            room = max(50, np.sqrt(max(self.spare, 0) / _LEARNING_COPIES))
+            learned = learn(
+                self.sample,
+                self.validation.holdout,
+                int(min(_LEARNING_CURVES, room)),
+                self.transforms,
+                clean=scale is not None,
+                # Where the middle of the data is linear in X, its other quantiles need not be.
+                plain=self.symmetric or self.likelihood is not None,
+                progress=self.progress,
+            )
+
+        self.progress.begin("tuning")
+        spaces = [self._space(case, learned, scale) for case in cases]
+        start = {}
+        closed = len(self.data.X) >= _LEAST_CURVES and not spaces[0].recipe.output_kernel.grid_only
+        if learned and closed and "kernel" in cases[0].free:
+            start = best_point(learned.subsample, spaces[0])
+            strength = 10 ** (start["lam"] / DECADE) / _MILD
+            if strength > 1 and {THRESHOLD, "lam", "fit_intercept"} <= cases[0].free:
+                # Huber's intercept is a median, which the kernel's constant must move to the mean.
+                learned = replace(learned, kernel=learned.kernel + rounded(strength))
+                spaces = [self._space(case, learned, scale) for case in cases]
+        folds = Folds(self.sample, splits, self.spare, self.parallel, self.progress)
+        search = PatternSearch(folds, self.plan.score or self._score(spaces, scale, spike_share))
+        best = search.run(spaces, start)
+        if learned and start and best.parameters.get("kernel") == learned.kernel:
+            best = self._with_concurrent(best, learned, search)
+
+        self.progress.begin("predicting held-out curves")
+        return Selection(
+            best, search.trials, folds.out_of_fold(best.recipe, partition, search.known)
+        )
+
+    # The data
+
     @cached_property
     def template(self) -> Recipe:
         """The recipe with all that the user fixed."""
@@ -71,7 +116,7 @@ class Tuner:
 
     @cached_property
     def period(self) -> float | None:
-        """That of the output kernel."""
+        """The period of the output kernel, if it has one."""
         return OutputSide.of(self.template.k_theta, self.data).period
 
     @cached_property
@@ -81,16 +126,23 @@ class Tuner:
         values = deviations(data, data.Y, typical_curve(data, data.Y, 0.5, self.period))
         return typical_size(np.where(np.abs(values) <= 1e-14 * np.abs(data.Y), 0.0, values))
 
-    @cached_property
+    @property
     def spare(self) -> float:
         """How many numbers fit in ``max_memory`` beside the working copies of the data."""
         return spare_memory(self.template, self.data) - self.reserved
 
+    # What the candidate losses estimate
+
+    @cached_property
+    def losses(self) -> list[Node]:
+        """The loss of each case, with some value in each blank."""
+        recipes = [self.template.updated(**case.chosen) for case in self.plan.cases]
+        return [self._filled(recipe, 1.0)[0].simplified_loss for recipe in recipes]
+
     @cached_property
     def likelihood(self) -> Likelihood | None:
-        """The one that all candidates share, if any has one."""
-        recipes = (self.template.updated(**chosen) for chosen, _ in self.plan.cases())
-        likelihood, *others = {recipe.simplified_loss.likelihood for recipe in recipes}
+        """The likelihood that all candidates share, if any has one."""
+        likelihood, *others = {loss.likelihood for loss in self.losses}
         if others:
             raise ValueError(
                 "The candidate losses do not all have the same likelihood, so no one deviance can "
@@ -100,74 +152,61 @@ class Tuner:
 
     @cached_property
     def quantile(self) -> float | None:
-        """The one that the candidates estimate, if any."""
-        recipes = [self.template.updated(**chosen) for chosen, _ in self.plan.cases()]
-        levels = {recipe.simplified_loss.quantile for recipe in recipes}
-        if len(levels) > 1 and levels != {None, 0.5}:
+        """The quantile that all candidates estimate, if there is one."""
+        level, *others = {loss.quantile for loss in self.losses}
+        if others and not (self.symmetric or self.plan.score):
             raise ValueError(
                 "The candidate losses estimate different quantiles, so no one score can compare "
-                "them. Fit one model for each quantile."
+                "them. Fit one model for each quantile, or pass scoring."
             )
-        return None if None in levels else levels.pop()
+        return None if others else level
 
-    def select(self, scale: float | None = None, wild: float = 0.0) -> Selection:
-        """Search, and predict each curve by the winner fitted without it.
+    @property
+    def symmetric(self) -> bool:
+        """Whether all candidates cost an error the same on both sides."""
+        return all(loss.symmetric for loss in self.losses)
 
-        ``scale`` is the size of a residual once outliers are masked, and None if they are still
-        in. ``wild`` is the share of values masked as far off.
+    def _score(self, spaces: list[Space], scale: float | None, spike_share: float) -> Score:
+        """One loss that compares all candidates, and that is least at what they estimate.
+
+        If each candidate were scored by its own loss, the smallest weights would always win. So
+        the first stands for all, with its blanks at the values that the search starts from.
         """
-        sample, cases, holdout = self.sample, self.plan.cases(), self.validation.holdout
-        splits, partition = self.validation.splits(sample)
-        recipes = [self.template.updated(**chosen) for chosen, _ in cases]
-        # With the outliers gone, a score near the square aims at the mean. But where many
-        # points were far off, many more are off by too little to be masked.
-        masked = scale and Huber(scale / max(0.1, 5 * wild)).simplify()
-        pinball = None if self.quantile is None else Pinball(self.quantile)
-        score = pinball or self._deviance(recipes, scale) or masked or Norm(1)
-        names, learned = self._transforms(cases), None
-        if splits and (len(names) > 1 or any("kernel" in free for _, free in cases)):
-            self.progress.begin("learning the kernel")
-            most = min(_LEARNING_CURVES, max(50, np.sqrt(max(self.spare, 0) / _LEARNING_COPIES)))
-            # Where the middle of the data is linear in X, its other quantiles need not be.
-            plain = self.quantile in (None, 0.5)
-            clean = scale is not None
-            learned = learn(sample, holdout, int(most), names, clean, plain, self.progress)
+        loss: Any = spaces[0].recipe.simplified_loss
+        single = len(set(self.losses)) == 1
+        transform = TRANSFORMS[None]
+        if self.likelihood:
+            # The deviance. While outliers are in, a robust likelihood keeps its bound on them.
+            robust = single and not scale and isinstance(as_envelope(loss), LikelihoodEnvelope)
+            loss = 2 * (loss if robust else self.likelihood)
+        elif self.quantile is not None and (self.symmetric or not single):
+            loss = Pinball(self.quantile)
+        elif self.symmetric:
+            # With the outliers gone, a score near the square aims at the mean. But where many
+            # points were spikes, many more are off by too little to be masked.
+            loss = Huber(scale / max(0.1, 5 * spike_share)) if scale else Norm(1)
+        elif any(each.symmetric for each in self.losses):
+            raise ValueError(
+                "Some candidate losses are symmetric and some are not, so they estimate different "
+                "curves. Fit one model for each kind, or pass scoring."
+            )
+        elif self.quantile is None:  # only a quantile is the same curve under every transform
+            transform = spaces[0].recipe.output_transform
+        return partial(mean_loss, loss.simplify(), transform)
 
-        self.progress.begin("tuning")
-        spaces = [self._space(*case, learned, len(names) > 1, scale) for case in cases]
-        folds = Folds(sample, splits, self.spare, self.parallel, self.progress)
-        search = PatternSearch(folds, score)
-        closed = len(self.data.X) >= _LEAST_CURVES and not spaces[0].recipe.output_kernel.grid_only
-        if learned and closed and spaces[0].chosen.get("kernel") == learned.kernel:
-            start = best_ticks(learned.subsample, spaces[0])
-            strength = 10 ** (start["lam"] / TICKS) / _MILD
-            if strength > 1 and {"kappa", "lam", "fit_intercept"} <= cases[0][1]:
-                # Huber's intercept is a median, which the kernel's constant must move to the mean.
-                learned = replace(learned, kernel=learned.kernel + rounded(strength))
-                spaces = [self._space(*case, learned, len(names) > 1, scale) for case in cases]
-            best = search.run(spaces, start)
-            if best.parameters.get("kernel") == learned.kernel:
-                best = self._with_concurrent(best, learned, search)
-        else:
-            best = search.run(spaces, {})
-        self.progress.begin("predicting held-out curves")
-        predicted = folds.out_of_fold(best.recipe, partition, search.known)
-        return Selection(best, search.trials, predicted, sample.Y - predicted)
+    # The spaces to search
 
-    def _deviance(self, recipes: list[Recipe], scale: float | None) -> ConvexFunction | None:
-        """The score under a likelihood. While outliers are in, a robust one keeps its bound."""
-        loss, *others = {recipe.simplified_loss for recipe in recipes}
-        own = not (scale or others) and isinstance(as_envelope(loss), LikelihoodEnvelope)
-        return self.likelihood and 2 * (loss if own else self.likelihood)
-
-    def _transforms(self, cases: list[tuple[dict[str, object], set[str]]]) -> list[str | None]:
+    @cached_property
+    def transforms(self) -> list[str | None]:
         """The transforms to choose among: only the given one, if anything given has Y's units."""
-        if self.likelihood:  # only to learn the kernel on: roots even out the variance of counts
-            return ["sqrt" if self.likelihood == Poisson() else None]
-        for chosen, free in cases:
-            recipe = self.template.updated(**chosen)
-            loss, kernel = recipe.simplified_loss, recipe.kernel
-            unitless = "kappa" in free or loss == SquaredNorm() or loss.quantile is not None
+        if self.likelihood:
+            # It serves only to learn the kernel. Roots even out a variance that grows as fast as
+            # the mean, as that of counts does.
+            low, high = self.likelihood.variance(np.array([0.25, 0.5]))
+            return ["sqrt" if high >= 2 * low else None]
+        for (chosen, free), loss in zip(self.plan.cases, self.losses, strict=True):
+            kernel = self.template.updated(**chosen).kernel
+            unitless = THRESHOLD in free or loss == SquaredNorm() or loss.quantile is not None
             if (
                 not (unitless and {"output_transform", "lam"} <= free)
                 or kernel.linear
@@ -177,49 +216,47 @@ class Tuner:
                 return [self.template.output_transform.name]
         return list(TRANSFORMS)
 
-    def _space(
-        self,
-        chosen: dict[str, object],
-        free: set[str],
-        learned: LearnedKernel | None,
-        transforming: bool,
-        scale: float | None,
-    ) -> Space:
-        axes: dict[str, Axis] = {}
-        if learned and transforming:
-            chosen = chosen | {"output_transform": learned.transform}
-        if learned and "kernel" in free:
-            # The width stays as it was learned: a search over it would follow the folds' noise.
-            chosen, axes["gamma"] = (
-                chosen | {"kernel": learned.kernel},
-                Axis(learned.gamma, 0, 0, 0),
-            )
+    def _space(self, case: Case, learned: LearnedKernel | None, scale: float | None) -> Space:
+        """A case with what was learned, and an axis for each parameter that is still free."""
+        chosen = dict(case.chosen)
+        if learned and len(self.transforms) > 1:
+            chosen["output_transform"] = learned.transform
+        if learned and "kernel" in case.free:
+            chosen |= {"kernel": learned.kernel, "gamma": learned.gamma}
         recipe = self.template.updated(**chosen)
-        recipe = recipe.updated(
-            **ranks(recipe, self.data, self.reserved, _SEARCH_RANK, _SEARCH_RANK)
-        )
+        low_ranks = ranks(recipe, self.data, self.reserved, _SEARCH_RANK, _SEARCH_RANK)
+
         stretch = self._stretch(recipe)
-        if "kappa" in free:
-            axes["kappa"] = threshold_axis(stretch * self.spread, scale and stretch * scale)
-        return make_space(recipe, chosen, free, self.data, stretch * self.spread, axes)
+        noise = stretch * (scale or (learned.noise if learned else self.spread))
+        recipe, blanks = self._filled(recipe.updated(**low_ranks), noise)
+        axes = model_axes(recipe, case.free, self.data, noise)
+        axes |= {name: Axis(value, 0, -4 * DECADE, 4 * DECADE) for name, value in blanks.items()}
+        if THRESHOLD in case.free:
+            axes[THRESHOLD] = threshold_axis(stretch * self.spread, scale and stretch * scale)
+        return Space(recipe, chosen, axes)
+
+    def _filled(self, recipe: Recipe, noise: float) -> tuple[Recipe, dict[str, float]]:
+        """The recipe with a value for each blank that suits residuals of this size; and those."""
+        if None not in getattr(recipe.loss, "parameters", {}).values():
+            return recipe, {}
+        values = typical_values(recipe.loss, noise, sites_of(self.data))
+        blanks = {f"loss__{name}": value for name, value in values.items()}
+        return recipe.updated(**blanks), blanks
 
     def _stretch(self, recipe: Recipe) -> float:
         """The size of Y after a recipe's transform, over its size before."""
         if not recipe.output_transform.name:
             return 1.0
-        values = self.sample.Y[evenly(self.data.rows, _MAX_EXACT)]
-        tables = (
-            np.nan_to_num(np.diff(Y, axis=0)) for Y in (values, recipe.output_transform(values))
-        )
-        before, after = map(typical_size, tables)
+        Y = self.sample.Y[evenly(self.data.rows, _MAX_EXACT)]
+        before, after = (typical_size(np.diff(t, axis=0)) for t in (Y, recipe.output_transform(Y)))
         return after / before
 
     def _with_concurrent(self, best: Trial, learned: LearnedKernel, search: PatternSearch) -> Trial:
-        """The best trial, or the same with a concurrent term if that scores better."""
-        recipe, rank = best.recipe, Concurrent.n_components
+        """The best trial, with a concurrent term added if that scores better."""
+        recipe = best.recipe
         if (
-            self.data.Y.size * rank > _MOST_CONCURRENT
-            or concurrent_memory(self.data, rank) > self.spare / 2
+            self.data.Y.size * Concurrent.n_components > _MOST_CONCURRENT
+            or concurrent_memory(self.data, Concurrent.n_components) > self.spare / 2
             or self.data.domain.dimension > 1
             or self.period
             or recipe.output_kernel.grid_only
@@ -227,13 +264,12 @@ class Tuner:
         ):
             return best
         self.progress.begin("trying a concurrent term")
-        if not (term := propose_concurrent(learned, recipe)):
+        term = propose_concurrent(learned.subsample, learned.relevance, recipe)
+        if term is None:
             return best
-        change: dict[str, object] = {"kernel": recipe.kernel + term}
-        variant = replace(
-            best, recipe=recipe.updated(**change), parameters=best.parameters | change
-        )
-        return search.challenge(best, variant)
+        change = {"kernel": recipe.kernel + term}
+        variant = Trial(recipe.updated(**change), best.parameters | change, best.point)
+        return search.challenge(best, [variant])
 
 
 def ranks(

@@ -23,8 +23,8 @@ from convfor import (
 from convfor.datasets import make_curves
 from convfor.metrics import nmse
 from convfor.tuned.search import folds
+from convfor.tuned.search.closed_form import Subsample
 from convfor.tuned.search.evidence import KernelFamily
-from convfor.tuned.search.subsample import Subsample
 from convfor.tuned.search.validation import holdout_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

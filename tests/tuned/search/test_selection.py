@@ -37,7 +37,7 @@ def coverage(model, Y, **options):
 @pytest.fixture(scope="module")
 def tuned():
     Y, bad_points, bad_curves = spoil(0.1, 0.1)
-    return FunctionalRegressorCV().fit(X[TRAIN], Y), Y, bad_points, bad_curves
+    return FunctionalRegressorCV(mask_outliers="all").fit(X[TRAIN], Y), Y, bad_points, bad_curves
 
 
 def test_outliers_are_found_and_cost_little(tuned):
@@ -75,7 +75,8 @@ def test_without_bad_points_calibration_is_the_conformal_order_statistic(rng):
 
 def test_units_change_nothing(tuned):
     model, Y = tuned[:2]
-    other = FunctionalRegressorCV(grid=3600 * THETA).fit(1e-3 * X[TRAIN] + 5, 250 * Y - 7)
+    other = FunctionalRegressorCV(mask_outliers="all", grid=3600 * THETA)
+    other.fit(1e-3 * X[TRAIN] + 5, 250 * Y - 7)
     assert_allclose((other.predict(1e-3 * X + 5) + 7) / 250, model.predict(X), atol=1e-6)
     assert_allclose(
         (np.array(other.predict_band(1e-3 * X + 5)) + 7) / 250, model.predict_band(X), atol=1e-5
@@ -180,7 +181,7 @@ def test_scores_are_those_of_plain_cross_validation(loss, score):
 
 
 def test_a_quantile_model_is_tuned_as_one():
-    model = FunctionalRegressorCV(Pinball(0.9)).fit(X[TRAIN], spoil(0.05, 0)[0])
+    model = FunctionalRegressorCV(Pinball(0.9), cv=3).fit(X[TRAIN], spoil(0.05, 0)[0])
     assert 0.85 < np.mean(NOISY[TEST] < model.predict(X[TEST])) < 0.94
     with pytest.raises(ValueError, match="different quantiles"):
         FunctionalRegressorCV([Pinball(0.1), Pinball(0.9)]).fit(X[:20], NOISY[:20])
@@ -201,15 +202,15 @@ def test_a_quantile_model_is_tuned_as_one():
     ids=lambda settings: "-".join(settings),
 )
 def test_users_choices_are_tried(settings):
-    x = rbf_kernel(X, X[TRAIN], gamma=1e-3) if settings.get("kernel") == "precomputed" else X
-    model = FunctionalRegressorCV(**settings).fit(x[TRAIN], spoil(0.1, 0.1)[0])
+    x = rbf_kernel(X, X[:50], gamma=1e-3) if settings.get("kernel") == "precomputed" else X
+    model = FunctionalRegressorCV(**{"cv": 3} | settings).fit(x[:50], spoil(0.1, 0.1)[0][:50])
     assert nmse(TRUTH[TEST], model.predict(x[TEST])) < 0.1**2
     for name, candidates in settings.get("param_grid", {}).items():
         assert all(any(v == c for v in model.cv_results_[f"param_{name}"]) for c in candidates)
 
 
 @pytest.mark.parametrize("cv", [5, GroupKFold(3)])
-def test_groups_stop_a_leak_between_twins(cv, rng):
+def test_groups_stop_a_leak_between_near_duplicates(cv, rng):
     x, Y = (np.repeat(table, 2, axis=0) for table in (X[:40], rng.normal(size=(40, 10))))
     x = x + 1e-6 * rng.normal(size=x.shape)  # exact copies would be kept together anyway
     grouped = FunctionalRegressorCV(cv=cv, mask_outliers=False).fit(x, Y, groups=np.arange(80) // 2)
@@ -265,31 +266,42 @@ def test_tqdm_can_be_switched_off(capsys, data, monkeypatch):
     assert capsys.readouterr() == ("", "")
 
 
-def assert_same_as_serial(n_jobs):
-    x, Y = X[:40], spoil(0.1, 0.1)[0][:40]
-    parallel = FunctionalRegressorCV(n_jobs=n_jobs, random_state=3).fit(x, Y)
-    with joblib.parallel_config(backend="sequential"):
-        serial = FunctionalRegressorCV(random_state=3).fit(x, Y)
+def fit_with(n_jobs):
+    model = FunctionalRegressorCV(cv=3, n_jobs=n_jobs, random_state=3)
+    return model.fit(X[:40], spoil(0.1, 0.1)[0][:40])
+
+
+@pytest.fixture(scope="module")
+def serial():
+    return fit_with(None)
+
+
+def assert_same(parallel, serial):
     assert parallel.cv_results_["params"] == serial.cv_results_["params"]
     assert_array_equal(parallel.predict(X), serial.predict(X))
     assert_allclose(parallel.predict_band(X), serial.predict_band(X), atol=1e-9)
 
 
 @pytest.mark.parametrize("backend", ["loky", "threading"])
-def test_workers_change_nothing(backend):
+def test_workers_change_nothing(backend, serial):
     with joblib.parallel_config(backend=backend):
-        assert_same_as_serial(2)
+        assert_same(fit_with(2), serial)
 
 
-def test_a_dask_cluster_changes_nothing():
+def test_a_dask_cluster_changes_nothing(serial):
     from distributed import Client, LocalCluster
 
     with (
         LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+            n_workers=2,
+            threads_per_worker=1,
+            processes=False,
+            protocol="tcp",  # so that tasks are pickled, as they are for other processes
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
         ) as cluster,
         Client(cluster) as client,
         joblib.parallel_config(backend="dask"),
     ):
-        assert_same_as_serial(None)
+        assert_same(fit_with(None), serial)
         assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())

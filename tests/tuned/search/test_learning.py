@@ -8,8 +8,8 @@ from sklearn.linear_model import RidgeCV
 from convfor import FunctionalRegressor, FunctionalRegressorCV, load
 from convfor.kernels import Gaussian
 from convfor.metrics import nmse
-from convfor.tuned.search.contest import contender, simplest
-from convfor.tuned.search.subsample import Subsample
+from convfor.tuned.search.closed_form import Subsample
+from convfor.tuned.search.learning import contender, simplest
 from convfor.tuned.search.validation import holdout_of
 
 THETA = np.linspace(0, 1, 12)
