@@ -114,7 +114,7 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             if locations is not None:
                 raise refusal("needs a common grid in place of locations")
             return arrays.score(model.predictor, model.tables, X, Y, sample_weight)
-        sample = model.tables.sample(X, Y, sample_weight, locations)
+        sample = model.sample(X, Y, sample_weight, locations)
         predicted = model.predictor(sample.X, sample.domain)
         return pooled_r2(sample.Y, predicted, sample_weight=sample.given_weights)
 
@@ -157,7 +157,7 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         {'noon': 'sun', 'night': 'wind'}
         """
         check_count(n_repeats or 0, "n_repeats")
-        sample = fitted(self).tables.sample(X, Y, None, locations)
+        sample = fitted(self).sample(X, Y, None, locations)
         return inspection.importance(self._model, sample, n_repeats, random_state)
 
     def effect(self, X: ArrayLike, variable: Hashable, grid: ArrayLike | None = None) -> DataFrame:
@@ -239,7 +239,7 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         (array([[ 0.5 ,  1.  , -0.25]]), array([[0., 8., 0.]]))
         """
         tables = fitted(self).tables
-        shares = self._shares(tables.sample(X, Y, None, locations))
+        shares = self._shares(self._model.sample(X, Y, None, locations))
         return tuple(
             tables.y.as_given(share, Y, locations).reshape(np.shape(Y)) for share in shares
         )

@@ -11,18 +11,20 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from convfor.data.outputs import OutputLayout
 from convfor.estimators.base import curves_given
 from convfor.estimators.predictive import Forecaster
-from convfor.estimators.reporting import report, tested_on
-from convfor.estimators.tuned import FunctionalRegressorCV, settings_of
+from convfor.estimators.tuned import FunctionalRegressorCV, curves_to_check, settings_of
 from convfor.io import archive
 from convfor.numerics import Array
+from convfor.plot.report.sections import model_sections, write_page
 from convfor.tuned.effects.contrast import Contrast
 from convfor.tuned.model import Query, TunedModel, tuned
 from convfor.tuned.procedure import Rows, tune, with_common_folds
+from convfor.tuned.updating import read_later
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -70,7 +72,8 @@ class MultiCurveRegressor(Forecaster, MultiOutputMixin, RegressorMixin, BaseEsti
         estimator: FunctionalRegressorCV | None = None,
         outputs: Sequence[Hashable] | None = None,
     ) -> None:
-        self.estimator, self.outputs = estimator, outputs
+        self.estimator = estimator
+        self.outputs = outputs
 
     def fit(
         self,
@@ -173,14 +176,23 @@ class MultiCurveRegressor(Forecaster, MultiOutputMixin, RegressorMixin, BaseEsti
     ) -> None:
         """Write `FunctionalRegressorCV.report` of all outputs on one page, with the joint band."""
         check_is_fitted(self)
-        outputs = dict(zip(self.outputs_, self.estimators_, strict=True))
-        query = tested_on(X, Y, locations, groups)
-        report(outputs, path, title, query and self._queries(query))
+        tests = None
+        if curves_to_check(X, Y, locations, groups):
+            pairs = zip(self._models, _parts(self._layout, Y, None, locations), strict=True)
+            tests = [read_later(model, X, *part, groups) for model, part in pairs]
+        estimators = dict(zip(self.outputs_, self.estimators_, strict=True))
+        write_page(path, title, model_sections(estimators, settings_of(self._template), tests))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the models of all outputs to one file, which `convfor.load` reads."""
         check_is_fitted(self)
         archive.save(self, path)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        template = FunctionalRegressorCV() if self.estimator is None else self.estimator
+        tags.input_tags = get_tags(template).input_tags
+        return tags
 
     @property
     def _template(self) -> FunctionalRegressorCV:
@@ -233,7 +245,7 @@ class MultiCurveRegressor(Forecaster, MultiOutputMixin, RegressorMixin, BaseEsti
 
     def _as_trained(self, curves: Array, as_frame: bool) -> Any:
         if not as_frame:
-            return curves[:, self._layout.order]
+            return curves[np.ix_(self._models[0].record.given_order, self._layout.order)]
         widths = [model.record.predicted.shape[1] for model in self._models]
         parts = zip(self.estimators_, np.hsplit(curves, np.cumsum(widths)[:-1]), strict=True)
         return self._layout.frame([each._as_trained(part, True) for each, part in parts], True)
@@ -242,7 +254,9 @@ class MultiCurveRegressor(Forecaster, MultiOutputMixin, RegressorMixin, BaseEsti
         """Take on a result. Nothing changes before this, so a failure loses nothing."""
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update({k: v for k, v in vars(estimators[0]).items() if k.endswith("_in_")})
-        self.estimators_, self.outputs_, self._layout = estimators, layout.names, layout
+        self.estimators_ = estimators
+        self.outputs_ = layout.names
+        self._layout = layout
         return self
 
 

@@ -16,15 +16,15 @@ from convfor.data.tables import is_lazy
 from convfor.estimators.base import CurveRegressor, curves_given
 from convfor.estimators.predictive import Forecaster
 from convfor.estimators.regressor import FunctionalRegressor, recipe_of, with_fit
-from convfor.estimators.reporting import report, tested_on
 from convfor.estimators.studying import Studying
 from convfor.fit.cluster.methods import blockwise
 from convfor.numerics import Array
+from convfor.plot.report.sections import model_sections, write_page
 from convfor.tuned.effects import inspection
 from convfor.tuned.model import Query, TunedModel, fitted, tuned
 from convfor.tuned.procedure import Rows, Settings, Tuning, tune
 from convfor.tuned.search.pattern import as_cv_results
-from convfor.tuned.updating import LIMITS, update
+from convfor.tuned.updating import LIMITS, read_later, update
 from convfor.tuned.workers import refuse_arguments, tune_on_workers
 
 if TYPE_CHECKING:
@@ -53,9 +53,11 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
         A number gives shuffled folds, or group folds if ``groups`` is passed to `fit`.
     mask_outliers : bool or "report", default=True
         "report" flags faults but keeps them in the fit. False does not look for any.
-    time_ordered : bool, default=False
-        The rows are in time order, oldest first. Candidates are then scored, and bands
-        calibrated, by how well they forecast later rows from earlier ones.
+    time_ordered : bool, optional
+        Whether new rows come later than those of training. Bands are then calibrated on forecasts
+        of later rows from earlier ones. By default this holds if the rows are labelled with dates,
+        in any order, and have no ``groups``. With True, rows without dates must be oldest first,
+        and candidates are scored by forecasts too.
     kernel : "auto", or as in `FunctionalRegressor`, default="auto"
         "auto" learns a kernel with a weight for each variable: see ``best_params_["kernel"]``.
     output_transform : "auto", None, "sqrt" or "log1p", default="auto"
@@ -92,6 +94,8 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
     outlier_curves_ : ndarray of bool, of shape (n,)
     outlier_points_ : ndarray of bool, of shape (n, m)
         Bad points in the curves that are not flagged as a whole.
+    outlier_inputs_ : ndarray of bool, of X's shape
+        The flagged values of X. The faults among them were filled in, as gaps are.
     outlier_scores_ : ndarray of shape (n,)
         Each curve's out-of-fold residual over the usual one: about 1, and NaN for an empty curve.
     grid_, n_iter_, n_components_
@@ -121,7 +125,7 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
         scoring: Any = None,
         cv: Any = 5,
         mask_outliers: bool | str = True,
-        time_ordered: bool = False,
+        time_ordered: bool | None = None,
         lam: float | None = None,
         kernel: Any = "auto",
         gamma: float | None = None,
@@ -219,7 +223,12 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
 
         The new curves are forecast and flagged first. Then the model is refitted to old and new
         with ``best_params_``, and the bands are calibrated again. ``outlier_curves_`` and its
-        like grow by the new rows. A row with the same date and inputs as an old one replaces it.
+        like grow by the new rows.
+
+        Where each date, or each date of a group, has one row, the date names the row: what is
+        given again replaces the old value, and all else is kept. Where dates repeat, the inputs
+        must agree too. Only a negative value, under a transform that the search chose, makes it
+        search again.
 
         Parameters
         ----------
@@ -247,11 +256,14 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
             )
         best = self.best_estimator_
         earlier = Tuning(tuned(self), self.best_params_, recipe_of(best), best._basis)
-        n_earlier = len(earlier.model.whole("update").labels)
-        tables = earlier.model.tables.extended(X)
-        sample = tables.sample(X, Y, sample_weight, locations)
-        rows = Rows.read(tables, sample, X, Y, groups, trusted, first=n_earlier)
-        tuning = update(settings_of(self), earlier, rows)
+        earlier.model.whole("update")
+        rows = read_later(earlier.model, X, Y, sample_weight, locations, groups, trusted)
+        arguments = {"sample_weight": sample_weight, "trusted": trusted}
+        omitted = [name for name, value in arguments.items() if value is None]
+        settings = settings_of(self)
+        tuning = update(settings, earlier, rows, omitted)
+        if tuning.selection:  # it had to search again
+            return self._keep_tuning(tuning, self._unfitted(settings))
         limits = {name: getattr(tuning.recipe, name) for name in LIMITS}
         return self._keep_tuning(tuning, clone(best).set_params(**limits))
 
@@ -280,7 +292,7 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
         array([False,  True])
         """
         model = tuned(self)
-        sample = model.tables.sample(X, Y, None, locations)
+        sample = model.sample(X, Y, None, locations)
         predicted = model.predictor(sample.X, sample.domain)
         return model.bands.scores(sample.X, sample.Y, sample.domain, predicted)
 
@@ -367,8 +379,10 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     FunctionalRegressorCV().fit(X, Y).report(f"{folder}/report.html")
         """
-        query = tested_on(X, Y, locations, groups)
-        report({None: self}, path, title, query and [query])
+        tests = None
+        if curves_to_check(X, Y, locations, groups):
+            tests = [read_later(tuned(self), X, Y, None, locations, groups)]
+        write_page(path, title, model_sections({None: self}, settings_of(self), tests))
 
     def _shares(self, sample: Sample) -> list[Array]:
         if self.best_params_.get("output_transform"):  # the user did not rule out negative values
@@ -390,12 +404,15 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
 
     def _as_trained(self, curves: Array, as_frame: bool) -> Any:
         model = tuned(self)
+        curves = curves[model.record.given_order]
         if not as_frame:
             return curves[:, 0] if model.tables.y.flat else curves
         import pandas as pd
 
         columns = None if model.tables.y.own_locations else model.tables.y.columns()
-        return pd.DataFrame(curves, pd.Index(list(model.record.labels)), columns)
+        return pd.DataFrame(
+            curves, pd.Index(list(model.record.labels[model.record.given_order])), columns
+        )
 
     def _unfitted(self, settings: Settings) -> FunctionalRegressor:
         """A `FunctionalRegressor` with the parameters that the user fixed."""
@@ -407,9 +424,12 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
         model = tuning.model
         best.set_params(**clone(tuning.parameters, safe=False))
         with_fit(best, tuning.fit, model.tables)._basis = tuning.basis
-        flags = model.record.faults
-        scores = model.record.scores(model.bands)
-        return self._keep(model, _attributes(tuning, best, flags.curves, flags.points, scores))
+        as_given = model.record.given_order
+        flags = model.record.faults[as_given]
+        scores = model.record.scores(model.bands)[as_given]
+        inputs = model.in_given_columns(model.record.input_flags.kinds[as_given] > 0)
+        found = (flags.curves, flags.points, scores, inputs)
+        return self._keep(model, _attributes(tuning, best, *found))
 
 
 def settings_of(estimator: FunctionalRegressorCV) -> Settings:
@@ -417,8 +437,21 @@ def settings_of(estimator: FunctionalRegressorCV) -> Settings:
     return Settings.of(estimator.get_params(deep=False))
 
 
+def curves_to_check(X: ArrayLike | None, Y: ArrayLike | None, *others: ArrayLike | None) -> bool:
+    """Whether ``report`` was given curves to check the model on."""
+    given = any(table is not None for table in (X, Y, *others))
+    if given and (X is None or Y is None):
+        raise ValueError("Pass both X and Y, or neither to check the model on an outer fold.")
+    return given
+
+
 def _attributes(
-    tuning: Tuning, best: FunctionalRegressor, curves: Array, points: Array, scores: Array
+    tuning: Tuning,
+    best: FunctionalRegressor,
+    curves: Array,
+    points: Array,
+    scores: Array,
+    inputs: Array,
 ) -> dict[str, Any]:
     """The fitted attributes. After an update with no search, the last search's stay as they are."""
     attributes = {
@@ -429,6 +462,7 @@ def _attributes(
         "outlier_curves_": curves,
         "outlier_points_": points,
         "outlier_scores_": scores,
+        "outlier_inputs_": inputs,
     }
     if tuning.selection:
         winner = tuning.selection.best

@@ -24,6 +24,8 @@ from convfor.fit.predictor import GridOnly, Predictor
 from convfor.io.codec import Decoder, Entry, Stored, Upgrade
 from convfor.io.schema import SCHEMA
 from convfor.numerics import Array
+from convfor.tuned.faults.flags import InputFlags
+from convfor.tuned.record import as_read
 from convfor.tuned.search.validation import find_duplicates
 from convfor.tuned.uncertainty.bands import Bands
 from convfor.tuned.uncertainty.spread import Spread
@@ -127,6 +129,11 @@ def _add_missing(fields: Stored, state: Stored) -> None:
         fields["missing"][:, variable.columns] = guessed[:, [k]]
 
 
+def _add_input_flags(fields: Stored, state: Stored) -> None:
+    """Up to format 3, no faults were looked for in X."""
+    fields["input_flags"] = InputFlags.none(as_read(fields["sample"]))
+
+
 # The last format that needs a step, the entry that it changes, and the step. They run in order.
 _UPGRADES: list[tuple[int, str, Upgrade]] = [
     (1, "FunctionalRegressor", _add_table_schema),
@@ -138,6 +145,7 @@ _UPGRADES: list[tuple[int, str, Upgrade]] = [
     (3, "FunctionalRegressorCV", _name_solver),
     (3, "Imputer", _name_imputation_errors),
     (3, "Sample", _add_missing),
+    (3, "Record", _add_input_flags),
     (3, "Flags", _add_faulty),
     (3, "InputFactor", _name_novelty_share),
 ]

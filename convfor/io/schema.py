@@ -41,7 +41,7 @@ from convfor.functions.parameters import Parameter, Product
 from convfor.io import foreign
 from convfor.io.codec import Entry
 from convfor.kernels import base, given
-from convfor.tuned.faults.flags import Flags
+from convfor.tuned.faults.flags import Flags, InputFlags
 from convfor.tuned.inputs import InputSpace
 from convfor.tuned.model import FittedModel, TunedModel
 from convfor.tuned.record import Record
@@ -104,7 +104,7 @@ _ESTIMATORS = [
         "convfor:FunctionalRegressorCV",
         f"{PARAMETERS} param_grid scoring cv mask_outliers time_ordered n_jobs verbose",
         state=f"{STATE} best_estimator_ best_params_ best_score_ best_index_ cv_results_ "
-        "outlier_curves_ outlier_points_ outlier_scores_ _bands _record",
+        "outlier_curves_ outlier_points_ outlier_scores_ outlier_inputs_ _bands _record",
     ),
     Entry(
         "MultiCurveRegressor",
@@ -203,12 +203,13 @@ _TUNED = [
         "Record",
         Record,
         "sample labels trusted predicted flags mask_outliers period doubtful holdout "
-        "groups partial quantile rates",
+        "groups partial quantile rates input_flags",
     ),
     Entry("OutputLayout", OutputLayout, "owners labels level_names"),
     Entry("Holdout", Holdout, "units in_order"),
     Entry("Groups", Groups, "names numbers"),
     Entry("Extent", InputRange, "ends steps"),
+    Entry("InputFlags", InputFlags, "X kinds faulty"),
     Entry("Flags", Flags, "curves kinds chances faulty"),
     Entry("Bands", Bands, "space spread calibrations extent"),
     Entry("InputSpace", InputSpace, "centre scales references anchors whitening spacing"),

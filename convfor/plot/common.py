@@ -1,8 +1,9 @@
-"""What the pictures share."""
+"""What the pictures share: axes, labels, and the model behind a pipeline."""
 
 from __future__ import annotations
 
 import datetime
+import math
 from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
@@ -15,18 +16,23 @@ from sklearn.pipeline import Pipeline
 
 from convfor.data.domains import Domain
 from convfor.numerics import Array
+from convfor.tuned.model import FittedModel
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
 
-FLAGGED_CURVE, FLAGGED_POINT = "tab:orange", "tab:red"
+FLAGGED_CURVE = "tab:orange"
+FLAGGED_POINT = "tab:red"
 
 
 def last_step(model: BaseEstimator, X: ArrayLike | None = None) -> tuple[BaseEstimator, Array]:
     """The estimator, which may end a pipeline, and X as it receives it."""
-    *before, last = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
-    return last, model[:-1].transform(X) if before and X is not None else X  # type: ignore[return-value]
+    if not isinstance(model, Pipeline):
+        return model, X  # type: ignore[return-value]
+    if len(model) > 1 and X is not None:
+        X = model[:-1].transform(X)
+    return model[-1], X  # type: ignore[return-value]
 
 
 def on_line(domain: Domain, n: int) -> Array:
@@ -51,19 +57,36 @@ def as_text(label: object, longest: int = 40) -> str:
     """A user's label, short and safe from matplotlib's mathematics. Apply it once, and last."""
     text = f"{label:.4g}" if isinstance(label, float) and abs(label) < 1000 else plain(label)
     text = text if len(text) <= longest else text[: longest - 1] + "…"
-    return (" " * text.startswith("_") + text).replace("$", r"\$")  # "_" hides a legend's entry
+    if text.startswith("_"):  # matplotlib would leave it out of a legend
+        text = f" {text}"
+    return text.replace("$", r"\$")
+
+
+def axis_names(model: FittedModel) -> tuple[str, str]:
+    """What the tables call the locations and the values; by default "location" and "value".
+
+    The locations are named by ``Y.columns.name``. The values are named by a Series' name, or by a
+    first level of columns that has only one label, as ``pd.concat({"kW": Y}, axis=1)`` gives.
+    """
+    schema = model.tables.y
+    labels = schema.labels or ()
+    outer = {label[0] for label in labels if isinstance(label, tuple)}
+    names = set(labels) if schema.flat else outer
+    location = schema.level_names[-1]
+    value = names.pop() if len(names) == 1 else "value"
+    return "location" if location is None else as_text(location), as_text(value)
 
 
 def mark_ticks(axis: Axis, labels: Sequence[object], most: int = 8) -> None:
     """Label the positions 0, 1, … of an axis, evenly thinned."""
-    ticks = range(0, len(labels), -(-len(labels) // most))
+    ticks = range(0, len(labels), math.ceil(len(labels) / most))
     axis.set_ticks(ticks, [as_text(labels[k]) for k in ticks])
 
 
 def mark_locations(ax: Axes, points: Array, labels: Sequence[object] | None, most: int = 8) -> None:
     """Mark an axis of locations with Y's column labels, where those are not the same numbers."""
     if labels and list(labels) != points.tolist():
-        ticks = np.argsort(points)[:: -(-len(points) // most)]
+        ticks = np.argsort(points)[:: math.ceil(len(points) / most)]
         ax.set_xticks(points[ticks], [as_text(labels[k], 16) for k in ticks])
 
 
@@ -75,6 +98,21 @@ def axes_for(ax: Axes | None) -> Axes:
 def new_axes(width: float, height: float, layout: str | None = "constrained") -> Axes:
     """Axes on a figure of so many inches that no window or notebook shows."""
     return matplotlib("figure").Figure((width, height), layout=layout).subplots()
+
+
+def axes_along(model: FittedModel, width: float, height: float) -> Axes:
+    """`new_axes` with the locations from left to right, named as Y's columns name them."""
+    small = width < 4
+    ax = new_axes(width, height, None if small else "constrained")
+    if small:  # working out the margins would take most of the time of a small picture
+        ax.set_position((0.17, 0.14, 0.78, 0.78))
+        ax.tick_params(labelsize="small")
+        ax.locator_params(nbins=4)
+        ax.ticklabel_format(axis="y", scilimits=(-3, 4))
+    schema = model.tables.y
+    if schema.grid and schema.grid.dimension == 1:
+        mark_locations(ax, schema.grid.points[:, 0], schema.labels, 4 if small else 8)
+    return ax
 
 
 def matplotlib(module: str) -> ModuleType:

@@ -33,8 +33,9 @@ def search(
     >>> X, Y = make_curves(20, 10, noise=0.1, random_state=0)
     >>> ax = plot.search(FunctionalRegressorCV().fit(X, Y))
     """
-    tuned(model := last_step(model)[0])
-    results, best = model.cv_results_, model.best_index_
+    model = last_step(model)[0]
+    tuned(model)  # refuses a model that has not searched
+    results = model.cv_results_
     numeric = {
         key.removeprefix("param_"): values
         for key, values in results.items()
@@ -42,13 +43,15 @@ def search(
     }
     if x == y or x not in numeric or y not in numeric:
         raise ValueError(f"x and y must be two of the numeric parameters searched: {[*numeric]}.")
-    (xs, columns), (ys, rows) = (np.unique(numeric[name], return_inverse=True) for name in (x, y))
+    xs, columns = np.unique(numeric[x], return_inverse=True)
+    ys, rows = np.unique(numeric[y], return_inverse=True)
     errors = -results["mean_test_score"]
     surface = np.full((len(ys), len(xs)), np.nan)
     np.fmin.at(surface, (rows, columns), 100 * (errors / max(errors.min(), 1e-300) - 1))
     ax = axes_for(ax)
     image = ax.imshow(surface, origin="lower", aspect="auto", cmap="viridis_r")
     ax.figure.colorbar(image, ax=ax, label="error above the best (%)")
+    best = model.best_index_
     ax.plot(columns[best], rows[best], "*", color=FLAGGED_POINT, ms=14, label="chosen")
     ax.set_xticks(range(len(xs)), [f"{value:.2g}" for value in xs], rotation=45, ha="right")
     ax.set_yticks(range(len(ys)), [f"{value:.2g}" for value in ys])

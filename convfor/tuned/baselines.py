@@ -3,55 +3,98 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.extmath import randomized_svd
 
 from convfor.data.holdout import Holdout
+from convfor.data.rows import dates_of
 from convfor.data.sample import Sample
 from convfor.fit.intercept import TypicalCurve, typical_curve
 from convfor.fit.linalg.ridge import SpectralRidge
 from convfor.fit.training import TrainingSet
 from convfor.numerics import Array, standardiser
 from convfor.tuned.knots import Knots
+from convfor.tuned.record import Record
 
 _ROUNDS = 4  # in which the gaps of Y are filled by the ridge's own fit
 _PENALTIES = np.logspace(3, -7, 21)
+_DAYS_IN_A_WEEK = 7
 
 
-def baselines(
-    train: Sample, test: Sample, holdout: Holdout, precomputed: bool = False
+def fitted_baselines(
+    train: Sample, test: Sample, holdout: Holdout, precomputed: bool
 ) -> dict[str, Array]:
     """The mean curve and a linear ridge regression, at the entries of ``test``."""
     mean, table, knots = _deviations(train)
-    used = train.mass > 0
-    X, table, weights = train.X[used], table[used], train.sample_weight[used]
+    used = np.flatnonzero(train.mass > 0)
+    weights = train.sample_weight[used]
     if precomputed:
-        size = np.mean(np.abs(np.diag(X := X[:, train.ids[used]]))) or 1.0
-        ridge, rows = SpectralRidge.of_gram(X / size, weights), test.X[:, train.ids[used]] / size
+        columns = train.ids[used]
+        gram = train.X[np.ix_(used, columns)]
+        size = np.mean(np.abs(np.diag(gram))) or 1.0
+        ridge = SpectralRidge.of_gram(gram / size, weights)
+        new = test.X[:, columns] / size
     else:
-        centre, factors = standardiser(X, weights)
-        ridge = SpectralRidge.of_features((X - centre) * factors, weights)
-        rows = (test.X - centre) * factors
-    gaps, table = np.isnan(table), np.nan_to_num(table)
+        centre, factors = standardiser(train.X[used], weights)
+        ridge = SpectralRidge.of_features((train.X[used] - centre) * factors, weights)
+        new = (test.X - centre) * factors
+
+    gaps = np.isnan(table[used])
+    table = np.nan_to_num(table[used])
     penalty = ridge.best_penalty(components(table, 20), holdout[used], _PENALTIES)
-    for _ in range(_ROUNDS * gaps.any()):
+    for _ in range(_ROUNDS if gaps.any() else 0):
         table = np.where(gaps, ridge.predict(table, penalty), table)
-    linear = ridge.predict(table, penalty, rows)
+    linear = ridge.predict(table, penalty, new)
     if knots:
-        linear = knots.spread(linear[:, None], test.domain)[:, 0]
+        linear = knots.spread(linear, test.domain)
     typical = np.broadcast_to(test.domain.tabulate(mean), test.Y.shape)
     return {"mean curve": typical, "ridge": typical + linear}
 
 
-def previous_curves(sample: Sample, series: Array) -> Array:
-    """At each entry the latest earlier value of the same series, or else the typical one."""
-    import pandas as pd
+def earlier_curves(record: Record) -> dict[str, Array]:
+    """For rows in time order, the previous curve and, where there is one, that of a week ago.
+
+    A gap there takes the value one step, or one week, further back, and at last the mean.
+    """
+    sample = record.sample
+    dates = dates_of(record.labels)
+    series = _series(record, dates)
+    steps = {"previous curve": series}
+    if dates is not None:
+        days = (dates - dates.min()) / np.timedelta64(1, "D")
+        spacing = np.diff(np.unique(days)).min(initial=np.inf)
+        # Where the clocks change, midnight moves by an hour.
+        days = days.round(0 if spacing > 0.9 else 6)
+        if spacing < _DAYS_IN_A_WEEK - 1 and np.isin(days - _DAYS_IN_A_WEEK, days).mean() > 0.5:
+            steps["a week ago"] = [*series, (days % _DAYS_IN_A_WEEK).round(6)]
 
     mean, table, knots = _deviations(sample)
-    latest = pd.DataFrame(table).groupby(series).ffill().groupby(series).shift()
-    earlier = latest.fillna(0).to_numpy()
-    if knots:
-        earlier = knots.spread(earlier[:, None], sample.domain)[:, 0]
-    return sample.domain.tabulate(mean) + earlier
+    in_order = pd.DataFrame(table).iloc[
+        slice(None) if dates is None else dates.argsort(kind="stable")
+    ]
+    forecasts = {}
+    for name, keys in steps.items():
+        keys = list(map(pd.Series, keys))  # these are matched to the rows by their index
+        latest = in_order.groupby(keys).ffill().groupby(keys).shift()
+        earlier = latest.sort_index().fillna(0).to_numpy()
+        if knots:
+            earlier = knots.spread(earlier, sample.domain)
+        forecasts[name] = sample.domain.tabulate(mean) + earlier
+    return forecasts
+
+
+def _series(record: Record, dates: Array | None) -> list[Array]:
+    """Keys that the rows of one series share: their group, or what their labels say beside a date.
+
+    Rows that still share a date are matched by their order within it.
+    """
+    keys = [record.groups.numbers if record.groups else np.zeros(len(record.labels))]
+    if dates is None:
+        return keys
+    for _, level in pd.Index(list(record.labels)).to_frame().items():
+        if dates_of(level.to_numpy(dtype=object)) is None:
+            keys.append(pd.factorize(level)[0])
+    return [*keys, pd.Series(dates).groupby([*keys, dates]).cumcount().to_numpy()]
 
 
 def components(table: Array, most: int) -> Array:

@@ -1,17 +1,38 @@
-"""How forecasts of unseen curves turned out."""
+"""The whole procedure on curves that it has never seen: the engine of `evaluate` and the report.
+
+`cross_validate` trains on some rows and yields a `Check` of the others. A check's `Outcome` holds
+the forecasts beside the truth, and every error and coverage is computed from one.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
+from scipy import stats
+from sklearn.exceptions import ConvergenceWarning
 
-from convfor.numerics import Array
+from convfor.data.holdout import Holdout, Split
+from convfor.data.notice import warn
+from convfor.data.sample import Sample
+from convfor.fit.fit import Fit, fit
+from convfor.fit.recipe import Recipe
+from convfor.fit.training import TrainingSet
+from convfor.numerics import Array, fingerprints
+from convfor.tuned.baselines import earlier_curves, fitted_baselines
+from convfor.tuned.model import FittedModel, TunedModel
+from convfor.tuned.procedure import Rows, Settings, Tuning, tune, with_common_folds
+from convfor.tuned.search.validation import holdout_of
+from convfor.tuned.uncertainty.forecast import Forecast
+from convfor.tuned.uncertainty.request import Request
+from convfor.tuned.updating import as_known, update
 
-if TYPE_CHECKING:
-    from pandas import DataFrame, Series
+_LONGEST_FORECAST = 91  # steps in time; an outer fold is not updated, and a model in use would be
+_WEEK = 7  # so many consecutive rows tend to miss their band together
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,10 +40,24 @@ class Outcome:
     """Curves beside their forecasts. All tables have one shape, and NaN where they say nothing."""
 
     truth: Array
-    forecasts: Mapping[str, Array]  # "model" comes first
+    weights: Array  # of the entries
     lower: Array
     upper: Array
-    weights: Array  # of the entries, or a column of them for the rows
+    forecasts: Mapping[str, Array]  # "model" comes first
+
+    @classmethod
+    def joined(cls, parts: Sequence[Outcome], axis: int) -> Outcome:
+        """Outcomes of other rows below each other (axis 0), or of other outputs side by side."""
+        fields = zip(
+            *((part.truth, part.weights, part.lower, part.upper) for part in parts), strict=True
+        )
+        truth, weights, lower, upper = (np.concatenate(tables, axis) for tables in fields)
+        forecasts = {
+            name: np.concatenate([part.forecasts[name] for part in parts], axis)
+            for name in parts[0].forecasts
+            if all(name in part.forecasts for part in parts)
+        }
+        return cls(truth, weights, lower, upper, forecasts)
 
     @property
     def tested(self) -> Array:
@@ -32,10 +67,10 @@ class Outcome:
     def errors(self, among: Array | bool = True) -> dict[str, float]:
         """The mean squared error of each forecast, over some of the entries."""
         used = self.tested & among
-        if not len(weights := np.broadcast_to(self.weights, used.shape)[used]):
+        if not used.any():
             return dict.fromkeys(self.forecasts, np.nan)
         return {
-            name: float(np.average((self.truth - curves)[used] ** 2, weights=weights))
+            name: float(np.average((self.truth - curves)[used] ** 2, weights=self.weights[used]))
             for name, curves in self.forecasts.items()
         }
 
@@ -47,8 +82,191 @@ class Outcome:
 
     def coverage(self, among: Array | bool = True) -> float:
         """The share of the curves that lie wholly in their band."""
+        return float(pd.Series(self.held(among)).mean())
+
+    def plausible_coverage(
+        self, holdout: Holdout, among: Array | bool = True
+    ) -> tuple[float, float]:
+        """A 95 % interval for the band's true coverage: Jeffreys's, on an effective count.
+
+        Curves of one group, or of one week, count for less as far as they fail together.
+        """
         held = self.held(among)
-        return np.nan if np.isnan(held).all() else float(np.nanmean(held))
+        judged = ~np.isnan(held)
+        units = (holdout.stretches(_WEEK) if holdout.in_order else holdout)[judged]
+        share = held[judged].mean()
+        count = float(units.count)
+        if 0 < share < 1 and count > 1:
+            sums = np.bincount(units.codes, held[judged] - share)
+            variance = np.sum(sums**2) * count / (count - 1)
+            if_independent = judged.sum() * share * (1 - share)
+            count = judged.sum() / max(1, variance / if_independent)
+        low, high = stats.beta.interval(0.95, share * count + 0.5, (1 - share) * count + 0.5)
+        return min(low, share), max(high, share)
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """The model of one output, and rows that it has not seen."""
+
+    model: FittedModel
+    train: Sample  # as the fit saw it, with gaps at what was masked
+    holdout: Holdout  # of those training rows
+    test: Rows
+
+    @classmethod
+    def of(cls, model: TunedModel, test: Rows) -> Check:
+        """A check of a model that has kept its training rows."""
+        record = model.record
+        return cls(model, record.unmasked, record.holdout, test)
+
+    @cached_property
+    def sample(self) -> Sample:
+        """The test pairs, as the model reads them."""
+        return self.model.screened(as_known(self.test.sample, self.train))
+
+    @cached_property
+    def groups(self) -> Array:
+        """Each test row's number among the groups that have their own curve, or −1."""
+        assert isinstance(self.model, TunedModel)
+        return self.model.group_numbers(self.test.groups, len(self.test))
+
+    @cached_property
+    def predicted(self) -> Array:
+        """The model's forecasts."""
+        if isinstance(self.model, TunedModel):
+            return self.model.curves(self.sample.X, self.sample.domain, self.groups)
+        return self.model.predictor(self.sample.X, self.sample.domain)
+
+    @cached_property
+    def faulty(self) -> Array:
+        """The test values that a self-tuned model takes for faults."""
+        assert isinstance(self.model, TunedModel)
+        flags = self.model.flags(self.model.record.of_later(self.sample, self.predicted))
+        return flags.sparing(self.test.trusted).faulty
+
+    @cached_property
+    def judged(self) -> Array:
+        """The test values whose errors a report counts: all but the faults, unless most are."""
+        tested = self.sample.weights() > 0
+        return tested & ~self.faulty if self.faulty[tested].mean() < 0.5 else tested
+
+    @cached_property
+    def forecasts(self) -> dict[str, Array]:
+        """The model's forecasts, and simple ones that learn from the same values."""
+        forecasts = {"model": self.predicted}
+        forecasts |= fitted_baselines(self.train, self.sample, self.holdout, self.model.precomputed)
+        if isinstance(self.model, TunedModel) and self.holdout.in_order:
+            # A fault is not carried forward: no one would forecast −999 for tomorrow.
+            record = self.model.record
+            test = replace(self.test, sample=self.sample.without(self.faulty))
+            past = replace(record, sample=record.sample.without(record.faults.faulty))
+            both = past.followed_by(test.as_later(record, self.predicted))
+            for name, curves in earlier_curves(both).items():
+                forecasts[name] = curves[-len(test) :, : self.sample.Y.shape[1]]
+        return forecasts
+
+
+def outcome_of(checks: Sequence[Check], coverage: float) -> Outcome:
+    """How the forecasts of some outputs turned out, with one band that is to hold them all."""
+    parts = []
+    for check in checks:
+        truth = check.sample.Y
+        weights = np.broadcast_to(check.sample.given_weights.reshape(len(truth), -1), truth.shape)
+        no_band = np.full(truth.shape, np.nan)
+        parts.append(Outcome(truth, weights, no_band, no_band, check.forecasts))
+    outcome = Outcome.joined(parts, axis=1)
+    if not isinstance(checks[0].model, TunedModel):
+        return outcome
+    requests = [Request(c.model, c.sample.X, c.sample.domain, c.groups) for c in checks]  # type: ignore[arg-type]
+    try:
+        lower, upper = Forecast(requests).band(coverage, False)
+    except ValueError as error:
+        if "Too few" not in str(error):
+            raise
+        warn(str(error))
+        return outcome
+    return replace(outcome, lower=lower, upper=upper)
+
+
+def cross_validate(
+    method: Settings | Recipe, outputs: Sequence[Rows], splits: Iterable[Split]
+) -> Iterator[list[Check]]:
+    """For each split, train on its first part, and yield each output's check on the second.
+
+    A recipe is fitted as it is, and settings are tuned. In time order each split's training rows
+    go on from those of the split before, so the model is updated, as it would be in use.
+    """
+    tunings: list[Tuning] = []
+    seen = 0
+    for train, test in splits:
+        if isinstance(method, Recipe):
+            yield [_check_of_recipe(method, rows[train], rows[test]) for rows in outputs]
+            continue
+        if tunings and tunings[0].model.record.holdout.in_order:
+            pairs = zip(tunings, outputs, strict=True)
+            tunings = [update(method, tuning, rows[train[seen:]]) for tuning, rows in pairs]
+        else:
+            parts = [rows[train] for rows in outputs]
+            settings = with_common_folds(method.for_other_rows(), parts)
+            tunings = [tune(settings, rows) for rows in parts]
+        seen = len(train)
+        for tuning in tunings:
+            _warn_unless_converged(tuning.fit)
+        yield [
+            Check.of(tuning.model, rows[test])
+            for tuning, rows in zip(tunings, outputs, strict=True)
+        ]
+
+
+def outer_fold(outputs: Sequence[Rows], holdout: Holdout) -> Split:
+    """One split for a report: a quarter of the units held out, or in time order the latest ones."""
+    usable = np.flatnonzero(np.all([rows.sample.mass > 0 for rows in outputs], axis=0))
+    units = holdout[usable]
+    if units.count < 2:
+        raise ValueError(
+            "No curve can be held out, so there is nothing to report. Fit more curves."
+        )
+    if units.in_order:
+        # With groups the units are the groups, and time passes from row to row.
+        times = units.codes if outputs[0].groups is None else np.arange(len(usable))
+        count = min(_LONGEST_FORECAST, math.ceil((times.max() + 1) / 4))
+        test = usable[times > times.max() - count]
+    else:
+        test = usable[units.folds(4)[0][1]]
+    return np.delete(np.arange(len(holdout.units)), test), test
+
+
+def check_on(model: TunedModel, test: Rows) -> Check:
+    """A check on curves that the user gave, which may be unsuitable."""
+    known = model.record.sample
+    model.record.check_grid(test.sample, "report")
+    if not test.sample.mass.any():
+        raise ValueError("Y holds no observed value, so there is nothing to check the model on.")
+    again = np.isin(_marks(test.sample), _marks(known)).sum()
+    if again:
+        warn(
+            f"{again:,} of these curves were among the training curves, so the check flatters the "
+            "model. Pass new curves, or none."
+        )
+    return Check.of(model, test)
+
+
+def _marks(sample: Sample) -> Array:
+    """A number for each observed pair, which only its copies share."""
+    return (fingerprints(sample.X) + 1j * fingerprints(np.nan_to_num(sample.Y)))[sample.mass > 0]
+
+
+def _check_of_recipe(recipe: Recipe, train: Rows, test: Rows) -> Check:
+    result = fit(recipe, TrainingSet(train.sample))
+    _warn_unless_converged(result)
+    holdout = holdout_of(train.sample, train.groups, False)
+    return Check(FittedModel(train.tables, result.predictor), train.sample, holdout, test)
+
+
+def _warn_unless_converged(result: Fit | None) -> None:
+    if result and not result.converged:
+        warn(result.shortfall, ConvergenceWarning)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,7 +281,7 @@ class Evaluation:
         The share of the tested curves that lie wholly in their band; NaN for a model without one.
     errors : Series
         The mean squared error of "model", "mean curve", "ridge" and, in time order,
-        "previous curve".
+        "previous curve". Rows that are dated by the day also get "a week ago".
     output_errors : DataFrame or None
         With several outputs, the same with a column for each.
     nominal : float
@@ -72,12 +290,12 @@ class Evaluation:
         How many curves were tested.
     """
 
-    predicted: Array | DataFrame
-    lower: Array | DataFrame
-    upper: Array | DataFrame
+    predicted: Array | pd.DataFrame
+    lower: Array | pd.DataFrame
+    upper: Array | pd.DataFrame
     coverage: float
-    errors: Series
-    output_errors: DataFrame | None
+    errors: pd.Series
+    output_errors: pd.DataFrame | None
     nominal: float
     n_curves: int
 

@@ -13,24 +13,27 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from convfor.data.domains import Domain
-from convfor.data.labels import check_alignment
+from convfor.data.labels import check_alignment, row_name
 from convfor.data.notice import warn
 from convfor.data.rows import Groups, read_groups
-from convfor.data.sample import TableSchema
+from convfor.data.sample import Sample, TableSchema
 from convfor.data.variables import Variable
 from convfor.fit.predictor import Predictor
 from convfor.kernels.given import Precomputed
 from convfor.numerics import Array
 from convfor.tuned.faults.detector import FaultDetector
 from convfor.tuned.faults.findings import findings_table
-from convfor.tuned.faults.flags import Flags
-from convfor.tuned.record import Record
+from convfor.tuned.faults.flags import Flags, InputFlags
+from convfor.tuned.faults.inputs import InputDetector
+from convfor.tuned.record import Record, as_read, with_inputs
 from convfor.tuned.uncertainty.bands import Bands
 from convfor.tuned.uncertainty.scenarios import Scenarios
 from convfor.tuned.uncertainty.subjects import Subjects
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+_MOST_NAMED = 10  # rows or variables, in one message
 
 
 class Query(NamedTuple):
@@ -68,10 +71,57 @@ class FittedModel:
             )
         return known[name]
 
+    def input_flags(self, values: Array) -> InputFlags:
+        """The faults of encoded inputs. A model that does not tune itself looks for none."""
+        return InputFlags.none(values)
+
+    def in_given_columns(self, marks: Array) -> Array:
+        """Marks on encoded inputs, as marks on the columns of the user's X."""
+        # The levels of a category are marked together, so its first one stands for all.
+        return marks[:, np.unique(self.tables.x.sources, return_index=True)[1]]
+
+    def inputs_with_gaps(self, X: ArrayLike) -> Array:
+        """New inputs, encoded, with NaN at gaps and at faults. It warns of the faults."""
+        values = self.tables.x.with_gaps(X)
+        self.tables.x.filled(values, X)  # refuses a blank row by its name
+        return self._without_faults(values, X)
+
+    def inputs(self, X: ArrayLike) -> Array:
+        """New inputs as the predictor takes them: encoded, with gaps and faults filled in."""
+        return self.tables.x.filled(self.inputs_with_gaps(X))
+
+    def sample(
+        self,
+        X: ArrayLike,
+        Y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        locations: ArrayLike | None = None,
+    ) -> Sample:
+        """New pairs, whose inputs are read as by `inputs`."""
+        return self.screened(self.tables.sample(X, Y, sample_weight, locations), X)
+
+    def screened(self, sample: Sample, X: ArrayLike | None = None) -> Sample:
+        """A sample with the faults of its inputs filled in. Given the user's X, it warns."""
+        return with_inputs(sample, self._without_faults(as_read(sample), X), self.tables)
+
+    def _without_faults(self, values: Array, X: ArrayLike | None) -> Array:
+        flags = self.input_flags(values)
+        rows = np.flatnonzero(flags.faulty.any(axis=1))
+        if len(rows) and X is not None:
+            places = _some([row_name(X, row) for row in rows[:_MOST_NAMED]], len(rows))
+            names = [
+                repr(v.name) for v in self.tables.variables if flags.faulty[:, v.columns].any()
+            ]
+            warn(
+                f"X looks faulty in {places}, in {_some(names, len(names))}. Those values "
+                "were taken for gaps. If they are true, fit with mask_outliers='report'."
+            )
+        return flags.with_gaps
+
     def read(self, query: Query) -> tuple[Array, Domain]:
         """The encoded inputs, and the domain of their curves."""
         check_alignment(X=query.X, locations=query.locations)
-        inputs = self.tables.inputs(query.X)
+        inputs = self.inputs(query.X)
         return inputs, self.tables.domain(len(inputs), query.grid, query.locations)
 
     def labelled(self, curves: Array, query: Query) -> Array | DataFrame:
@@ -158,6 +208,17 @@ class TunedModel(FittedModel):
             curves[rows] = self.predictor.allowed(own, domain[rows])
         return curves
 
+    def input_flags(self, values: Array) -> InputFlags:
+        """The faults of encoded inputs that training did not have."""
+        if self.kept is None or not self.kept.mask_outliers or self.precomputed:
+            return InputFlags.none(values)
+        return self._input_detector(values)
+
+    @cached_property
+    def _input_detector(self) -> InputDetector:
+        record = self.record
+        return InputDetector.of(record.input_flags, record.sample.variables, record.mask_outliers)
+
     def flags(self, new: Record) -> Flags:
         """The faults of rows that training did not have, by their predictions."""
         if not self.record.mask_outliers:
@@ -171,11 +232,17 @@ class TunedModel(FittedModel):
 
     def novelty(self, X: ArrayLike) -> Array:
         """How far each input is from the training inputs."""
-        return (self.bands.space or self.record.space)(self.tables.inputs(X)).novelty
+        return (self.bands.space or self.record.space)(self.inputs(X)).novelty
 
     def findings(self) -> DataFrame:
         """The flagged curves and stretches."""
         return findings_table(self.whole("outliers()"), self.bands, self.tables.y.labels)
+
+
+def _some(names: list[str], count: int) -> str:
+    """The first few of ``count`` names, for a message."""
+    rest = f" and {count - _MOST_NAMED:,} more" if count > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + rest
 
 
 class Estimator(Protocol):

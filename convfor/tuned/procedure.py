@@ -6,6 +6,7 @@ arrays all call it. `convfor.tuned.updating` adds later rows to its result.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -14,10 +15,20 @@ from typing import Any
 import numpy as np
 from joblib import Parallel
 from numpy.typing import ArrayLike
+from sklearn.model_selection import check_cv
 
+from convfor.data.holdout import Holdout
 from convfor.data.labels import check_alignment
 from convfor.data.notice import warn
-from convfor.data.rows import Groups, check_time_order, read_groups, read_row_labels, read_trusted
+from convfor.data.rows import (
+    Groups,
+    check_time_order,
+    dates_of,
+    group_codes,
+    read_groups,
+    read_row_labels,
+    read_trusted,
+)
 from convfor.data.sample import Sample, TableSchema, read_sample
 from convfor.fit.constraints import breach
 from convfor.fit.fit import Fit, refit
@@ -25,11 +36,14 @@ from convfor.fit.memory import check_data_size
 from convfor.fit.recipe import Recipe
 from convfor.fit.start import Basis
 from convfor.fit.training import TrainingSet
+from convfor.kernels.given import Precomputed
 from convfor.numerics import Array
 from convfor.tuned.faults.detector import Screening
+from convfor.tuned.faults.flags import Flags, InputFlags
+from convfor.tuned.faults.inputs import find_input_faults
 from convfor.tuned.faults.kinds import Masking, read_masking
 from convfor.tuned.model import TunedModel
-from convfor.tuned.record import Record
+from convfor.tuned.record import Record, as_read, spared, with_inputs
 from convfor.tuned.search.pattern import Selection
 from convfor.tuned.search.plan import Plan
 from convfor.tuned.search.progress import ProgressBar
@@ -45,7 +59,7 @@ class Settings:
 
     plan: Plan
     mask_outliers: Masking
-    time_ordered: bool
+    time_ordered: bool | None
     cv: Any
     n_jobs: int | None
     verbose: bool
@@ -56,8 +70,8 @@ class Settings:
         rest = dict(parameters)
         masking = read_masking(rest.pop("mask_outliers"))
         time_ordered = rest.pop("time_ordered")
-        if not isinstance(time_ordered, (bool, np.bool_)):
-            raise TypeError(f"time_ordered must be True or False, got {time_ordered!r}.")
+        if not isinstance(time_ordered, bool | np.bool_ | None):
+            raise TypeError(f"time_ordered must be None, True or False, got {time_ordered!r}.")
         search = {name: rest.pop(name) for name in ("cv", "n_jobs", "verbose")}
         scoring = rest.pop("scoring")
         plan = Plan.of(rest.pop("loss"), rest.pop("param_grid"), rest, scoring)
@@ -113,7 +127,8 @@ class Rows:
             pairs = enumerate(record.groups.numbers)
             names = (record.groups.names[k] if k >= 0 else f"row {row}" for row, k in pairs)
             groups = np.fromiter(names, dtype=object)
-        return cls(tables, record.sample, record.labels, groups, record.trusted)
+        sample = with_inputs(record.sample, record.input_flags.X, tables)  # faults and all
+        return cls(tables, sample, record.labels, groups, record.trusted)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -121,6 +136,19 @@ class Rows:
     def __getitem__(self, rows: Array) -> Rows:
         groups = None if self.groups is None else self.groups[rows]
         return Rows(self.tables, self.sample[rows], self.labels[rows], groups, self.trusted[rows])
+
+    def holdout(self, in_order: bool) -> Holdout:
+        """Which of these rows are not independent: those of a group, or else those of a date."""
+        dates = dates_of(self.labels) if in_order else None
+        if self.groups is not None:
+            return Holdout(group_codes(self.groups), in_order)
+        return Holdout(np.arange(len(self)) if dates is None else dates, in_order)
+
+    def as_later(self, record: Record, predicted: Array) -> Record:
+        """A record of these rows and their forecasts, to follow that of a model's training rows."""
+        later = record.of_later(self.sample, predicted)
+        groups = record.groups and record.groups.later(self.groups, len(self))
+        return replace(later, labels=self.labels, trusted=self.trusted, groups=groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,29 +165,33 @@ class Tuning:
 
 def tune(settings: Settings, rows: Rows) -> Tuning:
     """Find the outliers, search for the best parameters without them, and fit with those."""
-    sample = rows.sample
-    if settings.time_ordered:
-        check_time_order(rows.labels)
-    validation = validation_of(settings, rows)
+    rows, cv = _sorted_by_date(settings, rows)
+    rows, input_flags = _without_input_faults(settings, rows)
+    validation = _validation(settings, rows, cv)
     if not validation.possible:
         warn("One curve cannot be cross-validated: nothing is tuned.")
 
     with ProgressBar(settings.verbose) as progress, Parallel(settings.n_jobs) as parallel:
+        sample = copy.deepcopy(rows.sample)  # the caller may go on to change the arrays
         tuner = Tuner(settings.plan, sample, validation, parallel, progress)
-        record = Record.of(
-            sample,
-            rows.labels,
-            rows.trusted,
-            settings.mask_outliers,
-            validation.holdout,
-            tuner.period,
-            Groups.of(rows.groups, len(rows)),
-        )
-        check_data_size(sample.X, sample.Y, tuner.template.max_memory, record.upkeep)
         if tuner.likelihood:
             tuner.likelihood.check(sample.Y)
-        record = replace(record, quantile=tuner.quantile, rates=bool(tuner.likelihood))
-        selection, record = _search(replace(tuner, reserved=record.upkeep), record)
+        record = Record(
+            sample=sample,
+            labels=rows.labels,
+            trusted=rows.trusted,
+            groups=Groups.of(rows.groups, len(rows)),
+            holdout=validation.holdout,
+            predicted=np.broadcast_to(np.nan, sample.Y.shape),
+            flags=Flags.none(sample.Y.shape),
+            input_flags=input_flags,
+            mask_outliers=settings.mask_outliers,
+            period=tuner.period,
+            quantile=tuner.quantile,
+            rates=bool(tuner.likelihood),
+        )
+        check_data_size(sample.X, sample.Y, tuner.template.max_memory, record.memory_needed)
+        selection, record = _search(replace(tuner, reserved=record.memory_needed), record)
 
         progress.begin("refitting")
         chosen = selection.best.parameters
@@ -169,11 +201,62 @@ def tune(settings: Settings, rows: Rows) -> Tuning:
     return replace(tuning, selection=selection)
 
 
-def validation_of(settings: Settings, rows: Rows) -> Validation:
-    """Which rows are held out together, and how they are split."""
-    holdout = holdout_of(rows.sample, rows.groups, settings.time_ordered)
+def time_order(settings: Settings, rows: Rows) -> Array | None:
+    """Each row's step in time, from 0, or None if the rows are not taken in time order.
+
+    Rows of one date share a step. Rows without dates are in the order in which they were given.
+    """
+    dates = dates_of(rows.labels)
+    dated = dates is not None and len(np.unique(dates[rows.sample.mass > 0])) > 1
+    # With groups, a new row is one from a new group, and its date may be that of a visit.
+    inferred = dated and rows.groups is None
+    if not (inferred if settings.time_ordered is None else settings.time_ordered):
+        return None
+    return np.unique(dates, return_inverse=True)[1] if dated else np.arange(len(rows))
+
+
+def _sorted_by_date(settings: Settings, rows: Rows) -> tuple[Rows, Any]:
+    """Rows in time order with the oldest first, and ``cv`` as it applies to them then."""
+    times = time_order(settings, rows)
+    if times is None or (np.diff(times) >= 0).all():
+        return rows, settings.cv
+    order = np.argsort(times, kind="stable")
+    if isinstance(settings.cv, Integral | None):
+        return rows[order], settings.cv
+    # The user's splits count the rows as the user gave them.
+    places = np.argsort(order)
+    splits = check_cv(settings.cv).split(rows.sample.X, rows.sample.Y, rows.groups)
+    return rows[order], [(places[train], places[test]) for train, test in splits]
+
+
+def _without_input_faults(settings: Settings, rows: Rows) -> tuple[Rows, InputFlags]:
+    """The rows with the faults of X filled in as its gaps are, and those faults."""
+    values = as_read(rows.sample)
+    if not settings.mask_outliers or settings.recipe.kernel == Precomputed():
+        return rows, InputFlags.none(values)
+    flags = find_input_faults(values, rows.sample.variables, settings.mask_outliers)
+    flags = spared(flags, rows.trusted)
+    if not flags.faulty.any():
+        return rows, flags
+    tables = replace(rows.tables, x=rows.tables.x.relearned(flags.with_gaps))
+    sample = with_inputs(rows.sample, flags.with_gaps, tables)
+    return replace(rows, tables=tables, sample=sample), flags
+
+
+def _validation(settings: Settings, rows: Rows, cv: Any) -> Validation:
+    """Which of the sorted rows are held out together, and how they are split."""
+    times = time_order(settings, rows)
+    units = rows.groups
+    if times is not None:
+        check_time_order(rows.labels)
+        if units is None and times.max() + 1 < len(rows):
+            units = times  # the rows of one date share that day's error
+    holdout = holdout_of(rows.sample, units, times is not None)
+    # Shuffled folds score candidates on every row, so they choose with less noise. Unless the user
+    # asks for time order, only the held-out errors are those of forecasts.
+    shuffled = settings.time_ordered is None
     seed = settings.recipe.random_state
-    return Validation.of(holdout, rows.sample, settings.cv, rows.groups, seed)
+    return Validation.of(holdout, rows.sample, cv, rows.groups, seed, shuffled)
 
 
 def _search(tuner: Tuner, record: Record) -> tuple[Selection, Record]:
@@ -186,13 +269,20 @@ def _search(tuner: Tuner, record: Record) -> tuple[Selection, Record]:
     tuner.progress.begin("finding outliers")
     screening = Screening.of(record)
     record = replace(record, flags=screening.flags, doubtful=screening.doubtful)
-    tuner = replace(tuner, sample=record.sample.without(record.masked))
-    clean = record.mask_outliers != "report"
-    selection = tuner.select(screening.error if clean else None, screening.spike_share)
+    tuner = replace(tuner, sample=record.unmasked)
+    error = None if record.mask_outliers == "report" else screening.error
+    selection = tuner.select(error, screening.spike_share)
 
     # The tuned model predicts better than that plain fit, so the curves are judged again.
-    flags = screening.revised(selection.predicted)
-    return selection, replace(record, predicted=selection.predicted, flags=flags)
+    record = replace(record, flags=screening.revised(selection.predicted))
+    if outgrows_transform(record, selection.best.parameters):
+        selection = replace(tuner, sample=record.unmasked).select(error, screening.spike_share)
+    return selection, replace(record, predicted=selection.predicted)
+
+
+def outgrows_transform(record: Record, chosen: dict[str, Any]) -> bool:
+    """Whether a negative value is to be fitted, under a transform chosen when there was none."""
+    return bool(chosen.get("output_transform") and (record.unmasked.Y < 0).any())
 
 
 def final_fit(
@@ -203,11 +293,8 @@ def final_fit(
     basis: Basis | None = None,
 ) -> Tuning:
     """Fit all that is not masked, at a low rank if need be. ``basis`` is that of an earlier fit."""
-    sample = record.sample.without(record.masked)
-    if chosen.get("output_transform"):
-        sample = replace(sample, Y=np.maximum(sample.Y, 0))
-    data = TrainingSet(sample)
-    low_ranks = ranks(recipe, data, record.upkeep)
+    data = TrainingSet(record.unmasked)
+    low_ranks = ranks(recipe, data, record.memory_needed)
     recipe = recipe.updated(**low_ranks)
     fit, basis = refit(recipe, data, None if "n_components" in low_ranks else basis)
 
@@ -238,6 +325,10 @@ def with_common_folds(settings: Settings, outputs: Sequence[Rows]) -> Settings:
     """
     if len(outputs) == 1:
         return settings
-    rows = all_outputs(outputs)
-    splits = validation_of(settings, rows).splits(rows.sample)[0]
+    given = all_outputs(outputs)
+    numbered = replace(given, sample=replace(given.sample, ids=np.arange(len(given))))
+    rows, cv = _sorted_by_date(settings, numbered)
+    validation = _validation(settings, rows, cv)
+    places = rows.sample.ids
+    splits = [(places[train], places[test]) for train, test in validation.splits(rows.sample)[0]]
     return replace(settings, cv=splits or settings.cv)

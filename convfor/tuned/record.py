@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,10 +10,11 @@ import numpy as np
 from convfor.data.domains import OwnLocations
 from convfor.data.holdout import Holdout
 from convfor.data.rows import Groups
-from convfor.data.sample import Sample
+from convfor.data.sample import Sample, TableSchema
 from convfor.numerics import Array, evenly, row_blocks, typical_size
 from convfor.tuned.faults import rules
-from convfor.tuned.faults.flags import RUN, SENTINEL, WILD, Flags
+from convfor.tuned.faults.flags import RUN, SENTINEL, WILD, Flags, InputFlags
+from convfor.tuned.faults.kinds import Masking
 from convfor.tuned.inputs import MAX_ANCHORS, InputSpace
 from convfor.tuned.knots import Knots
 from convfor.tuned.residuals import ENOUGH_ENTRIES, Residuals
@@ -36,15 +36,19 @@ _ADVICE = (
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """The training pairs as they were given, and what was found in them."""
+    """The training pairs, and what was found in them.
 
-    sample: Sample
+    If ``holdout.in_order``, the oldest row comes first, and `given_order` undoes that sorting.
+    """
+
+    sample: Sample  # Y as it was given; X with its gaps and faults filled in
     labels: Array  # of the rows
     trusted: Array
+    holdout: Holdout
     predicted: Array  # without the row itself; NaN for a curve of no weight
     flags: Flags
-    mask_outliers: bool | str
-    holdout: Holdout
+    input_flags: InputFlags
+    mask_outliers: Masking
     period: float | None  # of the output kernel
     doubtful: bool = False  # half of the data agrees on a far closer fit than the whole
     groups: Groups | None = None  # an old file does not say whether there were any
@@ -52,37 +56,29 @@ class Record:
     quantile: float | None = None  # that the loss estimates
     rates: bool = False  # the loss is a likelihood, so the weights are exposures
 
-    @classmethod
-    def of(
-        cls,
-        sample: Sample,
-        labels: Array | None,
-        trusted: Array,
-        mask_outliers: bool | str,
-        holdout: Holdout,
-        period: float | None,
-        groups: Groups | None,
-    ) -> Record:
-        """With nothing found yet. It copies the arrays, which the caller may go on to change."""
-        own, shape = copy.deepcopy(sample), sample.Y.shape
-        labels = np.arange(shape[0]) if labels is None else labels
-        unknown = np.broadcast_to(np.nan, shape)
-        flags = Flags.none(shape)
-        return cls(
-            own, labels, trusted, unknown, flags, mask_outliers, holdout, period, groups=groups
+    def of_later(self, sample: Sample, predicted: Array) -> Record:
+        """A record of later rows and their forecasts, with nothing flagged yet."""
+        n = len(sample.Y)
+        return replace(
+            self,
+            sample=sample,
+            labels=len(self.labels) + np.arange(n),
+            trusted=np.zeros(n, bool),
+            groups=self.groups and self.groups.later(None, n),
+            holdout=Holdout(np.arange(n), self.holdout.in_order),
+            predicted=np.where(sample.mass[:, None] > 0, predicted, np.nan),
+            flags=Flags.none(sample.Y.shape),
+            input_flags=InputFlags.none(as_read(sample)),
         )
 
-    def of_later(self, sample: Sample, predicted: Array) -> Record:
-        """One like this, of other rows and their forecasts. They are numbered on."""
-        rows, trusted = np.arange(len(sample.Y)), np.zeros(len(sample.Y), bool)
-        labels, alone = len(self.labels) + rows, replace(self.holdout, units=rows)
-        groups = self.groups and self.groups.later(None, len(rows))
-        record = Record.of(sample, labels, trusted, self.mask_outliers, alone, self.period, groups)
-        return replace(
-            record,
-            predicted=np.where(sample.mass[:, None] > 0, predicted, np.nan),
-            rates=self.rates,
-        )
+    def check_grid(self, later: Sample, question: str) -> None:
+        """Refuse later curves that cannot be set below these."""
+        domain = self.sample.domain
+        if domain.shared and not np.array_equal(domain.locations, later.domain.locations):
+            raise ValueError(
+                f"{question} needs curves on the grid that the model was fitted to. Pass the same "
+                "columns, with NaN at gaps, or fit the model with locations."
+            )
 
     def __getitem__(self, rows: Array) -> Record:
         return replace(
@@ -91,10 +87,16 @@ class Record:
             labels=self.labels[rows],
             trusted=self.trusted[rows],
             predicted=self.predicted[rows],
-            flags=Flags(*(table[rows] for table in vars(self.flags).values())),
+            flags=self.flags[rows],
+            input_flags=self.input_flags[rows],
             holdout=self.holdout[rows],
             groups=self.groups and replace(self.groups, numbers=self.groups.numbers[rows]),
         )
+
+    @property
+    def given_order(self) -> Array:
+        """The rows in the order in which the user gave them."""
+        return np.argsort(self.sample.ids)
 
     @property
     def flagged(self) -> Array:
@@ -110,6 +112,11 @@ class Record:
     def masked(self) -> Array:
         """The entries that the fit left out."""
         return self.faults.mask & (self.mask_outliers != "report")
+
+    @property
+    def unmasked(self) -> Sample:
+        """What the fit sees: the sample, with gaps at the entries that it leaves out."""
+        return self.sample.without(self.masked)
 
     @property
     def warning(self) -> str | None:
@@ -157,7 +164,7 @@ class Record:
         return Change.find(self.knots.gather(residuals, domain), sigma, self.knots)
 
     @property
-    def upkeep(self) -> int:
+    def memory_needed(self) -> int:
         """How many numbers the flags and bands take, beside the working copies of a fit."""
         (n, m), width = self.sample.Y.shape, self.sample.X.shape[1]
         # Three tables more, the inputs' features, and the noise model's work on some of the curves.
@@ -231,49 +238,78 @@ class Record:
 
     def followed_by(self, later: Record) -> Record:
         """With more rows, whose groups and columns of X may go on beyond those of these."""
-        old, new = self.sample, later.sample
-        n, width = len(old.Y), max(old.Y.shape[1], new.Y.shape[1])
-
-        def joined(first: Array, second: Array, fill: float = np.nan) -> Array:
-            table = np.full((n + len(second), width, *first.shape[2:]), fill, first.dtype)
-            table[:n, : first.shape[1]], table[n:, : second.shape[1]] = first, second
-            return table
-
-        domain = old.domain
-        if isinstance(domain, OwnLocations):
-            domain = replace(domain, locations=joined(domain.locations, new.domain.locations))
-        X = np.vstack([np.pad(old.X, [(0, 0), (0, new.X.shape[1] - old.X.shape[1])]), new.X])
-        weights, ids = np.r_[old.sample_weight, new.sample_weight], np.arange(len(X))
-        sample = replace(new, X=X, Y=joined(old.Y, new.Y), sample_weight=weights, domain=domain)
-        if old.entry_weight is not None or new.entry_weight is not None:
-            first, second = (
-                np.ones(s.Y.shape) if s.entry_weight is None else s.entry_weight for s in (old, new)
-            )
-            sample = replace(sample, entry_weight=joined(first, second, 1.0))
-        missing = np.zeros(X.shape, bool)
-        for rows, part in ((slice(n), old), (slice(n, None), new)):
-            missing[rows, : part.X.shape[1]] = False if part.missing is None else part.missing
-        sample = replace(sample, missing=missing)
-        groups, ties = None, [np.r_[self.holdout.codes, ids[n:]]]
+        rows = np.arange(len(self.labels) + len(later.labels))
+        ties = [np.r_[self.holdout.codes, rows[len(self.labels) :]]]
+        groups = None
         if self.groups and later.groups:
             numbers = np.r_[self.groups.numbers, later.groups.numbers]
             groups = replace(later.groups, numbers=numbers)
-            ties.append(np.where(numbers < 0, -1 - ids, numbers))
+            ties.append(np.where(numbers < 0, -1 - rows, numbers))
+        flags = map(_stacked, vars(self.flags).values(), vars(later.flags).values())
         return replace(
             self,
-            sample=replace(sample, ids=ids),
+            sample=_joined(self.sample, later.sample),
             labels=np.concatenate([self.labels, later.labels]),
-            trusted=np.r_[self.trusted, later.trusted],
-            predicted=joined(self.predicted, later.predicted),
-            holdout=Holdout.tying(*ties, in_order=self.holdout.in_order),
+            trusted=_stacked(self.trusted, later.trusted),
             groups=groups,
-            flags=Flags(
-                np.r_[self.flags.curves, later.flags.curves],
-                joined(self.flags.kinds, later.flags.kinds, 0),
-                joined(self.flags.chances, later.flags.chances, 0),
-                joined(self.flags.faulty, later.flags.faulty, 0),
-            ),
+            holdout=Holdout.tying(*ties, in_order=self.holdout.in_order),
+            predicted=_stacked(self.predicted, later.predicted, np.nan),
+            flags=Flags(*flags),
+            input_flags=self.input_flags.followed_by(later.input_flags),
         )
+
+
+def as_read(sample: Sample) -> Array:
+    """A sample's encoded inputs, with NaN where they were filled in."""
+    return np.where(False if sample.missing is None else sample.missing, np.nan, sample.X)
+
+
+def with_inputs(sample: Sample, values: Array, tables: TableSchema) -> Sample:
+    """A sample with other encoded inputs, whose gaps are filled in."""
+    return replace(sample, X=tables.x.filled(values), missing=np.isnan(values))
+
+
+def spared(flags: InputFlags, trusted: Array) -> InputFlags:
+    """The faults of X outside the trusted rows."""
+    judged = ~trusted[:, None]
+    return InputFlags(flags.X, flags.kinds * judged, flags.faulty & judged)
+
+
+def entry_weights(sample: Sample) -> Array:
+    """Each entry's weight over that of its curve."""
+    return np.ones(sample.Y.shape) if sample.entry_weight is None else sample.entry_weight
+
+
+def _stacked(first: Array, second: Array, fill: float = 0) -> Array:
+    """One table below another. The narrower one is padded on the right."""
+    if first.ndim == 1:
+        return np.concatenate([first, second])
+    width = max(first.shape[1], second.shape[1])
+    table = np.full((len(first) + len(second), width, *first.shape[2:]), fill, first.dtype)
+    table[: len(first), : first.shape[1]] = first
+    table[len(first) :, : second.shape[1]] = second
+    return table
+
+
+def _joined(old: Sample, new: Sample) -> Sample:
+    """One sample below another. The later one may have more columns of X, for new levels."""
+    domain = old.domain
+    if isinstance(domain, OwnLocations):
+        locations = _stacked(domain.locations, new.domain.locations, np.nan)
+        domain = replace(domain, locations=locations)
+    entry_weight = None
+    if old.entry_weight is not None or new.entry_weight is not None:
+        entry_weight = _stacked(entry_weights(old), entry_weights(new), 1)
+    return replace(
+        new,
+        X=_stacked(old.X, new.X),
+        Y=_stacked(old.Y, new.Y, np.nan),
+        sample_weight=_stacked(old.sample_weight, new.sample_weight),
+        domain=domain,
+        ids=_stacked(old.ids, new.ids),
+        entry_weight=entry_weight,
+        missing=_stacked(np.isnan(as_read(old)), np.isnan(as_read(new))),
+    )
 
 
 def weighted_entries(sample: Sample) -> Array:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from convfor.data.sample import TableSchema
 from convfor.data.tables import Table
 from convfor.fit.cluster import rounds
 from convfor.fit.cluster.arrays import map_blocks, weighted_blocks
@@ -27,8 +28,13 @@ from convfor.tuned.record import Record
 if TYPE_CHECKING:
     from dask.array import Array as LazyArray
 
-_MOST_CURVES, _MOST_ENTRIES, _FEWEST_CURVES = 30_000, 1_500_000, 3000  # of the sample
-_KEPT_ENTRIES, _FEWEST_KEPT = 150_000, 500  # of the sample, in the model that the workers get
+# The sample that is tuned.
+_MOST_CURVES = 30_000
+_MOST_ENTRIES = 1_500_000
+_FEWEST_CURVES = 3000
+# The part of it that stays in the model, which travels to the workers.
+_KEPT_ENTRIES = 150_000
+_FEWEST_KEPT = 500
 _RANKS = (100, 200, 400, 700, 1000)
 _MOST_FEATURES = 1.2e9  # that the workers store, unless the user asks for more
 _JUDGED_ENTRIES = 200_000  # at a time
@@ -47,7 +53,7 @@ def tune_on_workers(
     """Tune on a sample, and flag all rows. ``read`` turns rows of the arrays into a sample.
 
     Returns the tuning with the parameters for all rows, the masked arrays to fit with them, and
-    the lazy flagged curves, flagged points and scores.
+    four lazy results: the flagged curves, the flagged points, the scores and the flagged inputs.
     """
     import dask
     import dask.array as da
@@ -72,14 +78,25 @@ def tune_on_workers(
     tuning = tune(settings, Rows.read(tables, sample, *drawn[:2]))
     tuning, quick = _for_all_rows(tuning, settings, n)
 
-    flags = flag_blocks(replace(tuning.model, predictor=quick), arrays)
+    model = replace(tuning.model, predictor=quick)
+
+    inputs, faulty = _lazily(_input_flags, model, arrays)
+    (faulty,) = dask.persist(faulty)
+    if faulty.any().compute():
+        (X,) = map_blocks(_filled, model.tables, [X, faulty], (model.record.sample.X,))
+    curves, points = _lazily(_flags, model, [X, Y, weights])
+    (scores,) = _lazily(_scores, model, [X, Y, weights])  # apart, as the fit needs no scores
     if settings.mask_outliers not in (False, "report"):
-        curves, points, _ = flags
         (masked,) = dask.persist((curves[:, None] | points).reshape(Y.shape))
         Y = da.where(masked, np.nan, Y)
-    if tuning.parameters.get("output_transform"):
-        Y = da.maximum(Y, 0)
-    return tuning, [X, Y, weights], flags
+
+    # The search may have chosen a transform because the sample had no negative value.
+    free = settings.plan.free - {"output_transform"}
+    transformed = free != settings.plan.free and tuning.parameters.get("output_transform")
+    if transformed and (Y < 0).any().compute():
+        plain = replace(settings, plan=replace(settings.plan, free=free))
+        return tune_on_workers(plain, read, *arrays)
+    return tuning, [X, Y, weights], (curves, points, scores, inputs)
 
 
 def _for_all_rows(tuning: Tuning, settings: Settings, n: int) -> tuple[Tuning, Predictor]:
@@ -91,17 +108,18 @@ def _for_all_rows(tuning: Tuning, settings: Settings, n: int) -> tuple[Tuning, P
         changes["lam"] = tuning.recipe.lam * len(model.record.labels) / n
     quick = model.predictor
     if not any("n_components" in settings.plan.fixed | chosen for chosen, _ in cases):
-        changes["n_components"], quick = enough_rank(model, tuning.recipe.updated(**changes), n)
+        changes["n_components"], quick = _enough_rank(model, tuning.recipe.updated(**changes), n)
     parameters = tuning.parameters | changes
     recipe = tuning.recipe.updated(**changes)
-    return Tuning(thinned(model), parameters, recipe, None, None, tuning.selection), quick
+    return Tuning(_thinned(model), parameters, recipe, None, None, tuning.selection), quick
 
 
 def _cost(width: int, m: int) -> int:
+    """What a row with ``width`` inputs and m outputs counts for, in entries of Y."""
     return m + width // 4  # X is held in fewer copies
 
 
-def enough_rank(model: TunedModel, recipe: Recipe, n: int) -> tuple[int, Predictor]:
+def _enough_rank(model: TunedModel, recipe: Recipe, n: int) -> tuple[int, Predictor]:
     """The rank for a fit to ``n`` curves, and a quick stand-in for the sample's predictor.
 
     A rank is enough if it misses the sample's fit by less than the fits of the folds do, which
@@ -120,35 +138,48 @@ def enough_rank(model: TunedModel, recipe: Recipe, n: int) -> tuple[int, Predict
     return ranks[-1], model.predictor
 
 
-def thinned(model: TunedModel) -> TunedModel:
+def _thinned(model: TunedModel) -> TunedModel:
     """The model with so few of its training rows that it can travel with every computation."""
     record = model.record
-    (n, width), m = record.sample.X.shape, record.sample.Y.shape[1]
-    kept = record[evenly(np.arange(n), max(_KEPT_ENTRIES // _cost(width, m), _FEWEST_KEPT))]
-    sample = replace(kept.sample, ids=np.arange(len(kept.labels)))
-    return replace(model, kept=replace(kept, sample=sample, partial=True))
+    n, width = record.sample.X.shape
+    count = max(_KEPT_ENTRIES // _cost(width, record.sample.Y.shape[1]), _FEWEST_KEPT)
+    return replace(model, kept=replace(record[evenly(np.arange(n), count)], partial=True))
 
 
-def flag_blocks(model: TunedModel, arrays: list[LazyArray]) -> tuple[LazyArray, ...]:
-    """The flagged curves, the flagged points and the scores of X, Y and their weights, lazily."""
-    first = model.record.sample[np.arange(1)]
-    trial, found = (first.X, first.Y, first.sample_weight, 0), list["LazyArray"]()
-    for step in (_flags, _scores):  # apart, since the fit needs only the flags
-        found += map_blocks(step, model, arrays, step(model, *trial))
-    return tuple(found)
+def _lazily(
+    step: Callable[..., tuple[Array, ...]], model: TunedModel, arrays: list[LazyArray]
+) -> tuple[LazyArray, ...]:
+    """The results of a step for all blocks of X, Y and the weights. One row shows their shapes."""
+    row = model.record.sample[np.arange(1)]
+    return map_blocks(step, model, arrays, step(model, row.X, row.Y, row.sample_weight, 0))
 
 
-def _flags(model: TunedModel, X: Array, Y: Array, weights: Array, start: int) -> tuple[Array, ...]:
-    found = map(model.flags, _records(model, *checked(X, Y, weights, start)))
-    return tuple(map(np.concatenate, zip(*((f.curves, f.points) for f in found), strict=True)))
+def _input_flags(
+    model: TunedModel, X: Array, Y: Array, weights: Array, start: int
+) -> tuple[Array, Array]:
+    flags = model.input_flags(checked(X, Y, weights, start)[0])
+    return flags.kinds > 0, flags.faulty
+
+
+def _filled(tables: TableSchema, X: Array, faulty: Array, start: int) -> tuple[Array]:
+    return (tables.x.filled(np.where(faulty, np.nan, X)),)
+
+
+def _flags(
+    model: TunedModel, X: Array, Y: Array, weights: Array, start: int
+) -> tuple[Array, Array]:
+    found = [model.flags(record) for record in _records(model, X, Y, weights, start)]
+    return np.concatenate([f.curves for f in found]), np.concatenate([f.points for f in found])
 
 
 def _scores(model: TunedModel, X: Array, Y: Array, weights: Array, start: int) -> tuple[Array]:
-    records = _records(model, *checked(X, Y, weights, start))
+    records = _records(model, X, Y, weights, start)
     return (np.concatenate([record.scores(model.bands) for record in records]),)
 
 
-def _records(model: TunedModel, X: Array, Y: Array, weights: Array) -> Iterator[Record]:
+def _records(model: TunedModel, X: Array, Y: Array, weights: Array, start: int) -> Iterator[Record]:
+    """A block with its forecasts, in parts that are small enough to judge."""
+    X, Y, weights = checked(X, Y, weights, start)
     block = replace(model.tables.sample(X, Y), sample_weight=weights)
     for rows in row_blocks(len(X), block.Y.shape[1], _JUDGED_ENTRIES):
         sample = block[np.arange(len(X))[rows]]

@@ -155,7 +155,7 @@ def test_so_are_questions_about_all_training_curves(model, tmp_path):
         (lambda: model.predict(x, observed=y[:, :5]), "observed has 5 columns"),
         (lambda: model.predict(X, grid=x[:, 0]), "needs grid in memory"),
         (lambda: model.importance(x, y), "needs X in memory"),
-        (lambda: MultiCurveRegressor().fit(x, y), r"MultiCurveRegressor\.fit needs"),
+        (lambda: MultiCurveRegressor().fit(x, y), "needs Y in memory"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()

@@ -89,7 +89,7 @@ def test_update_outliers_and_saving(model, tmp_path):
     ("model", "curves", "error", "message"),
     [
         (MultiCurveRegressor(), FLOW, ValueError, "outputs="),
-        (MultiCurveRegressor(outputs=["a", "b"]), FLOW, ValueError, "each of Y's 8 columns"),
+        (MultiCurveRegressor(outputs=["a", "b"]), FLOW, ValueError, "Y has 8 columns but outputs"),
         (MultiCurveRegressor(FunctionalRegressor()), Y, TypeError, "FunctionalRegressorCV"),
         (FunctionalRegressor(), Y, UserWarning, "MultiCurveRegressor"),
     ],

@@ -64,7 +64,8 @@ def _as_array(table: Any, name: str) -> LazyArray:
             f"{name} has shape {array.shape} and type {array.dtype}. Pass real numbers with one "
             f"row for each curve, in {' or '.join(map(str, dimensions))} dimension(s)."
         )
-    return array
+    # Masked entries become gaps here, since later steps such as `where` would reveal their values.
+    return array.map_blocks(as_numbers, name, meta=np.empty((0,) * array.ndim))
 
 
 def score(

@@ -8,9 +8,8 @@ import numpy as np
 
 from convfor.data.holdout import Holdout
 from convfor.numerics import Array, evenly
-from convfor.plot.common import FLAGGED_POINT, plain
+from convfor.plot.common import FLAGGED_POINT, axes_along, axis_names, labelled, plain
 from convfor.plot.flags import line_of
-from convfor.plot.report.checks import COVERAGE, Check, plausible_coverage
 from convfor.plot.report.markup import (
     Html,
     heading,
@@ -22,30 +21,35 @@ from convfor.plot.report.markup import (
     tile,
     tiles,
 )
-from convfor.plot.report.pictures import axes_along
-from convfor.tuned.evaluation import Outcome
+from convfor.tuned.evaluation import Check, Outcome
 
+COVERAGE = 0.9
 _EXAMPLES = ((0.1, "easy"), (0.5, "typical"), (0.9, "hard"))  # by the rank of their errors
+_CLEARLY_BETTER = 0.9  # a simple forecast's squared error, over the model's
 
 
-def error_tile(check: Check) -> Html:
-    """The model's error beside the mean curve's."""
-    errors = {name: number(e**0.5) for name, e in check.outcome.errors(check.judged).items()}
-    return tile(errors["model"], f"usual error, against {errors['mean curve']} with no model")
+def error_tile(outcome: Outcome, judged: Array) -> Html:
+    """The model's error beside that of the best forecast that ignores the inputs."""
+    errors = outcome.errors(judged)
+    rival = min(errors.keys() - {"model", "ridge"}, key=lambda name: (errors[name], name))
+    against = f"{number(errors[rival] ** 0.5)} with no model ({rival})"
+    return tile(number(errors["model"] ** 0.5), f"usual error, against {against}")
 
 
 def band_tile(outcome: Outcome, what: str = "unseen curves") -> Html:
-    """How often the band held, whatever was flagged."""
-    if np.isnan(share := outcome.coverage()):
+    """How often the band held, faults or not."""
+    share = outcome.coverage()
+    if np.isnan(share):
         return tile("too few curves", f"for a {percent(COVERAGE)} band")
     return tile(percent(share), f"of {what} lie in the {percent(COVERAGE)} band")
 
 
-def band_verdict(outcome: Outcome, flagged: Array, holdout: Holdout) -> Iterator[Html]:
+def band_verdict(outcome: Outcome, faulty: Array, holdout: Holdout) -> Iterator[Html]:
     """Whether the band holds, as far as this many curves can say."""
-    if np.isnan(held := outcome.held()).all():
+    held = outcome.held()
+    if np.isnan(held).all():
         return
-    (low, high), spared = plausible_coverage(held, holdout), outcome.held(~flagged)
+    low, high = outcome.plausible_coverage(holdout)
     counted = (
         f"{np.nansum(held):,.0f} of {(~np.isnan(held)).sum():,} curves lay wholly inside it, so "
         f"its true share is likely between {percent(low)} and {percent(high)}."
@@ -55,64 +59,72 @@ def band_verdict(outcome: Outcome, flagged: Array, holdout: Holdout) -> Iterator
         verdict = "The band does not hold."
     elif low > COVERAGE:
         verdict = "The band holds, and is wider than it need be."
-    if (flagged & outcome.tested).any() and not np.isnan(spared).all():
-        counted += f" With the flagged values left out, {percent(np.nanmean(spared))} lay inside."
-        if high < COVERAGE <= plausible_coverage(spared, holdout)[1]:
+    without_faults = outcome.coverage(~faulty)
+    if (faulty & outcome.tested).any() and not np.isnan(without_faults):
+        counted += f" With what look like faults left out, {percent(without_faults)} lay inside."
+        if high < COVERAGE <= outcome.plausible_coverage(holdout, ~faulty)[1]:
             verdict = "The band does not hold, unless the flagged values are really faults."
     yield paragraph(f"{verdict} {counted}", warning=high < COVERAGE)
 
 
-def accuracy(check: Check) -> Iterator[Html]:
+def error_table(outcome: Outcome, judged: Array) -> Iterator[Html]:
+    """The error of each forecast, and a warning if a simple one is clearly the best."""
+    errors = outcome.errors(judged)
+    columns = {"Error": errors}
+    if (outcome.tested & ~judged).any():
+        columns["Counting faults too"] = outcome.errors()
+    lines = ([name, *(number(each[name] ** 0.5) for each in columns.values())] for name in errors)
+    yield table(["Forecast", *columns], lines)
+    best = min(errors, key=errors.__getitem__)
+    if errors[best] < _CLEARLY_BETTER * errors["model"]:
+        yield paragraph(f"A simple forecast, {best}, beat the model on these curves.", warning=True)
+
+
+def accuracy(check: Check, outcome: Outcome) -> Iterator[Html]:
     """The errors as a table and along the curve, and a few curves with their bands."""
-    outcome, judged = check.outcome, check.judged
     yield heading("How well it predicts")
     yield paragraph(
         "The error is the root of the mean squared difference between a curve and its prediction, "
         "in the units of the curves. The mean curve ignores the inputs, and ridge is a linear "
         "regression on them."
     )
-    columns = {"Error": outcome.errors(judged)}
-    if (outcome.tested & ~judged).any():
-        columns["Counting flagged values too"] = outcome.errors()
-    errors = columns["Error"]
-    lines = ([name, *(number(each[name] ** 0.5) for each in columns.values())] for name in errors)
-    yield table(["Forecast", *columns], lines)
-    if errors[best := min(errors, key=errors.__getitem__)] < 0.9 * errors["model"]:
-        yield paragraph(f"A simple forecast, {best}, beat the model on these curves.", warning=True)
-    yield _along(check)
+    yield from error_table(outcome, check.judged)
+    yield _errors_along(check, outcome)
     yield paragraph(
         f"Some of those curves follow. The dashed line is the prediction, the shade its "
         f"{percent(COVERAGE)} band, and the solid line what was observed."
     )
-    yield tiles(_examples(check))
+    yield tiles(_examples(check, outcome))
 
 
-def _along(check: Check) -> Html:
-    judged, truth = check.judged, check.sample.Y
-    centres = np.unique(places := line_of(check.sample)[judged])
-    centres = evenly(centres, 200 if check.sample.domain.shared else 20)
+def _errors_along(check: Check, outcome: Outcome) -> Html:
+    """Each forecast's error at each location. Curves' own locations are gathered in bins."""
+    places = line_of(check.sample)[check.judged]
+    centres = evenly(np.unique(places), 200 if check.sample.domain.shared else 20)
     bins = np.searchsorted((centres[1:] + centres[:-1]) / 2, places)
-    ax = axes_along(check.request.model, 8, 2.8)
-    for k, (name, curves) in enumerate(check.outcome.forecasts.items()):
-        means = np.bincount(bins, (truth - curves)[judged] ** 2) / np.bincount(bins)
-        ax.plot(centres, means**0.5, ".-", ms=3, lw=1 if k else 2, label=name)
-    ax.set(xlabel="location", ylabel="error", ylim=(0, None))
-    ax.legend(fontsize="small")
+    ax = axes_along(check.model, 8, 2.8)
+    for name, curves in outcome.forecasts.items():
+        squares = (outcome.truth - curves)[check.judged] ** 2
+        errors = np.sqrt(np.bincount(bins, squares) / np.bincount(bins))
+        ax.plot(centres, errors, ".-", ms=3, lw=2 if name == "model" else 1, label=name)
+    ax.set_ylim(0, None)
+    labelled(ax, axis_names(check.model)[0], "error")
     return picture(ax, "The error of the model and of simple forecasts, along the curve")
 
 
-def _examples(check: Check) -> Iterator[Html]:
-    outcome, judged = check.outcome, check.judged
-    rows, predicted = np.flatnonzero(judged.any(axis=1)), outcome.forecasts["model"]
-    errors = np.mean((outcome.truth - predicted)[rows] ** 2, axis=1, where=judged[rows])
-    ranked = rows[np.argsort(errors, kind="stable")]
-    tables = line_of(check.sample), outcome.truth, predicted, outcome.lower, outcome.upper
-    for row, kind in {ranked[int(rank * len(rows))]: kind for rank, kind in _EXAMPLES}.items():
-        order = np.argsort(tables[0][row])
-        theta, truth, middle, lower, upper = (table[row, order] for table in tables)
-        ax, flagged = axes_along(check.request.model, 3.2, 2.1), check.flagged[row, order]
+def _examples(check: Check, outcome: Outcome) -> Iterator[Html]:
+    rows = np.flatnonzero(check.judged.any(axis=1))
+    squares = (outcome.truth - check.predicted)[rows] ** 2
+    ranked = rows[np.argsort(squares.mean(axis=1, where=check.judged[rows]), kind="stable")]
+    chosen = {ranked[int(rank * len(rows))]: kind for rank, kind in _EXAMPLES}
+    places = line_of(check.sample)
+    tables = (places, outcome.truth, check.predicted, outcome.lower, outcome.upper, check.faulty)
+    for row, kind in chosen.items():
+        order = np.argsort(places[row])
+        theta, truth, middle, lower, upper, faulty = (table[row, order] for table in tables)
+        ax = axes_along(check.model, 3.2, 2.1)
         ax.fill_between(theta, lower, upper, alpha=0.2, lw=0)
         ax.plot(theta, middle, "--")
         ax.plot(theta, truth, ".-", color="0.3", lw=1, ms=2)
-        ax.plot(theta[flagged], truth[flagged], ".", color=FLAGGED_POINT, ms=5)
-        yield picture(ax, f"Curve {plain(check.labels[row])}, {kind} to predict", caption=True)
+        ax.plot(theta[faulty], truth[faulty], ".", color=FLAGGED_POINT, ms=5)
+        yield picture(ax, f"Curve {plain(check.test.labels[row])}, {kind} to predict", caption=True)

@@ -10,11 +10,11 @@ from convfor import plot
 from convfor.data.variables import Variable
 from convfor.numerics import evenly
 from convfor.plot.common import new_axes, plain
-from convfor.plot.report.checks import Check
 from convfor.plot.report.markup import Html, heading, paragraph, picture, table
 from convfor.tuned.effects.contrast import Contrast
 from convfor.tuned.effects.inspection import importance
 from convfor.tuned.effects.study import NoAnswer, Study
+from convfor.tuned.evaluation import Check
 from convfor.tuned.model import TunedModel
 
 _MOST_SHUFFLED, _MOST_TESTED, _MOST_DRAWN, _MOST_LEVELS = 300, 8, 4, 12
@@ -29,7 +29,7 @@ def effects(model: TunedModel, check: Check) -> Iterator[Html]:
         return
     good, count = check.sample.without(~check.judged), len(model.tables.variables)
     some = good[evenly(np.flatnonzero(good.mass), _MOST_SHUFFLED)]
-    rises = importance(check.request.model, some, 3 if count <= 20 else 1, 0, root=True)
+    rises = importance(check.model, some, 3 if count <= 20 else 1, 0, root=True)
     yield paragraph(
         "Each row shows how much the error on the unseen curves rises when that variable is "
         "shuffled. The darker a cell, the more the model relies on the variable there."

@@ -1,18 +1,20 @@
-"""What the report says."""
+"""The report on a self-tuned model, section by section."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from convfor.data.notice import collected
 from convfor.io.version import __version__
-from convfor.plot.common import plain
+from convfor.plot.common import axes_along, matplotlib, plain
 from convfor.plot.flags import flagged_curve, worst_curves
-from convfor.plot.report.accuracy import accuracy, band_tile, band_verdict, error_tile
-from convfor.plot.report.checks import Check, joint_outcome
+from convfor.plot.report.accuracy import COVERAGE, accuracy, band_tile, band_verdict, error_tile
 from convfor.plot.report.effects import effects
 from convfor.plot.report.markup import (
     Html,
@@ -26,48 +28,78 @@ from convfor.plot.report.markup import (
     tile,
     tiles,
 )
-from convfor.plot.report.pictures import axes_along
+from convfor.tuned.evaluation import Check, check_on, cross_validate, outcome_of, outer_fold
 from convfor.tuned.model import TunedModel, tuned
+from convfor.tuned.procedure import Rows, Settings
 
-_MOST_PICTURES, _MOST_LINES, _MOST_WARNINGS = 12, 1000, 5
+_MOST_PICTURES = 12
+_MOST_LINES = 1000
+_MOST_WARNINGS = 5
 
 
-def write_report(
-    outputs: Mapping[Hashable, BaseEstimator],
-    checks: Sequence[Check],
-    source: str,
-    caught: Sequence[str],
-    path: Path,
-    title: str,
-) -> None:
-    """Write the page of each output's `FunctionalRegressorCV`.
+def write_page(path: str | os.PathLike[str], title: str, sections: Iterator[Html]) -> None:
+    """Work out the sections, and write them. Warnings on the way go on the page, near its top."""
+    folder = Path(path).parent
+    if not folder.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: create the folder {folder} first.")
+    matplotlib("figure")  # if it is missing, say so before the work
+    with collected() as caught:
+        introduction, *rest = sections
+    messages = list(dict.fromkeys(caught))[:_MOST_WARNINGS]
+    notes = [paragraph(f"While checking: {text}", warning=True) for text in messages]
+    Path(path).write_text(page(str(title), [introduction, *notes, *rest]), encoding="utf-8")
 
-    ``source`` says where the checks' curves come from. ``caught`` grows by the warnings meanwhile.
-    """
-    several, parts = len(outputs) > 1, list[Html]()
+
+def model_sections(
+    estimators: Mapping[Hashable, BaseEstimator], settings: Settings, tests: Sequence[Rows] | None
+) -> Iterator[Html]:
+    """The report on each output's `FunctionalRegressorCV`, judged on ``tests`` or an outer fold."""
+    models = list(map(tuned, estimators.values()))
+    record = models[0].whole("report")
+    if tests is None:
+        checks, source = _outer_checks(models, settings)
+    else:
+        checks = list(map(check_on, models, tests))
+        source = f"It is judged on the {len(tests[0]):,} curves given to this report."
+    n = len(record.labels)
+    yield paragraph(f"convfor {__version__} fitted this model to {n:,} curves. {source}")
+
+    holdout = checks[0].test.holdout(record.holdout.in_order)
+    several = len(checks) > 1
     if several:
-        joint, flagged = joint_outcome(checks), np.hstack([check.flagged for check in checks])
-        parts += [tiles([band_tile(joint, "unseen rows, with all their outputs,")])]
-        parts += band_verdict(joint, flagged, checks[0].holdout)
-    for (name, search), check in zip(outputs.items(), checks, strict=True):
-        parts += [heading(plain(name), level=1)] * several
-        parts += [*_summary(model := tuned(search), check), *accuracy(check)]
-        parts += [*effects(model, check), *_flags(model), *_chosen(search)]
-    said = dict.fromkeys(caught)
-    notes = [paragraph(f"While checking: {text}", warning=True) for text in said][:_MOST_WARNINGS]
-    fitted = f"convfor {__version__} fitted this model to {len(model.record.labels):,} curves."
-    path.write_text(
-        page(title, [paragraph(f"{fitted} {source}"), *notes, *parts]), encoding="utf-8"
-    )
+        joint = outcome_of(checks, COVERAGE)
+        yield tiles([band_tile(joint, "unseen rows, with all their outputs,")])
+        yield from band_verdict(joint, np.hstack([check.faulty for check in checks]), holdout)
+    for (name, estimator), model, check in zip(estimators.items(), models, checks, strict=True):
+        if several:
+            yield heading(plain(name), level=1)
+        outcome = outcome_of([check], COVERAGE)
+        if model.record.warning:
+            yield paragraph(model.record.warning, warning=True)
+        count = model.record.flagged.any(axis=1).sum()
+        flagged = tile(f"{count:,}", f"of {n:,} training curves have something flagged")
+        yield tiles([error_tile(outcome, check.judged), band_tile(outcome), flagged])
+        yield from band_verdict(outcome, check.faulty, holdout)
+        yield from accuracy(check, outcome)
+        yield from effects(model, check)
+        yield from _flags(model)
+        yield from _chosen(estimator)
 
 
-def _summary(model: TunedModel, check: Check) -> Iterator[Html]:
-    if (record := model.record).warning:
-        yield paragraph(record.warning, warning=True)
-    count, n = record.flagged.any(axis=1).sum(), len(record.labels)
-    flagged = tile(f"{count:,}", f"of {n:,} training curves have something flagged")
-    yield tiles([error_tile(check), band_tile(check.outcome), flagged])
-    yield from band_verdict(check.outcome, check.flagged, check.holdout)
+def _outer_checks(models: Sequence[TunedModel], settings: Settings) -> tuple[list[Check], str]:
+    """Repeat the whole fit without some rows. Returns their checks, and a sentence on them."""
+    record = models[0].record
+    outputs = [Rows.of_record(model.tables, model.record) for model in models]
+    train, test = outer_fold(outputs, record.holdout)
+    which = f"{len(test):,} of the curves"
+    if record.holdout.in_order:
+        which = f"the latest {len(test):,} curves, which it then forecast with no update"
+    elif outputs[0].groups is not None:
+        which = f"{record.holdout[test].count:,} of the groups, which have {len(test):,} curves"
+    # A splitter may need groups, which an old file lacks.
+    settings = replace(settings, verbose=False, cv=settings.cv if record.groups else 5)
+    checks = next(cross_validate(settings, outputs, [(train, test)]))
+    return checks, f"To judge it, the whole fit was repeated without {which}."
 
 
 def _flags(model: TunedModel) -> Iterator[Html]:

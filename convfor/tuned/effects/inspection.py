@@ -83,7 +83,7 @@ def effect(model: FittedModel, X: ArrayLike, name: Hashable, grid: ArrayLike | N
     import pandas as pd
 
     check_variables(model)
-    variable, inputs, curves = model.variable(name), model.tables.inputs(X).copy(), []
+    variable, inputs, curves = model.variable(name), model.inputs(X).copy(), []
     domain = model.tables.domain(len(inputs), grid)
     labels, values = _typical_values(variable, inputs[:, variable.columns])
     for value in values:
