@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from convfor.data.sample import Sample, TableSchema, read_sample
 from convfor.data.tables import is_lazy
 from convfor.fit.cluster import arrays
-from convfor.fit.cluster.methods import blockwise
+from convfor.fit.cluster.arrays import blockwise
 from convfor.fit.cluster.rounds import refusal
 from convfor.fit.memory import check_data_size
 from convfor.fit.recipe import with_loss_fields
@@ -109,11 +109,12 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         >>> FunctionalRegressor().fit([[0]], [[1, 3]]).score([[0]], [[1, 5]])
         0.5
         """
-        model, Y = fitted(self), curves_given(Y, y)
+        model = fitted(self)
+        Y = curves_given(Y, y)
         if is_lazy(X, Y, sample_weight):
             if locations is not None:
                 raise refusal("needs a common grid in place of locations")
-            return arrays.score(model.predictor, model.tables, X, Y, sample_weight)
+            return arrays.score(model.predictor, model.sample, X, Y, sample_weight)
         sample = model.sample(X, Y, sample_weight, locations)
         predicted = model.predictor(sample.X, sample.domain)
         return pooled_r2(sample.Y, predicted, sample_weight=sample.given_weights)
@@ -309,8 +310,8 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         tables = model.tables
         grid = None if tables.default_grid is None else tables.default_grid.points.copy()
         self.__dict__.pop("feature_names_in_", None)
-        if (names := tables.x.feature_names) is not None:
-            self.feature_names_in_ = names
+        if tables.x.feature_names is not None:
+            self.feature_names_in_ = tables.x.feature_names
         self.n_features_in_ = tables.x.width
         self.grid_ = grid[:, 0] if grid is not None and grid.shape[1] == 1 else grid
         self.__dict__.update(attributes, _model=model)

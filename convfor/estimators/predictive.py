@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from convfor.data.labels import row_labels
-from convfor.fit.cluster.methods import blockwise
+from convfor.fit.cluster.arrays import blockwise
 from convfor.numerics import Array, check_count, check_levels, check_number
 from convfor.tuned.model import Query, TunedModel
 from convfor.tuned.uncertainty.forecast import Forecast

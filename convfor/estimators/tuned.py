@@ -17,7 +17,7 @@ from convfor.estimators.base import CurveRegressor, curves_given
 from convfor.estimators.predictive import Forecaster
 from convfor.estimators.regressor import FunctionalRegressor, recipe_of, with_fit
 from convfor.estimators.studying import Studying
-from convfor.fit.cluster.methods import blockwise
+from convfor.fit.cluster.arrays import blockwise
 from convfor.numerics import Array
 from convfor.plot.report.sections import model_sections, write_page
 from convfor.tuned.effects import inspection
@@ -344,7 +344,10 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
            row  from   to           reason  masked
         0    7   2.0  7.0  dropout to zero    True
         """
-        return tuned(self).findings()
+        model = tuned(self)
+        table = model.findings()
+        table["position"] = model.record.sample.ids[table["position"]]  # as the user gave the rows
+        return table.sort_values("position", kind="stable", ignore_index=True)
 
     def report(
         self,

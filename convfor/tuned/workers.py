@@ -12,8 +12,7 @@ import numpy as np
 from convfor.data.sample import TableSchema
 from convfor.data.tables import Table
 from convfor.fit.cluster import rounds
-from convfor.fit.cluster.arrays import map_blocks, weighted_blocks
-from convfor.fit.cluster.blocks import checked
+from convfor.fit.cluster.arrays import checked, map_blocks, weighted_blocks
 from convfor.fit.cluster.rounds import Reader, refusal
 from convfor.fit.fit import fit
 from convfor.fit.memory import check_data_size
@@ -66,7 +65,11 @@ def tune_on_workers(
     X, Y, weights = arrays
     for chosen, _ in settings.plan.cases:
         recipe = settings.recipe.updated(**chosen)
-        measure = rounds.check(recipe.updated(n_components=recipe.n_components or 1), read, arrays)
+        blanks = [name for name, value in recipe.loss.parameters.items() if value is None]
+        trial = {f"loss__{name}": 1.0 for name in blanks} | {
+            "n_components": recipe.n_components or 1
+        }
+        measure = rounds.check(recipe.updated(**trial), read, arrays)
 
     n = len(Y)
     size = min(n // 3, _MOST_CURVES, _MOST_ENTRIES // _cost(X.shape[1], len(measure)))
@@ -91,10 +94,10 @@ def tune_on_workers(
         Y = da.where(masked, np.nan, Y)
 
     # The search may have chosen a transform because the sample had no negative value.
-    free = settings.plan.free - {"output_transform"}
-    transformed = free != settings.plan.free and tuning.parameters.get("output_transform")
+    cases = [case._replace(free=case.free - {"output_transform"}) for case in settings.plan.cases]
+    transformed = cases != settings.plan.cases and tuning.parameters.get("output_transform")
     if transformed and (Y < 0).any().compute():
-        plain = replace(settings, plan=replace(settings.plan, free=free))
+        plain = replace(settings, plan=replace(settings.plan, cases=cases))
         return tune_on_workers(plain, read, *arrays)
     return tuning, [X, Y, weights], (curves, points, scores, inputs)
 

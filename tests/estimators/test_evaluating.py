@@ -65,6 +65,20 @@ def test_in_time_order_it_sees_a_band_fail(rng):
     )
 
 
+def test_dated_rows_in_any_order_are_forecast_beside_last_week(rng):
+    X, Y = curves(rng, 80)
+    days = pd.date_range("2024-03-01", periods=40, tz="Europe/Paris")  # the clocks change
+    rows = pd.MultiIndex.from_product([days, ["north", "south"]])
+    X, Y = pd.DataFrame(X, rows), pd.DataFrame(Y, rows)
+    order = rng.permutation(80)
+    result = evaluate(FunctionalRegressorCV(**QUICK), X.iloc[order], Y.iloc[order])
+    assert result.predicted.sort_index().notna().all(axis=1).tolist() == 60 * [False] + 20 * [True]
+    for name, rows_back in (("previous curve", 2), ("a week ago", 14)):
+        assert result.errors[name] == pytest.approx((Y.diff(rows_back)[60:] ** 2).mean(axis=None))
+    shuffled = evaluate(FunctionalRegressorCV(time_ordered=False, **QUICK), X, Y)
+    assert shuffled.n_curves == 80 and "a week ago" not in shuffled.errors
+
+
 def test_several_outputs_with_their_own_locations(rng):
     X, theta = rng.normal(size=(50, 2)), np.sort(rng.uniform(size=(50, 12)), axis=1)
     Y = (3 * theta + X[:, :1] + 0.1 * rng.normal(size=(50, 12))) * np.tile([1, 100], 6)

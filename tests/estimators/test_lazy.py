@@ -89,7 +89,8 @@ def test_blocks_draw_their_own_samples_and_keep_them(model):
     samples = model.sample(x, 500)
     drawn = samples.compute()
     assert_array_equal(samples.compute(), drawn)
-    assert_array_equal(*(model.sample(x, 3, random_state=1).compute() for _ in range(2)))
+    for seed in (int, np.random.RandomState, np.random.default_rng):
+        assert_array_equal(*(model.sample(x, 3, random_state=seed(1)).compute() for _ in range(2)))
     assert abs(np.corrcoef(drawn[0, :, 0], drawn[2, :, 0])[0, 1]) < 0.2
     assert_allclose(drawn.mean(axis=(0, 1)), TRUTH[0], atol=0.05)
     assert_allclose(drawn.std(axis=1).mean(), 0.1, rtol=0.15)
@@ -115,6 +116,22 @@ def test_a_vector_with_weights_and_gaps_in_X():
         np.abs(model.predict(*lazy(np.c_[X[:400], np.ones(400)])).compute() - TRUTH[:400, 0]).mean()
         < 0.05
     )
+
+
+def test_masks_faults_in_x_and_negative_values_count_in_every_block(monkeypatch):
+    monkeypatch.setattr(workers, "_MOST_CURVES", 100)
+    x = np.c_[X[:400], X[:400].sum(axis=1)]
+    y = np.exp(2 * x[:, :1] + 0.2 * RNG.normal(size=(400, 4)))
+    marked = np.where((np.arange(400) % 40 == 7)[:, None] & [True, False, False], -999, x)
+    hidden = RNG.random(y.shape) < 0.2
+    model = FunctionalRegressorCV(cv=2, n_components=20)
+    model.fit(*lazy(marked, np.ma.array(np.where(hidden, 1e6, y), mask=hidden)))
+    assert_array_equal(model.outlier_inputs_.compute(), marked == -999)
+    assert model.outlier_points_.mean().compute() < 0.02
+    assert model.score(x, y) > 0.8 and model.best_params_["output_transform"]
+    y[123, 2] = -0.01  # the sample lacks this row
+    model.set_params(mask_outliers=False).fit(*lazy(x, y))
+    assert model.best_estimator_.output_transform is None
 
 
 def poisoned(*shape):

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.model_selection import cross_val_score
+from sklearn.utils import get_tags
 
 import convfor
 from convfor import FunctionalRegressor, FunctionalRegressorCV, MultiCurveRegressor, SquaredNorm
@@ -69,6 +71,14 @@ def test_columns_in_any_order_and_a_grid_for_each_output(model):
     assert_allclose(mixed.residuals_, model.residuals_[:, order])
     lower, _ = model.predict_band(X[:5], grid={"flow": [0.0, 0.5]}, as_frame=True)
     assert lower["flow"].columns.tolist() == [0, 0.5] and lower["level"].shape == (5, 3)
+
+
+def test_scikit_learn_splits_a_precomputed_kernel_both_ways():
+    template = clone(TEMPLATE).set_params(mask_outliers=False, cv=2)
+    expected = cross_val_score(MultiCurveRegressor(template), X[:40], Y[:40], cv=2)
+    given = MultiCurveRegressor(template.set_params(kernel="precomputed"))
+    assert_allclose(cross_val_score(given, X[:40] @ X[:40].T, Y[:40], cv=2), expected, atol=0.01)
+    assert get_tags(MultiCurveRegressor()).input_tags.allow_nan
 
 
 def test_update_outliers_and_saving(model, tmp_path):

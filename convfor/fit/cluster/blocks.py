@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from convfor.data.domains import Domain, as_weights
+from convfor.data.domains import Domain
 from convfor.data.inputs import InputSchema
-from convfor.data.tables import as_inputs, as_outputs, refuse_empty_rows
+from convfor.data.tables import as_outputs
+from convfor.fit.cluster.arrays import checked
 from convfor.fit.intercept import sites_of, working_values
 from convfor.fit.linalg.factor import FeatureMap
 from convfor.fit.posing import Posed, Terms
@@ -35,26 +34,6 @@ class Survey(NamedTuple):
     sample_weight: Array
 
 
-@contextmanager
-def naming(first_row: int | None) -> Iterator[None]:
-    """Say in which block an error lies, since its rows are counted from the block's first."""
-    try:
-        yield
-    except ValueError as error:
-        if first_row is None:
-            raise
-        raise ValueError(f"In the block that starts at row {first_row}: {error}") from None
-
-
-def checked(X: Array, Y: Array, weights: Array, first_row: int) -> tuple[Array, Array, Array]:
-    """A block, read as data in memory is. All of its weights may be zero."""
-    with naming(first_row):
-        as_weights(np.append(weights, 1), (len(X) + 1,), "sample_weight", "curve")
-        X = as_inputs(X)
-        refuse_empty_rows(X, np.arange(len(X)), X)
-        return X, as_outputs(Y), np.asarray(weights, dtype=float)
-
-
 def survey(
     X: Array, Y: Array, weights: Array, start: int, measure: Array, count: int, at_random: bool
 ) -> Survey:
@@ -64,13 +43,14 @@ def survey(
     usable = np.flatnonzero(observed.any(axis=1))
     # The sample must show every column that is observed, and a gap in Y if there is one.
     seen = np.c_[observed, ~np.isnan(X) & observed.any(axis=1, keepdims=True)]
-    telling = np.r_[seen.argmax(axis=0), usable[~observed[usable].all(axis=1)][:1]]
+    needed = np.r_[seen.argmax(axis=0), usable[~observed[usable].all(axis=1)][:1]]
     order = np.random.RandomState(start).permutation(usable) if at_random else usable
-    rows = np.union1d(evenly(order, count), np.intersect1d(telling, usable))
+    rows = np.union1d(evenly(order, count), np.intersect1d(needed, usable))
     return Survey(float(weights @ (observed @ measure)), X[rows], Y[rows], weights[rows])
 
 
 def _observed(Y: Array, weights: Array, measure: Array) -> Array:
+    """The entries that carry weight."""
     return ~np.isnan(Y) & (weights > 0)[:, None] & (measure > 0)
 
 
@@ -104,7 +84,8 @@ class Shared:
     @classmethod
     def of(cls, posed: Posed, schema: InputSchema) -> Shared:
         """Take it from the problem that was posed on a sample."""
-        problem, data = posed.problem, posed.data
+        problem = posed.problem
+        data = posed.data
         assert problem.envelope is not None
         return cls(
             schema,
@@ -139,7 +120,8 @@ def prepare(shared: Shared, X: Array, Y: Array, weights: Array) -> Prepared:
     targets = np.where(observed, Y[rows] - shared.intercept, 0.0)
     seen: tuple[Array, ...] = ()
     if shared.likelihood:
-        sites = replace(shared.sites, y=(y := np.where(observed, Y[rows], np.nan)))
+        y = np.where(observed, Y[rows], np.nan)
+        sites = replace(shared.sites, y=y)
         targets, sites = working_values(shared.likelihood, sites, shared.intercept)
         seen = y, np.asarray(sites.origin)
     X = shared.schema.read(X[rows])
@@ -170,16 +152,22 @@ def dual(fit: tuple[Shared, Array], X: Array, Y: Array, weights: Array, start: i
     table = np.zeros(Y.shape)
     if _observed(Y[:, shared.columns], weights, shared.domain.measure).any():
         block = prepare(shared, X, Y, weights)
-        sums(shared, block, C, 1.0, own := np.empty(block.Y.shape))
-        table[block.rows[:, None], shared.columns] = own
+        table[block.rows[:, None], shared.columns] = _dual_of(shared, block, C)
     return (table,)
 
 
-def census(shared: Shared, block: Prepared, C: Array) -> tuple[int, int]:
+def count_active(shared: Shared, block: Prepared, C: Array) -> tuple[int, int]:
     """How many of a block's dual variables are not zero, and how many entries it observes."""
-    sums(shared, block, C, 1.0, own := np.empty(block.Y.shape))
     observed = Weights(*block.weights).observed
-    return int(np.count_nonzero(own)), own.size if observed is None else int(observed.sum())
+    active = np.count_nonzero(_dual_of(shared, block, C))
+    return int(active), block.Y.size if observed is None else int(observed.sum())
+
+
+def _dual_of(shared: Shared, block: Prepared, C: Array) -> Array:
+    """The dual variables of a prepared block, which a sweep writes on its way."""
+    values = np.empty(block.Y.shape)
+    sums(shared, block, C, 1.0, values)
+    return values
 
 
 def largest_kernel(block: Prepared) -> float:

@@ -37,7 +37,8 @@ if TYPE_CHECKING:
 
 _SOLVER = SOLVERS["lbfgs"]
 _MAX_ITER = 2000
-_SAMPLE, _SAMPLE_FOR_EACH_FEATURE = 10_000, 10  # curves; the larger number holds
+_SAMPLE = 10_000  # curves, on which the problem is posed
+_SAMPLE_FOR_EACH_FEATURE = 10  # curves; the larger of the two numbers holds
 _FAN_IN = 8  # sums that one task adds
 
 Reader = Callable[[Array, Array, Array], tuple[Sample, TableSchema]]
@@ -59,37 +60,39 @@ def fit(
     import dask
 
     arrays = weighted_blocks(recipe.n_components or 0, X, Y, sample_weight)
-    measure, recipe = check(recipe, read, arrays), recipe.updated(solver=_SOLVER.name)
+    measure = check(recipe, read, arrays)
+    recipe = recipe.updated(solver=_SOLVER.name)
     least = _SAMPLE // 10 if recipe.has_terms else _SAMPLE  # those have features for each entry
     count = max(least, _SAMPLE_FOR_EACH_FEATURE * (recipe.n_components or 0))
     masses, drawn = draw(arrays, measure, count)
-    rows, (sample, tables) = [block[:3] for block in delayed(arrays)], read(*drawn)
+    sample, tables = read(*drawn)
     posed = pose(recipe, TrainingSet(sample), orthogonal=True)
 
-    shared = dask.delayed(own := blocks.Shared.of(posed, tables.x), traverse=False)
+    # Each worker turns its blocks into features once, and holds them through all rounds.
+    constants = blocks.Shared.of(posed, tables.x)
+    shared = dask.delayed(constants, traverse=False)
     prepare = dask.delayed(blocks.prepare)
-    held = dask.persist(
-        *(prepare(shared, *each) for each, m in zip(rows, masses, strict=True) if m)
-    )
+    weighted = [block for block, mass in zip(delayed(arrays), masses, strict=True) if mass]
+    held = dask.persist(*(prepare(shared, *block[:3]) for block in weighted))
     shares = [mass / sum(masses) for mass in masses if mass]
     top = max(dask.compute(*map(dask.delayed(blocks.largest_kernel), held)))
     posed = replace(posed, largest=top * posed.side.largest + posed.terms.largest)
     neglected = 0.0 if recipe.n_output_components else posed.outputs.residual * top
 
     def evaluate(C: Array) -> Sweep:
-        point, problem = dask.delayed(C), posed.problem
+        point = dask.delayed(C)
         parts = [
             dask.delayed(blocks.sums)(shared, block, point, share)
             for block, share in zip(held, shares, strict=True)
         ]
-        return _total(parts).at(C, problem.lam, problem.delta, neglected)
+        return _total(parts).at(C, posed.problem.lam, posed.problem.delta, neglected)
 
     solution = _minimise(posed, evaluate, len(arrays[0]) / len(sample.Y))
     C = dask.delayed(solution.coef)
-    counts = dask.compute(*(dask.delayed(blocks.census)(shared, block, C) for block in held))
+    counts = dask.compute(*(dask.delayed(blocks.count_active)(shared, block, C) for block in held))
     active, observed = np.sum(counts, axis=0)
     # The dual is built from the user's own arrays, so that the workers can let the blocks go.
-    (dual,) = map_blocks(blocks.dual, (own, solution.coef), arrays, (sample.Y,))
+    (dual,) = map_blocks(blocks.dual, (constants, solution.coef), arrays, (sample.Y,))
     return ClusterFit(Fit(posed, solution), tables, dual, float(1 - active / observed))
 
 
@@ -108,7 +111,8 @@ def draw(
     """The weight of each block, and about ``count`` rows of X, Y and the weights from all."""
     import dask
 
-    share, survey = count / len(arrays[0]), dask.delayed(blocks.survey)
+    share = count / len(arrays[0])
+    survey = dask.delayed(blocks.survey)
     pairs = zip(delayed(arrays), arrays[0].chunks[0], strict=True)
     surveys = [survey(*each, measure, int(np.ceil(share * n)), at_random) for each, n in pairs]
     masses, *parts = zip(*dask.compute(*surveys), strict=True)
@@ -128,8 +132,12 @@ def _total(parts: list[Delayed]) -> Sums:
 
 
 def _minimise(posed: Posed, evaluate: Callable[[Array], Sweep], thinning: float) -> Solution:
-    """Descend from a rough fit to the sample, whose Hessian also serves for all rows."""
-    recipe, problem = posed.recipe, posed.problem
+    """Descend from a rough fit to the sample, whose Hessian also serves for all rows.
+
+    ``thinning`` is the number of all rows over that of the sample's.
+    """
+    recipe = posed.recipe
+    problem = posed.problem
     monitor = Monitor(
         Settings(recipe.tol, recipe.max_iter, record_history=recipe.record_history), _MAX_ITER
     )
@@ -145,18 +153,14 @@ def _minimise(posed: Posed, evaluate: Callable[[Array], Sweep], thinning: float)
 
 
 def _check_recipe(recipe: Recipe) -> None:
-    obstacles = {
-        "needs n_components, such as 100, since no worker sees all pairs of inputs": (
-            not recipe.n_components
-        ),
-        f"takes solver='auto' or {_SOLVER.name!r} only": recipe.solver
-        not in ("auto", _SOLVER.name),
-        "cannot take kernel='precomputed'": recipe.kernel == Precomputed(),
-        "takes n_output_components in place of n_basis": bool(recipe.n_basis),
-    }
-    for obstacle, present in obstacles.items():
-        if present:
-            raise refusal(obstacle)
+    if not recipe.n_components:
+        raise refusal("needs n_components, such as 100, since no worker sees all pairs of inputs")
+    if recipe.solver not in ("auto", _SOLVER.name):
+        raise refusal(f"takes solver='auto' or {_SOLVER.name!r} only")
+    if recipe.kernel == Precomputed():
+        raise refusal("cannot take kernel='precomputed'")
+    if recipe.n_basis:
+        raise refusal("takes n_output_components in place of n_basis")
 
 
 def _check_loss(recipe: Recipe, trial: TrainingSet) -> None:
