@@ -428,6 +428,8 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
         best.set_params(**clone(tuning.parameters, safe=False))
         with_fit(best, tuning.fit, model.tables)._basis = tuning.basis
         as_given = model.record.given_order
+        best.dual_coef_ = best.dual_coef_[as_given]
+        best.support_ = np.flatnonzero(best.dual_coef_.any(axis=1))
         flags = model.record.faults[as_given]
         scores = model.record.scores(model.bands)[as_given]
         inputs = model.in_given_columns(model.record.input_flags.kinds[as_given] > 0)

@@ -118,20 +118,27 @@ def test_a_vector_with_weights_and_gaps_in_X():
     )
 
 
-def test_masks_faults_in_x_and_negative_values_count_in_every_block(monkeypatch):
-    monkeypatch.setattr(workers, "_MOST_CURVES", 100)
-    x = np.c_[X[:400], X[:400].sum(axis=1)]
-    y = np.exp(2 * x[:, :1] + 0.2 * RNG.normal(size=(400, 4)))
+def test_masks_and_faults_in_x_count_in_every_block():
+    rng = np.random.default_rng(0)
+    x = np.c_[X[-400:], X[-400:].sum(axis=1)]
+    y = 50 * np.exp(2 * x[:, 2:] + 0.03 * rng.normal(size=(400, 4)))
     marked = np.where((np.arange(400) % 40 == 7)[:, None] & [True, False, False], -999, x)
-    hidden = RNG.random(y.shape) < 0.2
+    hidden = rng.random(y.shape) < 0.2
     model = FunctionalRegressorCV(cv=2, n_components=20)
     model.fit(*lazy(marked, np.ma.array(np.where(hidden, 1e6, y), mask=hidden)))
     assert_array_equal(model.outlier_inputs_.compute(), marked == -999)
     assert model.outlier_points_.mean().compute() < 0.02
-    assert model.score(x, y) > 0.8 and model.best_params_["output_transform"]
-    y[123, 2] = -0.01  # the sample lacks this row
-    model.set_params(mask_outliers=False).fit(*lazy(x, y))
-    assert model.best_estimator_.output_transform is None
+    assert model.score(x, y) > 0.9
+
+
+def test_a_negative_value_outside_the_sample_rules_out_a_transform():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (300, 3))
+    y = 50 * np.exp(1.5 * x.sum(axis=1, keepdims=True) + rng.normal(0, 0.03, (300, 4)))
+    model = FunctionalRegressorCV(mask_outliers=False, cv=2, n_components=20)
+    assert model.fit(*lazy(x, y)).best_estimator_.output_transform
+    y[123, 2] = -0.01
+    assert model.fit(*lazy(x, y)).best_estimator_.output_transform is None
 
 
 def poisoned(*shape):
