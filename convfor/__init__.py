@@ -13,8 +13,7 @@ from convfor.fit.constraints import Between, Decreasing, Increasing
 from convfor.functions.atoms.likelihood import Logistic, Poisson
 from convfor.functions.atoms.norms import Ball, Norm, SquaredNorm
 from convfor.functions.atoms.pointwise import Box, Pinball
-from convfor.functions.atoms.trend import Trend
-from convfor.functions.atoms.variation import TotalVariation
+from convfor.functions.atoms.shapes import TotalVariation, Trend
 from convfor.functions.base import ConvexFunction
 from convfor.functions.calculus.convolution import InfConv
 from convfor.functions.calculus.scaled import Scaled

@@ -23,8 +23,9 @@ from convfor import (
     Trend,
     inf,
 )
-from convfor.functions.calculus.derivative import OfDerivative
-from convfor.functions.calculus.weighted import Weighted
+from convfor.functions.calculus.composition import Composed
+from convfor.functions.calculus.maps import Slopes, Weighting
+from convfor.functions.calculus.matrix import Matrix
 
 
 def random_function(rng, depth, located=False):
@@ -78,10 +79,20 @@ def definition(f, r, mu, constraints, theta=None, columns=None, y=None):
         case Trend():
             powers = np.vander(theta - theta.mean(), f.degree + 1) if f.degree else mu[:, None] ** 0
             constraints.append(r == powers @ cp.Variable(f.degree + 1))
-        case Weighted():
-            w = f.weight(theta) if callable(f.weight) else np.array(f.weight)[columns]
+        case Composed(map=Matrix(matrix=M)):
+            if callable(M):
+                order = np.argsort(theta, kind="stable")
+                image = M(theta[order]) @ r[order]
+            else:  # the values at gaps are free
+                whole = cp.Variable(M.shape[1])
+                constraints.append(whole[columns] == r)
+                image = M @ whole
+            k = image.size
+            return definition(f.function, image, np.ones(k) / k, constraints, columns=np.arange(k))
+        case Composed(map=Weighting(weight=w)):
+            w = w(theta) if callable(w) else np.array(w)[columns]
             return of(f.function, cp.multiply(w, r))
-        case OfDerivative():
+        case Composed(map=Slopes()):
             if np.ptp(theta):
                 knots, difference = jumps()
                 h = np.diff(knots)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from numbers import Real
 from typing import TYPE_CHECKING, Self
 
@@ -13,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from convfor.functions.conic import Conic, Expression
+from convfor.functions.custom.gradient import prox_by_gradient
 from convfor.functions.measure import under_measure
 from convfor.functions.notation import RECEIVER, Style, number, verbatim
-from convfor.functions.parameters import Number, Parameter, Symbolic, checked, product, valued
-from convfor.functions.proximal.gradient import prox_by_gradient
+from convfor.functions.parameters import Number, Parametric, Symbolic, checked, valued
 from convfor.functions.sites import in_order
 from convfor.functions.traits import Trait, Traits
 from convfor.numerics import Array, check_number
@@ -25,7 +23,7 @@ if TYPE_CHECKING:
     from convfor.functions.node import Node
 
 
-class ConvexFunction(ABC):
+class ConvexFunction(Parametric, ABC):
     """A closed convex function of a curve, under a probability measure μ on its locations.
 
     Functions are immutable values that compare by structure. ``f | g`` is their infimal
@@ -66,9 +64,12 @@ class ConvexFunction(ABC):
     (2.0, array([1., 2.]))
     """
 
-    finite, separable, radial = Trait[bool](), Trait[bool](), Trait[bool]()
+    finite = Trait[bool]()
+    separable = Trait[bool]()
+    radial = Trait[bool]()
     symmetric = Trait[bool]()
-    degree, quantile = Trait[float | None](), Trait[float | None]()
+    degree = Trait[float | None]()
+    quantile = Trait[float | None]()
 
     _binding = RECEIVER
     __array_ufunc__ = None  # NumPy scalars then leave `c * f` to __rmul__
@@ -151,7 +152,7 @@ class ConvexFunction(ABC):
         f = plain.bound_to(sites)
         if f.has_prox:
             result = f.proximal(rows, float(step), mu)
-        elif f.located or plain.has_prox:
+        elif f.located or plain.has_prox:  # the gaps or the locations defeat the closed form
             result = InfConv(SquaredNorm().rescaled(1 / step), f).shares(rows, mu)[1]
         else:
             raise without_prox(f)
@@ -191,8 +192,8 @@ class ConvexFunction(ABC):
         if np.isnan(shares[0]).any():
             raise ValueError(f"{self!r} is infinite at some row of R, so that row has no split.")
         given = np.asarray(R, dtype=float)
-        fills = [given, *[np.zeros(given.shape)] * len(shares)]
-        return tuple(_restored(s, mu, undo, fill) for s, fill in zip(shares, fills, strict=False))
+        others = [_restored(share, mu, undo, np.zeros(given.shape)) for share in shares[1:]]
+        return _restored(shares[0], mu, undo, given), *others
 
     def conjugate(self) -> ConvexFunction:
         """The convex conjugate, f*(a) = sup_r ⟨a, r⟩ − f(r), under μ.
@@ -203,9 +204,34 @@ class ConvexFunction(ABC):
         >>> Huber(0.5, p=2).conjugate()
         SquaredNorm() + Ball(2, radius=0.5)
         """
-        from convfor.functions.calculus.conjugate import Conjugate
+        from convfor.functions.custom.conjugate import Conjugate
 
         return Conjugate(self)
+
+    def of(self, M: Callable[[Array], ArrayLike] | ArrayLike) -> ConvexFunction:
+        """The function r ↦ f(M r), with the rows of M weighed equally.
+
+        Its conjugate is the least f*(b) over all b that the adjoint of M takes to a.
+
+        Parameters
+        ----------
+        M : array-like of shape (k, m), or callable
+            A matrix with one column for each location of the grid, in the grid's order. The
+            values at gaps are minimised out. Or a function from a curve's observed locations, in
+            order, to a matrix with one column for each. A model can be saved only with a matrix.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from convfor import Norm
+        >>> wasserstein = Norm(1).of(np.tri(4))  # of the running sum
+        >>> float(wasserstein([1, 0, 0, -1]))
+        0.75
+        """
+        from convfor.functions.calculus.composition import Composed
+        from convfor.functions.calculus.matrix import Matrix
+
+        return Composed(self, Matrix(M))
 
     def weighted(self, w: Callable[[Array], ArrayLike] | ArrayLike) -> ConvexFunction:
         """The function r ↦ f(w·r), whose conjugate is ``f.conjugate().weighted(1 / w)``.
@@ -222,9 +248,10 @@ class ConvexFunction(ABC):
         >>> float(Norm(1).weighted(lambda theta: 1 + theta)([1, 1], grid=[0, 4]))
         3.0
         """
-        from convfor.functions.calculus.weighted import Weighted
+        from convfor.functions.calculus.composition import Composed
+        from convfor.functions.calculus.maps import Weighting
 
-        return Weighted(self, w)  # type: ignore[arg-type]
+        return Composed(self, Weighting(w))
 
     def of_derivative(self) -> ConvexFunction:
         """The function f of the slopes between consecutive observed locations, on a line.
@@ -238,9 +265,10 @@ class ConvexFunction(ABC):
         >>> float(SquaredNorm().of_derivative()([0, 2, 2], grid=[0, 1, 4]))
         0.5
         """
-        from convfor.functions.calculus.derivative import OfDerivative
+        from convfor.functions.calculus.composition import Composed
+        from convfor.functions.calculus.maps import Slopes
 
-        return OfDerivative(self)
+        return Composed(self, Slopes())
 
     def simplify(self) -> Node:
         """The normal form: names expanded, `|` and `+` flattened, scalars folded.
@@ -254,6 +282,27 @@ class ConvexFunction(ABC):
         from convfor.functions.custom.adapter import UserAtom
 
         return UserAtom(self)
+
+    def resolved(self) -> Node:
+        """The normal form, with the value of each `Parameter` in its place.
+
+        Examples
+        --------
+        >>> from convfor import Huber, Parameter
+        >>> Huber(Parameter("k", 0.5)).resolved()
+        SquaredNorm() | 0.5 * Norm(1)
+        """
+        for name, value in self.parameters.items():
+            if value is None:
+                raise ValueError(
+                    f"Parameter({name!r}) has no value in {self!r}. Give it one, as in "
+                    f"Parameter({name!r}, 0.1), or let FunctionalRegressorCV tune it."
+                )
+        return self._filled()
+
+    def _filled(self) -> Node:
+        """The normal form, with the values of the parameters that have one."""
+        return self._substituted(valued).simplify()
 
     def summands(self) -> tuple[ConvexFunction, ...]:
         """The terms among which `split` shares a curve, as they were written.
@@ -350,132 +399,14 @@ class ConvexFunction(ABC):
 
     # Value semantics and notation
 
-    def get_params(self, deep: bool = True) -> dict[str, object]:
-        """The fields and, if ``deep``, the parameters, which ``loss__<name>`` reaches.
-
-        Examples
-        --------
-        >>> from convfor import Huber
-        >>> Huber(0.5).get_params()
-        {'kappa': 0.5, 'p': 1}
-        """
-        return self._fields() | (self.parameters if deep else {})
-
-    def with_params(self, **values: object) -> ConvexFunction:
-        """A copy with other values for some parameters or fields, which ``__`` may nest.
-
-        Examples
-        --------
-        >>> from convfor import Huber, Parameter
-        >>> Huber(Parameter("k")).with_params(k=0.5, p=2)
-        Huber(kappa=Parameter('k', 0.5), p=2)
-        """
-        named = {
-            name: Parameter(name, values.pop(name)) for name in self.parameters & values.keys()
-        }  # type: ignore[arg-type]
-        f = self._with_parameters(named)
-        fields = f._fields() if dataclasses.is_dataclass(f) else {}
-        changes: dict[str, object] = {}
-        for key, value in sorted(values.items()):
-            name, _, nested = key.partition("__")
-            field = changes.get(name, fields.get(name))
-            if (
-                name not in fields
-                or name == "terms"
-                or (nested and not isinstance(field, ConvexFunction))
-            ):
-                raise ValueError(
-                    f"Invalid parameter {key!r} for the loss {self!r}. Write a Parameter of that "
-                    "name, use a named loss such as Huber, or set the whole loss."
-                )
-            changes[name] = field.with_params(**{nested: value}) if nested else value  # type: ignore[attr-defined]
-        return f._with_fields(changes) if changes else f
-
-    @property
-    def parameters(self) -> dict[str, float | None]:
-        """The value of each `Parameter` in the function, by name. A blank one has None.
-
-        Examples
-        --------
-        >>> from convfor import Ball, Norm, Parameter
-        >>> (Parameter("a") * Norm(1) | Ball(2, Parameter("b", 0.5))).parameters
-        {'a': None, 'b': 0.5}
-        """
-        found: dict[str, float | None] = {}
-        for parameter in self._parameters:
-            if found.setdefault(parameter.name, parameter.value) != parameter.value:
-                raise ValueError(
-                    f"Parameter({parameter.name!r}) has two values in {self!r}. Give it one, or "
-                    "give each a name of its own."
-                )
-        return found
-
-    def resolved(self) -> Node:
-        """The normal form, with the value of each `Parameter` in its place.
-
-        Examples
-        --------
-        >>> from convfor import Huber, Parameter
-        >>> Huber(Parameter("k", 0.5)).resolved()
-        SquaredNorm() | 0.5 * Norm(1)
-        """
-        for name, value in self.parameters.items():
-            if value is None:
-                raise ValueError(
-                    f"Parameter({name!r}) has no value in {self!r}. Give it one, as in "
-                    f"Parameter({name!r}, 0.1), or let FunctionalRegressorCV tune it."
-                )
-        return self._substituted(valued).simplify()
-
-    def _fields(self) -> dict[str, object]:
-        """What the function was built from."""
-        if dataclasses.is_dataclass(self):
-            return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return dict(vars(self))
-
-    def _with_fields(self, changes: dict[str, object]) -> ConvexFunction:
-        if dataclasses.is_dataclass(self):
-            return dataclasses.replace(self, **changes)
-        changed = copy.copy(self)
-        vars(changed).update(changes)
-        return changed
-
-    def _rebuilt(self, change: Callable[[object], object]) -> ConvexFunction:
-        """A copy with ``change`` applied to each field."""
-        return self._with_fields({name: change(item) for name, item in self._fields().items()})
-
-    @property
-    def _parameters(self) -> tuple[Parameter, ...]:
-        return parameters_in(self._fields().values())
-
-    def _substituted(self, change: Callable[[Symbolic], Number]) -> ConvexFunction:
-        """The function as it was written, with ``change`` applied to each symbolic number."""
-
-        def changed(item: object) -> object:
-            if isinstance(item, ConvexFunction):
-                return item._substituted(change)
-            return change(item) if isinstance(item, Symbolic) else item
-
-        return self._rebuilt(changed) if self._parameters else self
-
-    def _with_parameters(self, new: dict[str, Parameter]) -> ConvexFunction:
-        """The function with other parameters in the place of those of the same names."""
-
-        def exchanged(number: Symbolic) -> Number:
-            powers = [(new.get(old.name, old), power) for old, power in number.powers]
-            return product(number.coefficient, *powers)
-
-        return self._substituted(exchanged)
-
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, ConvexFunction):
             return NotImplemented
-        return self._substituted(valued).simplify().matches(other._substituted(valued).simplify())
+        return self._filled().matches(other._filled())
 
     def __hash__(self) -> int:
         # Numbers compare with a tolerance, so they cannot take part.
-        atoms = self._substituted(valued).simplify().atoms()
-        return hash(frozenset(type(atom).__name__ for atom in atoms))
+        return hash(frozenset(type(atom).__name__ for atom in self._filled().atoms()))
 
     def __sklearn_clone__(self) -> Self:
         return self
@@ -489,7 +420,7 @@ class ConvexFunction(ABC):
         return verbatim(f"{type(self).__name__}({fields})", style)
 
     def _within(self, style: Style, binding: int) -> str:
-        """`_written`, in brackets unless the function binds so tightly."""
+        """The written function, in brackets if it binds less tightly than ``binding``."""
         return self._written(style) if self._binding >= binding else f"({self._written(style)})"
 
     def __repr__(self) -> str:
@@ -500,17 +431,6 @@ class ConvexFunction(ABC):
 
     def _repr_latex_(self) -> str:
         return f"${self._written('latex')}$"
-
-
-def parameters_in(items: Iterable[object]) -> tuple[Parameter, ...]:
-    """Each use of a parameter in some functions and numbers."""
-    found: list[Parameter] = []
-    for item in items:
-        if isinstance(item, ConvexFunction):
-            found += item._parameters
-        elif isinstance(item, Symbolic):
-            found += [parameter for parameter, _ in item.powers]
-    return tuple(found)
 
 
 def defines(atom: ConvexFunction, method: str) -> bool:
@@ -528,5 +448,5 @@ def without_prox(f: ConvexFunction) -> NotImplementedError:
 
 def _restored(result: Array, mu: Array, undo: Array, fill: Array) -> Array:
     """A result in the order and shape of the user's curves, with ``fill`` at their gaps."""
-    result, seen = (np.take_along_axis(a, undo, 1) for a in np.broadcast_arrays(result, mu > 0))
-    return np.where(seen, result, fill).reshape(fill.shape)
+    seen = np.take_along_axis(np.broadcast_to(mu > 0, result.shape), undo, 1)
+    return np.where(seen, np.take_along_axis(result, undo, 1), fill).reshape(fill.shape)

@@ -1,4 +1,4 @@
-"""Conic forms of functions."""
+"""Conic forms of functions for CVXPY, and the numbers that a solver leaves in them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from scipy.sparse import diags_array, sparray
 
 from convfor.numerics import Array
 
@@ -45,11 +46,30 @@ class Form:
 
 @dataclass
 class Split:
-    """A solver's work on a function: the argument of each node, nearly feasible."""
+    """How a solver has split a function's argument: a nearly feasible argument for each node.
+
+    It has the shape of the expression. A bound on the function's value is built from it.
+    """
 
     argument: Array
     parts: list[Split] = field(default_factory=list)
     cost: Array | None = None  # of each row, as the solver has it
+
+
+def mapped_table(matrix: sparray, table: Expression) -> Expression:
+    """A matrix times a table that is flattened row by row, as a table with as many rows."""
+    n = table.shape[0]
+    return cp.reshape(matrix @ cp.vec(table, order="C"), (n, matrix.shape[0] // n), order="C")
+
+
+def adjoint_tie(
+    A: Expression, mu: Array, matrix: sparray, weighted: Expression
+) -> list[cp.Constraint]:
+    """The constraint μ∘A = matrixᵀ·weighted at the observed entries, all flattened by rows."""
+    seen = np.flatnonzero(mu)
+    adjoint = diags_array(1 / mu.take(seen)) @ matrix.T.tocsr()[seen] if len(seen) else None
+    # The slopes of curves of one point have no measure, and CVXPY < 1.9 has no empty arrays.
+    return [] if adjoint is None else [A[np.nonzero(mu)] == adjoint @ cp.vec(weighted, order="C")]
 
 
 def inner(split: Split | None) -> Split | None:

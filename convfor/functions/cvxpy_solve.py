@@ -1,4 +1,4 @@
-"""The one way in which a CVXPY program is solved: a ladder of attempts, each with its status."""
+"""The one way in which a CVXPY program is solved: in attempts, at changing accuracy."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from convfor.functions.conic import Constraints, cp
 
-_RUNG = 30.0  # the ratio of one attempt's accuracy to the next
-_FINEST, _COARSEST = 1e-13, 1e-6
+_RATIO = 30.0  # the ratio of one attempt's accuracy to the next
+_FINEST = 1e-13
+_COARSEST = 1e-6
 _SCS_INTERRUPTED = -5
 _MAX_ITER = {"CLARABEL": 200, "OSQP": 100_000, "HIGHS": 100_000}
 # For each solver, the options that take the accuracy, and those that take the iteration limit.
@@ -64,13 +65,18 @@ def attempts(
     """
     program = _quiet(program)
     for solver in solvers:
-        rung, tunable = accuracy, solver in _OPTIONS
-        outcome = _attempt(program, solver, rung, max_iter)
-        while outcome.status == "solver_error" and tunable and rung * _RUNG <= coarsest:
-            outcome = _attempt(program, solver, rung := rung * _RUNG, max_iter)
+        asked = accuracy
+        tunable = solver in _OPTIONS
+        outcome = _attempt(program, solver, asked, max_iter)
+        while outcome.status == "solver_error" and tunable and asked * _RATIO <= coarsest:
+            asked *= _RATIO
+            outcome = _attempt(program, solver, asked, max_iter)
         yield outcome
-        while outcome.optimal and tunable and _RUNG * _FINEST <= rung <= accuracy:
-            yield (outcome := _attempt(program, solver, rung := rung / _RUNG, max_iter))
+        # An accuracy that had to be loosened is not tightened again.
+        while outcome.optimal and tunable and _RATIO * _FINEST <= asked <= accuracy:
+            asked /= _RATIO
+            outcome = _attempt(program, solver, asked, max_iter)
+            yield outcome
 
 
 def solve(
@@ -80,8 +86,9 @@ def solve(
     max_iter: int | None = None,
     coarsest: float = _COARSEST,
 ) -> Outcome:
-    """Solve by an interior point, which proves infeasibility best, or else by SCS."""
-    n_iter, solvers = 0, [solver] if solver else ["CLARABEL", "SCS"]
+    """Solve by an interior-point method, which proves infeasibility best, or else by SCS."""
+    n_iter = 0
+    solvers = [solver] if solver else ["CLARABEL", "SCS"]
     for outcome in attempts(program, solvers, accuracy, max_iter, coarsest):
         n_iter += outcome.n_iter
         if outcome.status in ("optimal", "infeasible", "unbounded"):
@@ -111,11 +118,12 @@ def _attempt(program: cp.Problem, solver: str, accuracy: float, max_iter: int | 
 
 
 def _quiet(program: cp.Problem) -> cp.Problem:
-    """A twin on the same variables, which leaves it to its callers to warn of a status."""
+    """A copy of a program on the same variables, which does not warn of an inaccurate solution."""
 
     class QuietProgram(cp.Problem):
         def unpack_results(self, solution, chain, inverse_data) -> None:  # type: ignore[no-untyped-def]
-            name, found = chain.solver.name(), chain.invert(solution, inverse_data)
+            name = chain.solver.name()
+            found = chain.invert(solution, inverse_data)
             if name == "SCS" and solution["info"]["status_val"] == _SCS_INTERRUPTED:
                 raise KeyboardInterrupt  # SCS catches Ctrl-C, and reports a failure
             if found.status == cp.SOLVER_ERROR:

@@ -27,18 +27,20 @@ def evaluate(function: Node, R: Array, mu: Array) -> Array:
             return np.reshape(form.value.value, len(R))
     values = np.where(R.any(axis=1) | (not _is_centred(function)), np.inf, 0.0)
     for rows, f, size, unit, split in _solved(function, R, mu):
-        mended = function.built_in and split.parts and f.traits.finite
-        cost = f.upper_bound(R[rows] / size, mu[rows], split)[1] if mended else split.cost
+        # A finite function has an exactly feasible split near the solver's, and so a true bound.
+        bounded = function.built_in and split.parts and f.traits.finite
+        cost = f.upper_bound(R[rows] / size, mu[rows], split)[1] if bounded else split.cost
         values[rows] = unit * np.asarray(cost)
     return values
 
 
 def cheapest_shares(function: InfConv, R: Array, mu: Array) -> list[Array]:
     """The share of each term of a convolution. They are NaN in a row that has no split."""
-    mu, shares = np.broadcast_to(mu, R.shape), np.full((len(function.terms), *R.shape), np.nan)
+    mu = np.broadcast_to(mu, R.shape)
+    shares = np.full((len(function.terms), *R.shape), np.nan)
     shares[:, ~R.any(axis=1)] = 0
     for rows, f, size, _, split in _solved(function, R, mu):
-        shares[:, rows] = size * np.array(f.shared(R[rows] / size, mu[rows], split)[0])  # type: ignore[attr-defined]
+        shares[:, rows] = size * np.array(f.feasible_shares(R[rows] / size, mu[rows], split)[0])  # type: ignore[attr-defined]
     return list(shares)
 
 
@@ -47,8 +49,8 @@ def feasible(
 ) -> tuple[Array, Array]:
     """Rows near ``R`` at which a simplified function is finite, and bounds on its values there.
 
-    ``split`` is the work of a solver near ``R``. Without it, a function with no closed form has
-    one found, and then ``slope`` is the rough size of its gradient.
+    ``split`` is a solver's split near ``R``. If a function with no closed form comes without one,
+    CVXPY finds it, and needs ``slope``, the rough size of the function's gradient.
     """
     if split is not None or function.has_value:
         R = function.into_domain(R, mu, split)
@@ -59,12 +61,15 @@ def feasible(
 
     # A steep norm takes just what lies outside the domain.
     padded = InfConv(function, Norm(1).rescaled(1e4 * slope))
-    mu, near, values = np.broadcast_to(mu, R.shape), np.zeros(R.shape), np.zeros(len(R))
+    mu = np.broadcast_to(mu, R.shape)
+    near = np.zeros(R.shape)
+    values = np.zeros(len(R))
     for rows, f, size, unit, found in _solved(padded, R, mu, slope):
         share = found.parts[0]
         start = np.where(mu[rows] > 0, share.argument, 0.0)
         point, bound = feasible(f.children()[0], start, mu[rows], share)
-        near[rows], values[rows] = size * point, unit * bound
+        near[rows] = size * point
+        values[rows] = unit * bound
     return near, values
 
 
@@ -84,7 +89,8 @@ def _solved(
     g = f(size·)/unit on those rows, the size, the unit, and g's split of R/size.
     """
     sizes = np.abs(R).max(axis=1)
-    order, batches = np.argsort(-sizes, kind="stable"), []
+    order = np.argsort(-sizes, kind="stable")
+    batches = []
     order = order[: np.count_nonzero(sizes)] if _is_centred(function) else order
     while len(order):
         alike = np.count_nonzero(sizes[order] >= sizes[order[0]] / 100)
@@ -101,8 +107,9 @@ def _solved(
         f = f.rescaled(1 / unit, 1 / size)
         form = f.form(cp.Constant(R[rows] / size), mu[rows])
         if minimise(cp.sum(form.value), form.constraints):
-            if not function.built_in and 1e-9 < (cost := form.value.value.max()) < 1e-2:
+            cost = form.value.value.max()
+            if not function.built_in and 1e-9 < cost < 1e-2:
                 minimise(cp.sum(form.value) / cost, form.constraints)  # its unit was a guess
             yield rows, f, size, unit, form.solved()
-        elif len(rows) > 1:
+        elif len(rows) > 1:  # some row is infeasible, and bisection finds it
             batches += np.array_split(rows, 2)

@@ -1,11 +1,11 @@
-"""Named losses, and what makes an expression usable as a loss."""
+"""Named losses, and how an expression becomes a loss: checked, bound, and with its parameters."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from math import inf
@@ -16,18 +16,19 @@ import numpy as np
 
 from convfor.functions.atoms.likelihood import Likelihood
 from convfor.functions.atoms.norms import Ball, Norm, SquaredNorm
-from convfor.functions.base import ConvexFunction, parameters_in
+from convfor.functions.atoms.shapes import Trend
+from convfor.functions.base import ConvexFunction
+from convfor.functions.calculus.composition import Mapped
 from convfor.functions.calculus.convolution import InfConv
-from convfor.functions.calculus.mapped import Mapped
-from convfor.functions.calculus.operation import Operation
 from convfor.functions.calculus.scaled import Scaled
-from convfor.functions.calculus.weighted import Weighted
+from convfor.functions.calculus.sum import Operation
 from convfor.functions.conic import Conic, Expression, cp
 from convfor.functions.custom.adapter import UserAtom, user_atoms
 from convfor.functions.custom.probing import WIDTH, fault, probe_width
+from convfor.functions.cvxpy_solve import solve
 from convfor.functions.node import Node
 from convfor.functions.notation import Style
-from convfor.functions.parameters import Number, Parameter, Symbolic, checked, valued
+from convfor.functions.parameters import Number, Parameter, Scalar, Symbolic, checked, parameters_in
 from convfor.functions.sites import Sites
 from convfor.functions.traits import Traits
 from convfor.numerics import Array, check_number
@@ -73,13 +74,13 @@ class Loss(ConvexFunction):
         return self.expression().simplify()
 
     def _traits(self) -> Traits:
-        return self._substituted(valued).simplify().traits
+        return self._filled()._traits()
 
     @property
     def _parameters(self) -> tuple[Parameter, ...]:
         return self.simplify()._parameters or super()._parameters
 
-    def _substituted(self, change: Callable[[Symbolic], Number]) -> ConvexFunction:
+    def _substituted(self, change: Callable[[Symbolic], Number]) -> Any:
         if set(self._parameters) <= set(parameters_in(self._fields().values())):
             return super()._substituted(change)
         return self.expression()._substituted(change)  # it has parameters that are no fields
@@ -114,7 +115,7 @@ class Huber(Loss):
 
     Parameters
     ----------
-    kappa : float
+    kappa : float or Parameter
         The threshold κ ≥ 0, in the units of the curves.
     p : float, default=1
         In [1, ∞]. 1 resists bad points, 2 resists bad curves.
@@ -126,7 +127,7 @@ class Huber(Loss):
     array([0.125, 2.5  ])
     """
 
-    kappa: float
+    kappa: Scalar
     p: float = 1
 
     def __post_init__(self) -> None:
@@ -143,7 +144,7 @@ class EpsilonInsensitive(Loss):
 
     Parameters
     ----------
-    epsilon : float
+    epsilon : float or Parameter
         The radius ε ≥ 0 within which a residual costs nothing, in the units of the curves.
     p : float, default=inf
         In [1, ∞]. ∞ makes single dual coefficients zero, 2 those of whole curves.
@@ -155,7 +156,7 @@ class EpsilonInsensitive(Loss):
     array([0., 2.])
     """
 
-    epsilon: float
+    epsilon: Scalar
     p: float = inf
 
     def __post_init__(self) -> None:
@@ -175,12 +176,40 @@ def usable_loss(loss: object) -> Node:
     function = loss.resolved()
     if function.likelihood:
         _check_likelihood(function, loss)
-    if not function.traits.finite:
+    if not function.finite:
         raise ValueError(
             f"{loss!r} is not a usable loss: it is not finite everywhere, so a large residual "
             "would cost infinity. Convolve it with a finite function, as in SquaredNorm() | (...)."
         )
     return function
+
+
+def covers_all_curves(f: Node) -> bool:
+    """Whether a simplified function is finite everywhere, although its rules cannot tell.
+
+    The domain of a convolution is the sum of those of its terms, and may be everything when none
+    of theirs is. It is so if its recession cone holds m + 1 curves that span all others with
+    positive weights. Shrinking the argument leaves only that cone, and CVXPY tests those curves.
+    """
+    if f._parameters:
+        return f.with_params(**typical_values(f, 1.0)).finite
+    if f.sees_y or f.traits.indicator or not _may_cover(f):
+        return False
+    degrees = sum(atom.degree for atom in f.atoms() if isinstance(atom, Trend))
+    width = held_width(f) or WIDTH + degrees
+    curves = np.vstack([np.eye(width), -np.ones(width)])
+    shrunk = f.rescaled(1.0, 1e-5 if user_atoms(f) else 1e-30)  # a user's form is not rescaled
+    bound = shrunk.bound_to(replace(Sites.even(width), gaps=False))
+    R = cp.Variable(curves.shape)
+    form = bound.form(R, np.full(curves.shape, 1 / width))
+    program = cp.Problem(cp.Minimize(0), [curves == R, *form.constraints])
+    return solve(program, accuracy=1e-8).optimal
+
+
+def _may_cover(f: Node) -> bool:
+    """Whether a function that is not known to be finite has a convolution or a matrix to thank."""
+    joins = isinstance(f, InfConv) or (isinstance(f, Mapped) and not f.map.onto)
+    return joins or any(_may_cover(part) for part in f.children() if not part.traits.finite)
 
 
 def _check_likelihood(function: Node, loss: ConvexFunction) -> None:
@@ -208,7 +237,8 @@ def loss_on(loss: object, sites: Sites, size: float = 1.0) -> Node:
     for node in function.atoms():
         if isinstance(node, UserAtom):
             atom = (node.bound_to(sites) if node.located else node).on_trial  # type: ignore[attr-defined]
-            if reason := fault(atom, probe_width(atom, width), size, centred=not node.sees_y):
+            reason = fault(atom, probe_width(atom, width), size, centred=not node.sees_y)
+            if reason:
                 raise ValueError(f"{atom!r} cannot be part of a usable loss: {reason}.")
     return function.bound_to(sites)
 
@@ -263,7 +293,7 @@ def typical_values(
     term without a blank. So the values follow the unit of Y.
     """
     names = [name for name, value in loss.parameters.items() if value is None]
-    function = loss._substituted(valued).simplify()
+    function = loss._filled()
     function = function.bound_to(sites) if sites and not function.sees_y else function
     terms = list(_terms(function, 1.0))
     slopes = [gain * _steepness(f, gain * size) for f, gain in terms if not f._parameters]
@@ -281,7 +311,9 @@ def typical_values(
             wanted += [(item, -level if name == "lower" else level) for name, item in fields]
 
     # Each pair is a linear equation in the logarithms of the parameters.
-    exponents, logs, signs = [np.zeros(len(names))], [0.0], dict.fromkeys(names, 1.0)
+    exponents = [np.zeros(len(names))]
+    logs = [0.0]
+    signs = dict.fromkeys(names, 1.0)
     for number, value in wanted:
         if isinstance(number, Symbolic) and 0 < abs(value) < inf:
             powers = {parameter.name: power for parameter, power in number.powers}
@@ -302,15 +334,15 @@ def _terms(f: Node, gain: float) -> Iterator[tuple[Node, float]]:
     """The terms of a normal form, each with the rough size of its argument over the residual's."""
     if isinstance(f, Operation) or (isinstance(f, Mapped) and f._parameters):
         for child in f.children():
-            yield from _terms(child, gain * getattr(f, "gain", 1.0))
+            yield from _terms(child, gain * f.map.gain if isinstance(f, Mapped) else gain)
     else:
         yield f, gain
 
 
 def held_width(f: Node) -> int | None:
     """The number of locations that some part of a function holds values for."""
-    if isinstance(f, Weighted) and not callable(f.weight):
-        return len(f.weight)
-    if isinstance(f, UserAtom) and (width := probe_width(f.on_trial)) != WIDTH:
-        return width
+    if isinstance(f, Mapped) and f.map.width:
+        return f.map.width
+    if isinstance(f, UserAtom) and probe_width(f.on_trial) != WIDTH:
+        return probe_width(f.on_trial)
     return next(filter(None, map(held_width, f.children())), None)

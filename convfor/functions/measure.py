@@ -52,34 +52,47 @@ def norm(R: Array, p: float, mu: Array) -> Array:
 
 
 def agree(A: Array, B: Array, sizes: Array | None = None) -> Array:
-    """Which rows differ only by the rounding of numbers of these sizes, or of B's."""
+    """Which rows of A and B differ only by rounding, in numbers as large as ``sizes`` or as B."""
     sizes = np.abs(B).max(axis=1) if sizes is None else sizes
     return np.abs(A - B).max(axis=1) <= ROUNDING * sizes
 
 
 def beyond_rounding(rest: Array, R: Array) -> Array:
-    """What is left of ``R``, and zero in the rows where that is only rounding error."""
+    """``rest``, a remainder of ``R``, with zeros in the rows where it is only rounding error."""
     return rest * (np.abs(rest).max(axis=1) > 1e-15 * np.abs(R).max(axis=1))[:, None]
 
 
-def orthonormal(tables: list[Array], mu: Array) -> list[Array]:
-    """A basis of the span of some curves, row by row. It is zero where a curve adds nothing."""
-    basis: list[Array] = []
+def orthonormal(tables: list[Array], mu: Array) -> Array:
+    """A basis of shape (n, d, m) for the span of some curves in each row, by Gram–Schmidt.
+
+    A row whose span has fewer than d dimensions has zeros in the place of the others.
+    """
+    basis = np.zeros((len(mu), len(tables), mu.shape[1]))
+    rank = 0
     for table in tables:
-        fresh = orthogonal_part(table, mu, basis)
+        fresh = orthogonal_part(table, mu, basis[:, :rank])
         size = norm(fresh, 2, mu)
-        if (new := size > 1e-6 * norm(table, 2, mu)).any():
-            basis.append(fresh / np.where(new, size, np.inf)[:, None])
-    return basis
+        independent = size > 1e-6 * norm(table, 2, mu)
+        basis[:, rank] = fresh / np.where(independent, size, np.inf)[:, None]
+        rank += bool(independent.any())
+    return basis[:, :rank]
 
 
-def orthogonal_part(R: Array, mu: Array, basis: list[Array]) -> Array:
-    """What is left of each row beside an orthonormal basis."""
-    for q in 2 * basis:  # the second pass takes out the rounding error of the first
-        R = R - integral(R * q, mu)[:, None] * q
+def projection(R: Array, mu: Array, basis: Array) -> Array:
+    """The part of each row in the span of an `orthonormal` basis."""
+    coordinates = np.einsum("idj,ij->id", basis, R * mu)
+    return np.einsum("id,idj->ij", coordinates, basis)
+
+
+def orthogonal_part(R: Array, mu: Array, basis: Array) -> Array:
+    """The part of each row that is orthogonal to an `orthonormal` basis."""
+    for _ in range(2):  # the second pass takes out the rounding error of the first
+        R = R - projection(R, mu, basis)
     return R
 
 
 def dual_exponent(p: float) -> float:
     """The q for which 1/p + 1/q = 1."""
-    return np.inf if p == 1 else 1.0 if p == np.inf else p / (p - 1)
+    if p == 1:
+        return np.inf
+    return 1.0 if p == np.inf else p / (p - 1)

@@ -1,8 +1,8 @@
-"""What the calculus and the solvers ask of a built-in function, with an atom's answers."""
+"""What the calculus and the solvers ask of a built-in function, with an atom's default answers."""
 
 from __future__ import annotations
 
-import math
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -13,8 +13,8 @@ import numpy as np
 
 from convfor.functions.base import ConvexFunction
 from convfor.functions.conic import Conic, Expression, Form, Split
-from convfor.functions.measure import agree
-from convfor.functions.parameters import Number, Parameter, Symbolic, valued
+from convfor.functions.measure import ROUNDING, agree
+from convfor.functions.parameters import Number, Parameter, Symbolic, close
 from convfor.functions.sites import Rows, Sites
 from convfor.functions.traits import Traits
 from convfor.numerics import Array
@@ -30,22 +30,32 @@ class Node(ConvexFunction):
 
     Named losses are expanded to nodes, and users' atoms are wrapped in one. A subclass states its
     ``traits``, and defines one of `conic` and `form`, and one of `proximal` and `prox_map`.
+    A node that still holds a `Parameter` has notation, a conjugate and conic forms, but no values.
     """
 
     @property
     def traits(self) -> Traits:
-        """What is known of the function."""
+        """What the rules of the calculus can tell about the function."""
         return Traits()
 
     def _traits(self) -> Traits:
-        return self._substituted(valued).simplify().traits if self.built_in else self.traits
+        if not self.built_in:
+            return self.traits
+        f = self._filled()
+        return f.traits if f.traits.finite else f.traits._replace(finite=f._covers_all_curves)
 
     @cached_property
-    def _parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
+    def _covers_all_curves(self) -> bool:
+        from convfor.functions.losses import covers_all_curves
+
+        return covers_all_curves(self)
+
+    @cached_property
+    def _parameters(self) -> tuple[Parameter, ...]:
         return super()._parameters
 
     def conjugate(self) -> Node:
-        from convfor.functions.calculus.conjugate import Conjugate
+        from convfor.functions.custom.conjugate import Conjugate
 
         return Conjugate(self)
 
@@ -53,7 +63,7 @@ class Node(ConvexFunction):
 
     @property
     def built_in(self) -> bool:
-        """Whether this node is convfor's own, and no user's atom."""
+        """Whether this node is part of convfor, rather than a user's atom."""
         return type(self).__module__.startswith("convfor.")
 
     def children(self) -> tuple[Node, ...]:
@@ -61,7 +71,7 @@ class Node(ConvexFunction):
         return ()
 
     def mapped(self, change: Callable[[Node], Node]) -> Node:
-        """The same node, with ``change`` applied to each of its children."""
+        """A node of the same kind, with ``change`` applied to each of its children."""
         return self
 
     def atoms(self) -> list[Node]:
@@ -91,8 +101,10 @@ class Node(ConvexFunction):
         from convfor.functions.calculus.scaled import Scaled
 
         degree = self.traits.degree
+        # A homogeneous function turns a stretch into a factor. A parameter has no roots.
         if degree is not None and not (isinstance(stretch, Symbolic) and degree % 1):
-            factor, stretch = factor / stretch**degree, 1.0
+            factor = factor / stretch**degree
+            stretch = 1.0
         return self if close(factor, 1) and close(stretch, 1) else Scaled(factor, self, stretch)
 
     def unscaled(self) -> tuple[float, Node, float]:
@@ -101,8 +113,10 @@ class Node(ConvexFunction):
 
     def merged(self, other: Node) -> Node | None:
         """The sum with another function as one term, if they are like terms."""
-        (a, f, s), (b, g, t) = self.unscaled(), other.unscaled()
-        return f.rescaled(a + b, s) if f.matches(g) and close(s, t) else None
+        factor, f, stretch = self.unscaled()
+        other_factor, g, other_stretch = other.unscaled()
+        alike = f.matches(g) and close(stretch, other_stretch)
+        return f.rescaled(factor + other_factor, stretch) if alike else None
 
     def matches(self, other: Node) -> bool:
         """Whether two simplified functions have the same structure, with numbers to 12 digits."""
@@ -158,30 +172,36 @@ class Node(ConvexFunction):
         value, constraints = result if isinstance(result, tuple) else (result, [])
         if isinstance(value, Real):  # the 0 of an indicator
             value = float(value) + 0 * R[:, 0]
-        if (shape := np.shape(value)) != (len(mu),):
+        if np.shape(value) != (len(mu),):
             raise ValueError(
-                f"conic() of {self!r} gave the shape {shape} for {len(mu)} rows. "
+                f"conic() of {self!r} gave the shape {np.shape(value)} for {len(mu)} rows. "
                 "Return one value for each row, for example with cp.sum(..., axis=1)."
             )
         return Form(R, value, list(constraints))
 
-    def forgiven(self, mu: Array) -> list[Array]:
-        """Curves q for which f(r + t·q) = f(r), as tables of the shape of ``mu``."""
+    def null_space(self, mu: Array) -> list[Array]:
+        """Curves q for which f(r + t·q) = f(r) at all r and t, as tables of the shape of ``mu``.
+
+        They need not span all such curves, nor be independent.
+        """
         return []
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
         """``R`` with the small violations of constraints that a solver leaves taken out.
 
-        ``split`` is the solver's work near ``R``. A function with a closed form needs none.
+        ``split`` is the solver's split near ``R``. A function with a closed form needs none.
         """
         return R
 
     def snapped(self, R: Array, mu: Array, split: Split | None, sizes: Array) -> Array:
-        """``R``, moved into the domain where it is off by the rounding of numbers so large."""
+        """``R``, with the rows that miss the domain only by rounding moved into it.
+
+        ``sizes`` are those of the numbers from which each row was computed.
+        """
         if self.traits.finite or (split is None and not self.has_value):
             return R
         moved = self.into_domain(R, mu, split)
-        return np.where(agree(moved, R, sizes)[:, None], moved, R)
+        return np.where(agree(moved, R, sizes / 1000)[:, None], moved, R)
 
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
         """For each row a factor t ≤ 1 that makes it feasible, and a bound on f(t·r).
@@ -189,10 +209,11 @@ class Node(ConvexFunction):
         As f is convex and zero at 0, a smaller factor s is feasible too, with
         f(s·r) ≤ (s/t)·f(t·r).
         """
-        factor, values = np.ones(len(R)), self.value(R, mu)
-        for shrunk in () if self.traits.finite else 1 - np.logspace(-12, 0, 25):
+        factor = np.ones(len(R))
+        values = self.value(R, mu)
+        for shrunk in 1 - np.logspace(-12, 0, 25):
             outside = ~np.isfinite(values)
-            if not outside.any():
+            if self.traits.finite or not outside.any():
                 break
             factor[outside] = shrunk
             values = self.value(factor[:, None] * R, mu)
@@ -203,6 +224,23 @@ class Node(ConvexFunction):
         from convfor.functions.custom.probing import mean_slope
 
         return mean_slope(self, size, 2)
+
+
+class Indicator(Node):
+    """0 on a convex set that holds 0, and ∞ elsewhere."""
+
+    @abstractmethod
+    def shrinkage(self, R: Array, mu: Array) -> Array:
+        """For each row, the largest factor up to 1 that takes it into the set."""
+
+    def value(self, R: Array, mu: Array) -> Array:
+        return np.where(self.shrinkage(R, mu) >= 1 - ROUNDING, 0.0, np.inf)
+
+    def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
+        return self.proximal(R, 1.0, mu)
+
+    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
+        return self.shrinkage(R, mu), np.zeros(len(R))
 
 
 class Wrapper(Node):
@@ -219,7 +257,7 @@ class Wrapper(Node):
         return (self.inner,)
 
     def around(self, function: ConvexFunction) -> Self:
-        """The same rule on another function."""
+        """The rule applied to another function."""
         return self if function is self.function else replace(self, function=function)  # type: ignore[type-var]
 
     def mapped(self, change: Callable[[Node], Node]) -> Self:
@@ -227,17 +265,8 @@ class Wrapper(Node):
 
 
 def as_node(f: ConvexFunction) -> Node:
-    """A term as it was written, unless it is a name or a user's atom."""
+    """A term as it was written, unless it is a named loss or a user's atom."""
     return f if isinstance(f, Node) else f.simplify()
-
-
-def close(a: Number, b: Number, tolerance: float = 1e-12) -> bool:
-    """Whether two numbers agree to 12 digits, and hold the same parameters."""
-    if isinstance(a, Symbolic) and isinstance(b, Symbolic):
-        return a.powers == b.powers and close(a.coefficient, b.coefficient, tolerance)
-    if isinstance(a, Symbolic) or isinstance(b, Symbolic):
-        return False
-    return math.isclose(a, b, rel_tol=tolerance)
 
 
 def same_fields(f: ConvexFunction, g: ConvexFunction) -> bool:

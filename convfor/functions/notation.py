@@ -9,7 +9,8 @@ from convfor.functions.parameters import Symbolic
 
 Style = Literal["code", "text", "latex"]
 # How tightly an expression must bind to need no brackets beside an operator, or before a method.
-OPERAND, RECEIVER = 1, 2
+OPERAND = 1
+RECEIVER = 2
 
 
 TIMES = {"code": " * ", "text": "·", "latex": r" \cdot "}
@@ -24,6 +25,7 @@ def number(value: SupportsFloat | Symbolic, style: Style = "code") -> str:
     text = f"{float(value):.6g}"
     if style == "text":
         return text.replace("inf", "∞")
+    # 2e-05 becomes 2 × 10⁻⁵, and 1e-05 just 10⁻⁵.
     text = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", text)
     return re.sub(r"^(-?)1 \\times ", r"\1", text).replace("inf", r"\infty")
 
@@ -57,10 +59,12 @@ def indicator_symbol(terms: list[str], style: Style) -> str:
 
 
 def starred(text: str, style: Style) -> str:
-    """The conjugate of a function that is written so."""
+    """The conjugate of the function that ``text`` denotes."""
     return text + {"code": ".conjugate()", "text": "*", "latex": "^*"}[style]
 
 
 def verbatim(text: str, style: Style) -> str:
     """Code inside a formula."""
-    return r"\texttt{" + text.replace("_", r"\_") + "}" if style == "latex" else text
+    if style != "latex":
+        return text
+    return r"\texttt{" + re.sub(r"([_#$%&{}])", r"\\\1", re.sub(r"[\\^~]", " ", text)) + "}"

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import TypeAlias
+from typing import Any, Self, TypeAlias
 
 from convfor.functions.conic import Constraints, Expression, cp
 from convfor.numerics import check_number
@@ -121,6 +124,8 @@ class Product(Symbolic):
 
 
 Number: TypeAlias = float | Symbolic
+# The type of a field that may hold a `Number`. Numeric methods only ever meet a float there.
+Scalar: TypeAlias = Any
 
 
 def product(coefficient: float, *powers: tuple[Number, int]) -> Number:
@@ -151,7 +156,7 @@ def valued(number: Number) -> Number:
 
 def checked(
     number: Number, name: str, low: float = 0.0, high: float = math.inf, *, ends: str = "[)"
-) -> Number:
+) -> Scalar:
     """A float in the interval, or a symbolic number whose value, if it has one, lies there."""
     value = valued(number)
     if not isinstance(value, Symbolic):
@@ -191,3 +196,121 @@ def multiple(
 
 def _is_one(constant: Expression) -> bool:
     return constant.shape == () and constant.value == 1
+
+
+def close(a: Number, b: Number, tolerance: float = 1e-12) -> bool:
+    """Whether two numbers agree to 12 digits, and hold the same parameters."""
+    if isinstance(a, Symbolic) and isinstance(b, Symbolic):
+        return a.powers == b.powers and close(a.coefficient, b.coefficient, tolerance)
+    if isinstance(a, Symbolic) or isinstance(b, Symbolic):
+        return False
+    return math.isclose(a, b, rel_tol=tolerance)
+
+
+class Parametric:
+    """An immutable value whose fields may hold parameters, at any depth."""
+
+    @property
+    def parameters(self) -> dict[str, float | None]:
+        """The value of each `Parameter` in the function, by name. A blank one has None.
+
+        Examples
+        --------
+        >>> from convfor import Ball, Norm, Parameter
+        >>> (Parameter("a") * Norm(1) | Ball(2, Parameter("b", 0.5))).parameters
+        {'a': None, 'b': 0.5}
+        """
+        found: dict[str, float | None] = {}
+        for parameter in self._parameters:
+            if found.setdefault(parameter.name, parameter.value) != parameter.value:
+                raise ValueError(
+                    f"Parameter({parameter.name!r}) has two values in {self!r}. Give it one, or "
+                    "give each a name of its own."
+                )
+        return found
+
+    def get_params(self, deep: bool = True) -> dict[str, object]:
+        """The fields and, if ``deep``, the parameters, which ``loss__<name>`` reaches.
+
+        Examples
+        --------
+        >>> from convfor import Huber
+        >>> Huber(0.5).get_params()
+        {'kappa': 0.5, 'p': 1}
+        """
+        return self._fields() | (self.parameters if deep else {})
+
+    def with_params(self, **values: Any) -> Self:
+        """A copy with other values for some parameters or fields, which ``__`` may nest.
+
+        Examples
+        --------
+        >>> from convfor import Huber, Parameter
+        >>> Huber(Parameter("k")).with_params(k=0.5, p=2)
+        Huber(kappa=Parameter('k', 0.5), p=2)
+        """
+        names = self.parameters.keys() & values.keys()
+        f = self._with_parameters({name: Parameter(name, values.pop(name)) for name in names})
+        fields: dict[str, Any] = f._fields() if dataclasses.is_dataclass(f) else {}
+        for key, value in sorted(values.items()):
+            name, _, nested = key.partition("__")
+            reachable = isinstance(fields.get(name), Parametric) if nested else name in fields
+            if not reachable or name == "terms":
+                raise ValueError(
+                    f"Invalid parameter {key!r} for the loss {self!r}. Write a Parameter of that "
+                    "name, use a named loss such as Huber, or set the whole loss."
+                )
+            fields[name] = fields[name].with_params(**{nested: value}) if nested else value
+        changed = {key.partition("__")[0] for key in values}
+        return f._with_fields({name: fields[name] for name in changed}) if changed else f
+
+    def _fields(self) -> dict[str, Any]:
+        """What the value was built from."""
+        if dataclasses.is_dataclass(self):
+            return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+        return dict(vars(self))
+
+    def _with_fields(self, changes: dict[str, Any]) -> Self:
+        if dataclasses.is_dataclass(self):
+            return dataclasses.replace(self, **changes)
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def _rebuilt(self, change: Callable[[Any], Any]) -> Self:
+        """A copy with ``change`` applied to each field."""
+        return self._with_fields({name: change(item) for name, item in self._fields().items()})
+
+    @property
+    def _parameters(self) -> tuple[Parameter, ...]:
+        return parameters_in(self._fields().values())
+
+    def _substituted(self, change: Callable[[Symbolic], Number]) -> Self:
+        """The value as it was written, with ``change`` applied to each symbolic number."""
+
+        def changed(item: object) -> object:
+            if isinstance(item, Parametric):
+                return item._substituted(change)
+            return change(item) if isinstance(item, Symbolic) else item
+
+        return self._rebuilt(changed) if self._parameters else self
+
+    def _with_parameters(self, new: dict[str, Parameter]) -> Self:
+        """The value with other parameters in the place of those of the same names."""
+
+        def exchanged(number: Symbolic) -> Number:
+            powers = [(new.get(old.name, old), power) for old, power in number.powers]
+            return product(number.coefficient, *powers)
+
+        return self._substituted(exchanged)
+
+
+def parameters_in(items: Iterable[object]) -> tuple[Parameter, ...]:
+    """Each use of a parameter in some functions and numbers."""
+    found: list[Parameter] = []
+    for item in items:
+        if isinstance(item, Parametric):
+            found += item._parameters
+        elif isinstance(item, Symbolic):
+            found += [parameter for parameter, _ in item.powers]
+    return tuple(found)

@@ -13,10 +13,11 @@ T = TypeVar("T")
 
 
 class Traits(NamedTuple):
-    """The traits of a function. False and None mean "not known to be"; `ConvexFunction` has more.
+    """The traits of a function. False and None mean "not known to be".
 
-    ``rates`` are the slopes (down, up) that f approaches as a whole curve moves far below or above
-    the fit. Where they vary along the curve, only their ratio counts.
+    `ConvexFunction` explains the public ones. ``rates`` are the slopes (down, up) that f
+    approaches as a whole curve moves far below or above the fit. Where they vary along the curve,
+    only their ratio counts.
     """
 
     finite: bool = True
@@ -24,22 +25,27 @@ class Traits(NamedTuple):
     radial: bool = False
     degree: float | None = None
     rates: tuple[float, float] | None = None
-    symmetric: bool = False  # f(−r) = f(r)
+    symmetric: bool = False
     indicator: bool = False  # f takes only the values 0 and ∞
     interior: bool = False  # f is finite around 0, although not everywhere
 
     @property
     def solid(self) -> bool:
-        """Whether any curve shrinks into the domain of f."""
+        """Whether 0 is inside the domain of f, so that any curve shrinks into the domain."""
         return self.finite or self.interior
 
     @property
     def quantile(self) -> float | None:
         """The share of points that f leaves below a fit, once its kink is not rounded off."""
         down, up = self.rates or (0, 0)
-        if not 0 < down + up < inf or (down == up and self.degree != 1):  # Huber's is no median
+        # Equal rates give the median only with a kink at 0, which Huber's loss lacks.
+        if not 0 < down + up < inf or (down == up and self.degree != 1):
             return None
         return round(up / (down + up), 13)
+
+
+# The traits that the indicators of sets start from.
+SET = Traits(finite=False, rates=(inf, inf), symmetric=True, indicator=True)
 
 
 class Trait(Generic[T]):
@@ -59,6 +65,7 @@ def joint_rates(
     rates = [term.rates for term in terms if term.rates]
     if not rates or len(rates) < len(terms):
         return None
+    # Terms with different ratios may be weighted differently at each location.
     levels = {term._replace(degree=1).quantile for term in terms}
     if len(levels) > 1 and not all(term.separable for term in terms):
         return None

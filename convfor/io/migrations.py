@@ -21,6 +21,9 @@ from convfor.data.sample import TableSchema
 from convfor.fit.intercept import TypicalCurve
 from convfor.fit.linalg.factor import FeatureMap
 from convfor.fit.predictor import GridOnly, Predictor
+from convfor.functions.atoms.shapes import Complement, Trend
+from convfor.functions.calculus.composition import Composed, Transposed
+from convfor.functions.calculus.maps import Slopes
 from convfor.io.codec import Decoder, Entry, Stored, Upgrade
 from convfor.io.schema import SCHEMA
 from convfor.numerics import Array
@@ -152,6 +155,22 @@ _UPGRADES: list[tuple[int, str, Upgrade]] = [
 
 # Entries that today's format lacks, under the last format that had them.
 _RETIRED = {
+    3: [
+        Entry(
+            "Weighted",
+            Composed,
+            "function weight",
+            read=lambda function, weight: function.weighted(weight),
+        ),
+        Entry("OfDerivative", Composed, "function", read=lambda function: function.of_derivative()),
+        Entry(
+            "OfIntegral",
+            Transposed,
+            "function",
+            read=lambda function: Transposed(function, Slopes()),
+        ),
+        Entry("Trendless", Complement, "degree", read=lambda degree: Trend(degree).conjugate()),
+    ],
     1: [
         Entry(
             "Predictor",

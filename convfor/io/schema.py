@@ -27,13 +27,12 @@ from convfor.fit.linalg.factor import FeatureMap
 from convfor.fit.predictor import GridOnly, Predictor
 from convfor.fit.transforms import LINKS, Transform, as_transform
 from convfor.functions import losses
-from convfor.functions.atoms import pointwise, trend, variation
+from convfor.functions.atoms import pointwise, shapes
 from convfor.functions.atoms.likelihood import Logistic, Poisson
 from convfor.functions.atoms.norms import Ball, Norm, SquaredNorm
 from convfor.functions.atoms.pointwise import Box, Pinball
-from convfor.functions.atoms.trend import Trend
-from convfor.functions.atoms.variation import TotalVariation
-from convfor.functions.calculus import derivative, weighted
+from convfor.functions.atoms.shapes import TotalVariation, Trend
+from convfor.functions.calculus import composition, maps, matrix
 from convfor.functions.calculus.convolution import InfConv
 from convfor.functions.calculus.scaled import Scaled
 from convfor.functions.calculus.sum import Sum
@@ -81,13 +80,14 @@ class EstimatorEntry(Entry):
         return estimator
 
 
-def _write_weighted(f: weighted.Weighted) -> dict[str, Any]:
-    if callable(f.weight):
+def _write_map_values(name: str, held: Any) -> dict[str, Any]:
+    if callable(held):
         raise TypeError(
-            f"Cannot save the loss {f!r}: a saved model holds no Python code, such as a callable. "
-            "Give weighted one value for each location of the grid, or pickle the model."
+            "Cannot save the loss: a saved model holds no Python code, such as the callable "
+            f"{held!r}. Give weighted one value for each location of the grid, give of a matrix, "
+            "or pickle the model."
         )
-    return {"function": f.function, "weight": np.array(f.weight)}
+    return {name: np.array(held)}
 
 
 _ESTIMATORS = [
@@ -168,13 +168,15 @@ _LOSSES = [
     Entry("InfConv", InfConv, "terms", read=lambda terms: InfConv(*terms)),
     Entry("TotalVariation", TotalVariation),
     Entry("Trend", Trend, "degree"),
-    Entry("Weighted", weighted.Weighted, "function weight", write=_write_weighted),
-    Entry("OfDerivative", derivative.OfDerivative, "function"),
+    Entry("Composed", composition.Composed, "function map"),
+    Entry("Weighting", maps.Weighting, "weight", lambda M: _write_map_values("weight", M.weight)),
+    Entry("Matrix", matrix.Matrix, "matrix", lambda M: _write_map_values("matrix", M.matrix)),
+    Entry("Slopes", maps.Slopes),
     # The conjugates that have no public name.
     Entry("Hinges", pointwise.Hinges, "lower upper"),
-    Entry("Tube", variation.Tube, "radius"),
-    Entry("Trendless", trend.Trendless, "degree"),
-    Entry("OfIntegral", derivative.OfIntegral, "function"),
+    Entry("Tube", shapes.Tube, "radius"),
+    Entry("Complement", shapes.Complement, "function"),
+    Entry("Transposed", composition.Transposed, "function map"),
     Entry("Parameter", Parameter, "name value"),
     Entry("Product", Product, "coefficient powers"),
     Entry("Huber", losses.Huber, "kappa p"),

@@ -21,7 +21,7 @@ from convfor import (
     check_function,
     inf,
 )
-from convfor.functions.proximal import fusion
+from convfor.functions import proximal
 
 TV, W = TotalVariation(), [0.5, 2, 1, 3, 0.7, 1.5, 1]
 FUNCTIONS = [
@@ -128,7 +128,7 @@ def test_a_far_bound_leaves_the_near_one_exact(upper):
 @pytest.mark.parametrize("step", [1e-4, 0.01, 1])
 def test_total_variation_meets_its_optimality_condition(step, bold_rounds, rng, monkeypatch):
     """The running integral of u − r stays within ± step, and touches it at each jump of u."""
-    monkeypatch.setattr(fusion, "_BOLD_ROUNDS", bold_rounds)
+    monkeypatch.setattr(proximal, "_BOLD_ROUNDS", bold_rounds)
     R = np.vstack([rng.normal(size=(10, 80)).cumsum(axis=1), rng.integers(3, size=(10, 80))])
     R[0] *= 1e9
     weights = rng.uniform(0.01, 1, R.shape)

@@ -20,7 +20,7 @@ from convfor.fit.problem.problem import Block
 from convfor.fit.problem.weights import Weights
 from convfor.fit.transforms import Transform
 from convfor.functions.atoms.likelihood import Likelihood
-from convfor.functions.calculus.envelope import Envelope
+from convfor.functions.calculus.convolution import Envelope
 from convfor.functions.sites import Sites
 from convfor.numerics import Array, evenly, row_blocks
 

@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convfor.fit.problem.problem import Block, Problem, Solution
-from convfor.functions.calculus.envelope import Envelope
+from convfor.functions.calculus.convolution import Envelope
 from convfor.functions.measure import integral
 from convfor.numerics import Array
 

@@ -14,7 +14,7 @@ from scipy.sparse import sparray
 from convfor.fit.problem.design import Design
 from convfor.fit.problem.hessian import Hessian
 from convfor.fit.problem.weights import Weights
-from convfor.functions.calculus.envelope import Envelope
+from convfor.functions.calculus.convolution import Envelope
 from convfor.functions.node import Node
 from convfor.numerics import Array, row_blocks
 

@@ -25,24 +25,33 @@ class Anderson:
 
     def forget(self) -> None:
         """Start anew, as when the map has changed."""
-        self.count, self.unit = 0, 0.0
+        self.count = 0
+        self.unit = 0.0
         self.last: tuple[Array, Array, float] | None = None
 
     def next_point(self, image: Array, residual: Array, length: float) -> Array:
         """Where to apply the map next, given its last image, the residual and that one's norm."""
-        last, self.last = self.last, (image, residual, length)
+        last = self.last
+        self.last = image, residual, length
         if last is None or not length:
             self.unit = length  # in which the numbers suit single precision
             return image
         if self.count and not length <= _SETBACK * last[2]:
             self.forget()
             return last[0]
-        slot, k = self.count % MEMORY, min(self.count + 1, MEMORY)
+
+        # The newest differences replace the oldest.
+        slot = self.count % MEMORY
         self.count += 1
-        images, residuals, scale = self.images[:k], self.residuals[:k], 1 / (self.unit or length)
+        k = min(self.count, MEMORY)
+        images = self.images[:k]
+        residuals = self.residuals[:k]
+        scale = 1 / (self.unit or length)
         np.multiply(image - last[0], scale, out=images[slot], casting="same_kind")
         np.multiply(residual - last[1], scale, out=residuals[slot], casting="same_kind")
         self.gram[slot, :k] = self.gram[:k, slot] = residuals @ residuals[slot]
+
+        # The least squares mix, with a ridge because the differences are nearly dependent.
         gram = self.gram[:k, :k].copy()
         gram.flat[:: k + 1] *= 1 + 1e-6
         gram.flat[:: k + 1] += 1e-10 * (length * scale) ** 2

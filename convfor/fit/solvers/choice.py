@@ -9,7 +9,7 @@ from convfor.fit.problem.certificate import certify, smooth_solution
 from convfor.fit.problem.problem import Monitor, Problem, Settings, Solution, WarmStart
 from convfor.fit.solvers import conic, fista, lagrangian, lbfgs, ridge, splitting
 from convfor.fit.solvers.network import has_network
-from convfor.functions.calculus.envelope import Envelope
+from convfor.functions.calculus.convolution import Envelope
 from convfor.functions.evaluation import feasible
 from convfor.functions.node import Node
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from convfor.fit.problem.certificate import certify, conjugate_at, smooth_solution
 from convfor.fit.problem.problem import Monitor, Problem, Settings, Solution, WarmStart
-from convfor.functions.calculus.envelope import Envelope
+from convfor.functions.calculus.convolution import Envelope
 from convfor.functions.conic import Form, cp
 from convfor.functions.cvxpy_solve import attempts, iteration_limit
 from convfor.functions.evaluation import feasible

@@ -10,7 +10,7 @@ from convfor.fit.problem.certificate import certify, conjugate_at
 from convfor.fit.problem.problem import Monitor, Problem, Settings, Solution, WarmStart
 from convfor.fit.solvers.lbfgs import InverseHessian, minimise
 from convfor.fit.solvers.ridge import starting_point
-from convfor.functions.calculus.envelope import Envelope
+from convfor.functions.calculus.convolution import Envelope
 
 _MAX_ITER = 50_000
 _MAX_ROUNDS = 2000

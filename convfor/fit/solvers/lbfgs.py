@@ -17,7 +17,7 @@ from convfor.fit.problem.certificate import Sweep, block_sums, sweep
 from convfor.fit.problem.hessian import Hessian, Operator
 from convfor.fit.problem.problem import Monitor, Problem, Settings, Solution, WarmStart
 from convfor.fit.solvers.ridge import clipped_pullback, starting_point
-from convfor.functions.calculus.envelope import Envelope
+from convfor.functions.calculus.convolution import Envelope
 from convfor.numerics import Array
 
 _MAX_ITER = 10_000

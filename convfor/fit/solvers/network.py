@@ -1,9 +1,9 @@
-"""An expression as a network: simple terms at its ports, and linear ties between them.
+"""An expression as a network for ADMM: simple terms in blocks, and linear ties between them.
 
 The terms of a sum share their argument, and their subgradients add up. Those of a convolution
-share their subgradient, and their arguments add up. So the argument x of every port is a fixed
+share their subgradient, and their arguments add up. So the argument x of every block is a fixed
 combination of the residual and of some free shares, the same at each entry of the table. A
-function of a linear image has two ports, for the curve and for its image, which is a new share.
+function of a linear image has two blocks, for the curve and for its image, which is a new share.
 """
 
 from __future__ import annotations
@@ -11,71 +11,70 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
+from convfor.functions.calculus.composition import Composed, Mapped
 from convfor.functions.calculus.convolution import InfConv
-from convfor.functions.calculus.mapped import Mapped
-from convfor.functions.calculus.operation import Operation
-from convfor.functions.calculus.sum import Sum
-from convfor.functions.calculus.weighted import Weighted
+from convfor.functions.calculus.sum import Operation
 from convfor.functions.conic import Split
 from convfor.functions.node import Node
 from convfor.numerics import Array
 
-# Writes the proximal points X of its ports, given the points S and the stiffness of all ports.
-Element = Callable[[Array, Array, Array], None]
-Mix = dict[int, float]  # the coefficient of each unknown; unknown 0 is the residual
+# Writes the proximal points X of its blocks, given the points S and the penalties of all blocks.
+ProxStep = Callable[[Array, Array, Array], None]
+Combination = dict[int, float]  # the coefficient of each unknown; unknown 0 is the residual
 
 
-class Port(NamedTuple):
-    """A place where a term, or one end of a link, meets the linear ties."""
+class Block(NamedTuple):
+    """A variable of ADMM: the argument of a term, or one end of a linear map."""
 
-    mix: Mix
-    mu: Array
+    combination: Combination
+    mu: Array  # its measure, which has the shape of its table
     gain: float  # the rough size of its argument over that of the residual
-    curvature: float = 0.0  # of a square, which is linear and needs no proximal map
+    function: Node | None = None  # None at the end of a linear map
 
 
-class Wiring(NamedTuple):
+class Ties(NamedTuple):
     """The minimiser of Σ ρ_k‖x_k − v_k‖²/2 under the ties, where v is zero at the squares.
 
-    As a function of the residual r, the minimum is stiffness·‖r − rest @ v‖²/2 and a constant.
-    If a is its gradient, then x = spread @ v + give·a.
+    As a function of the residual r, the minimum is penalty·‖r − target @ v‖²/2 and a constant.
+    If a is its gradient, then x = spread @ v + response·a.
     """
 
-    stiffness: float
-    rest: Array
+    penalty: float
+    target: Array
     spread: Array
-    give: Array
+    response: Array
 
 
 @dataclass
 class Branch:
-    """A subexpression and its conjugate, which has the same shape, with their ports."""
+    """A subexpression and its conjugate, which has the same shape, with their blocks."""
 
     function: Node
     conjugate: Node
-    port: int | None = None
+    width: int  # of its table
+    block: int | None = None
     parts: list[Branch] = field(default_factory=list)
 
     def split(self, arguments: Array, dual: bool) -> Split:
-        """The split of the function, or of its conjugate, that has these arguments at the ports."""
+        """The split of the function, or of its conjugate, whose blocks have these arguments."""
         parts = [part.split(arguments, dual) for part in self.parts]
-        if self.port is not None:
-            return Split(arguments[self.port], parts)
+        if self.block is not None:
+            return Split(arguments[self.block, :, : self.width], parts)
         f = self.conjugate if dual else self.function
         if isinstance(f, InfConv):
             return Split(sum((part.argument for part in parts[1:]), parts[0].argument), parts)
-        # The terms of a sum nearly agree. The one that is hardest to please has its way.
-        terms = zip(f.children(), parts, strict=True)
-        _, strictest = min(terms, key=lambda t: (t[0].traits.solid, t[0].finite, t[0].curvature))
-        return Split(strictest.argument, parts)
+        # The terms of a sum nearly agree. The argument of the one with the least domain counts.
+        leeway = [(term.traits.solid, term.traits.finite, term.curvature) for term in f.children()]
+        return Split(parts[leeway.index(min(leeway))].argument, parts)
 
 
 def is_simple(f: Node) -> bool:
-    """Whether a function can stand at a port: its proximal map and both its values are known."""
+    """Whether a function can be one block: its proximal map and both its values are known."""
     return f.has_prox and f.has_value and f.conjugate().simplify().has_value
 
 
@@ -86,95 +85,111 @@ def has_network(f: Node) -> bool:
     return is_simple(f)
 
 
-def count_ports(f: Node) -> int:
-    """The ports of a function's `Network`, but for squares, which hold nothing."""
-    if isinstance(f, Weighted) and not is_simple(f):
-        f = f.distributed()
+def count_blocks(f: Node) -> int:
+    """The blocks of a function's `Network`, but for squares, which hold nothing."""
+    f = _arranged(f)
     if isinstance(f, Operation):
-        return sum(map(count_ports, f.parts))
+        return sum(map(count_blocks, f.parts))
     if isinstance(f, Mapped) and not is_simple(f):
-        return 2 + sum(map(count_ports, f.children()))
+        return 2 + count_blocks(f.inner)
     return int(not f.curvature)
 
 
+def _arranged(f: Node) -> Node:
+    """The spelling of a function that needs the fewest blocks."""
+    return f.distributed() if isinstance(f, Composed) and not is_simple(f) else f
+
+
 class Network:
-    """The ports of a simplified function, on a table of the shape of ``mu``. Squares come last."""
+    """The blocks of a simplified function, on a table of the shape of ``mu``.
+
+    A square is linear and needs no proximal map. So squares come last, after the ``active``
+    blocks. All tables are padded with zeros to one ``width``.
+    """
 
     def __init__(self, function: Node, mu: Array) -> None:
-        self.ports: list[Port] = []
-        self.elements: list[Element] = []
-        self._squares: list[tuple[Branch, Port]] = []
+        self.blocks: list[Block] = []
+        self.prox_steps: list[ProxStep] = []
+        self._squares: list[tuple[Branch, Block]] = []
         self._unknowns = 1
-        self.root = self._branch(function, Port({0: 1.0}, mu, 1.0))
-        self.active = len(self.ports)
-        for branch, port in self._squares:
-            branch.port = self._attach(port)
-        self.mixes = np.array(
-            [[port.mix.get(k, 0.0) for k in range(self._unknowns)] for port in self.ports]
+        self.root = self._branch(function, Block({0: 1.0}, mu, 1.0))
+        self.active = len(self.blocks)
+        for branch, block in self._squares:
+            branch.block = self._add(block)
+        self.width = max(block.mu.shape[1] for block in self.blocks)
+        self.combinations = np.array(
+            [[b.combination.get(k, 0.0) for k in range(self._unknowns)] for b in self.blocks]
         )
 
-    def wiring(self, rho: Array) -> Wiring:
-        """The ties, when the ports have these stiffnesses."""
-        # Through QR, because the stiffnesses may differ by many orders of magnitude.
-        root, order = np.sqrt(rho), np.argsort(-rho)
-        Q, T = np.linalg.qr((root[:, None] * self.mixes)[order])
-        Q, first = Q[np.argsort(order)], np.linalg.inv(T)[0]
-        reach, active = Q @ first, slice(self.active)
-        spread = (Q / root[:, None]) @ (Q.T * root)[:, active]
-        return Wiring(1 / float(first @ first), (reach * root)[active], spread, reach / root)
+    def ties(self, rho: Array) -> Ties:
+        """The ties, when the blocks have the penalties ``rho``."""
+        # A weighted least squares problem, solved by QR with its rows in order of weight, because
+        # the penalties may differ by many orders of magnitude.
+        root = np.sqrt(rho)
+        order = np.argsort(-rho)
+        Q, T = np.linalg.qr((root[:, None] * self.combinations)[order])
+        Q = Q[np.argsort(order)]
+        first = np.linalg.inv(T)[0]
+        influence = Q @ first  # of each weighted row on the residual
+        spread = (Q / root[:, None]) @ (Q.T * root)[:, : self.active]
+        target = (influence * root)[: self.active]
+        return Ties(1 / float(first @ first), target, spread, influence / root)
 
-    def _branch(self, f: Node, at: Port) -> Branch:
-        if isinstance(f, Weighted) and not is_simple(f):
-            f = f.distributed()
+    def _branch(self, f: Node, at: Block) -> Branch:
+        """Add the blocks of a function whose argument is that of the block ``at``."""
+        f = _arranged(f)
+        width = at.mu.shape[1]
         if isinstance(f, Operation):
-            mixes = self._shares(at.mix, len(f.parts)) if isinstance(f, InfConv) else None
-            parts = [
-                self._branch(term, at._replace(mix=mixes[k]) if mixes else at)
-                for k, term in enumerate(f.parts)
-            ]
-            same, dual = (InfConv, Sum) if mixes else (Sum, InfConv)
-            function = same(*(part.function for part in parts))
-            return Branch(function, dual(*(part.conjugate for part in parts)), parts=parts)
+            places = self._shares(at, len(f.parts)) if isinstance(f, InfConv) else repeat(at)
+            parts = list(map(self._branch, f.parts, places))
+            function = type(f)(*(part.function for part in parts))
+            return Branch(function, f.dual(*(part.conjugate for part in parts)), width, parts=parts)
         if isinstance(f, Mapped) and not is_simple(f):
             return self._linked(f, at)
-        branch = Branch(f, f.conjugate().simplify())
+        branch = Branch(f, f.conjugate().simplify(), width)
         if f.curvature:
-            self._squares.append((branch, at._replace(curvature=f.curvature)))
+            self._squares.append((branch, at._replace(function=f)))
             return branch
-        k, prox = self._attach(at), f.prox_map(at.mu)
+        k = branch.block = self._add(at._replace(function=f))
+        prox = f.prox_map(at.mu)
 
-        def element(S: Array, rho: Array, X: Array) -> None:
-            X[k] = prox(S[k], 1 / rho[k])
+        def step(S: Array, rho: Array, X: Array) -> None:
+            X[k, :, :width] = prox(S[k, :, :width], 1 / rho[k])
 
-        self.elements.append(element)
-        branch.port = k
+        self.prox_steps.append(step)
         return branch
 
-    def _linked(self, f: Mapped, at: Port) -> Branch:
+    def _linked(self, f: Mapped, at: Block) -> Branch:
+        """Add the two ends of a linear map, and the blocks of the function of its image."""
         link = f.link(at.mu)
         projection = lru_cache(1)(link.projection)
-        image = Port(self._unknown(), link.mu, at.gain * link.gain)
-        j, k = self._attach(at), self._attach(image)
+        image = Block(self._unknown(), link.nu, at.gain * link.gain)
+        j = self._add(at)
+        k = self._add(image)
+        curve_end = np.s_[j, :, : at.mu.shape[1]]
+        image_end = np.s_[k, :, : link.nu.shape[1]]
 
-        def element(S: Array, rho: Array, X: Array) -> None:
-            X[j], X[k] = projection(rho[k] / rho[j])(S[j], S[k])
+        def step(S: Array, rho: Array, X: Array) -> None:
+            X[curve_end], X[image_end] = projection(rho[k] / rho[j])(S[curve_end], S[image_end])
 
-        self.elements.append(element)
+        self.prox_steps.append(step)
         branch = self._branch(link.function, image)
-        for node in filter(None, (link.through, f)):
+        for node in link.nodes:
             function = replace(node, function=branch.function)
-            branch = Branch(function, node.transposed(branch.conjugate), j, [branch])
+            conjugate = node.transposed(branch.conjugate)
+            branch = Branch(function, conjugate, at.mu.shape[1], j, [branch])
         return branch
 
-    def _shares(self, mix: Mix, count: int) -> list[Mix]:
-        """``count`` arguments that add up to ``mix``."""
+    def _shares(self, at: Block, count: int) -> list[Block]:
+        """``count`` arguments that add up to that of ``at``."""
         free = [self._unknown() for _ in range(count - 1)]
-        return [mix | {k: -1.0 for share in free for k in share}, *free]
+        rest = at.combination | {k: -1.0 for share in free for k in share}
+        return [at._replace(combination=share) for share in (rest, *free)]
 
-    def _unknown(self) -> Mix:
+    def _unknown(self) -> Combination:
         self._unknowns += 1
         return {self._unknowns - 1: 1.0}
 
-    def _attach(self, port: Port) -> int:
-        self.ports.append(port)
-        return len(self.ports) - 1
+    def _add(self, block: Block) -> int:
+        self.blocks.append(block)
+        return len(self.blocks) - 1

@@ -9,8 +9,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy.special import expit, logit, wrightomega, xlogy
 
-from convfor.functions.calculus.conjugate import Conjugate
 from convfor.functions.conic import Conic, Expression, Split, cp
+from convfor.functions.custom.conjugate import Conjugate
 from convfor.functions.measure import ROUNDING, integral
 from convfor.functions.node import Node
 from convfor.functions.notation import Style, verbatim

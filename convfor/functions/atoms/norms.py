@@ -7,15 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from convfor.functions.atoms.indicator import SET, Indicator
 from convfor.functions.conic import Conic, Constraints, Expression, Split, cp
 from convfor.functions.measure import dual_exponent, integral, norm
-from convfor.functions.node import Node, ProxMap, close
+from convfor.functions.node import Indicator, Node, ProxMap
 from convfor.functions.notation import Style, indicator_symbol, norm_symbol, number
-from convfor.functions.parameters import checked, multiple
-from convfor.functions.proximal.projections import project_ball
-from convfor.functions.proximal.tracking import BallTracker
-from convfor.functions.traits import Traits
+from convfor.functions.parameters import Number, Scalar, checked, close, multiple
+from convfor.functions.proximal import BallTracker, project_ball
+from convfor.functions.traits import SET, Traits
 from convfor.numerics import Array, check_number
 
 
@@ -87,9 +85,11 @@ class Norm(Node):
         return norm(R, self.p, mu)
 
     def conjugate(self) -> Node:
+        # A norm is the support function of the dual norm's ball (Rockafellar, Theorem 13.2).
         return Ball(dual_exponent(self.p))
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
+        # Moreau's decomposition (Rockafellar, Theorem 31.5).
         return R - project_ball(R, dual_exponent(self.p), step, mu)
 
     def prox_map(self, mu: Array) -> ProxMap:
@@ -121,7 +121,7 @@ class Ball(Indicator):
     p : float
         The exponent, in [1, ∞].
     radius : float, default=1
-        Non-negative, in the units of the curves.
+        Non-negative, in the units of the curves. It may be a `Parameter`.
 
     Examples
     --------
@@ -131,18 +131,19 @@ class Ball(Indicator):
     """
 
     p: float
-    radius: float = 1
+    radius: Scalar = 1
 
     def __post_init__(self) -> None:
         check_number(self.p, "p", 1, ends="[]")
-        p, radius = float(self.p), checked(self.radius, "radius")
+        p = float(self.p)
+        radius = checked(self.radius, "radius")
         bounds = (-radius, radius) if p == np.inf or radius == 0 else None
         vars(self).update(p=p, radius=radius, bounds=bounds, single_precision=p in (2, np.inf))
 
     @property
     def traits(self) -> Traits:
-        box, solid = self.bounds is not None, self.radius != 0
-        return SET._replace(separable=box, radial=self.p == 2, interior=solid)
+        is_box = self.bounds is not None
+        return SET._replace(separable=is_box, radial=self.p == 2, interior=self.radius != 0)
 
     def conjugate(self) -> Node:
         return (self.radius * Norm(dual_exponent(self.p))).simplify()
@@ -162,7 +163,7 @@ class Ball(Indicator):
     def simplify(self) -> Node:
         return super().simplify() if self.radius else ORIGIN
 
-    def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
+    def rescaled(self, factor: Number, stretch: Number = 1.0) -> Node:
         return self if stretch == 1 else Ball(self.p, self.radius * stretch)
 
     def merged(self, other: Node) -> Node | None:
@@ -171,15 +172,18 @@ class Ball(Indicator):
         return None
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
-        return R.clip(*self.bounds) if self.bounds else R * self.room(R, mu)[:, None]
+        return R.clip(*self.bounds) if self.bounds else R * self.shrinkage(R, mu)[:, None]
 
-    def room(self, R: Array, mu: Array) -> Array:
+    def shrinkage(self, R: Array, mu: Array) -> Array:
         sizes = norm(R, self.p, mu)
         return np.divide(self.radius, sizes, out=np.ones(len(R)), where=sizes > self.radius)
 
     def matches(self, other: Node) -> bool:
-        alike = isinstance(other, Ball) and close(self.radius, other.radius)
-        return alike and _same_exponent(self.p, other.p)
+        return (
+            isinstance(other, Ball)
+            and close(self.radius, other.radius)
+            and _same_exponent(self.p, other.p)
+        )
 
     def _written(self, style: Style) -> str:
         if style != "code":
@@ -203,7 +207,8 @@ def _norm_at_most(R: Expression, p: float, sizes: Expression, mu: Array) -> Cons
     if p == 2:
         return [cp.SOC(sizes, cp.multiply(np.sqrt(mu), R), axis=1)]
     rows, columns = np.nonzero(mu)
-    entries, limits = R[rows, columns], sizes[rows]
+    entries = R[rows, columns]
+    limits = sizes[rows]
     if p > 1e12:
         return [entries <= limits, -entries <= limits, sizes >= 0]
     # |r|^p ≤ z·size^(p−1) with ∫ z dμ ≤ size. cp.pnorm would round p to a fraction.

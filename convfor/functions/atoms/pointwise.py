@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from convfor.functions.atoms.indicator import SET, Indicator
 from convfor.functions.atoms.norms import ORIGIN
 from convfor.functions.calculus.scaled import ZERO
 from convfor.functions.conic import Conic, Constraints, Expression, Split, cp
 from convfor.functions.measure import ROUNDING, integral
-from convfor.functions.node import Node, close
+from convfor.functions.node import Indicator, Node
 from convfor.functions.notation import Style, indicator_symbol, number, starred
-from convfor.functions.parameters import checked, multiple
-from convfor.functions.traits import Traits
+from convfor.functions.parameters import Number, Scalar, checked, close, multiple
+from convfor.functions.traits import SET, Traits
 from convfor.numerics import Array, check_number
 
 
@@ -29,7 +30,7 @@ class Box(Indicator):
     Parameters
     ----------
     lower, upper : float
-        Bounds with lower ≤ 0 ≤ upper. Either may be infinite.
+        Bounds with lower ≤ 0 ≤ upper. Either may be infinite, or a `Parameter`.
 
     Examples
     --------
@@ -38,8 +39,11 @@ class Box(Indicator):
     array([0., 2.])
     """
 
-    lower: float
-    upper: float
+    lower: Scalar
+    upper: Scalar
+
+    if TYPE_CHECKING:
+        bounds: tuple[float, float] = field(init=False)
 
     def __post_init__(self) -> None:
         lower = checked(self.lower, "lower", -np.inf, 0, ends="[]")
@@ -60,12 +64,14 @@ class Box(Indicator):
         )
 
     def conjugate(self) -> Node:
+        # The conjugate of an indicator is the set's support function (Rockafellar, Theorem 13.2).
         if self._parameters:
             return Hinges(self.lower, self.upper)
-        lower, upper, width = self.lower, self.upper, self.upper - self.lower
+        lower, upper = self.bounds
+        width = upper - lower
         if not width or lower == -upper == -np.inf:
             return self.simplify().conjugate()
-        if {lower, upper} <= {-np.inf, 0, np.inf}:
+        if {lower, upper} <= {-np.inf, 0, np.inf}:  # a cone, whose conjugate is the polar cone
             return Box(-np.inf, 0) if upper else Box(0, np.inf)
         # τ − 1 cannot hold a lower bound that the upper one dwarfs.
         if width < np.inf and _same_bound((upper / width - 1) * width, lower):
@@ -89,7 +95,7 @@ class Box(Indicator):
             return ZERO
         return super().simplify() if self.bounds != (0, 0) else ORIGIN
 
-    def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
+    def rescaled(self, factor: Number, stretch: Number = 1.0) -> Node:
         return self if stretch == 1 else Box(self.lower * stretch, self.upper * stretch)
 
     def merged(self, other: Node) -> Node | None:
@@ -97,32 +103,35 @@ class Box(Indicator):
             return Box(max(self.lower, other.lower), min(self.upper, other.upper)).simplify()
         return None
 
-    def room(self, R: Array, mu: Array) -> Array:
-        below, above, factor = -R.min(axis=1), R.max(axis=1), np.ones(len(R))
+    def shrinkage(self, R: Array, mu: Array) -> Array:
+        below = -R.min(axis=1)
+        above = R.max(axis=1)
+        factor = np.ones(len(R))
+        # No shrinking helps at a bound of zero, so there a row may be outside by rounding.
         noise = ROUNDING * np.minimum(np.maximum(below, above), self.upper - self.lower)
-        for reach, room in ((below, -self.lower), (above, self.upper)):
-            outside = reach > (room or noise)
-            factor[outside] = np.minimum(factor[outside], room / reach[outside])
+        for extent, bound in ((below, -self.lower), (above, self.upper)):
+            outside = extent > (bound or noise)
+            factor[outside] = np.minimum(factor[outside], bound / extent[outside])
         return factor
 
     def matches(self, other: Node) -> bool:
-        ends = (self.lower, self.upper)
-        return type(other) is type(self) and all(map(_same_bound, ends, other.bounds or ()))
+        return type(other) is type(self) and all(map(_same_bound, self.bounds, other.bounds))
 
     def _written(self, style: Style) -> str:
-        lower, upper = number(self.lower, style), number(self.upper, style)
+        lower, upper = (number(bound, style) for bound in self.bounds)
         if style == "code":
             return f"Box({lower}, {upper})"
         terms = [lower, "·" if style == "text" else r"\cdot", upper]
-        return indicator_symbol(terms[self.lower == -np.inf : 3 - (self.upper == np.inf)], style)
+        shown = [self.lower != -np.inf, True, self.upper != np.inf]
+        return indicator_symbol(list(compress(terms, shown)), style)
 
 
 @dataclass(frozen=True)
 class Hinges(Node):
     """∫ max(lower·r, upper·r) dμ: the conjugate of a `Box` that no `Pinball` can stand for."""
 
-    lower: float
-    upper: float
+    lower: Scalar
+    upper: Scalar
 
     @property
     def traits(self) -> Traits:
@@ -138,6 +147,7 @@ class Hinges(Node):
 
     @cached_property
     def _rates(self) -> list[float]:
+        """The two slopes, with zero on a forbidden side."""
         return [0.0 if rate in (-np.inf, np.inf) else rate for rate in (self.lower, self.upper)]
 
     def value(self, R: Array, mu: Array) -> Array:
@@ -159,21 +169,24 @@ class Hinges(Node):
         cost = multiple(-self._rates[0], below, constraints)
         return cost + multiple(self._rates[1], above, constraints), constraints
 
-    def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
+    def rescaled(self, factor: Number, stretch: Number = 1.0) -> Node:
         return Hinges(self.lower * factor / stretch, self.upper * factor / stretch)
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
         return self._domain.into_domain(R, mu, split)
 
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
-        factor = self._domain.room(R, mu)
+        factor = self._domain.shrinkage(R, mu)
         return factor, factor * integral(np.maximum(self._rates[0] * R, self._rates[1] * R), mu)
+
+    def slope(self, size: float) -> float:
+        return (self._rates[1] - self._rates[0]) / 2 or np.inf
 
     def _written(self, style: Style) -> str:
         return starred(self.conjugate()._written(style), style)
 
 
-def _same_bound(a: float, b: float) -> bool:
+def _same_bound(a: Number, b: Number) -> bool:
     return close(a, b, 1e-10)  # τ − 1 has fewer digits than τ
 
 

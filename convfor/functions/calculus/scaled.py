@@ -13,7 +13,7 @@ from convfor.functions.conic import Constraints, Expression, Form, Split, inner
 from convfor.functions.custom.balance import balanced
 from convfor.functions.node import Node, ProxMap, Wrapper
 from convfor.functions.notation import OPERAND, TIMES, Style, number
-from convfor.functions.parameters import checked, multiple
+from convfor.functions.parameters import Number, Product, Scalar, checked, multiple
 from convfor.functions.traits import Traits
 from convfor.numerics import Array
 
@@ -27,7 +27,7 @@ class Scaled(Wrapper):
 
     Parameters
     ----------
-    factor : float
+    factor : float or Parameter
         Non-negative. Zero gives the zero function.
     function : ConvexFunction
     stretch : float, default=1
@@ -40,9 +40,9 @@ class Scaled(Wrapper):
     True
     """
 
-    factor: float
+    factor: Scalar
     function: ConvexFunction
-    stretch: float = 1
+    stretch: Scalar = 1
 
     _binding = OPERAND
 
@@ -57,15 +57,16 @@ class Scaled(Wrapper):
     def traits(self) -> Traits:
         if not self.factor:
             return Traits(separable=True, radial=True, degree=1, rates=(0, 0), symmetric=True)
-        if self._parameters:
-            return self.inner.traits._replace(rates=None)
-        traits, gain = self.inner.traits, self.factor / self.stretch
-        rates = traits.rates and (gain * traits.rates[0], gain * traits.rates[1])
-        return traits._replace(rates=rates)
+        traits = self.inner.traits
+        if traits.rates is None or self._parameters:
+            return traits._replace(rates=None)
+        down, up = (rate * self.factor / self.stretch for rate in traits.rates)
+        return traits._replace(rates=(down, up))
 
     def conjugate(self) -> Node:
         if not self.factor:
             return ORIGIN
+        # (c·f)* = c·f*(·/c), and f(·/s)* = f*(s·) (Rockafellar, Theorem 16.1).
         conjugate = self.inner.conjugate().simplify()
         return conjugate.rescaled(self.factor, self.factor / self.stretch)
 
@@ -76,11 +77,12 @@ class Scaled(Wrapper):
         return self._through(partial(self.inner.proximal, mu=mu), R, step)
 
     def _through(self, prox: ProxMap, R: Array, step: float) -> Array:
+        """The proximal map, from ``prox``, which is the inner function's."""
         step = step * (self.factor / self.stretch**2)
         return prox(R, step) if self.stretch == 1 else self.stretch * prox(R / self.stretch, step)
 
-    def forgiven(self, mu: Array) -> list[Array]:
-        return self.inner.forgiven(mu)
+    def null_space(self, mu: Array) -> list[Array]:
+        return self.inner.null_space(mu)
 
     def prox_map(self, mu: Array) -> ProxMap:
         return partial(self._through, self.inner.prox_map(mu))
@@ -94,8 +96,9 @@ class Scaled(Wrapper):
         return Form(R, value, part.constraints + ties, [part])
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
-        s = self.stretch
-        return R if self.traits.finite else s * self.inner.into_domain(R / s, mu, inner(split))
+        if self.traits.finite:
+            return R
+        return self.stretch * self.inner.into_domain(R / self.stretch, mu, inner(split))
 
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
         shrinkage, values = self.inner.upper_bound(R / self.stretch, mu, inner(split))
@@ -108,9 +111,9 @@ class Scaled(Wrapper):
     def simplify(self) -> Node:
         return self.inner.simplify().rescaled(self.factor, self.stretch) if self.factor else ZERO
 
-    def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
-        factor, stretch = self.factor * factor, self.stretch * stretch
-        return self.inner.rescaled(factor, stretch) if factor else ZERO
+    def rescaled(self, factor: Number, stretch: Number = 1.0) -> Node:
+        factor = self.factor * factor
+        return self.inner.rescaled(factor, self.stretch * stretch) if factor else ZERO
 
     def unscaled(self) -> tuple[float, Node, float]:
         return self.factor, self.inner, self.stretch
@@ -119,10 +122,13 @@ class Scaled(Wrapper):
         return tuple(self.around(term) for term in self.function.summands())
 
     def _written(self, style: Style) -> str:
-        factor, stretch = number(self.factor, style), number(self.stretch, style)
+        factor = number(self.factor, style)
+        stretch = number(self.stretch, style)
         if style == "code" and self.stretch != 1:
             return f"Scaled({factor}, {self.function!r}, stretch={stretch})"
         times = TIMES[style]
+        if isinstance(self.stretch, Product):
+            stretch = f"({stretch})"
         argument = "" if self.stretch == 1 else f"({times.strip()} / {stretch})"
         return factor + times + self.function._within(style, OPERAND) + argument
 

@@ -10,8 +10,8 @@ from typing import Literal
 import numpy as np
 
 from convfor.functions.base import ConvexFunction, defines
-from convfor.functions.calculus.conjugate import Conjugate
 from convfor.functions.conic import Conic, Expression, Split, cp
+from convfor.functions.custom.conjugate import Conjugate
 from convfor.functions.custom.declared import Declared
 from convfor.functions.custom.probing import (
     SHAPE_ERRORS,

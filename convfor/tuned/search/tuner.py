@@ -19,8 +19,7 @@ from convfor.fit.transforms import TRANSFORMS
 from convfor.functions.atoms.likelihood import Likelihood
 from convfor.functions.atoms.norms import Norm, SquaredNorm
 from convfor.functions.atoms.pointwise import Pinball
-from convfor.functions.calculus.convolution import as_envelope
-from convfor.functions.calculus.envelope import LikelihoodEnvelope
+from convfor.functions.calculus.convolution import LikelihoodEnvelope, as_envelope
 from convfor.functions.losses import Huber, typical_values
 from convfor.functions.node import Node
 from convfor.kernels.concurrent import Concurrent

@@ -20,7 +20,7 @@ from convfor import (
     load,
 )
 from convfor.datasets import add_shifted_stretches, make_curves
-from convfor.functions.proximal.tracking import BallTracker
+from convfor.functions.proximal import BallTracker
 from convfor.kernels import Concurrent, Gaussian
 
 TV = TotalVariation()

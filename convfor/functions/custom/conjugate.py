@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.sparse import spmatrix
 
-from convfor.functions.base import ConvexFunction, parameters_in
+from convfor.functions.base import ConvexFunction
 from convfor.functions.conic import Conic, Constraints, Expression, Split, cp
 from convfor.functions.node import Node, Wrapper
 from convfor.functions.notation import RECEIVER, Style, starred
+from convfor.functions.parameters import Number, parameters_in
 from convfor.functions.traits import Traits
 from convfor.numerics import Array
 
@@ -60,7 +61,7 @@ class Conjugate(Wrapper):
             ]
         return value, constraints
 
-    def rescaled(self, factor: float, stretch: float = 1.0) -> Node:
+    def rescaled(self, factor: Number, stretch: Number = 1.0) -> Node:
         if parameters_in([factor, stretch]):
             return super().rescaled(factor, stretch)
         # Inside, so that the form which is dualised is the well-scaled one.

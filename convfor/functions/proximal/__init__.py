@@ -1,1 +1,0 @@
-"""The algorithms behind the proximal maps that have no closed form."""
