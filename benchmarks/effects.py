@@ -8,6 +8,7 @@ its parameters fixed to save the search.
 import tempfile
 import time
 import warnings
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -17,8 +18,7 @@ from scipy.signal import lfilter
 from convfor import FunctionalRegressorCV, Huber
 from convfor.data.holdout import Holdout
 from convfor.data.sample import read_sample
-from convfor.tuned.effects.adjustment import Adjustment
-from convfor.tuned.effects.slopes import Slopes
+from convfor.tuned.effects.slopes import Design, Slopes
 from convfor.tuned.effects.study import NoAnswer, Study
 
 RUNS = 200
@@ -29,11 +29,13 @@ FIXED = {"kernel": "rbf", "gamma": 0.3, "lam": 1e-3, "output_gamma": 1000.0, "fi
 FIXED |= {"loss": Huber(0.1), "output_transform": None, "cv": 3, "tol": 1e-4}
 
 
-def study_of(X, Y, units, in_order=False):
+def study_of(X, Y, units, in_order=False, outputs=None):
+    """What a fit that finds no fault would hand to a contrast. ``outputs`` names each column's."""
     sample = read_sample(X, Y)[0]
-    known, places = np.zeros((len(Y), len(sample.variables)), bool), np.arange(Y.shape[1])
+    widths = {None: Y.shape[1]} if outputs is None else Counter(outputs.tolist())
+    columns = {name: (np.arange(width), pd.RangeIndex(width)) for name, width in widths.items()}
     rows = sample.X, sample.Y, 1.0 * ~np.isnan(sample.Y), sample.variables
-    return Study(*rows, Holdout(units, in_order), known, places, pd.Index(places))
+    return Study(*rows, Holdout(units, in_order), sample.guessed, np.zeros(len(Y)), columns)
 
 
 def trial(rng, curves, subjects, count, kind):
@@ -71,7 +73,8 @@ def spoiled(rng, Y):
     """Spikes, dropouts, shifts and wrong units in a tenth of the curves, and gaps in all."""
     Y = Y.copy()
     for k, line in enumerate(rng.choice(len(Y), round(len(Y) / 10), replace=False)):
-        part = slice(start := rng.integers(73), start + 20)
+        start = rng.integers(73)
+        part = slice(start, start + 20)
         if k % 4 == 0:
             Y[line, rng.choice(93, 5)] += rng.choice([-1, 1], 5)
         elif k % 4 == 1:
@@ -88,18 +91,20 @@ def band(seed, curves, subjects, count, kind, faulty):
     warnings.simplefilter("ignore")
     rng = np.random.default_rng([1, seed])
     X, Y, who, (D, bend), truth = trial(rng, curves, subjects, count, kind)
-    exact = Slopes.of(D, Y, 1.0 * ~np.isnan(Y), who, Adjustment(bend, np.zeros(1), 0.0, D))
+    exact = Slopes.of([(Y, 1.0 * ~np.isnan(Y), Design(D, bend, np.eye(D.shape[1])))], who)
     try:
         if faulty:
             model = FunctionalRegressorCV(**FIXED)
             scaled = X.assign(age=(X.age - 40) / 10)
             result = model.fit(scaled, spoiled(rng, Y), groups=who).contrast("d")
         else:
-            result = (study := study_of(X, Y, who)).contrast(study.variables[0])
+            study = study_of(X, Y, who)
+            result = study.contrast({study.variables[0]: None})
     except NoAnswer:
         return 0, np.nan, np.nan
-    lower, upper = result.lower.to_numpy(), result.upper.to_numpy()
-    width = np.mean(upper - lower) / np.mean(2 * exact.margins(0.95, True))
+    lower = result.lower.to_numpy()
+    upper = result.upper.to_numpy()
+    width = np.mean(upper - lower) / np.mean(2 * exact.band(0.95, True)[0])
     found = result.estimate.to_numpy()[0, NARROW].mean() / EFFECT[NARROW].mean()
     return ((lower <= truth) & (truth <= upper)).all(), width, found
 
@@ -153,9 +158,11 @@ def cost(name, X, Y, variable, groups=None, **settings):
 
 def main():
     given = options(__doc__)
-    if not (tables := real_tables(given.data, ["dti_visits", "adelaide"])):
+    tables = real_tables(given.data, ["dti_visits", "adelaide"])
+    if not tables:
         return
-    Y, subjects = tables["dti_visits"][1], real_groups(given.data, "dti_visits")
+    Y = tables["dti_visits"][1]
+    subjects = real_groups(given.data, "dti_visits")
     rows = []
     for name, *case in (
         ("Two levels, 60 subjects", 60, "binary", False),

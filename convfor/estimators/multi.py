@@ -17,11 +17,11 @@ from sklearn.utils.validation import check_is_fitted
 from convfor.data.outputs import OutputLayout
 from convfor.estimators.base import curves_given
 from convfor.estimators.predictive import Forecaster
+from convfor.estimators.studying import Studying
 from convfor.estimators.tuned import FunctionalRegressorCV, curves_to_check, settings_of
 from convfor.io import archive
 from convfor.numerics import Array
 from convfor.plot.report.sections import model_sections, write_page
-from convfor.tuned.effects.contrast import Contrast
 from convfor.tuned.model import Query, TunedModel, tuned
 from convfor.tuned.procedure import Rows, tune, with_common_folds
 from convfor.tuned.updating import read_later
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-class MultiCurveRegressor(Forecaster, MultiOutputMixin, RegressorMixin, BaseEstimator):
+class MultiCurveRegressor(Forecaster, Studying, MultiOutputMixin, RegressorMixin, BaseEstimator):
     """Several output curves from the same inputs, with joint bands and samples.
 
     Each output gets a self-tuning model of its own, so their lengths and units may differ. Their
@@ -143,26 +143,6 @@ class MultiCurveRegressor(Forecaster, MultiOutputMixin, RegressorMixin, BaseEsti
         table = pd.concat(tables, keys=range(len(tables))).reset_index(level=1, drop=True)
         table.insert(0, "output", [self.outputs_[k] for k in table.index])
         return table.reset_index(drop=True)
-
-    def contrast(
-        self,
-        variable: Hashable,
-        reference: Hashable = None,
-        coverage: float = 0.95,
-        simultaneous: bool = True,
-    ) -> dict[Hashable, Contrast]:
-        """Each output's `FunctionalRegressorCV.contrast`, under its name."""
-        check_is_fitted(self)
-        found = [e.contrast(variable, reference, coverage, simultaneous) for e in self.estimators_]
-        return dict(zip(self.outputs_, found, strict=True))
-
-    def significance(self) -> DataFrame:
-        """The tables of `FunctionalRegressorCV.significance`, with the output as first level."""
-        import pandas as pd
-
-        check_is_fitted(self)
-        tables = [estimator.significance() for estimator in self.estimators_]
-        return pd.concat(tables, keys=self.outputs_, names=["output"])
 
     def report(
         self,

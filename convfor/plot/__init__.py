@@ -3,10 +3,9 @@
 Each function draws on ``ax``, or on a new figure, and returns the axes.
 """
 
-from convfor.plot.contrasts import contrast
 from convfor.plot.curves import decomposition, fan, predictions
 from convfor.plot.flags import outliers
-from convfor.plot.inputs import coefficients, effect, importance
+from convfor.plot.inputs import coefficients, contrast, effect, importance
 from convfor.plot.losses import conjugate, loss
 from convfor.plot.progress import convergence, search
 

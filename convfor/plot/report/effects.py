@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterator
 
 import numpy as np
@@ -11,13 +12,16 @@ from convfor.data.variables import Variable
 from convfor.numerics import evenly
 from convfor.plot.common import new_axes, plain
 from convfor.plot.report.markup import Html, heading, paragraph, picture, table
-from convfor.tuned.effects.contrast import Contrast
+from convfor.tuned.effects.contrast import Contrast, p_text
 from convfor.tuned.effects.inspection import importance
 from convfor.tuned.effects.study import NoAnswer, Study
 from convfor.tuned.evaluation import Check
 from convfor.tuned.model import TunedModel
 
-_MOST_SHUFFLED, _MOST_TESTED, _MOST_DRAWN, _MOST_LEVELS = 300, 8, 4, 12
+_MOST_SHUFFLED = 300  # curves
+_MOST_TESTED = 8  # variables
+_MOST_DRAWN = 4  # contrasts
+_MOST_PANELS = 12  # of one contrast
 _LEVEL = 0.05
 
 
@@ -27,7 +31,8 @@ def effects(model: TunedModel, check: Check) -> Iterator[Html]:
     if model.precomputed:
         yield paragraph("The kernel was precomputed, so the model does not know the variables.")
         return
-    good, count = check.sample.without(~check.judged), len(model.tables.variables)
+    count = len(model.tables.variables)
+    good = check.sample.without(~check.judged)
     some = good[evenly(np.flatnonzero(good.mass), _MOST_SHUFFLED)]
     rises = importance(check.model, some, 3 if count <= 20 else 1, 0, root=True)
     yield paragraph(
@@ -35,25 +40,40 @@ def effects(model: TunedModel, check: Check) -> Iterator[Html]:
         "shuffled. The darker a cell, the more the model relies on the variable there."
     )
     ax = plot.importance(rises, ax=new_axes(8, 2 + 0.2 * min(count, 20)))
-    if bar := ax.images[0].colorbar:
-        bar.set_label("rise in error")
+    ax.figure.axes[-1].set_ylabel("rise in error")  # of the colour bar
     yield picture(ax, "A heat map of each variable's importance along the curve")
     yield heading("Is the effect real?")
     yield from _contrasts(model, list(rises.mean(axis=1).nlargest(_MOST_TESTED).index))
 
 
 def _contrasts(model: TunedModel, names: list[Hashable]) -> Iterator[Html]:
-    if model.record.groups is None:
-        yield paragraph("An earlier release saved this model. Refit it to test its effects.")
+    """A table of tests, and pictures of the effects and interactions that are not chance."""
+    try:
+        study = Study.of({None: model}, "report")
+        questions = study.questions(list(map(model.variable, names)))
+        tests = study.significance(questions)
+    except ValueError as cause:  # too few groups, or an old file that does not know them
+        yield paragraph(str(cause))
         return
-    study, lines, pictures = Study.of(model, "report"), [], list[Html]()
-    for variable in map(model.variable, names):
-        chance, result, note = _tested(study, variable)
-        shown = "" if np.isnan(chance) else f"{chance:.2g}" if chance >= 0.001 else "< 0.001"
-        lines.append([plain(variable.name), shown, note])
-        if result and len(pictures) < _MOST_DRAWN:
-            ax = plot.contrast(result, ax=new_axes(8, 2.8))
-            pictures.append(picture(ax, f"The contrast of {plain(variable.name)}"))
+    lines = []
+    pictures: list[Html] = []
+    # An interaction comes first, as it changes what its variables' own effects mean.
+    for k in np.argsort([-len(asked) for asked in questions], kind="stable"):
+        p_value, adjusted, note = tests.iloc[k]
+        name = " × ".join(plain(each.name) for each in questions[k])
+        if len(questions[k]) > 1:
+            if not adjusted < _LEVEL:
+                continue
+            note = "The effect of each depends on the other. Their own effects are averages."
+        result = _drawable(study, questions[k]) if p_value < _LEVEL else None
+        if result and result.p_value >= _LEVEL:
+            note = "Its effect is bent: a straight slope does not show it."
+        elif result and len(pictures) < _MOST_DRAWN:
+            ax = new_axes(8, 0.8 + 2 * math.ceil(len(result.estimate) / 3))
+            pictures.append(picture(plot.contrast(result, ax=ax), f"The contrast of {name}"))
+        lines.append(
+            [name, "" if np.isnan(p_value) else p_text(p_value, 0).removeprefix("= "), note]
+        )
     which = "each variable"
     if len(names) < len(study.variables):
         which = f"the {len(names)} variables that matter most"
@@ -70,16 +90,12 @@ def _contrasts(model: TunedModel, names: list[Hashable]) -> Iterator[Html]:
     yield from pictures
 
 
-def _tested(study: Study, variable: Variable) -> tuple[float, Contrast | None, str]:
-    """The p-value, the contrast if there is one to draw, and a remark."""
+def _drawable(study: Study, variables: tuple[Variable, ...]) -> Contrast | None:
+    """The contrast of some variables, if there is one and it fits in a picture."""
+    panels = math.prod(max(len(each.columns) - 1, 1) for each in variables)
+    if panels > _MOST_PANELS or study.outputs[None][0].ndim > 1:
+        return None
     try:
-        if len(variable.columns) > (_MOST_LEVELS if variable.levels else 1):
-            return study.p_value(variable), None, ""
-        result = study.contrast(variable)
-        if result.p_value < _LEVEL:
-            return result.p_value, result if study.locations.ndim == 1 else None, ""
-        many = len(np.unique(study.X[:, variable.columns])) > 2 and not variable.levels
-        bent = many and study.p_value(variable) < _LEVEL / 5
-        return result.p_value, None, bent * "That is for a straight slope. It has a bent effect."
-    except NoAnswer as cause:
-        return np.nan, None, str(cause)
+        return study.contrast(dict.fromkeys(variables))
+    except NoAnswer:
+        return None

@@ -1,1 +1,1 @@
-"""Checks that can fail: forecasts of unseen curves beside simple ones, and tests of effects."""
+"""What the variables do to the curve: importance, contrasts, and tests of whether it is chance."""

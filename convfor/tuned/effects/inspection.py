@@ -1,11 +1,11 @@
-"""Which input matters where, and how."""
+"""What a fitted model makes of its inputs: importance, typical effects and coefficients."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 from sklearn.utils import check_random_state
@@ -18,9 +18,6 @@ from convfor.functions.base import ConvexFunction
 from convfor.numerics import Array, evenly
 from convfor.tuned.model import FittedModel
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _MOST_VALUES = 7  # a scalar with no more distinct values is shown at each of them
 _BINS = 20  # into which the curves' own locations are gathered
@@ -32,12 +29,11 @@ def importance(
     n_repeats: int,
     random_state: int | np.random.RandomState,
     root: bool = False,
-) -> DataFrame:
+) -> pd.DataFrame:
     """The rise in mean squared error, or its root, when a variable is shuffled, by location."""
-    import pandas as pd
-
     check_variables(model)
-    rng, X, seen = check_random_state(random_state), sample.X, ~np.isnan(sample.Y)
+    rng = check_random_state(random_state)
+    seen = ~np.isnan(sample.Y)
     points, place = _gathered(sample.domain, seen)
     counts = np.bincount(place, minlength=len(points))
 
@@ -47,16 +43,18 @@ def importance(
         return np.sqrt(means) if root else means
 
     def shuffled(variable: Variable, order: Array) -> Array:
-        inputs = X.copy()
-        inputs[:, variable.columns] = X[order[:, None], variable.columns]
+        inputs = sample.X.copy()
+        inputs[:, variable.columns] = sample.X[order[:, None], variable.columns]
         return inputs
 
-    orders = [rng.permutation(len(X)) for _ in range(n_repeats)]
+    # All variables are shuffled in the same orders, so that chance does not rank them.
+    orders = [rng.permutation(len(seen)) for _ in range(n_repeats)]
     errors = [[error(shuffled(each, order)) for order in orders] for each in sample.variables]
-    grid, names = model.tables.default_grid, [variable.name for variable in sample.variables]
+    names = [variable.name for variable in sample.variables]
+    grid = model.tables.default_grid
     on_grid = grid is not None and np.array_equal(points, grid.points)
     return pd.DataFrame(
-        np.mean(errors, axis=1) - error(X),
+        np.mean(errors, axis=1) - error(sample.X),
         pd.Index(names, name="variable", tupleize_cols=False),
         model.tables.y.columns(None if on_grid else points),
     )
@@ -78,14 +76,16 @@ def _gathered(domain: Domain, seen: Array) -> tuple[Array, Array]:
     return centres, KDTree(centres).query(points)[1][place]
 
 
-def effect(model: FittedModel, X: ArrayLike, name: Hashable, grid: ArrayLike | None) -> DataFrame:
+def effect(
+    model: FittedModel, X: ArrayLike, name: Hashable, grid: ArrayLike | None
+) -> pd.DataFrame:
     """The mean predicted curve with a variable set to each of its typical values."""
-    import pandas as pd
-
     check_variables(model)
-    variable, inputs, curves = model.variable(name), model.inputs(X).copy(), []
+    variable = model.variable(name)
+    inputs = model.inputs(X).copy()
     domain = model.tables.domain(len(inputs), grid)
     labels, values = _typical_values(variable, inputs[:, variable.columns])
+    curves = []
     for value in values:
         inputs[:, variable.columns] = value
         curves.append(model.predictor(inputs, domain).mean(axis=0))
@@ -93,6 +93,7 @@ def effect(model: FittedModel, X: ArrayLike, name: Hashable, grid: ArrayLike | N
 
 
 def _typical_values(variable: Variable, observed: Array) -> tuple[list[Hashable], Array]:
+    """Labels for a few values of a variable, and those values as encoded rows."""
     if variable.levels is not None:
         return list(variable.levels), np.eye(len(variable.levels))
     if variable.boolean:
@@ -110,7 +111,8 @@ def _typical_values(variable: Variable, observed: Array) -> tuple[list[Hashable]
 
 def coefficients(model: FittedModel) -> Array:
     """β with h(x)(θ_j) = h(0)(θ_j) + β_j·x, for a model that is linear in x."""
-    predictor, grid = model.predictor, model.tables.default_grid
+    predictor = model.predictor
+    grid = model.tables.default_grid
     if not predictor.inputs.kernel.linear or predictor.terms or grid is None:
         raise AttributeError(
             "coef_ needs a linear kernel and a grid. For any model, use effect(X, variable)."
@@ -122,16 +124,20 @@ def coefficients(model: FittedModel) -> Array:
 
 def shares(predictor: Predictor, loss: ConvexFunction, sample: Sample) -> list[Array]:
     """Each term's share of the residuals under an infimal convolution, with NaN at gaps."""
-    scale, domain = predictor.transform, sample.domain
-    predicted = predictor(sample.X, domain)
-    Y, F = sample.Y if scale.is_link else scale(sample.Y), scale.forward(predicted)
+    transform = predictor.transform
+    predicted = predictor(sample.X, sample.domain)
+    Y = sample.Y if transform.is_link else transform(sample.Y)
+    F = transform.forward(predicted)
     seen = ~np.isnan(Y - F)
-    weights = seen * domain.measure
-    weights = weights if weights.any() else ~seen
-    parts = list(loss.split(Y - F, weights, domain.locations, Y if seen.any() else 0 * weights))
-    if scale.is_link:  # each other term moves the mean in turn, and the likelihood takes the rest
-        own = [term.simplify().sees_y for term in loss.summands()].index(True)
-        for k in sorted(range(len(parts)), key=lambda k: k == own):
-            after = Y if k == own else scale.inverse(F := F + parts[k])
-            parts[k], predicted = after - predicted, after
+    if not seen.any():
+        return [np.full(Y.shape, np.nan) for _ in loss.summands()]
+    parts = list(loss.split(Y - F, seen * sample.domain.measure, sample.domain.locations, Y))
+    if transform.is_link:
+        # Each other term moves the mean in turn, and the likelihood takes what is left.
+        likelihood = [term.simplify().sees_y for term in loss.summands()].index(True)
+        for k in (k for k in range(len(parts)) if k != likelihood):
+            F = F + parts[k]
+            parts[k] = transform.inverse(F) - predicted
+            predicted = predicted + parts[k]
+        parts[likelihood] = Y - predicted
     return [np.where(seen, part, np.nan) for part in parts]
