@@ -22,7 +22,7 @@ from convfor.io import archive
 from convfor.metrics import pooled_r2
 from convfor.numerics import Array, check_count
 from convfor.tuned.effects import inspection
-from convfor.tuned.model import FittedModel, Query, fitted
+from convfor.tuned.model import FittedModel, fitted
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -78,8 +78,9 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         >>> model.predict([[0]], grid=[0, 5, 10])
         array([[1., 2., 3.]])
         """
-        model, query = fitted(self), Query(X, grid, locations, as_frame)
-        return model.labelled(model.predictor(*model.read(query)), query)
+        model = fitted(self)
+        curves = model.predictor(*model.read(X, grid, locations))
+        return model.labelled(curves, X, grid, locations, as_frame)
 
     def score(
         self,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,13 +16,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from convfor.data.outputs import OutputLayout
 from convfor.estimators.base import curves_given
-from convfor.estimators.predictive import Forecaster
+from convfor.estimators.predictive import PredictiveMixin
 from convfor.estimators.studying import Studying
 from convfor.estimators.tuned import FunctionalRegressorCV, curves_to_check, settings_of
 from convfor.io import archive
-from convfor.numerics import Array
 from convfor.plot.report.sections import model_sections, write_page
-from convfor.tuned.model import Query, TunedModel, tuned
 from convfor.tuned.procedure import Rows, tune, with_common_folds
 from convfor.tuned.updating import read_later
 
@@ -30,7 +28,9 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-class MultiCurveRegressor(Forecaster, Studying, MultiOutputMixin, RegressorMixin, BaseEstimator):
+class MultiCurveRegressor(
+    PredictiveMixin, Studying, MultiOutputMixin, RegressorMixin, BaseEstimator
+):
     """Several output curves from the same inputs, with joint bands and samples.
 
     Each output gets a self-tuning model of its own, so their lengths and units may differ. Their
@@ -183,52 +183,6 @@ class MultiCurveRegressor(Forecaster, Studying, MultiOutputMixin, RegressorMixin
                 "bands need held-out residuals. To skip the search, fix its parameters."
             )
         return template
-
-    @property
-    def _models(self) -> list[TunedModel]:
-        check_is_fitted(self)
-        return list(map(tuned, self.estimators_))
-
-    def _queries(self, query: Query) -> list[Query]:
-        grids = [query.grid] * len(self.outputs_)
-        if isinstance(query.grid, Mapping):
-            if unknown := query.grid.keys() - set(self.outputs_):
-                raise ValueError(
-                    f"grid names {unknown.pop()!r}, but the outputs are {self.outputs_}."
-                )
-            grids = [query.grid.get(name) for name in self.outputs_]
-        locations = self._layout.parts(query.locations, "locations")
-        observed = self._layout.parts(query.observed, "observed")
-        return [
-            query._replace(grid=grid, locations=own, observed=seen)
-            for grid, own, seen in zip(grids, locations, observed, strict=True)
-        ]
-
-    def _labelled(self, curves: Array, query: Query) -> Any:
-        models, queries = self._models, self._queries(query)
-        if not query.as_frame:
-            return curves[..., self._layout.order] if self._like_y(query) else curves
-        widths = [
-            model.tables.domain(len(curves), each.grid, each.locations).width
-            for model, each in zip(models, queries, strict=True)
-        ]
-        parts = zip(models, np.hsplit(curves, np.cumsum(widths)[:-1]), queries, strict=True)
-        frames = [model.labelled(part, each) for model, part, each in parts]
-        return self._layout.frame(frames, self._like_y(query))
-
-    def _like_y(self, query: Query) -> bool:
-        own = self._models[0].tables.y.own_locations
-        return query.grid is None and (query.locations is not None or not own)
-
-    def _as_given(self, curves: Array, Y: ArrayLike, locations: ArrayLike | None) -> Array:
-        return curves[:, self._layout.order[self._layout.places(Y, "Y")]]
-
-    def _as_trained(self, curves: Array, as_frame: bool) -> Any:
-        if not as_frame:
-            return curves[np.ix_(self._models[0].record.given_order, self._layout.order)]
-        widths = [model.record.predicted.shape[1] for model in self._models]
-        parts = zip(self.estimators_, np.hsplit(curves, np.cumsum(widths)[:-1]), strict=True)
-        return self._layout.frame([each._as_trained(part, True) for each, part in parts], True)
 
     def _keep(self, estimators: list[FunctionalRegressorCV], layout: OutputLayout) -> Self:
         """Take on a result. Nothing changes before this, so a failure loses nothing."""

@@ -14,14 +14,14 @@ from sklearn.base import clone
 from convfor.data.sample import Sample
 from convfor.data.tables import is_lazy
 from convfor.estimators.base import CurveRegressor, curves_given
-from convfor.estimators.predictive import Forecaster
+from convfor.estimators.predictive import PredictiveMixin
 from convfor.estimators.regressor import FunctionalRegressor, recipe_of, with_fit
 from convfor.estimators.studying import Studying
 from convfor.fit.cluster.arrays import blockwise
 from convfor.numerics import Array
 from convfor.plot.report.sections import model_sections, write_page
 from convfor.tuned.effects import inspection
-from convfor.tuned.model import Query, TunedModel, fitted, tuned
+from convfor.tuned.model import fitted, tuned
 from convfor.tuned.procedure import Rows, Settings, Tuning, tune
 from convfor.tuned.search.pattern import as_cv_results
 from convfor.tuned.updating import LIMITS, read_later, update
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
+class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
     """A `FunctionalRegressor` that tunes itself, masks outliers and gives prediction bands.
 
     Bad curves, stretches and points are found first, by a model of the noise, and are masked.
@@ -392,31 +392,6 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
             sample = replace(sample, Y=np.maximum(sample.Y, 0))
         return inspection.shares(self._model.predictor, self.best_estimator_.loss, sample)
 
-    @property
-    def _models(self) -> list[TunedModel]:
-        return [tuned(self)]
-
-    def _queries(self, query: Query) -> list[Query]:
-        return [query]
-
-    def _labelled(self, curves: Array, query: Query) -> Any:
-        return self._model.labelled(curves, query)
-
-    def _as_given(self, curves: Array, Y: ArrayLike, locations: ArrayLike | None) -> Array:
-        return self._model.tables.y.as_given(curves, Y, locations)
-
-    def _as_trained(self, curves: Array, as_frame: bool) -> Any:
-        model = tuned(self)
-        curves = curves[model.record.given_order]
-        if not as_frame:
-            return curves[:, 0] if model.tables.y.flat else curves
-        import pandas as pd
-
-        columns = None if model.tables.y.own_locations else model.tables.y.columns()
-        return pd.DataFrame(
-            curves, pd.Index(list(model.record.labels[model.record.given_order])), columns
-        )
-
     def _unfitted(self, settings: Settings) -> FunctionalRegressor:
         """A `FunctionalRegressor` with the parameters that the user fixed."""
         return clone(FunctionalRegressor().set_params(**settings.plan.fixed))
@@ -431,7 +406,7 @@ class FunctionalRegressorCV(Forecaster, Studying, CurveRegressor):
         best.dual_coef_ = best.dual_coef_[as_given]
         best.support_ = np.flatnonzero(best.dual_coef_.any(axis=1))
         flags = model.record.faults[as_given]
-        scores = model.record.scores(model.bands)[as_given]
+        scores = model.bands.scores_of(model.record)[as_given]
         inputs = model.in_given_columns(model.record.input_flags.kinds[as_given] > 0)
         found = (flags.curves, flags.points, scores, inputs)
         return self._keep(model, _attributes(tuning, best, *found))

@@ -7,6 +7,7 @@ builds a neutral value in its place.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,10 +29,11 @@ from convfor.io.codec import Decoder, Entry, Stored, Upgrade
 from convfor.io.schema import SCHEMA
 from convfor.numerics import Array
 from convfor.tuned.faults.flags import InputFlags
+from convfor.tuned.inputs import InputSpace
 from convfor.tuned.record import as_read
+from convfor.tuned.scale import InputFactor, Spread
 from convfor.tuned.search.validation import find_duplicates
-from convfor.tuned.uncertainty.bands import Bands
-from convfor.tuned.uncertainty.spread import Spread
+from convfor.tuned.uncertainty.errors import Bands
 
 
 def decoder_for(version: int, array: Callable[[int], Array]) -> Decoder:
@@ -84,8 +86,11 @@ def _add_history(fields: Stored, state: Stored) -> None:
 def _gather_bands(fields: Stored, state: Stored) -> None:
     """In format 1, one scale served both edges of a band, and the training data was not kept."""
     scale = state.pop("_noise")
-    spread = scale and Spread(scale, scale, scale, None)
-    state["_bands"] = Bands(None, spread, state.pop("_calibrations"))
+    origin = np.zeros((1, state["n_features_in_"]))
+    space = InputSpace(origin[0], origin[0], origin, origin, np.zeros((1, 0)), 1.0)
+    factor = InputFactor(0.0, origin[0], np.zeros(0), 0.0, (0.0, 0.0))  # 1 for every input
+    spread = scale and Spread(scale, scale, scale, factor)
+    state["_bands"] = Bands(space, spread, None, state.pop("_calibrations"))
     state["_record"] = None
 
 
@@ -137,6 +142,13 @@ def _add_input_flags(fields: Stored, state: Stored) -> None:
     fields["input_flags"] = InputFlags.none(as_read(fields["sample"]))
 
 
+def _add_rates(fields: Stored, state: Stored) -> None:
+    """Up to format 3, only the link says that the loss was a likelihood."""
+    if state.get("_record"):
+        rates = state["_predictor"].transform.name in ("log", "logit")
+        state["_record"] = replace(state["_record"], rates=rates)
+
+
 # The last format that needs a step, the entry that it changes, and the step. They run in order.
 _UPGRADES: list[tuple[int, str, Upgrade]] = [
     (1, "FunctionalRegressor", _add_table_schema),
@@ -146,6 +158,7 @@ _UPGRADES: list[tuple[int, str, Upgrade]] = [
     (2, "Record", _add_holdout),
     (3, "FunctionalRegressor", _name_solver),
     (3, "FunctionalRegressorCV", _name_solver),
+    (3, "FunctionalRegressorCV", _add_rates),
     (3, "Imputer", _name_imputation_errors),
     (3, "Sample", _add_missing),
     (3, "Record", _add_input_flags),

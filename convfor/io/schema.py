@@ -5,6 +5,7 @@ To change an entry that has been released, raise ``FORMAT_VERSION`` and add a st
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,14 +42,11 @@ from convfor.io import foreign
 from convfor.io.codec import Entry
 from convfor.kernels import base, given
 from convfor.tuned.faults.flags import Flags, InputFlags
-from convfor.tuned.inputs import InputSpace
+from convfor.tuned.inputs import InputRange, InputSpace
 from convfor.tuned.model import FittedModel, TunedModel
 from convfor.tuned.record import Record
-from convfor.tuned.scale import InputFactor, NoiseScale
-from convfor.tuned.uncertainty.bands import Bands
-from convfor.tuned.uncertainty.calibration import Calibration
-from convfor.tuned.uncertainty.input_range import InputRange
-from convfor.tuned.uncertainty.spread import Spread
+from convfor.tuned.scale import InputFactor, NoiseScale, Spread
+from convfor.tuned.uncertainty.errors import Bands, Calibration
 
 FORMAT_VERSION = 4
 
@@ -68,7 +66,11 @@ class EstimatorEntry(Entry):
 
     def state_of(self, value: Any) -> dict[str, Any]:
         """The fitted attributes of an estimator, and the parts of its model."""
-        parts = vars(value._model) if hasattr(value, "_model") else {}
+        parts = dict(vars(value._model)) if hasattr(value, "_model") else {}
+        if "bands" in parts and parts["bands"].spread:  # so a later release gives the same band
+            parts["bands"] = replace(
+                parts["bands"], calibrations=value._model.errors().calibrations
+            )
         return super().state_of(value) | {k: parts[v] for k, v in _PARTS.items() if v in parts}
 
     def build(self, fields: dict[str, Any], state: dict[str, Any]) -> Any:
@@ -218,7 +220,7 @@ _TUNED = [
     Entry("Spread", Spread, "middle below above factor"),
     Entry("NoiseScale", NoiseScale, "profile levels gains floor"),
     Entry("InputFactor", InputFactor, "novelty_share slopes coef intercept limits"),
-    Entry("Calibration", Calibration, "scores counts n_curves exponent n_groups"),
+    Entry("Calibration", Calibration, "scores counts n_curves exponent n_groups width"),
 ]
 
 SCHEMA = [

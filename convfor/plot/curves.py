@@ -11,8 +11,17 @@ from sklearn.base import BaseEstimator
 
 from convfor.data.tables import is_lazy
 from convfor.numerics import Array
-from convfor.plot.common import as_text, axes_for, labelled, last_step, mark_locations, on_line
-from convfor.tuned.model import FittedModel, Query, TunedModel, fitted
+from convfor.plot.common import (
+    as_text,
+    axes_for,
+    axis_names,
+    labelled,
+    last_step,
+    mark_locations,
+    on_line,
+)
+from convfor.tuned.model import FittedModel, TunedModel, fitted
+from convfor.tuned.uncertainty.prediction import read_observed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,19 +64,22 @@ def predictions(
     model, X = last_step(model, X)
     places, predicted, observed = _curves(fitted(model), X, Y, locations)
     band = None
-    if coverage is not None and isinstance(fitted(model), TunedModel):
-        edges = model.predict_band(X, coverage, pointwise, locations=locations)
-        band = np.reshape(edges, (2, *places.shape))
+    if isinstance(fitted(model), TunedModel):  # it follows a lasting change, and draws gaps in X
+        predicted = model.predict(X, locations=locations).reshape(places.shape)
+        if coverage is not None:
+            edges = model.predict_band(X, coverage, pointwise, locations=locations)
+            band = np.reshape(edges, (2, *places.shape))
     ax = axes_for(ax)
     for i, order in enumerate(np.argsort(places, axis=1)):
-        theta, first = places[i, order], "" if i == 0 else "_"  # "_" keeps it out of the legend
-        colour = ax.plot(theta, predicted[i, order], label=first + "predicted")[0].get_color()
+        theta = places[i, order]
+        hidden = "_" if i else ""  # such a label stays out of the legend
+        colour = ax.plot(theta, predicted[i, order], label=hidden + "predicted")[0].get_color()
         if band is not None:
-            label = f"{first}{coverage:.0%} {'pointwise ' if pointwise else ''}band"
+            label = f"{hidden}{coverage:.0%} {'pointwise ' if pointwise else ''}band"
             ax.fill_between(theta, *band[:, i, order], color=colour, alpha=0.15, lw=0, label=label)
         if Y is not None:
-            ax.plot(theta, observed[i, order], ".", color=colour, ms=4, label=first + "observed")
-    return labelled(ax, "location", "value")
+            ax.plot(theta, observed[i, order], ".", color=colour, ms=4, label=hidden + "observed")
+    return labelled(ax, *axis_names(fitted(model)))
 
 
 def fan(
@@ -76,6 +88,7 @@ def fan(
     Y: ArrayLike | None = None,
     observed: ArrayLike | None = None,
     *,
+    grid: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     locations: ArrayLike | None = None,
     output: Hashable = None,
@@ -90,7 +103,7 @@ def fan(
         One row, or a few; each gets a colour.
     Y : array-like of shape (n, m), optional
         What came true.
-    observed, groups, locations
+    observed, grid, groups, locations
         As in ``predict_quantiles``.
     output : label, optional
         Which of several outputs to draw; by default the first.
@@ -109,33 +122,45 @@ def fan(
     if is_lazy(X, observed):
         raise ValueError("A fan cannot take Dask arrays. Pass a few rows, such as X[:1].compute().")
     levels = np.sort([0.5, *((1 + side * share) / 2 for share in _FAN for side in (-1, 1))])
+    # Beside a grid, the locations are those of the dots.
+    asked = locations if grid is None or observed is not None else None
     quantiles = model.predict_quantiles(
-        X, levels, locations=locations, groups=groups, observed=observed
+        X, levels, grid=grid, locations=asked, groups=groups, observed=observed, as_frame=True
     )
-    quantiles = quantiles.reshape(*quantiles.shape[:2], -1)
-    if names := getattr(model, "outputs_", None):
-        if (output := names[0] if output is None else output) not in names:
-            raise ValueError(f"There is no output {output!r}. Pass one of {names}.")
-        k, layout = names.index(output), model._layout
-        quantiles = quantiles[..., [owner == output for owner in layout.owners]]
-        Y, observed, locations = (layout.parts(t, "Y")[k] for t in (Y, observed, locations))
+    if hasattr(model, "outputs_"):
+        output = model.outputs_[0] if output is None else output
+        if output not in model.outputs_:
+            raise ValueError(f"There is no output {output!r}. Pass one of {model.outputs_}.")
+        k = model.outputs_.index(output)
+        as_trained = grid is None and quantiles.shape[1] == len(model._layout.owners)
+        owners = model._layout.owners if as_trained else quantiles.columns.get_level_values(0)
+        quantiles = quantiles.loc[:, [owner == output for owner in owners]]
+        Y, observed, locations = (model._parts(table, "Y")[k] for table in (Y, observed, locations))
+        grid = model._parts(grid, "grid")[k]
         model = model.estimators_[k]
-    schema, n = fitted(model).tables.y, quantiles.shape[1]
-    places, ax = on_line(schema.domain(n, None, locations), n), axes_for(ax)
+    quantiles = quantiles.to_numpy().reshape(len(levels), -1, quantiles.shape[1])
+    n = quantiles.shape[1]
+    schema = fitted(model).tables.y
+    domain = schema.domain(n, grid, locations if grid is None else None)
+    places = on_line(domain, n)
+    ax = axes_for(ax)
     for i, order in enumerate(np.argsort(places, axis=1)):
-        theta, curves, first = places[i, order], quantiles[:, i, order], "" if i == 0 else "_"
-        colour = ax.plot(theta, curves[len(_FAN)], label=first + "median")[0].get_color()
+        theta = places[i, order]
+        curves = quantiles[:, i, order]
+        hidden = "_" if i else ""  # such a label stays out of the legend
+        colour = ax.plot(theta, curves[len(_FAN)], label=hidden + "median")[0].get_color()
         for k, share in enumerate(_FAN):
-            edges, label = (curves[k], curves[-1 - k]), f"{first}{share:.0%}"
-            ax.fill_between(theta, *edges, color=colour, alpha=0.12 * (k + 1), lw=0, label=label)
+            style = {"color": colour, "alpha": 0.12 * (k + 1), "lw": 0}
+            ax.fill_between(theta, curves[k], curves[-1 - k], label=f"{hidden}{share:.0%}", **style)
     for table, name, face in ((Y, "came true", "none"), (observed, "known", "0.15")):
         if table is not None:
-            values, domain = schema.read(table, n, locations)
-            dots = on_line(domain, n).ravel(), values.ravel()
+            values, there = read_observed(schema, table, n, grid, locations, domain)
+            dots = on_line(there, n).ravel(), values.ravel()
             ax.plot(*dots, "o", color="0.15", mfc=face, ms=3.5, label=name)
-    if locations is None:
+    if locations is None and grid is None:
         mark_locations(ax, places[0], schema.labels)
-    return labelled(ax, "location", "value" if output is None else as_text(output))
+    across, up = axis_names(fitted(model))
+    return labelled(ax, across, up if output is None else as_text(output))
 
 
 def decomposition(
@@ -174,7 +199,8 @@ def decomposition(
     model, X = last_step(model, X)
     places, predicted, observed = _curves(fitted(model), X, Y, locations)
     order = np.argsort(places[row])
-    theta, shares = places[row, order], model.decompose(X, observed, locations)
+    theta = places[row, order]
+    shares = model.decompose(X, observed, locations)
     terms = getattr(model, "best_estimator_", model).loss.summands()
 
     space = axes_for(ax)
@@ -185,13 +211,14 @@ def decomposition(
     top, *below = panels = cells.subplots(sharex=True, squeeze=False)[:, 0]
     top.plot(theta, observed[row, order], ".", color="0.3", ms=4, label="observed")
     top.plot(theta, predicted[row, order], label="fit")
-    labelled(top, "", "value")
+    across, up = axis_names(fitted(model))
+    labelled(top, "", up)
     for k, (panel, share, term) in enumerate(zip(below, shares, terms, strict=True)):
         panel.axhline(0, color="0.8", lw=0.8)
         panel.plot(theta, share[row, order], ".-", color=f"C{k + 1}", ms=3)
         panel.set_title(as_text(f"share of {term!r}", 90), loc="left", fontsize="small")
         panel.sharey(below[0])
-    panels[-1].set_xlabel("location")
+    panels[-1].set_xlabel(across)
     return panels
 
 
@@ -200,10 +227,12 @@ def _curves(
 ) -> tuple[Array, Array, Array]:
     """The location, the prediction and the observed value of each entry."""
     if Y is None:
-        inputs, domain = model.read(Query(X, locations=locations))
+        inputs, domain = model.read(X, None, locations)
     else:
-        sample = model.tables.sample(X, Y, None, locations)
+        sample = model.sample(X, Y, None, locations)
         if locations is None and sample.domain is not model.tables.default_grid:
             raise ValueError("Y's columns are not on the model's grid. Pass their locations.")
-        inputs, domain, Y = sample.X, sample.domain, sample.Y
+        inputs = sample.X
+        domain = sample.domain
+        Y = sample.Y
     return on_line(domain, len(inputs)), model.predictor(inputs, domain), np.asarray(Y)

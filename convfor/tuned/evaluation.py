@@ -27,8 +27,9 @@ from convfor.tuned.baselines import earlier_curves, fitted_baselines
 from convfor.tuned.model import FittedModel, TunedModel
 from convfor.tuned.procedure import Rows, Settings, Tuning, tune, with_common_folds
 from convfor.tuned.search.validation import holdout_of
-from convfor.tuned.uncertainty.forecast import Forecast
-from convfor.tuned.uncertainty.request import Request
+from convfor.tuned.uncertainty.distribution import Distribution
+from convfor.tuned.uncertainty.errors import TooFewCurves
+from convfor.tuned.uncertainty.prediction import Prediction, prediction_of
 from convfor.tuned.updating import as_known, update
 
 _LONGEST_FORECAST = 91  # steps in time; an outer fold is not updated, and a model in use would be
@@ -126,16 +127,17 @@ class Check:
         return self.model.screened(as_known(self.test.sample, self.train))
 
     @cached_property
-    def groups(self) -> Array:
-        """Each test row's number among the groups that have their own curve, or −1."""
+    def prediction(self) -> Prediction:
+        """What a self-tuned model expects of the test rows."""
         assert isinstance(self.model, TunedModel)
-        return self.model.group_numbers(self.test.groups, len(self.test))
+        groups = self.model.group_numbers(self.test.groups, len(self.test))
+        return prediction_of(self.model, self.sample.without(np.array(True)), groups)
 
     @cached_property
     def predicted(self) -> Array:
         """The model's forecasts."""
         if isinstance(self.model, TunedModel):
-            return self.model.curves(self.sample.X, self.sample.domain, self.groups)
+            return Distribution([self.prediction]).point()
         return self.model.predictor(self.sample.X, self.sample.domain)
 
     @cached_property
@@ -178,12 +180,9 @@ def outcome_of(checks: Sequence[Check], coverage: float) -> Outcome:
     outcome = Outcome.joined(parts, axis=1)
     if not isinstance(checks[0].model, TunedModel):
         return outcome
-    requests = [Request(c.model, c.sample.X, c.sample.domain, c.groups) for c in checks]  # type: ignore[arg-type]
     try:
-        lower, upper = Forecast(requests).band(coverage, False)
-    except ValueError as error:
-        if "Too few" not in str(error):
-            raise
+        lower, upper = Distribution([check.prediction for check in checks]).band(coverage)
+    except TooFewCurves as error:
         warn(str(error))
         return outcome
     return replace(outcome, lower=lower, upper=upper)

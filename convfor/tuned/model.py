@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,25 +26,13 @@ from convfor.tuned.faults.findings import findings_table
 from convfor.tuned.faults.flags import Flags, InputFlags
 from convfor.tuned.faults.inputs import InputDetector
 from convfor.tuned.record import Record, as_read, with_inputs
-from convfor.tuned.uncertainty.bands import Bands
-from convfor.tuned.uncertainty.scenarios import Scenarios
-from convfor.tuned.uncertainty.subjects import Subjects
+from convfor.tuned.uncertainty.adjustments import Change, Subjects
+from convfor.tuned.uncertainty.errors import Bands, ErrorModel
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _MOST_NAMED = 10  # rows or variables, in one message
-
-
-class Query(NamedTuple):
-    """New inputs and where to predict their curves, as the user gave them."""
-
-    X: ArrayLike
-    grid: ArrayLike | None = None
-    locations: ArrayLike | None = None
-    as_frame: bool = False
-    groups: ArrayLike | None = None
-    observed: ArrayLike | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,15 +106,23 @@ class FittedModel:
             )
         return flags.with_gaps
 
-    def read(self, query: Query) -> tuple[Array, Domain]:
+    def read(
+        self, X: ArrayLike, grid: ArrayLike | None, locations: ArrayLike | None
+    ) -> tuple[Array, Domain]:
         """The encoded inputs, and the domain of their curves."""
-        check_alignment(X=query.X, locations=query.locations)
-        inputs = self.inputs(query.X)
-        return inputs, self.tables.domain(len(inputs), query.grid, query.locations)
+        check_alignment(X=X, locations=locations)
+        inputs = self.inputs(X)
+        return inputs, self.tables.domain(len(inputs), grid, locations)
 
-    def labelled(self, curves: Array, query: Query) -> Array | DataFrame:
-        """Curves in the shape, and with the labels, that the query implies."""
-        X, grid, locations, as_frame, *_ = query
+    def labelled(
+        self,
+        curves: Array,
+        X: ArrayLike,
+        grid: ArrayLike | None,
+        locations: ArrayLike | None,
+        as_frame: bool,
+    ) -> Array | DataFrame:
+        """Curves in the shape, and with the labels, that the arguments of ``predict`` imply."""
         if as_frame:
             return self.tables.frame(curves, X, grid, locations)
         flat = self.tables.y.flat and grid is None
@@ -140,11 +136,15 @@ class TunedModel(FittedModel):
 
     bands: Bands
     kept: Record | None  # an old file may lack it
-    memo: dict[Hashable, Scenarios] = field(default_factory=dict, init=False)  # found when needed
+    memo: dict[Hashable, ErrorModel] = field(default_factory=dict, init=False)  # found when needed
 
     @property
     def record(self) -> Record:
         """The training data, and what was found in it."""
+        return self.check_kept()
+
+    def check_kept(self) -> Record:
+        """The record, or an error if the model's file did not hold it."""
         if self.kept is None:  # also an AttributeError, as hasattr and notebooks need
             raise NotFittedError(
                 "This model was saved by an earlier release, which did not keep the training "
@@ -176,16 +176,30 @@ class TunedModel(FittedModel):
         """The own curves of the groups, if they can be had."""
         return Subjects.of(self.record, self.groups, self.predictor)
 
-    def source(self, familiar: bool) -> TunedModel | Subjects:
-        """What holds the record and the bands for a row from a known group, or from a new one."""
-        return familiar and self.subjects or self
+    @cached_property
+    def change(self) -> Change | None:
+        """In time order, a new level that lasts through the latest rows."""
+        return self.kept and Change.of(self.kept, self.predictor)
 
-    def read(self, query: Query) -> tuple[Array, Domain]:
-        """The encoded inputs, and the domain of their curves. It warns of inputs far out."""
-        X, domain = super().read(query)
-        if self.bands.extent and (message := self.bands.extent.warning(X, self.tables.variables)):
-            warn(message)
-        return X, domain
+    def errors(self, familiar: bool = False, by_exposure: bool = False) -> ErrorModel:
+        """The errors of rows from new groups, or from known ones; perhaps of a known exposure."""
+        if (familiar, by_exposure) not in self.memo:
+            record = self.subjects.record if familiar and self.subjects else self.kept
+            if record and self.change:  # its rows are no errors of forecasts that follow it
+                predicted = record.predicted.copy()
+                predicted[-self.change.rows :] = np.nan
+                record = replace(record, predicted=predicted)
+            bands = None if familiar or by_exposure else self.bands
+            self.memo[familiar, by_exposure] = ErrorModel(cast(Record, record), bands, by_exposure)
+        return self.memo[familiar, by_exposure]
+
+    def warning(self, rows: Array | None = None) -> str | None:
+        """What the user should know of the training rows, or of those that an update gave."""
+        record = self.record
+        if self.change and not record.trusted[-1]:
+            return self.change.warning(record.labels)
+        message = record.warning if rows is None else record.warning_for(rows)
+        return message or self.errors().warning()
 
     def group_numbers(self, groups: ArrayLike | None, n: int) -> Array:
         """Each row's number among the groups that have their own curve, or −1."""
@@ -200,12 +214,14 @@ class TunedModel(FittedModel):
             )
         return np.full(n, -1)
 
-    def curves(self, X: Array, domain: Domain, groups: Array) -> Array:
-        """The predictions for rows whose groups are given by number."""
+    def curves(self, X: Array, domain: Domain, groups: Array, later: bool = True) -> Array:
+        """The predictions for rows whose groups are given by number, by default ``later`` ones."""
         curves = self.predictor(X, domain)
         if len(rows := np.flatnonzero(groups >= 0)) and self.subjects:
-            own = self.subjects.predicted(curves[rows], X[rows], domain[rows], groups[rows])
+            own = self.subjects.adjusted(curves[rows], X[rows], domain[rows], groups[rows])
             curves[rows] = self.predictor.allowed(own, domain[rows])
+        if later and self.change:
+            curves = self.predictor.allowed(self.change.adjusted(curves, domain), domain)
         return curves
 
     def input_flags(self, values: Array) -> InputFlags:
@@ -232,7 +248,8 @@ class TunedModel(FittedModel):
 
     def novelty(self, X: ArrayLike) -> Array:
         """How far each input is from the training inputs."""
-        return (self.bands.space or self.record.space)(self.inputs(X)).novelty
+        space = self.bands.space if self.record.partial else self.record.space
+        return space(self.inputs(X)).novelty
 
     def findings(self) -> DataFrame:
         """The flagged curves and stretches."""

@@ -49,6 +49,7 @@ from convfor.tuned.search.plan import Plan
 from convfor.tuned.search.progress import ProgressBar
 from convfor.tuned.search.tuner import Tuner, ranks
 from convfor.tuned.search.validation import Validation, holdout_of
+from convfor.tuned.uncertainty.errors import ErrorModel
 
 _ROWS_CHECKED = 1000  # against the constraints
 
@@ -196,8 +197,9 @@ def tune(settings: Settings, rows: Rows) -> Tuning:
         progress.begin("refitting")
         chosen = selection.best.parameters
         tuning = final_fit(rows.tables, record, settings.recipe.updated(**chosen), chosen)
-    if record.warning:
-        warn(record.warning)
+    message = tuning.model.warning()
+    if message:
+        warn(message)
     return replace(tuning, selection=selection)
 
 
@@ -303,7 +305,7 @@ def final_fit(
     message = breach(curves, recipe.constraints, checked.sample.domain)
     if message:
         warn(message)
-    model = TunedModel(tables, fit.predictor, record.bands(), record)
+    model = TunedModel(tables, fit.predictor, ErrorModel(record).bands, record)
     return Tuning(model, chosen | low_ranks, recipe, basis, fit)
 
 

@@ -11,23 +11,15 @@ from convfor.data.domains import OwnLocations
 from convfor.data.holdout import Holdout
 from convfor.data.rows import Groups
 from convfor.data.sample import Sample, TableSchema
-from convfor.numerics import Array, evenly, row_blocks, typical_size
+from convfor.numerics import Array, evenly
 from convfor.tuned.faults import rules
 from convfor.tuned.faults.flags import RUN, SENTINEL, WILD, Flags, InputFlags
 from convfor.tuned.faults.kinds import Masking
 from convfor.tuned.inputs import MAX_ANCHORS, InputSpace
 from convfor.tuned.knots import Knots
 from convfor.tuned.residuals import ENOUGH_ENTRIES, Residuals
-from convfor.tuned.scale import fit_scale
 from convfor.tuned.search.validation import find_duplicates
-from convfor.tuned.uncertainty.bands import Bands, calibrate_bands
-from convfor.tuned.uncertainty.calibration import Calibration
-from convfor.tuned.uncertainty.change import Change
-from convfor.tuned.uncertainty.input_range import InputRange
-from convfor.tuned.uncertainty.spread import fit_spread
 
-_MAX_CALIBRATED = 5000
-_LONGEST_CHANGE = 1000
 _ADVICE = (
     "The fit cannot be trusted to follow the good part. Inspect the curves and model.outliers(), "
     "and pass trusted= for curves that you know to be good."
@@ -129,8 +121,6 @@ class Record:
 
     def warning_for(self, rows: Array | slice) -> str | None:
         """The same for some of the rows."""
-        if self.change and not self.trusted[-1]:
-            return self.change.warning(self.labels, bool(self.masked[-1].any()))
         faults, seen = self.faults, weighted_entries(self.sample)[rows]
         whole, kinds = (
             faults.curves[rows],
@@ -145,23 +135,6 @@ class Record:
             f"Too much of the data looks bad: {bad / seen.sum():.0%} of the values in "
             f"{seen.any(axis=1).sum()} curves ({found}), and more may be hidden. {_ADVICE}"
         )
-
-    @cached_property
-    def change(self) -> Change | None:
-        """In time order, a change that lasts through the latest rows and could be real."""
-        if not (self.holdout.in_order and len(self.good_rows)):
-            return None
-        part = self[np.arange(len(self.labels))[-_LONGEST_CHANGE:]]
-        few = self[evenly(self.good_rows, _LONGEST_CHANGE)]
-        good = few.residuals(self.space).without(~few.good)
-        least = max(good.resolution, 1e-9 * typical_size(good.Y))
-        scale = fit_scale(good, good.seen, least)[0]
-        Y, domain = part.sample.Y, part.sample.domain.with_period(self.period)
-        plausible = weighted_entries(part.sample) & np.isin(part.faults.kinds, (0, WILD))
-        plausible &= np.abs(Y) <= rules.UNITS * np.nanmax(np.abs(good.Y))
-        residuals = np.where(plausible, Y, np.nan) - part.predicted
-        sigma = self.knots.gather(0 * residuals + scale(domain, part.predicted), domain)
-        return Change.find(self.knots.gather(residuals, domain), sigma, self.knots)
 
     @property
     def memory_needed(self) -> int:
@@ -179,7 +152,12 @@ class Record:
     def good_rows(self) -> Array:
         """The rows with good entries and a held-out prediction, without their copies."""
         good = (self.good & ~np.isnan(self.predicted)).any(axis=1)
-        return np.flatnonzero(good & (find_duplicates(self.sample) == np.arange(len(good))))
+        return np.flatnonzero(good & self.originals)
+
+    @cached_property
+    def originals(self) -> Array:
+        """Whether each row is no copy of an earlier one."""
+        return find_duplicates(self.sample) == np.arange(len(self.labels))
 
     @cached_property
     def non_negative(self) -> bool:
@@ -210,31 +188,6 @@ class Record:
     def some(self, rows: Array, count: int) -> Array:
         """At most so many of the rows: the latest, or without an order an even spread."""
         return rows[-count:] if self.holdout.in_order else evenly(rows, count)
-
-    def bands(self) -> Bands:
-        """Fit the bands."""
-        space, rows = self.space, self.good_rows
-        if not len(rows):
-            return Bands(space, None, (Calibration.none(), Calibration.none()))
-        part = self[some := evenly(rows, _MAX_CALIBRATED)]
-        curves = part.residuals(space).without(part.faults.mask)
-        few = curves.thinned(np.arange(len(part.labels)))
-        spread = fit_spread(curves[few], part.predicted[few])
-        spare = rows[~np.isin(self.holdout.codes[rows], self.holdout.codes[some[few]])]
-        apart = spread if len(spare) >= _MAX_CALIBRATED else None
-        part = self[self.some(spare if apart else rows, _MAX_CALIBRATED)]
-        calibrations = calibrate_bands(part.residuals(space), part.predicted, part.faults, apart)
-        extent = InputRange.of(self.sample.X[self.good.any(axis=1)], self.holdout.count)
-        return Bands(space, spread, calibrations, extent)
-
-    def scores(self, bands: Bands) -> Array:
-        """Each curve's held-out residual over the usual one."""
-        scores, Y = np.full(len(self.labels), np.nan), self.sample.Y
-        Y = np.where(weighted_entries(self.sample), Y, np.nan)
-        for rows in row_blocks(*Y.shape) if bands.spread else ():
-            X, domain = self.sample.X[rows], self.sample.domain[rows]
-            scores[rows] = bands.scores(X, Y[rows], domain, self.predicted[rows])
-        return scores
 
     def followed_by(self, later: Record) -> Record:
         """With more rows, whose groups and columns of X may go on beyond those of these."""

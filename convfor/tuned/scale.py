@@ -10,12 +10,13 @@ import numpy as np
 from convfor.data.domains import Domain
 from convfor.fit.intercept import TypicalCurve
 from convfor.fit.linalg.ridge import SpectralRidge
-from convfor.numerics import Array, first_least, weighted_quantile
+from convfor.numerics import Array, first_least, typical_size, weighted_quantile
 from convfor.tuned.inputs import InputFeatures
 from convfor.tuned.knots import Knots
 from convfor.tuned.residuals import Residuals
 
 MEDIAN_TO_SIGMA = 1.4826  # σ over the median of |z|, for a normal z
+BALANCE = 0.8  # the quantile of the curves' peaks at which the two edges of a band are matched
 
 _POOLED = 150  # the fewest residuals behind one estimate of σ
 _MAX_LEVELS = 12  # bins of the predicted level
@@ -206,3 +207,54 @@ def fit_factor(table: Residuals, scores: Array, used: Array) -> InputFactor:
 def _log_growth(share: Array | float, novelty: Array) -> Array:
     """The logarithm of the factor on σ, if this share of σ² grows with the squared novelty."""
     return np.log(1 - share + share * novelty**2) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """The scale of the noise, and the one-sided scales of its lower and its upper tail."""
+
+    middle: NoiseScale
+    below: NoiseScale
+    above: NoiseScale
+    factor: InputFactor
+
+    def sigma(self, domain: Domain, predicted: Array, inputs: InputFeatures) -> Array:
+        """The usual size of a residual."""
+        return self.middle(domain, predicted) * self.factor(inputs)[:, None]
+
+    def sides(self, domain: Domain, predicted: Array, inputs: InputFeatures) -> Array:
+        """The units in which a band extends downwards and upwards: shape (2, n, m)."""
+        scales = [self.below(domain, predicted), self.above(domain, predicted)]
+        return np.array(scales) * self.factor(inputs)[:, None]
+
+    def sizes(self, table: Residuals) -> Array:
+        """Each residual's size, in the unit of its side."""
+        residuals = table.Y - table.predicted
+        below, above = self.sides(table.domain, table.predicted, table.inputs)
+        return np.abs(residuals) / np.where(residuals < 0, below, above)
+
+
+def fit_spread(table: Residuals) -> Spread:
+    """Fit all scales to a table without outliers."""
+    used = table.seen
+    least = 1e-7 * typical_size(table.Y)  # no fit is closer, even to exact data
+    middle, usual = fit_scale(table, used, least)
+
+    def peaks(sizes: Array, scale: NoiseScale) -> Array:
+        return np.where(used, sizes / scale(table.domain, table.predicted), 0.0).max(axis=1)
+
+    # A band must hold each curve's largest residual, so the factor is fitted to those.
+    scores = np.maximum(peaks(np.abs(table.values), middle), 1e-3)
+    factor = fit_factor(table, scores, used.any(axis=1))
+    residuals = table.values / factor(table.inputs)[:, None]
+
+    def side(sizes: Array) -> NoiseScale:
+        one_group = np.zeros(used.sum(), int)
+        overall = event_sizes(sizes[used], one_group, 1, np.full(used.sum(), least))[0]
+        # Each side's floor is the same share of its overall size as that of the middle scale.
+        floor = max(overall * middle.floor / usual, least)
+        scale = by_place_and_level(table.domain, sizes, table.predicted, used, floor, event_sizes)
+        # The heavier tail gets the longer unit, so that about as many curves leave by each edge.
+        return scale.times(max(float(np.quantile(peaks(sizes, scale), BALANCE)), 1.0))
+
+    return Spread(middle, side(np.maximum(-residuals, 0)), side(np.maximum(residuals, 0)), factor)

@@ -48,7 +48,7 @@ def update(
     check_data_size(record.sample.X, record.sample.Y, recipe.max_memory, record.memory_needed)
     basis = earlier.basis if recipe.n_components == earlier.recipe.n_components else None
     tuning = final_fit(rows.tables, record, recipe, earlier.parameters, basis)
-    message = record.warning_for(given)
+    message = tuning.model.warning(given)
     if message:
         warn(message)
     return tuning

@@ -177,7 +177,7 @@ def _flags(
 
 def _scores(model: TunedModel, X: Array, Y: Array, weights: Array, start: int) -> tuple[Array]:
     records = _records(model, X, Y, weights, start)
-    return (np.concatenate([record.scores(model.bands) for record in records]),)
+    return (np.concatenate([model.bands.scores_of(record) for record in records]),)
 
 
 def _records(model: TunedModel, X: Array, Y: Array, weights: Array, start: int) -> Iterator[Record]:

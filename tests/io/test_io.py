@@ -162,9 +162,21 @@ def test_every_kind_of_saved_model_answers_as_it_did(version, kind, tmp_path):
         json.loads(archive.read("model.json"), parse_constant=pytest.fail)
     for each in (model, load(tmp_path / "migrated")):
         for name, found in answers(each, X, options).items():
-            assert_allclose(found, expected[name], rtol=1e-7, err_msg=name)
+            # Gaps in X are drawn, and a lasting change is followed. The next test checks those.
+            if not (kind in ("tuned_gaps_in_x", "tuned_change") and name in ("predicted", "band")):
+                assert_allclose(found, expected[name], rtol=1e-7, err_msg=name)
     if kind in ("tuned_in_order", "tuned_transform"):
         assert len(model.update(X[N:], Y[N:]).outlier_curves_) == len(X)
+
+
+def test_old_files_draw_gaps_and_follow_a_change_and_are_otherwise_the_same():
+    for kind in ("tuned_gaps_in_x", "tuned_change"):
+        model, X = load(FILES / f"format3_{kind}.convfor"), MODELS[kind][1]
+        assert_allclose(model.best_estimator_.predict(X[N:]), ANSWERS[3, kind]["predicted"], 1e-7)
+    assert_allclose(model.predict(X[N:]), MODELS["tuned_change"][2][N:], atol=0.6)
+    model, X = load(FILES / "format3_tuned_gaps_in_x.convfor"), MODELS["tuned_gaps_in_x"][1]
+    complete = [model.predict(X[:1]), *model.predict_band(X[:1], 0.7)]
+    assert_allclose(np.array(complete)[:, 0, 0], [3.968863262, 3.724470949, 4.233861748], 1e-7)
 
 
 def test_a_format_3_fit_to_dask_arrays_answers_as_it_did():

@@ -28,7 +28,7 @@ Method = TypeVar("Method", bound=Callable[..., object])
 
 _BLOCK_ENTRIES = 4_000_000  # 32 MB: a worker holds a few blocks beside what it stores
 _COPIES = 8  # of its result, that a method may hold at once
-_TABLES = ("X", "Y", "observed")  # the arguments that have a row for each curve
+_TABLES = ("X", "Y", "observed", "exposure")  # the arguments that have a row for each curve
 _IN_MEMORY_ONLY = ("locations", "as_frame", "groups")
 
 

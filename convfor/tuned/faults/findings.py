@@ -12,7 +12,7 @@ from convfor.tuned.faults import rules
 from convfor.tuned.faults.flags import RUN, SENTINEL, WILD
 from convfor.tuned.record import Record, weighted_entries
 from convfor.tuned.scale import curve_scores
-from convfor.tuned.uncertainty.bands import Bands
+from convfor.tuned.uncertainty.errors import Bands
 
 _TYPES = {"position": int, "points": int, "score": float, "masked": bool}
 _COLUMNS = ["row", "position", "from", "to", "points", "score", "reason", "masked"]

@@ -1,1 +1,1 @@
-"""What the held-out residual curves say: flags, bands and samples."""
+"""What the held-out residual curves say of new ones: bands, quantiles, intervals and samples."""

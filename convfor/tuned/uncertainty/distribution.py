@@ -1,146 +1,435 @@
-"""The law of new curves: each prediction, plus σ times a held-out residual curve."""
+"""The predictive distribution, of which bands, quantiles, intervals and samples are views.
+
+A possible curve is ŷ + σ·z, where z is drawn from the held-out residual curves over their own σ.
+Where X has gaps, ŷ and σ are those of a draw of what is missing. Where part of a curve has been
+observed, z is its expected error given that part, plus what such parts left unexplained before.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from numpy.random import RandomState
 
-from convfor.numerics import Array, evenly
-from convfor.tuned.knots import Knots
-from convfor.tuned.uncertainty.covariance import patterns
-from convfor.tuned.uncertainty.predictive_scale import PredictiveScale
-from convfor.tuned.uncertainty.scenarios import Scenarios
+from convfor.numerics import Array, check_number, patterns
+from convfor.tuned.scale import BALANCE
+from convfor.tuned.uncertainty.conditioning import regression
+from convfor.tuned.uncertainty.error_curves import ErrorCurves
+from convfor.tuned.uncertainty.errors import check_enough, group_count
+from convfor.tuned.uncertainty.prediction import Prediction
 
 _BLOCK_ENTRIES = 2_000_000
-_AVERAGED = 300  # curves, for the mean of all
+_CURVES = 1000  # possible curves behind a view,
+_FAR_OUT = 0.02  # and ten times as many if its level leaves a smaller chance than this
+_AVERAGED = 400  # possible curves, for their mean
 
 
-class Part(NamedTuple):
-    """One output."""
-
-    outlook: PredictiveScale
-    knots: Knots
-    columns: slice  # its place among the knots of all outputs
-    whole: bool = False  # its values are counts or events
-
-    def curves(self, case: _Case, errors: Array, source: Scenarios | None = None) -> Array:
-        """Its curves with these errors. Those drawn from a ``source`` keep its variance."""
-        domain = self.outlook.domain[case.rows]
-        own = self.knots.spread(errors[..., self.columns], domain)
-        if source is not None:
-            own = own * self.knots.regain(source.curves[:, self.columns], domain)
-        shifts = self.knots.spread(case.shifts[:, None, self.columns], domain)
-        return self.outlook.curves(shifts + own, case.rows)
-
-
-class _Case(NamedTuple):
-    """Rows of which the same is known."""
-
-    rows: Array
-    scenarios: Scenarios
-    seen: Array  # the knots that they were observed at
-    shifts: Array  # what that says of their errors
-
-
-@dataclass(frozen=True, eq=False)
 class Distribution:
-    """The joint law of one or more outputs, given what was observed of them.
+    """The joint law of one or more outputs of the same rows, which stand side by side in results.
 
-    Results hold the outputs side by side in their last axis.
+    In time order, ``steps`` numbers each row's date. By default each row follows the one before.
     """
 
-    parts: tuple[Part, ...]
-    X: Array
-    observed: Array  # believed residuals at the knots, in units of σ; NaN where none is known
-    scenarios: Callable[[bool], Scenarios]  # of rows from a known group, or from a new one
-    familiar: Array  # whether each row's group is known
+    def __init__(self, outputs: Sequence[Prediction], steps: Array | None = None) -> None:
+        self.outputs = outputs
+        self.rows = np.arange(len(outputs[0].X))
+        self.steps = self.rows if steps is None else steps
+        self.width = sum(output.domain.width for output in outputs)
+        self.informed = np.any([output.informed for output in outputs], axis=0)
+        self.uncertain = np.broadcast_to(outputs[0].uncertain, len(self.rows))
 
-    def expected(self) -> Array:
-        """The prediction, moved by what was observed: shape (n, m)."""
-        return self._gathered(1, lambda case: np.zeros((1, 1, len(case.seen))))[:, 0]
+    def point(self) -> Array:
+        """The prediction, moved by what was observed: shape (n, m).
+
+        A model that estimates a quantile gives that quantile.
+        """
+        curves = np.hstack([output.centre for output in self.outputs])
+        rows = self.rows[self.informed | self.uncertain]
+        level = self.outputs[0].errors.record.quantile if len(rows) else None
+        if level is not None:
+            curves[rows] = self._quantiles(np.array([level]), rows)[:, 0]
+            return curves
+        for case in self._cases(self.rows[self.informed]):
+            curves[case.rows] = case.allowed(case.point[:, None])[:, 0]
+        return curves
+
+    def repaired(self) -> Array:
+        """The good observed values, and the mean given those in place of all others."""
+        curves = np.empty((len(self.rows), self.width))
+        for case in self._cases(self.rows):
+            curves[case.rows] = case.allowed(case.mean[:, None], signed=False)[:, 0]
+        return curves
+
+    def samples(self, count: int, rng: RandomState) -> Array:
+        """Curves drawn at random: shape (n, count, m). In time order the rows are drawn jointly."""
+        samples = np.empty((len(self.rows), count, self.width))
+        for part, curves in self._possible(self.rows, count, rng):
+            samples[part.rows] = part.finished(curves, rng)
+        return samples
 
     def quantiles(self, levels: Array) -> Array:
         """The quantiles at each location: shape (n, levels, m)."""
+        self._check(max(levels.max(), 1 - levels.min()), "a quantile so far out")
+        return self._quantiles(levels, self.rows)
 
-        def errors(case: _Case) -> Array:
-            left = case.scenarios.given(case.seen)
-            left.tally.warn_beyond(max(levels.max(), 1 - levels.min()), "a quantile so far out")
-            return left.quantiles(left.curves, levels)[None]
+    def interval(self, of: Callable[..., Array], coverage: float, together: bool = False) -> Array:
+        """The central interval of one number of each curve: shape (2, n).
 
-        return self._gathered(len(levels), errors)
-
-    def band(self, coverage: float, pointwise: bool) -> Array:
-        """Edges that hold all that was not observed: shape (n, 2, m)."""
-
-        def errors(case: _Case) -> Array:
-            whole, open_ = case.scenarios, ~case.seen | case.seen.all()
-            return whole.given(case.seen).band(whole, open_, coverage, pointwise)[None]
-
-        return self._gathered(2, errors)
-
-    def samples(self, count: int, rng: np.random.RandomState) -> Array:
-        """Curves drawn at random: shape (n, count, m)."""
-        samples = np.empty((len(self.observed), count, self._width))
-        for case in self._cases():
-            left = case.scenarios.given(case.seen)
-            for block in self._blocks(case, max(count, _AVERAGED)):
-                drawn = left.drawn((len(block.rows), count), rng)
-                samples[block.rows] = self._drawn(block, drawn, left, rng)
-        return samples
-
-    def interval(self, of: Callable[..., Array], coverage: float) -> Array:
-        """The central interval of one number of each curve: shape (2, n)."""
-        ends, levels = np.empty((2, len(self.observed))), (1 + coverage * np.array([-1, 1])) / 2
-        rng = np.random.RandomState(0)
-        for case in self._cases():
-            left = case.scenarios.given(case.seen)
-            left.tally.warn_beyond(levels[1], f"an interval with coverage={coverage:g}")
-            for block in self._blocks(case, len(left.curves)):
-                numbers = _numbers(of, self._drawn(block, left.curves[None], left, rng))
-                ends[:, block.rows] = left.quantiles(numbers.T, levels, outwards=True)
+        With ``together``, ``of`` gets all rows end to end, and the shape is (2,).
+        """
+        check_number(coverage, "coverage", 0, 1, ends="()")
+        levels = np.array([1 - coverage, 1 + coverage]) / 2
+        self._check(levels[1], f"an interval with coverage={coverage:g}")
+        count = _curves_needed(levels[0])
+        if together:
+            curves = self.samples(count, RandomState(0)).swapaxes(0, 1)
+            return np.quantile(_numbers(of, curves.reshape(1, count, -1)), levels)
+        ends = np.empty((2, len(self.rows)))
+        for part, curves in self._possible(self.rows, count):
+            ends[:, part.rows] = _quantile(_numbers(of, part.finished(curves)), levels).T
         return ends
 
+    def band(self, coverage: float, pointwise: bool = False, together: bool = False) -> Array:
+        """Edges centre ∓ q·unit that hold a share of the possible curves: shape (2, n, m).
+
+        With ``together`` they hold all rows at once, and with ``pointwise`` that share of points.
+        For a plain row, q is the conformal multiplier of the held-out curves themselves.
+        """
+        check_number(coverage, "coverage", 0, 1, ends="()")
+        together = together and not pointwise
+        edges = np.empty((len(self.rows), 2, self.width))
+        plain = ~(self.informed | self.uncertain | together)
+        plain &= pointwise or len(self.outputs) == 1
+        if plain.any():
+            edges = np.dstack([o.calibrated_band(coverage, pointwise, plain) for o in self.outputs])
+        rows = self.rows[~plain | np.isnan(edges).all(axis=(1, 2))]
+        if not len(rows):
+            return edges.swapaxes(0, 1)
+
+        self._check(coverage, f"coverage={coverage:g}", refuse=True)
+        count = _curves_needed(1 - coverage)
+        parts = []
+        for part, curves in self._possible(rows, count, RandomState(0) if together else None):
+            errors = (curves - part.mean[:, None]) / part.deviation[:, None]
+            errors = np.where(part.open[:, None], errors, 0.0)
+            # Each output has a unit on each side, so that about as many curves leave by each edge.
+            starts = np.r_[0, part.ends[:-1]]
+            lowest = np.minimum.reduceat(errors, starts, axis=2)
+            peaks = np.array([-lowest, np.maximum.reduceat(errors, starts, axis=2)])
+            if pointwise:
+                units = np.repeat(_balanced(peaks), np.diff(part.ends, prepend=0), axis=2)
+                sizes = np.maximum(-errors / units[0, :, None], errors / units[1, :, None])
+                pairs = zip(sizes, part.open, strict=True)
+                q = [np.quantile(s[:, kept], coverage) if kept.any() else 0 for s, kept in pairs]
+                edges[part.rows] = part.edges(units * np.array(q)[:, None])
+            else:
+                parts.append((part, peaks if together else _multiples(peaks, coverage)))
+        if together:
+            worst = np.max([peaks.max(axis=1, keepdims=True) for _, peaks in parts], axis=0)
+            parts = [(part, _multiples(worst, coverage)) for part, _ in parts]
+        for part, multiples in parts:
+            widths = np.diff(part.ends, prepend=0)
+            edges[part.rows] = part.edges(np.repeat(multiples, widths, axis=2))
+        return edges.swapaxes(0, 1)
+
+    def _quantiles(self, levels: Array, rows: Array) -> Array:
+        quantiles = np.empty((len(self.rows), len(levels), self.width))
+        count = 3 * _curves_needed(min(levels.min(), 1 - levels.max()))
+        for case in self._cases(rows):
+            picks = case.errors.picks(np.zeros(1), count, RandomState(0))
+            if case.is_monotone:  # then the quantiles of the errors give those of the curves
+                errors = _quantile(case.errors_at_entries(picks, RandomState(0)), levels)
+                quantiles[case.rows] = case.finished(
+                    case.mean[:, None] + case.sigma[:, None] * errors
+                )
+                continue
+            for part in case.blocks(count):
+                curves = part.finished(part.curves(picks, RandomState(0)))
+                quantiles[part.rows] = _quantile(curves, levels)
+        return quantiles[rows]
+
+    def _possible(
+        self, rows: Array, count: int, rng: RandomState | None = None
+    ) -> Iterator[tuple[_Rows, Array]]:
+        """Blocks of the rows, each with ``count`` possible curves for every row.
+
+        Without ``rng`` all rows get the same draws, so that no row's answer depends on another.
+        """
+        picks: dict[ErrorCurves, tuple[Array, ...]] = {}
+        for case in self._cases(rows):
+            if case.errors not in picks:
+                steps = self.steps if rng else np.zeros(1)
+                picks[case.errors] = case.errors.picks(steps, count, rng or RandomState(0))
+            for part in case.blocks(count):
+                chosen = [each[part.rows] if rng else each for each in picks[case.errors]]
+                yield part, part.curves(chosen, rng or RandomState(0))
+
+    def _cases(self, rows: Array) -> Iterator[_Rows]:
+        """The rows in sets of which the same is known."""
+        if not len(rows):
+            return
+        n = len(self.rows)
+        familiar = np.all([np.broadcast_to(o.familiar, n) for o in self.outputs], axis=0)
+        seen = ~np.isnan(np.hstack([output.residuals for output in self.outputs]))
+        for key, same in patterns(np.c_[familiar, self.uncertain, seen][rows]):
+            errors = ErrorCurves.of([output.errors_for(key[0]) for output in self.outputs])
+            yield _Rows(self.outputs, rows[same], errors, bool(key[1]), key[2:], {})
+
+    def _check(self, level: float, what: str, refuse: bool = False) -> None:
+        """Warn or refuse if the held-out curves are too few for a level."""
+        holdouts = [case.errors.holdout for case in self._cases(self.rows)]
+        fewest = min(holdouts, key=lambda holdout: holdout.count)
+        check_enough(len(fewest.units), group_count(fewest), level, what, refuse)
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """The distribution of rows of which the same is known."""
+
+    outputs: Sequence[Prediction]
+    rows: Array
+    errors: ErrorCurves
+    uncertain: bool  # X has gaps
+    seen: Array  # the knots at which they were observed
+    shared: dict[str, tuple[Array, Array]]  # what its blocks compute only once
+
+    def blocks(self, count: int) -> Iterator[_Rows]:
+        """Parts that are small enough to hold ``count`` curves for each row."""
+        size = max(_BLOCK_ENTRIES // (count * self.ends[-1]), 1)
+        for start in range(0, len(self.rows), size):
+            yield replace(self, rows=self.rows[start : start + size])
+
     @property
-    def _width(self) -> int:
-        return sum(part.outlook.domain.width for part in self.parts)
+    def ends(self) -> Array:
+        """The column at which each output ends."""
+        return np.cumsum([output.domain.width for output in self.outputs])
 
-    def _cases(self) -> Iterator[_Case]:
-        values = self.observed
-        for key, rows in patterns(np.c_[self.familiar, ~np.isnan(values)]):
-            scenarios, seen, shifts = self.scenarios(key[0]), key[1:], np.zeros_like(values[rows])
-            if seen.any():
-                shifts = scenarios.expected(values[np.ix_(rows, seen)], seen, self.X[rows])
-            yield _Case(rows, scenarios, seen, shifts)
+    @cached_property
+    def sigma(self) -> Array:
+        """The unit of an error: shape (rows, m)."""
+        return np.hstack([output.sigma[self.rows] for output in self.outputs])
 
-    def _blocks(self, case: _Case, count: int) -> Iterator[_Case]:
-        size = max(_BLOCK_ENTRIES // (count * self._width), 1)
-        for start in range(0, len(case.rows), size):
-            own = slice(start, start + size)
-            yield case._replace(rows=case.rows[own], shifts=case.shifts[own])
+    @property
+    def open(self) -> Array:
+        """The entries that have a location, and were not observed."""
+        known = [np.nan * o.centre if o.observed is None else o.observed for o in self.outputs]
+        return np.isnan(np.hstack(known)[self.rows]) & ~np.isnan(self.sigma)
 
-    def _gathered(self, count: int, errors: Callable[[_Case], Array]) -> Array:
-        curves = np.empty((len(self.observed), count, self._width))
-        for case in self._cases():
-            own = errors(case)
-            curves[case.rows] = np.dstack([part.curves(case, own) for part in self.parts])
+    @property
+    def is_monotone(self) -> bool:
+        """Whether each value rises with its own error, and all rows have the same errors."""
+        plain = (o.domain.shared and not (o.whole or o.constraints) for o in self.outputs)
+        return all(plain) and not self.uncertain
+
+    @cached_property
+    def point(self) -> Array:
+        """The prediction, moved by what was observed."""
+        centre = np.hstack([output.centre[self.rows] for output in self.outputs])
+        if not self.seen.any():
+            return centre
+        X = self.outputs[0].X[self.rows]
+        expected = self.errors.expected(self._observed, self.seen, X, self._white)
+        return centre + self.sigma * (self._at_entries(expected) + self._offsets.mean(axis=1))
+
+    @cached_property
+    def mean(self) -> Array:
+        """The mean of the possible curves, but for their limits."""
+        return self.point + self.sigma * self._at_entries(self.errors.bias[None])
+
+    @cached_property
+    def deviation(self) -> Array:
+        """σ, as it is changed by what was observed and by gaps in X."""
+        left, noise = self._remainders
+        usual = self.errors.usual
+        before = np.mean(self.errors.curves[usual] ** 2, axis=0)
+        after = np.mean(left[usual] ** 2 + noise[usual] ** 2, axis=0)
+        shares = np.divide(after, before, out=np.ones_like(after), where=after * before > 0)
+        # A band extends about one σ, and so about two standard deviations of what is missing.
+        return self.sigma * np.sqrt(self._at_entries(shares[None]) + 4 * self._offsets.var(axis=1))
+
+    def curves(self, picks: Sequence[Array], rng: RandomState) -> Array:
+        """Possible curves, but for their limits: shape (rows, count, m)."""
+        errors = self.errors_at_entries(picks, rng)
+        if not self.uncertain:
+            return self.mean[:, None] + self.sigma[:, None] * errors
+        offsets = self._offsets - self._offsets.mean(axis=1, keepdims=True)
+        sigmas = np.dstack([o.drawn(o.draws.sigma, self.rows) for o in self.outputs if o.draws])
+        # Each draw of X is used equally often.
+        order = np.argsort(rng.random(picks[0].shape), axis=1)
+        place = np.arange(len(self.rows))[:, None], (order + rng.randint(1000)) % offsets.shape[1]
+        return self.mean[:, None] + self.sigma[:, None] * offsets[place] + sigmas[place] * errors
+
+    def errors_at_entries(self, picks: Sequence[Array], rng: RandomState) -> Array:
+        """Errors in units of σ, of shape (rows or 1, count, m).
+
+        Between knots the part that neighbours share is interpolated, and white noise is drawn anew.
+        """
+        left, noise = self._remainders
+        drawn = self.errors.drawn(left, picks, rng)
+        parts = []
+        for output, columns in self._knot_columns:
+            knots = output.errors.record.knots
+            domain = output.domain[self.rows]
+            errors = knots.spread(drawn[..., columns], domain)
+            if output.between_knots:
+                errors = errors * knots.regain(left[:, columns], domain)
+                sizes = np.sqrt(np.mean(noise[:, columns] ** 2, axis=0))
+                if sizes.any():
+                    pool = noise[:, columns][:, sizes > 0] / sizes[sizes > 0]
+                    shape = (*drawn.shape[:2], domain.width)
+                    white = rng.choice(pool.ravel() - pool.mean(), shape)
+                    errors = errors + white * knots.spread(sizes[None, None], domain)
+            parts.append(errors)
+        return _side_by_side(parts)
+
+    def allowed(self, curves: Array, signed: bool = True) -> Array:
+        """`Prediction.allowed` for all outputs."""
+        pairs = zip(self.outputs, np.dsplit(curves, self.ends[:-1]), strict=True)
+        return np.dstack([output.allowed(part, self.rows, signed) for output, part in pairs])
+
+    def edges(self, multiples: Array) -> Array:
+        """The band that extends so many deviations below and above: shape (rows, 2, m)."""
+        signs = np.array([-1, 1])[:, None, None]
+        return self.allowed((self.mean + signs * multiples * self.deviation).swapaxes(0, 1))
+
+    def finished(self, curves: Array, rng: RandomState | None = None) -> Array:
+        """Possible curves within their limits. Counts are whole, and keep their mean."""
+        curves = self.allowed(curves, signed=False)
+        for output, end in zip(self.outputs, self.ends, strict=True):
+            if output.keeps_mean:
+                columns = slice(end - output.domain.width, end)
+                part = self._with_mean(curves[..., columns], output, columns)
+                if output.whole:  # a fraction is the chance to be rounded up
+                    unit = 1.0 if output.exposure is None else output.exposure[self.rows, None]
+                    shape = part.shape if rng else part.shape[1:]
+                    part = np.floor(part * unit + (rng or RandomState(0)).random(shape)) / unit
+                curves[..., columns] = output.allowed(part, self.rows, signed=False)
         return curves
 
-    def _drawn(
-        self, case: _Case, errors: Array, source: Scenarios, rng: np.random.RandomState
-    ) -> Array:
-        """The possible curves with these errors from the ``source``, whose variance they keep."""
-        each = []
-        for part in self.parts:
-            curves = part.curves(case, errors, source)
-            if part.whole:
-                usual = part.curves(case, evenly(source.curves, _AVERAGED)[None], source)
-                mean = part.curves(case, 0 * errors[:1, :1])
-                curves = part.outlook.counts(curves, usual.mean(1)[:, None], mean, case.rows, rng)
-            each.append(curves)
-        return np.concatenate(each, axis=2)
+    def _with_mean(self, curves: Array, output: Prediction, columns: slice) -> Array:
+        """Draw curves towards a limit: cutting errors off there has moved their mean from it."""
+        cut = self._cut_mean[:, None, columns]
+        mean = np.abs(self.mean[:, None, columns]).clip(max=output.limits[1])
+        limit = np.where(mean > cut, np.nan_to_num(output.limits[1], posinf=0), 0)
+        factor = np.divide(mean - limit, cut - limit, out=np.ones_like(cut), where=cut != limit)
+        return limit + factor * (curves - limit)
+
+    @cached_property
+    def _cut_mean(self) -> Array:
+        """The mean of the possible curves, once they are cut off at their limits."""
+        picks = self.errors.picks(np.zeros(1), _AVERAGED, RandomState(0))
+        means = []
+        for part in self.blocks(_AVERAGED):
+            curves = part.curves(picks, RandomState(0))
+            curves += (part.mean - curves.mean(axis=1))[:, None]  # so few draws miss it a little
+            means.append(part.allowed(curves, signed=False).mean(axis=1))
+        return np.vstack(means)
+
+    @cached_property
+    def _offsets(self) -> Array:
+        """How each draw of X moves the curve, in units of σ: shape (rows, draws, m).
+
+        What was observed tells of the missing inputs too, by an ensemble Kalman update.
+        """
+        if not self.uncertain:
+            return np.zeros((1, 1, 1))
+        offsets = np.dstack([_draw_offsets(output, self.rows) for output in self.outputs])
+        if not self.seen.any():
+            return offsets
+        count = offsets.shape[1]
+        at_seen = np.dstack([_offsets_at_knots(o, self.rows, count) for o in self.outputs])
+        at_seen = at_seen[..., self.seen]
+        covariance = self.errors.covariance
+        offsets -= self._at_entries(at_seen @ regression(covariance, self.seen, self._white))
+        weighted = at_seen @ np.linalg.inv(covariance[np.ix_(self.seen, self.seen)]) / count
+        values, vectors = np.linalg.eigh(np.eye(count) + weighted @ at_seen.swapaxes(1, 2))
+        root = vectors / np.sqrt(values[:, None]) @ vectors.swapaxes(1, 2)
+        shares = root @ root @ weighted @ self._observed[..., None]
+        return root @ offsets + shares.swapaxes(1, 2) @ offsets
+
+    @property
+    def _observed(self) -> Array:
+        """The errors at the seen knots, less their bias."""
+        residuals = np.hstack([output.residuals[self.rows] for output in self.outputs])
+        return (residuals - self.errors.bias)[:, self.seen]
+
+    @property
+    def _white(self) -> Array:
+        """The variance of the white noise, at the knots of outputs that are asked between them."""
+        between = np.repeat([o.between_knots for o in self.outputs], self.errors.widths)
+        return between * self.errors.white_variance if between.any() else np.zeros(len(between))
+
+    @property
+    def _remainders(self) -> tuple[Array, Array]:
+        if not self.shared:
+            self.shared["remainders"] = self.errors.remainders(self.seen, self._white)
+        return self.shared["remainders"]
+
+    @property
+    def _knot_columns(self) -> Iterator[tuple[Prediction, slice]]:
+        """Each output, and its place among the knots of all."""
+        ends = np.cumsum([0, *self.errors.widths])
+        return zip(self.outputs, map(slice, ends[:-1], ends[1:]), strict=True)
+
+    def _at_entries(self, values: Array) -> Array:
+        """Values at the knots of all outputs, interpolated to their entries."""
+        parts = [
+            output.errors.record.knots.spread(values[..., columns], output.domain[self.rows])
+            for output, columns in self._knot_columns
+        ]
+        return _side_by_side(parts)
+
+
+def _side_by_side(parts: list[Array]) -> Array:
+    """Join the columns of tables, some of which may have one row for all."""
+    n = max(map(len, parts))
+    return np.concatenate([np.broadcast_to(p, (n, *p.shape[1:])) for p in parts], axis=-1)
+
+
+def _draw_offsets(output: Prediction, rows: Array) -> Array:
+    """How far each draw of X moves an output's curves, in units of σ: shape (rows, draws, m)."""
+    assert output.draws is not None
+    curves = output.drawn(output.draws.centre, rows)
+    return (curves - curves.mean(axis=1, keepdims=True)) / output.sigma[rows, None]
+
+
+def _offsets_at_knots(output: Prediction, rows: Array, count: int) -> Array:
+    """`_draw_offsets` where the rows were observed, gathered at the knots."""
+    there = output.source or output
+    repeated = np.repeat(rows, count)
+    offsets = _draw_offsets(there, rows).reshape(len(repeated), -1)
+    if there.observed is not None:
+        offsets[np.isnan(there.observed[repeated])] = np.nan
+    gathered = output.errors.record.knots.gather(offsets, there.domain[repeated])
+    return gathered.reshape(len(rows), count, -1)
+
+
+def _curves_needed(tail: float) -> int:
+    """How many possible curves stand for all, at a level with this chance beyond it."""
+    return _CURVES if tail >= _FAR_OUT else 10 * _CURVES
+
+
+def _quantile(values: Array, levels: Array) -> Array:
+    """Quantiles along the second axis. They are among the values, so counts stay whole."""
+    ordered = np.sort(np.ascontiguousarray(np.moveaxis(values, 1, -1)))
+    ranks = np.round(levels * values.shape[1] - 0.5).astype(int).clip(0, values.shape[1] - 1)
+    return np.moveaxis(ordered[..., ranks], -1, 1)
+
+
+def _balanced(peaks: Array) -> Array:
+    """The unit of each side, row and output, from peaks of shape (2, rows, curves, outputs)."""
+    units = np.quantile(peaks, BALANCE, axis=2)
+    return np.maximum(units, units.max(axis=0).clip(0) / 10 + 1e-300)
+
+
+def _multiples(peaks: Array, coverage: float) -> Array:
+    """The least multiples of the `_balanced` units that hold this share of the curves."""
+    units = _balanced(peaks)
+    sizes = (peaks / units[:, :, None]).max(axis=(0, 3))
+    return units * np.quantile(sizes, coverage, axis=1)[:, None]
 
 
 def _numbers(of: Callable[..., Array], curves: Array) -> Array:
@@ -148,17 +437,17 @@ def _numbers(of: Callable[..., Array], curves: Array) -> Array:
     numbers = np.empty(curves.shape[:2])
     for given, rows in patterns(~np.isnan(curves[:, 0])):
         try:
-            own = np.asarray(of(curves[rows][..., given], axis=-1))
+            found = np.asarray(of(curves[rows][..., given], axis=-1))
         except TypeError as error:
             raise TypeError(
                 f"of is called as of(curves, axis=-1), which failed: {error}. Pass a function "
                 "such as numpy.max, or lambda curves, axis: curves[..., 12:].sum(axis)."
             ) from error
-        if own.shape != numbers[rows].shape or np.isnan(own).any():
+        if found.shape != numbers[rows].shape or np.isnan(found).any():
             raise ValueError(
                 "of(curves, axis=-1) must give one number for each curve, as numpy.sum does, but "
                 f"for shape {curves[rows].shape} it gave "
-                + ("NaN." if own.shape == numbers[rows].shape else f"shape {own.shape}.")
+                + ("NaN." if found.shape == numbers[rows].shape else f"shape {found.shape}.")
             )
-        numbers[rows] = own
+        numbers[rows] = found
     return numbers

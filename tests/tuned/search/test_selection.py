@@ -16,7 +16,7 @@ from convfor.data.holdout import Holdout
 from convfor.datasets import add_global_outliers, add_local_outliers, make_curves
 from convfor.metrics import nmse
 from convfor.tuned.search import progress
-from convfor.tuned.uncertainty.calibration import CalibrationWeights, calibrate
+from convfor.tuned.uncertainty.errors import calibrate
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 X, TRUTH = make_curves(700, 40, random_state=0)
@@ -67,9 +67,7 @@ def test_bands_cover_after_contaminated_training(tuned):
 
 def test_without_bad_points_calibration_is_the_conformal_order_statistic(rng):
     sizes = np.abs(rng.normal(size=(50, 8)))
-    whole, _ = calibrate(
-        sizes, np.zeros_like(sizes), 8, CalibrationWeights.of(Holdout(np.arange(50)))
-    )
+    whole, _ = calibrate(sizes, np.zeros_like(sizes), 8, Holdout(np.arange(50)))
     assert whole.multiplier(0.9) == np.sort(sizes.max(axis=1))[45]  # rank ⌈51 · 0.9⌉
 
 

@@ -1,4 +1,4 @@
-"""A change that lasts is warned of, and the band holds its level meanwhile."""
+"""A change that lasts is warned of, and every view follows its level."""
 
 import numpy as np
 import pandas as pd
@@ -38,7 +38,7 @@ def saved(tmp_path_factory):
 
 @pytest.mark.parametrize("way", ["fit", "update"])
 @pytest.mark.parametrize("kind", CHANGES)
-def test_the_warning_names_the_rows_and_the_band_holds_both_levels(kind, way, saved):
+def test_the_warning_names_the_rows_and_every_view_has_the_new_level(kind, way, saved):
     new = CHANGES[kind]
     with pytest.warns(UserWarning, match="latest 10 rows, 2024-04-10 to 2024-04-19.*trusted="):
         if way == "fit":
@@ -46,18 +46,22 @@ def test_the_warning_names_the_rows_and_the_band_holds_both_levels(kind, way, sa
         else:
             model = convfor.load(saved).update(X[100:110], new[100:110])
     band = model.predict_band(X[110:])
-    assert held(band, new[110:]) > 0.8 and held(band, OLD[110:]) > 0.8
+    assert held(band, new[110:]) > 0.8 and held(band, OLD[110:]) < 0.2
+    views = model.predict(X[110:]), model.predict_quantiles(X[110:], [0.5])[0]
+    for centre in (*views, model.sample(X[110:], 50, 0).mean(axis=1)):
+        assert np.sqrt(np.mean((centre - new[110:]) ** 2)) < 1.4  # the noise is 1, or 1.2
 
 
-def test_the_band_widens_only_there_and_only_while_it_lasts(saved, tmp_path):
+def test_the_band_moves_only_there_and_only_while_it_lasts(saved, tmp_path):
     model = convfor.load(saved)
     before = np.array(model.predict_band(X[200:]))
-    with pytest.warns(UserWarning, match="at 3 of 12 locations. They are masked"):
+    with pytest.warns(UserWarning, match="at 3 of 12 locations. Forecasts follow"):
         model.update(X[100:110], CHANGES["a part"][100:110]).save(tmp_path / "model")
     moved = np.mean(convfor.load(tmp_path / "model").predict_band(X[200:]) - before, axis=1)
-    assert_allclose(moved, [np.mean(CHANGES["a part"] - OLD, axis=0), np.zeros(12)], atol=1.5)
-    model.update(X[110:114], OLD[110:114])
-    assert_allclose(model.predict_band(X[200:]), before, atol=1)
+    assert_allclose(moved, [np.mean(CHANGES["a part"] - OLD, axis=0)] * 2, atol=1.5)
+    with pytest.warns(UserWarning, match="10 of 114 curves are unusual.*mask_outliers='all'"):
+        model.update(X[110:114], OLD[110:114])
+    assert_allclose(model.predict(X[200:]), before.mean(axis=0), atol=1)
 
 
 def test_an_accepted_change_is_followed_without_a_warning():

@@ -9,8 +9,8 @@ import convfor
 from convfor import Between, Decreasing, FunctionalRegressorCV, Increasing, SquaredNorm
 from convfor.data.holdout import Holdout
 from convfor.data.sample import read_sample
-from convfor.tuned.uncertainty.calibration import CalibrationWeights, calibrate
-from convfor.tuned.uncertainty.input_range import InputRange
+from convfor.tuned.inputs import InputRange
+from convfor.tuned.uncertainty.errors import calibrate
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 THETA = np.linspace(0, 1, 10)
@@ -36,7 +36,7 @@ def held(band, Y):
 def test_a_group_counts_once_however_many_curves_it_has():
     units = np.repeat(np.arange(19), [50] + 18 * [1])
     sizes = (units + 1.0)[:, None]
-    calibration = calibrate(sizes, 0 * sizes, 1, CalibrationWeights.of(Holdout(units)))[0]
+    calibration = calibrate(sizes, 0 * sizes, 1, Holdout(units))[0]
     assert calibration.multiplier(0.9) == 18  # the rank (19 + 1) · 0.9 among the groups
     with pytest.warns(UserWarning, match="Too few groups.* at least 99, and there are 19"):
         assert calibration.multiplier(0.99) == 19
