@@ -18,6 +18,7 @@ lint: $(READY)
 
 study: $(READY)
 	$(BIN)/python examples/contamination.py
+	$(BIN)/python examples/paper.py
 
 figures: $(READY)
 	$(BIN)/python examples/figures.py --output docs/figures

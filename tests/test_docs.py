@@ -88,7 +88,15 @@ def test_the_solar_example(tmp_path):
 
 def test_the_contamination_example(tmp_path):
     square, h1 = run_example(
-        "contamination", "--output", tmp_path, "--seeds", "1", "--shares", "0.3"
+        "contamination",
+        "--output",
+        tmp_path,
+        "--seeds",
+        "1",
+        "--shares",
+        "0.3",
+        "--kinds",
+        "bad points",
     ).splitlines()[1:3]
     assert float(h1.split()[-1]) < float(square.split()[-1]) / 5
     assert len(list(tmp_path.glob("*.png"))) == 3

@@ -15,6 +15,7 @@ import numpy as np
 from convfor.data.holdout import Holdout
 from convfor.data.sample import Sample
 from convfor.data.variables import Variable, guess_from_values
+from convfor.fit.linalg.ridge import SpectralRidge
 from convfor.fit.transforms import TRANSFORMS
 from convfor.kernels.base import Kernel
 from convfor.kernels.standard import Gaussian, Linear
@@ -41,7 +42,6 @@ class LearnedKernel:
     kernel: Kernel
     gamma: float
     transform: str | None
-    noise: float  # the typical size of a held-out residual, in Y's units
     relevance: dict[Variable, float]
     subsample: Subsample  # the first curves that it was learned from, after the transform
 
@@ -52,7 +52,6 @@ class Contender(NamedTuple):
     kernel: Kernel
     gamma: float
     transform: str | None
-    noise: float
     errors: Array
 
     @property
@@ -101,7 +100,7 @@ def learn(
     learned = contender(more, *family.kernel(estimate.logarithms), transforms)
     relevance = family.relevance(estimate.logarithms)
     winner = simplest(more, learned, relevance, transforms[0]) if plain else learned
-    kernel, gamma, transform, noise, _ = winner
+    kernel, gamma, transform, _ = winner
 
     # Refine the weights on more curves, or under the transform that won.
     if winner is learned and (transform != transforms[0] or len(more.Y) > len(first.Y)):
@@ -111,7 +110,17 @@ def learn(
         estimate = larger.learn(more.transformed(transform).Y, estimate, steps, progress.advance)
         kernel, gamma = family.kernel(estimate.logarithms)
         relevance = family.relevance(estimate.logarithms)
-    return LearnedKernel(kernel, gamma, transform, noise, relevance, first.transformed(transform))
+    return LearnedKernel(kernel, gamma, transform, relevance, first.transformed(transform))
+
+
+def residual_size(sample: Sample, holdout: Holdout, most_curves: int) -> float:
+    """The typical size of a held-out residual under a plain kernel, whatever outliers Y holds."""
+    subsample = Subsample.of(sample, holdout, min(most_curves, _FIRST_CURVES))
+    family = KernelFamily.of(subsample, sample.variables, len(subsample.Y))
+    gram = family.gram(family.prior)
+    clipped = subsample.on_fewer_points(_MOST_POINTS).winsorised(gram)
+    ridge = SpectralRidge.of_gram(gram, clipped.inputs.weights)
+    return typical_size(clipped.Y - clipped.left_out(ridge))
 
 
 def contender(
@@ -126,7 +135,7 @@ def contender(
         residuals = subsample.Y - np.minimum(predicted, 1e50)  # the square must not overflow
         errors = ridge.weights * (residuals**2 @ subsample.measure)
         by_unit = np.bincount(subsample.holdout.codes, errors)
-        found.append(Contender(kernel, gamma, name, typical_size(residuals), by_unit))
+        found.append(Contender(kernel, gamma, name, by_unit))
     best = min(found, key=lambda each: each.error)
     margin = max(best.standard_error(found[0]), _TRANSFORM_GAIN * best.error)
     return best if found[0].error - best.error > margin else found[0]

@@ -27,9 +27,13 @@ class Selection:
 
 
 class PatternSearch:
-    """Find the parameters of least cross-validated error, by moves along one axis at a time."""
+    """Find the parameters of least cross-validated error, by moves along one axis at a time.
 
-    def __init__(self, folds: Folds, score: Score) -> None:
+    With a ``strictness`` below 1, it follows gains that are smaller by that factor.
+    """
+
+    def __init__(self, folds: Folds, score: Score, strictness: float = 1.0) -> None:
+        self.strictness = strictness
         self.folds = folds
         self.score = score
         self.trials: list[Trial] = []
@@ -51,7 +55,7 @@ class PatternSearch:
         """Score the candidates. The best of them wins if it is clearly better than ``best``."""
         trials, known = self._score(candidates)
         winner = int(np.argmin([trial.error for trial in trials]))
-        if not _gains(trials[winner], best, _GAIN):
+        if not _gains(trials[winner], best, self.strictness * _GAIN):
             return best
         self.known = known[winner]
         return trials[winner]
@@ -74,7 +78,7 @@ class PatternSearch:
                     pairs = zip(moves, neighbours, strict=True)
                     moves = [move for move, to in pairs if to.point == winner.point != best.point]
                     best = winner
-            if not _gains(best, before, _ROUND_GAIN):
+            if not _gains(best, before, self.strictness * _ROUND_GAIN):
                 return best
 
     def _score(self, candidates: list[Trial]) -> tuple[list[Trial], list[list[EarlierFit]]]:

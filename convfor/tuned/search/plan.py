@@ -109,6 +109,12 @@ def mean_loss(loss: ConvexFunction, transform: Transform, held: Sample, predicte
     return float(np.average(values, weights=held.mass))
 
 
+def bounded_error(limit: float, held: Sample, predicted: Array) -> float:
+    """The mean of r² / (1 + r²/limit²), Geman and McClure's loss: no outlier can sway it."""
+    squares = np.nan_to_num(held.Y - predicted) ** 2
+    return float(np.average(squares / (1 + squares / limit**2), weights=held.weights()))
+
+
 def _by_function(function: Callable[[Array, Array], Any], held: Sample, predicted: Array) -> float:
     """A user's function of Y and the predictions. It meets no NaN: a gap has no error."""
     # Past the end of a curve with its own locations, nothing is predicted either.

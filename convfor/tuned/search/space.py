@@ -65,6 +65,12 @@ class Space:
     chosen: dict[str, Any]
     axes: dict[str, Axis]
 
+    @property
+    def blanks(self) -> list[str]:
+        """The axes that stand for a `Parameter` of the loss."""
+        names = (f"loss__{name}" for name in self.recipe.loss.parameters)
+        return [name for name in names if name in self.axes]
+
     def candidate(self, near: Point) -> Trial:
         """The candidate nearest to some grid indices. Axes without one are at their start."""
         point = {
@@ -91,6 +97,8 @@ class Space:
         moves = [[{name: -1}, {name: 1}] for name in names]
         if {"gamma", "lam"} <= self.axes.keys():
             moves[-1] += [{"gamma": sign, "lam": sign} for sign in (-1, 1)]
+        if self.blanks and "lam" in self.axes:  # where a loss is linear, only weight / λ matters
+            moves.append([dict.fromkeys(["lam", *self.blanks], sign) for sign in (-1, 1)])
         return moves
 
 

@@ -28,9 +28,9 @@ from convfor.kernels.standard import Identity
 from convfor.numerics import evenly, typical_size
 from convfor.tuned.search.closed_form import best_point, propose_concurrent, rounded
 from convfor.tuned.search.folds import Folds
-from convfor.tuned.search.learning import LearnedKernel, learn
+from convfor.tuned.search.learning import LearnedKernel, learn, residual_size
 from convfor.tuned.search.pattern import PatternSearch, Selection
-from convfor.tuned.search.plan import THRESHOLD, Case, Plan, Score, mean_loss
+from convfor.tuned.search.plan import THRESHOLD, Case, Plan, Score, bounded_error, mean_loss
 from convfor.tuned.search.progress import ProgressBar
 from convfor.tuned.search.space import DECADE, Axis, Space, Trial, model_axes, threshold_axis
 from convfor.tuned.search.validation import Validation
@@ -41,6 +41,7 @@ _FINAL_RANK = 1000
 _LEAST_CURVES = 8  # for the closed forms
 _LEARNING_CURVES = 600
 _LEARNING_COPIES = 16  # of their Gram matrix, that learning holds at once
+_BOUND = 4  # residuals count less and less beyond so many times their typical size
 _MILD = 1e-3  # a λ that hardly shrinks what all curves share
 _MOST_CONCURRENT = 5e7  # entries of Ψ; beyond it the term would take most of the time
 
@@ -67,11 +68,10 @@ class Tuner:
         learned = None
         if splits and (len(self.transforms) > 1 or any("kernel" in case.free for case in cases)):
             self.progress.begin("learning the kernel")
-            room = max(50, np.sqrt(max(self.spare, 0) / _LEARNING_COPIES))
             learned = learn(
                 self.sample,
                 self.validation.holdout,
-                int(min(_LEARNING_CURVES, room)),
+                self.learning_curves,
                 self.transforms,
                 clean=scale is not None,
                 # Where the middle of the data is linear in X, its other quantiles need not be.
@@ -92,6 +92,11 @@ class Tuner:
                 spaces = [self._space(case, learned, scale) for case in cases]
         folds = Folds(self.sample, splits, self.spare, self.parallel, self.progress)
         search = PatternSearch(folds, self.plan.score or self._score(spaces, scale, spike_share))
+        if self.symmetric and not (scale or self.plan.score) and any(s.blanks for s in spaces):
+            # The weights decide how far outliers pull, so these must not pull the score as well.
+            # They still add to every score alike, and make all gains look small.
+            score = partial(bounded_error, _BOUND * self.noise)
+            search = PatternSearch(folds, score, strictness=0.1)
         best = search.run(spaces, start)
         if learned and start and best.parameters.get("kernel") == learned.kernel:
             best = self._with_concurrent(best, learned, search)
@@ -129,6 +134,18 @@ class Tuner:
     def spare(self) -> float:
         """How many numbers fit in ``max_memory`` beside the working copies of the data."""
         return spare_memory(self.template, self.data) - self.reserved
+
+    @property
+    def learning_curves(self) -> int:
+        """The most curves that a closed form may take."""
+        return int(np.clip(np.sqrt(max(self.spare, 0) / _LEARNING_COPIES), 50, _LEARNING_CURVES))
+
+    @cached_property
+    def noise(self) -> float:
+        """The size of a residual, for when no masking has measured it."""
+        if len(self.data.X) < _LEAST_CURVES:
+            return self.spread
+        return residual_size(self.sample, self.validation.holdout, self.learning_curves)
 
     # What the candidate losses estimate
 
@@ -226,7 +243,7 @@ class Tuner:
         low_ranks = ranks(recipe, self.data, self.reserved, _SEARCH_RANK, _SEARCH_RANK)
 
         stretch = self._stretch(recipe)
-        noise = stretch * (scale or (learned.noise if learned else self.spread))
+        noise = stretch * (scale or self.noise)
         recipe, blanks = self._filled(recipe.updated(**low_ranks), noise)
         axes = model_axes(recipe, case.free, self.data, noise)
         axes |= {name: Axis(value, 0, -4 * DECADE, 4 * DECADE) for name, value in blanks.items()}
