@@ -5,7 +5,7 @@ import time
 import warnings
 
 import numpy as np
-from common import options, publish, real_data, row
+from common import duration, filled, options, publish, real_data, row
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
@@ -102,13 +102,41 @@ def compared(X, curves, n, m, lam):
     return row(f"{n} × {m}", f"1e{np.log10(lam):.0f}", *figures, handed)
 
 
+def linear_maps(X, curves):
+    """Rows of the table of losses by ``of``, on 70 curves: complete, as measured, and gappier."""
+    complete = filled(curves[:70])
+    gappier = np.where(np.random.default_rng(0).random(complete.shape) < 0.2, np.nan, curves[:70])
+    whitening = SIZE * np.linalg.inv(np.linalg.cholesky(np.cov(complete.T)))
+    running_sum = np.tri(55) / 55
+    losses = {
+        "Mahalanobis": SQUARE.of(whitening),
+        "Its Huber form": Huber(SIZE).of(whitening),
+        "Cramér": SQUARE.of(running_sum),
+        "Wasserstein": Norm(1).of(running_sum),
+    }
+    for name, loss in losses.items():
+        cells = []
+        for Y in (complete, curves[:70], gappier):
+            seconds, ours = timed(loss, X[:70], Y)
+            reference_seconds, theirs = timed(loss, X[:70], Y, solver="cvxpy")
+            np.testing.assert_allclose(ours.objective_, theirs.objective_, rtol=2 * TOL)
+            cells.append(f"{duration(seconds)}, {reference_seconds / seconds:.0f}×")
+        yield row(name, *cells)
+
+
 def main():
-    given = options(__doc__)
+    given = options(__doc__, maps="only the losses of a matrix", mixed="only the other losses")
     if not (data := real_data(given.data)):
         return
     X, Y = data["DTI"]
     timed(SQUARE, X[:10], Y[:10], solver="cvxpy")  # imports are not timed
     gc.freeze()
+    if not given.mixed:
+        rows = list(linear_maps(X, Y))
+        if given.write:
+            publish("losses.md", ["Loss", "Complete", "As measured", "More gaps"], rows, "maps")
+    if given.maps:
+        return
     rows = [compared(X, Y, *problem) for problem in PROBLEMS]
     if given.write:
         publish("solvers.md", ["Values", "λ", "Best", "Median", "Worst", "Handed over"], rows)

@@ -18,6 +18,7 @@ from convfor.fit.recipe import Recipe
 from convfor.fit.solvers.choice import REFERENCE, RIDGE
 from convfor.fit.start import Basis, on_features, towards
 from convfor.fit.training import TrainingSet
+from convfor.functions.calculus.composition import linear_maps
 
 # A relative gap is itself computed with rounding errors. Below this, the kernels' are not counted.
 _RESOLUTION = 1e-12
@@ -171,6 +172,7 @@ def _handover_steps(posed: Posed) -> float:
     n, m = posed.problem.Y.shape
     input_rank, output_rank = posed.problem.design.ranks
     n_coefficients = n * output_rank * (input_rank + m) + n * m * posed.terms.rank
+    n_coefficients += n * m * sum(M.density for M in linear_maps(posed.problem.loss))
     if n * m > recipe.max_cvxpy_size or not conic_program_fits(n_coefficients, recipe.max_memory):
         return np.inf
     # SCS takes as long as 30 steps for any program, and one more for 50 non-zero coefficients.

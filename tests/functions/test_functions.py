@@ -1,6 +1,7 @@
 """Values, conjugates and proximal maps against CVXPY on their definitions; the algebra."""
 
 import pickle
+import re
 from dataclasses import FrozenInstanceError
 
 import numpy as np
@@ -18,6 +19,8 @@ from convfor import (
     Norm,
     Pinball,
     SquaredNorm,
+    TotalVariation,
+    Trend,
     check_function,
     inf,
 )
@@ -140,6 +143,36 @@ def test_notation():
     assert repr(loss + Norm(1)) == "(SquaredNorm() | 0.05 * Norm(1.5)) + Norm(1)"
     assert str(Huber(0.05, 1.5)) == "½‖·‖² □ 0.05·‖·‖_1.5"
     assert r"\square" in Huber(1)._repr_latex_()
+
+
+def random_spelling(rng, depth):
+    """An expression that is rich in terms which merge: cones, boxes, hinges and their like."""
+    size = rng.choice([1e-7, 0.3, 2, 3e8])
+    if not depth:
+        bounds = -rng.choice([0, size, inf]), rng.choice([0, 0.5, inf])
+        atoms = [Box(*bounds), Pinball(rng.choice([0, 0.5, 0.9])), Norm(1), Ball(inf, size)]
+        atoms += [SquaredNorm(), Trend(rng.integers(2)), TotalVariation()]
+        atom = atoms[rng.choice([0, 0, 0, 1, 1, 2, 3, 4, 5, 6])]
+        return atom.conjugate() if rng.random() < 0.3 else atom
+    f = random_spelling(rng, depth - 1)
+    g = random_spelling(rng, rng.integers(depth))
+    mapped = [f.weighted([1, 3]), f.of_derivative(), f.of([[1, 2]])][rng.integers(3)]
+    return [f | g, f + g, f | g, f + g, size * f, mapped][rng.integers(6)]
+
+
+def test_the_biconjugate_is_the_function(rng):
+    for f in [Box(0, inf) | Pinball(0.9), *(random_spelling(rng, 3) for _ in range(300))]:
+        assert f.conjugate().conjugate() == f
+
+
+def test_latex_is_well_formed(rng):
+    assert (2.5e-7 * Norm(1))._repr_latex_() == r"$2.5 \times 10^{-7} \cdot \|\cdot\|_{1}$"
+    for _ in range(100):
+        f = random_spelling(rng, 2)
+        for text in (f._repr_latex_(), f.conjugate()._repr_latex_()):
+            assert text.isascii() and text.count("{") == text.count("}")
+            # No float in code notation, and no double superscript.
+            assert not re.search(r"\de[-+]\d|(?<!\\)inf|\^(.|\{[^{}]*\})\^", text)
 
 
 def test_functions_are_immutable():

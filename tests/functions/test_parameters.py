@@ -62,7 +62,7 @@ def test_an_expression_with_blanks_is_a_value(spell):
     for f in (spell(A, Parameter("b", 0.2)), spell(A, B).conjugate()):
         assert {eval(repr(f), vars(convfor)), pickle.loads(pickle.dumps(f))} == {f}
         assert "a" in str(f) and "Parameter" not in str(f) + f._repr_latex_()
-    assert spell(A, B) != spell(B, A)
+    assert spell(A, B).conjugate().conjugate() == spell(A, B) != spell(B, A)
 
 
 @pytest.mark.parametrize("dual", [False, True])

@@ -18,6 +18,8 @@ def test_a_trait_that_is_claimed_holds(seed):
     assert np.isfinite(values).all() or not f.finite
     if f.separable:
         assert_allclose(np.average(f(R.reshape(-1, 1)).reshape(3, 4), 1, w), values, **close)
+    if f.symmetric:
+        assert_allclose(f(-R, w), values, **close)
     if f.radial:
         assert_allclose(f(np.sqrt(np.average(R**2, 1, w))[:, None]), values, **close)
     if (degree := f.simplify().traits.degree) is not None:

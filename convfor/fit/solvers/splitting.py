@@ -19,7 +19,7 @@ from convfor.fit.solvers.network import Network, count_blocks
 from convfor.fit.solvers.refit import Refit
 from convfor.fit.solvers.ridge import starting_point
 from convfor.functions.atoms.shapes import Span
-from convfor.functions.calculus.composition import Mapped
+from convfor.functions.calculus.composition import linear_maps
 from convfor.functions.calculus.sum import Sum
 from convfor.functions.conic import Split
 from convfor.functions.evaluation import feasible
@@ -48,12 +48,7 @@ _NEWTON_STEPS = 30  # along the null space; each divides a likelihood without a 
 
 def tables(loss: Node) -> int:
     """How many arrays of Y's size the splitting holds."""
-    return _TABLES * count_blocks(loss) + _map_tables(loss)
-
-
-def _map_tables(f: Node) -> int:
-    held = f.map.tables if isinstance(f, Mapped) else 0
-    return held + sum(map(_map_tables, f.children()))
+    return _TABLES * count_blocks(loss) + sum(M.tables for M in linear_maps(loss))
 
 
 class State(NamedTuple):

@@ -15,7 +15,7 @@ from convfor.functions.conic import Conic, Constraints, Expression, Split, cp
 from convfor.functions.measure import ROUNDING, integral
 from convfor.functions.node import Indicator, Node
 from convfor.functions.notation import Style, indicator_symbol, number, starred
-from convfor.functions.parameters import Number, Scalar, checked, close, multiple
+from convfor.functions.parameters import Number, Scalar, checked, close, multiple, parameters_in
 from convfor.functions.traits import SET, Traits
 from convfor.numerics import Array, check_number
 
@@ -65,9 +65,12 @@ class Box(Indicator):
 
     def conjugate(self) -> Node:
         # The conjugate of an indicator is the set's support function (Rockafellar, Theorem 13.2).
-        if self._parameters:
-            return Hinges(self.lower, self.upper)
         lower, upper = self.bounds
+        if self._parameters:
+            unit = upper or -lower
+            if np.inf in (-lower, upper) or parameters_in([lower / unit]):
+                return Hinges(lower, upper)
+            return Box(lower / unit, upper / unit).conjugate().rescaled(unit)
         width = upper - lower
         if not width or lower == -upper == -np.inf:
             return self.simplify().conjugate()

@@ -229,6 +229,12 @@ class Composed(Mapped):
         return self.function._within(style, RECEIVER) + self.map.written(style)
 
 
+def linear_maps(f: Node) -> list[LinearMap]:
+    """All maps in an expression."""
+    inner_maps = [M for child in f.children() for M in linear_maps(child)]
+    return [f.map, *inner_maps] if isinstance(f, Mapped) else inner_maps
+
+
 def _count_links(f: Node) -> int:
     needs_link = isinstance(f, Mapped) and not f.has_prox
     if isinstance(f, Mapped) and isinstance(f.map, Weighting) and f.inner.measure_free:

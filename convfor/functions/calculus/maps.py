@@ -36,6 +36,7 @@ class LinearMap(ABC):
 
     onto = True  # every table is an image, so that a dual point has only one adjoint preimage
     has_free_image = False  # the gaps leave a subspace of the image free: `Sites.free`
+    density = 0  # the coefficients that it has for each entry of a curve, if they are many
     tables = 0  # how many arrays of the size of the curves' table it holds, if they are many
     measure_free = False  # the image and ν depend on μ only through its gaps
 

@@ -56,10 +56,15 @@ class Matrix(LinearMap):
         return None if callable(self.matrix) else self.matrix.shape[1]
 
     @property
+    def density(self) -> int:  # type: ignore[override]
+        assert self.sites is not None
+        return self.sites.points.shape[1] if callable(self.matrix) else len(self.matrix)
+
+    @property
     def tables(self) -> int:  # type: ignore[override]
         assert self.sites is not None
         m = self.sites.points.shape[1]
-        k = m if callable(self.matrix) else len(self.matrix)
+        k = self.density
         one_for_each_curve = self.sites.gaps or len(self.sites.points) > 1
         return _TABLES_OF_IMAGE * k // m + (2 * (k + m) if one_for_each_curve else 0)
 
@@ -97,7 +102,7 @@ class Matrix(LinearMap):
         if (counts < k).any():
             points = np.arange(k) / np.maximum(counts - 1, 1)
             return Sites(np.where(self.nu > 0, points, np.nan)[..., None])
-        free = self._stacked([free.T * np.sqrt(k) for _, free in self._blocks], width=k)
+        free = self._free * np.sqrt(k)  # orthonormal under ν
         return replace(Sites.even(k), gaps=False, free=np.broadcast_to(free, (n, *free.shape[1:])))
 
     # The matrix of each curve
@@ -113,28 +118,44 @@ class Matrix(LinearMap):
         return first, kind.ravel()
 
     @cached_property
-    def _blocks(self) -> list[tuple[Array, Array]]:
-        """For each kind of curve: its matrix, with zero columns at gaps, and a basis of G."""
+    def _dense(self) -> list[Array]:
+        """M, before P, for each kind of curve. A matrix over the grid is one for all."""
         assert self.sites is not None
+        if not callable(self.matrix):
+            return [self.matrix[:, self.sites.columns]]
         points = np.broadcast_to(self.sites.points, (*self.mu.shape, self.sites.points.shape[2]))
-        blocks = []
+        matrices = []
         for row in self._kinds[0]:
             seen = self.mu[row] > 0
-            if callable(self.matrix):
-                observed = self._called(points[row, seen])
-                free = np.zeros((len(observed), 0))
-            else:
-                columns = np.asarray(self.sites.columns)[seen]
-                missing = np.delete(self.matrix, columns, axis=1)
-                free = orth(missing) if missing.size else missing
-                observed = self.matrix[:, columns] - free @ (free.T @ self.matrix[:, columns])
-                # If the gaps can undo a column, only rounding is left of it.
-                sizes = np.linalg.norm(self.matrix[:, columns], axis=0)
-                observed *= np.linalg.norm(observed, axis=0) > _RANK_TOLERANCE * sizes
-            M = np.zeros((len(observed), len(seen)))
-            M[:, seen] = observed
-            blocks.append((M, free))
-        return blocks
+            matrices.append(_spread(self._called(points[row, seen]), seen))
+        return matrices
+
+    @cached_property
+    def _matrices(self) -> Array:
+        return self._stacked(self._dense, self.mu.shape[1])
+
+    @cached_property
+    def _free(self) -> Array:
+        """Orthonormal rows that span G."""
+        bases = [np.zeros((0, 0))]
+        if self.sites and self.has_free_image:
+            observed = (np.asarray(self.sites.columns)[mu > 0] for mu in self.mu[self._kinds[0]])
+            missing = (np.delete(self.matrix, columns, axis=1) for columns in observed)
+            bases = [(orth(columns) if columns.size else columns).T for columns in missing]
+        return self._stacked(bases, self.nu.shape[1])
+
+    def _projected(self, S: Array) -> Array:
+        """P s for each row."""
+        return S - _combined(self._free, _times(self._free, S)) if self.has_free_image else S
+
+    def _matrix_of(self, row: int) -> Array:
+        """P M for one curve, with zero columns at its gaps."""
+        M = self._matrices[row % len(self._matrices)] * (self.mu[row] > 0)
+        free = self._free[row % len(self._free)]
+        projected = M - free.T @ (free @ M)
+        # If the gaps can undo a column, only rounding is left of it.
+        sizes = np.linalg.norm(projected, axis=0)
+        return projected * (sizes > _RANK_TOLERANCE * np.linalg.norm(M, axis=0))
 
     def _called(self, points: Array) -> Array:
         """The user's function at the observed points of one curve, of shape (m, d)."""
@@ -157,12 +178,9 @@ class Matrix(LinearMap):
         return stack if len(stack) == 1 else stack[self._kinds[1]]
 
     @cached_property
-    def _matrices(self) -> Array:
-        return self._stacked([M for M, _ in self._blocks], self.mu.shape[1])
-
-    @cached_property
     def nu(self) -> Array:
-        counts = np.array([len(M) for M, _ in self._blocks])[self._kinds[1], None]
+        counts = np.array([[len(M)] for M in self._dense])
+        counts = counts.repeat(len(self.mu), axis=0) if len(counts) == 1 else counts[self._kinds[1]]
         return (np.arange(self._matrices.shape[1]) < counts) / np.maximum(counts, 1)
 
     @cached_property
@@ -176,13 +194,14 @@ class Matrix(LinearMap):
         values = []
         rights = []
         kernels = []
-        for (M, _), mu in zip(self._blocks, self.mu[self._kinds[0]], strict=True):
+        for row in self._kinds[0]:
+            M = self._matrix_of(row)[self.nu[row] > 0]
+            mu = self.mu[row]
             seen = mu > 0
             root_k = np.sqrt(max(len(M), 1))
             U, sigma, V = np.linalg.svd(M[:, seen] / (root_k * np.sqrt(mu[seen])))
             rank = np.count_nonzero(sigma > _RANK_TOLERANCE * np.linalg.norm(sigma))
-            right = np.zeros((len(V), len(mu)))
-            right[:, seen] = V / np.sqrt(mu[seen])
+            right = _spread(V / np.sqrt(mu[seen]), seen)
             lefts.append(root_k * U.T[:rank])
             values.append(sigma[:rank, None])
             rights.append(right[:rank])
@@ -200,10 +219,11 @@ class Matrix(LinearMap):
     # The map
 
     def apply(self, R: Array) -> Array:
-        return _times(self._matrices, R)
+        return self._projected(_times(self._matrices, R))
 
     def adjoint(self, B: Array) -> Array:
-        return _combined(self._matrices, self.nu * B) / np.where(self.mu > 0, self.mu, 1.0)
+        weighted = _combined(self._matrices, self._projected(self.nu * B))
+        return weighted / np.where(self.mu > 0, self.mu, np.inf)
 
     def preimage(self, S: Array) -> Array:
         left, sigma, right, _ = self._svd
@@ -225,8 +245,8 @@ class Matrix(LinearMap):
         return project
 
     def as_sparse(self) -> sparse.sparray:
-        matrices = np.broadcast_to(self._matrices, (*self.nu.shape, self.mu.shape[1]))
-        return sparse.csr_array(sparse.block_diag([sparse.coo_array(M) for M in matrices]))
+        blocks = [sparse.coo_array(self._matrix_of(row)) for row in range(len(self.mu))]
+        return sparse.csr_array(sparse.block_diag(blocks))
 
     def kernel(self) -> list[Array]:
         return [np.broadcast_to(q, self.mu.shape) for q in self._svd[3].swapaxes(0, 1)]
@@ -237,6 +257,13 @@ class Matrix(LinearMap):
 
     def amplification(self) -> tuple[Array, Array]:
         return np.abs(self._matrices).sum(axis=2).max(axis=1), 1 / self._svd[1].min(axis=1)
+
+
+def _spread(columns: Array, seen: Array) -> Array:
+    """A matrix with these columns at the observed entries, and zeros at the gaps."""
+    matrix = np.zeros((len(columns), len(seen)))
+    matrix[:, seen] = columns
+    return matrix
 
 
 def _times(matrices: Array, R: Array) -> Array:

@@ -220,19 +220,27 @@ class Sum(Operation):
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
         # Shrinking will satisfy the solid terms, so the thin ones come last.
         pairs = self._with_splits(split)
-        for term, part in pairs:
-            R = term.into_domain(R, mu, part) if term.traits.solid else R
-        thin = [(term, part) for term, part in pairs if not term.traits.solid]
-        if len(thin) < 2:
-            return thin[0][0].into_domain(R, mu, thin[0][1]) if thin else R
-        # Alternating projections. The domain is orthogonal to the null space of the conjugate,
-        # which gives the projection on all subspaces among the terms at once.
-        table = np.broadcast_to(mu, R.shape)
-        normals = orthonormal(self.conjugate().null_space(table), table)
+        solid = [pair for pair in pairs if pair[0].traits.solid]
+        thin = [pair for pair in pairs if not pair[0].traits.solid]
+        R = _into_each(solid, R, mu)
+        if not thin or sum(not term.traits.finite for term in self.parts) == 1:
+            return _into_each(thin, R, mu)
+        # The domain is orthogonal to the null space of the conjugate.
+        mu = np.broadcast_to(mu, R.shape)
+        normals = self.conjugate().null_space(mu)
+        for _ in range(2 if solid and normals else 0):
+            # Projecting would push some entries over their bounds, and then the whole row would
+            # have to shrink. So the entries that are at no bound make up for the others.
+            inflated = R * (1 + 1e-9)
+            mobility = np.where(_into_each(solid, inflated, mu) == inflated, 1.0, 1e-3)
+            R = _into_each(solid, _made_orthogonal(R, mu, normals, mobility), mu)
+        if len(thin) == 1:
+            return _into_each(thin, R, mu)
+        # Alternating projections, with one on all subspaces among the terms at once.
+        basis = orthonormal(normals, mu)
         for _ in range(_MAX_PASSES):
-            R = before = beyond_rounding(orthogonal_part(R, mu, normals), R)
-            for term, part in thin:
-                R = term.into_domain(R, mu, part)
+            before = beyond_rounding(orthogonal_part(R, mu, basis), R)
+            R = _into_each(thin, before, mu)
             if agree(R, before, np.abs(R).max(axis=1) / 1000).all():
                 break
         return R
@@ -245,6 +253,22 @@ class Sum(Operation):
 
     def slope(self, size: float) -> float:
         return sum(term.slope(size) for term in self.parts)
+
+
+def _into_each(terms: list[tuple[Node, Split | None]], R: Array, mu: Array) -> Array:
+    """``R``, moved into the domain of one term after the other."""
+    for term, split in terms:
+        R = term.into_domain(R, mu, split)
+    return R
+
+
+def _made_orthogonal(R: Array, mu: Array, normals: list[Array], mobility: Array) -> Array:
+    """The rows that are orthogonal to ``normals`` and least in ∫ (x − r)² / mobility dμ."""
+    N = np.stack(normals, axis=1)
+    gram = (N * (mu * mobility)[:, None]) @ N.swapaxes(1, 2)
+    gram += np.eye(len(normals)) * (1e-12 * gram + 1e-300)  # the normals may be dependent
+    multipliers = np.linalg.solve(gram, N @ (mu * R)[:, :, None])
+    return R - mobility * (multipliers * N).sum(axis=1)
 
 
 def _prox_rule(terms: list[Node]) -> ProxRule | None:

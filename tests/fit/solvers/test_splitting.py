@@ -12,7 +12,9 @@ from convfor import (
     Box,
     FunctionalRegressor,
     Huber,
+    Logistic,
     Norm,
+    Poisson,
     SquaredNorm,
     TotalVariation,
     Trend,
@@ -123,6 +125,26 @@ def test_gaps_at_a_small_lam(gappy):
         *gappy
     )
     assert_allclose(model.objective_, oracle.primal(BERHU, *gappy, **settings)[1], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("loss", "edge"),
+    [
+        (Poisson() | 0.05 * TV, np.zeros(12)),
+        (Poisson() | Trend(1), 5 * np.eye(12)[-1]),
+        (Logistic() | 0.05 * TV, np.ones(12)),
+    ],
+    ids=["no counts", "one count at the end", "only events"],
+)
+def test_a_curve_whose_loss_has_no_minimum_is_fitted_as_if_absent(loss, edge, rng):
+    """Its loss falls to zero along the null space, so it weighs on the fit only through n."""
+    X, F = make_curves(15, 12, n_features=3, noise=0.1, random_state=0)
+    Y = rng.poisson(np.exp(F + 1)).clip(0, 1 if edge.all() else None).astype(float)
+    model = FunctionalRegressor(loss, solver="splitting", fit_intercept=False, **SETTINGS)
+    without = model.fit(X[1:], Y[1:]).objective_
+    model.set_params(lam=model.lam * 14 / 15, max_iter=4 * model.n_iter_)
+    Y[0] = edge
+    assert_allclose(model.fit(X, Y).objective_, without * 14 / 15, rtol=1e-6)
 
 
 def test_a_surface_takes_what_needs_no_line(data, rng):
