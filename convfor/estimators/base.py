@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
@@ -16,16 +17,13 @@ from convfor.data.tables import is_lazy
 from convfor.fit.cluster import arrays
 from convfor.fit.cluster.arrays import blockwise
 from convfor.fit.cluster.rounds import refusal
-from convfor.fit.memory import check_data_size
+from convfor.fit.memory import check_data_size, check_result_size
 from convfor.fit.recipe import with_loss_fields
 from convfor.io import archive
 from convfor.metrics import pooled_r2
 from convfor.numerics import Array, check_count
 from convfor.tuned.effects import inspection
 from convfor.tuned.model import FittedModel, fitted
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -79,8 +77,9 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         array([[1., 2., 3.]])
         """
         model = fitted(self)
-        curves = model.predictor(*model.read(X, grid, locations))
-        return model.labelled(curves, X, grid, locations, as_frame)
+        inputs, domain = model.read(X, grid, locations)
+        self._check_result(len(inputs), domain.width)
+        return model.labelled(model.predictor(inputs, domain), X, grid, locations, as_frame)
 
     def score(
         self,
@@ -128,7 +127,7 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         *,
         n_repeats: int = 5,
         random_state: int | np.random.RandomState = 0,
-    ) -> DataFrame:
+    ) -> pd.DataFrame:
         """How much each variable matters at each location.
 
         It is the rise in the mean of (y − ŷ)² when the rows of that whole variable are shuffled.
@@ -162,7 +161,9 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         sample = fitted(self).sample(X, Y, None, locations)
         return inspection.importance(self._model, sample, n_repeats, random_state)
 
-    def effect(self, X: ArrayLike, variable: Hashable, grid: ArrayLike | None = None) -> DataFrame:
+    def effect(
+        self, X: ArrayLike, variable: Hashable, grid: ArrayLike | None = None
+    ) -> pd.DataFrame:
         """The mean predicted curve as one variable is set to each of its typical values.
 
         The mean is over the rows of X, whose other variables stay as they are. A category takes
@@ -194,6 +195,8 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         rest  2.0  6.0
         work  8.0  4.0
         """
+        if grid is not None:  # each value predicts all rows
+            self._check_result(np.shape(X)[0], fitted(self).tables.domain(1, grid).width)
         return inspection.effect(fitted(self), X, variable, grid)
 
     @property
@@ -247,6 +250,7 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         )
 
     def _shares(self, sample: Sample) -> list[Array]:
+        """Each term's share of a sample's residuals."""
         return inspection.shares(self._model.predictor, self.loss, sample)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -306,6 +310,11 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             admit=lambda encoded: check_data_size(encoded, Y, self.max_memory),
         )
 
+    def _check_result(self, n: int, m: int) -> None:
+        """Refuse to predict more than ``max_memory`` holds."""
+        what = f"A result of {n:,} rows and {m:,} locations"
+        check_result_size(what, (n, m), self.max_memory, "ask for fewer rows, or a coarser grid")
+
     def _keep(self, model: FittedModel, attributes: dict[str, Any]) -> Self:
         """Take on the result of a fit. Nothing changes before this, so a failure loses nothing."""
         tables = model.tables
@@ -319,6 +328,7 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return self
 
     def __getstate__(self) -> dict[str, object]:
+        # Lazy attributes would carry the user's whole Dask graph with them.
         state = super().__getstate__()
         return {name: None if is_lazy(value) else value for name, value in state.items()}
 

@@ -72,7 +72,7 @@ def evaluate(
             "evaluate takes a FunctionalRegressorCV, a MultiCurveRegressor or a "
             f"FunctionalRegressor, got {type(model).__name__}."
         )
-    if is_lazy(X, Y):
+    if is_lazy(X, Y, sample_weight):
         raise ValueError("evaluate does not take Dask arrays. Pass a sample that fits in memory.")
     check_number(coverage, "coverage", 0, 1, ends="()")
     check_count(every or 0, "every")

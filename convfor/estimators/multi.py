@@ -6,14 +6,16 @@ import copy
 import os
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
+from convfor.data.notice import collected, warn
 from convfor.data.outputs import OutputLayout
 from convfor.estimators.base import curves_given
 from convfor.estimators.predictive import PredictiveMixin
@@ -23,9 +25,6 @@ from convfor.io import archive
 from convfor.plot.report.sections import model_sections, write_page
 from convfor.tuned.procedure import Rows, tune, with_common_folds
 from convfor.tuned.updating import read_later
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 class MultiCurveRegressor(
@@ -48,10 +47,14 @@ class MultiCurveRegressor(
     estimators_ : list of FunctionalRegressorCV
     outputs_ : list
         The names of the outputs, in the same order.
+    outlier_inputs_ : ndarray of bool, of X's shape
+        As in `FunctionalRegressorCV`. The flags of Y are in ``estimators_`` and `outliers`.
 
     Examples
     --------
     >>> import numpy as np
+    import pandas as pd
+    from convfor.data.notice import collected, warn
     >>> from convfor import MultiCurveRegressor
     >>> from convfor.datasets import make_curves
     >>> X, Y = make_curves(43, 10, n_features=5, noise=0.1, random_state=0)
@@ -132,12 +135,14 @@ class MultiCurveRegressor(
         check_is_fitted(self)
         parts = _parts(self._layout, curves_given(Y, y), sample_weight, locations)
         pairs = zip(self.estimators_, parts, strict=True)
-        return float(np.mean([estimator.score(X, *part) for estimator, part in pairs]))
+        with collected() as caught:
+            scores = [estimator.score(X, *part) for estimator, part in pairs]
+        for message in dict.fromkeys(caught):  # all outputs share X, and so its warnings
+            warn(message)
+        return float(np.mean(scores))
 
-    def outliers(self) -> DataFrame:
+    def outliers(self) -> pd.DataFrame:
         """The tables of `FunctionalRegressorCV.outliers`, with the ``output`` as first column."""
-        import pandas as pd
-
         check_is_fitted(self)
         tables = [estimator.outliers() for estimator in self.estimators_]
         table = pd.concat(tables, keys=range(len(tables))).reset_index(level=1, drop=True)
@@ -187,7 +192,8 @@ class MultiCurveRegressor(
     def _keep(self, estimators: list[FunctionalRegressorCV], layout: OutputLayout) -> Self:
         """Take on a result. Nothing changes before this, so a failure loses nothing."""
         self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update({k: v for k, v in vars(estimators[0]).items() if k.endswith("_in_")})
+        about_x = ("n_features_in_", "feature_names_in_", "outlier_inputs_")
+        self.__dict__.update({k: v for k, v in vars(estimators[0]).items() if k in about_x})
         self.estimators_ = estimators
         self.outputs_ = layout.names
         self._layout = layout
@@ -215,13 +221,18 @@ def read_outputs(
 
 
 def _parts(
-    layout: OutputLayout, Y: ArrayLike, sample_weight: ArrayLike | None, locations: ArrayLike | None
+    layout: OutputLayout,
+    Y: ArrayLike | None,
+    sample_weight: ArrayLike | None,
+    locations: ArrayLike | None,
 ) -> list[tuple[Any, Any, Any]]:
     """Each output's Y, weights and locations."""
-    curves, weights = layout.parts(Y, "Y"), [sample_weight] * len(layout.names)
-    if missing := [name for name, part in zip(layout.names, curves, strict=True) if part is None]:
-        raise ValueError(f"Y lacks the output {missing[0]!r}. Pass all outputs, with NaN at gaps.")
-    if np.asarray(sample_weight).shape[1:] > (1,):
+    curves = layout.parts(Y, "Y")
+    for name, part in zip(layout.names, curves, strict=True):
+        if part is None:
+            raise ValueError(f"Y lacks the output {name!r}. Pass all outputs, with NaN at gaps.")
+    weights = [sample_weight] * len(layout.names)
+    if np.asarray(sample_weight).shape[1:] > (1,):  # a weight for each entry
         weights = layout.parts(sample_weight, "sample_weight")
     return list(zip(curves, weights, layout.parts(locations, "locations"), strict=True))
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
@@ -26,9 +28,6 @@ from convfor.tuned.procedure import Rows, Settings, Tuning, tune
 from convfor.tuned.search.pattern import as_cv_results
 from convfor.tuned.updating import LIMITS, read_later, update
 from convfor.tuned.workers import refuse_arguments, tune_on_workers
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
@@ -99,7 +98,7 @@ class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
     outlier_scores_ : ndarray of shape (n,)
         Each curve's out-of-fold residual over the usual one: about 1, and NaN for an empty curve.
     grid_, n_iter_, n_components_
-        Those of ``best_estimator_``.
+        As in ``best_estimator_``.
 
     Examples
     --------
@@ -207,7 +206,7 @@ class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
         best = self._unfitted(settings).set_params(**clone(tuning.parameters, safe=False))
         final = fitted(best.fit(*arrays))
         model = replace(tuning.model, tables=final.tables, predictor=final.predictor)
-        return self._keep(model, _attributes(tuning, best, *flags))
+        return self._keep(model, _attributes(tuning, best, flags))
 
     def update(
         self,
@@ -322,7 +321,7 @@ class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
         """
         return tuned(self).novelty(X)
 
-    def outliers(self) -> DataFrame:
+    def outliers(self) -> pd.DataFrame:
         """The flagged training curves and stretches, one to a line. It needs pandas.
 
         Returns
@@ -359,7 +358,7 @@ class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
         locations: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> None:
-        """Write one self-contained HTML page about the model. It needs matplotlib and pandas.
+        """Write one self-contained HTML page about the model. It needs matplotlib.
 
         On unseen curves it shows the error beside that of simple forecasts, whether the band
         holds, and what matters where. Then come the contrasts, the flagged curves, and the chosen
@@ -409,7 +408,7 @@ class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
         scores = model.bands.scores_of(model.record)[as_given]
         inputs = model.in_given_columns(model.record.input_flags.kinds[as_given] > 0)
         found = (flags.curves, flags.points, scores, inputs)
-        return self._keep(model, _attributes(tuning, best, *found))
+        return self._keep(model, _attributes(tuning, best, found))
 
 
 def settings_of(estimator: FunctionalRegressorCV) -> Settings:
@@ -426,23 +425,16 @@ def curves_to_check(X: ArrayLike | None, Y: ArrayLike | None, *others: ArrayLike
 
 
 def _attributes(
-    tuning: Tuning,
-    best: FunctionalRegressor,
-    curves: Array,
-    points: Array,
-    scores: Array,
-    inputs: Array,
+    tuning: Tuning, best: FunctionalRegressor, found: Sequence[object]
 ) -> dict[str, Any]:
     """The fitted attributes. After an update with no search, the last search's stay as they are."""
-    attributes = {
+    names = ("outlier_curves_", "outlier_points_", "outlier_scores_", "outlier_inputs_")
+    attributes: dict[str, Any] = {
+        **dict(zip(names, found, strict=True)),
         "best_estimator_": best,
         "best_params_": tuning.parameters,
         "n_iter_": best.n_iter_,
         "n_components_": best.n_components_,
-        "outlier_curves_": curves,
-        "outlier_points_": points,
-        "outlier_scores_": scores,
-        "outlier_inputs_": inputs,
     }
     if tuning.selection:
         winner = tuning.selection.best

@@ -112,7 +112,7 @@ _ESTIMATORS = [
         "MultiCurveRegressor",
         "convfor:MultiCurveRegressor",
         "estimator outputs",
-        state="estimators_ outputs_ _layout n_features_in_ feature_names_in_",
+        state="estimators_ outputs_ _layout n_features_in_ feature_names_in_ outlier_inputs_",
     ),
 ]
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import Protocol, cast
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
@@ -28,9 +29,6 @@ from convfor.tuned.faults.inputs import InputDetector
 from convfor.tuned.record import Record, as_read, with_inputs
 from convfor.tuned.uncertainty.adjustments import Change, Subjects
 from convfor.tuned.uncertainty.errors import Bands, ErrorModel
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 _MOST_NAMED = 10  # rows or variables, in one message
 
@@ -121,7 +119,7 @@ class FittedModel:
         grid: ArrayLike | None,
         locations: ArrayLike | None,
         as_frame: bool,
-    ) -> Array | DataFrame:
+    ) -> Array | pd.DataFrame:
         """Curves in the shape, and with the labels, that the arguments of ``predict`` imply."""
         if as_frame:
             return self.tables.frame(curves, X, grid, locations)
@@ -163,7 +161,7 @@ class TunedModel(FittedModel):
 
     @property
     def groups(self) -> Groups:
-        """Those of the training rows."""
+        """The groups of the training rows."""
         if self.record.groups is None:
             raise ValueError(
                 "This model was saved by an earlier release, which did not keep the groups. It "
@@ -173,13 +171,13 @@ class TunedModel(FittedModel):
 
     @cached_property
     def subjects(self) -> Subjects | None:
-        """The own curves of the groups, if they can be had."""
+        """Each group's typical departure from the model, if enough curves share a group."""
         return Subjects.of(self.record, self.groups, self.predictor)
 
     @cached_property
     def change(self) -> Change | None:
         """In time order, a new level that lasts through the latest rows."""
-        return self.kept and Change.of(self.kept, self.predictor)
+        return Change.of(self.kept, self.predictor) if self.kept else None
 
     def errors(self, familiar: bool = False, by_exposure: bool = False) -> ErrorModel:
         """The errors of rows from new groups, or from known ones; perhaps of a known exposure."""
@@ -203,7 +201,8 @@ class TunedModel(FittedModel):
 
     def group_numbers(self, groups: ArrayLike | None, n: int) -> Array:
         """Each row's number among the groups that have their own curve, or −1."""
-        if (labels := read_groups(groups, n, blanks=True)) is None:
+        labels = read_groups(groups, n, blanks=True)
+        if labels is None:
             return np.full(n, -1)
         if self.subjects:
             return self.groups.numbers_of(labels)
@@ -217,9 +216,10 @@ class TunedModel(FittedModel):
     def curves(self, X: Array, domain: Domain, groups: Array, later: bool = True) -> Array:
         """The predictions for rows whose groups are given by number, by default ``later`` ones."""
         curves = self.predictor(X, domain)
-        if len(rows := np.flatnonzero(groups >= 0)) and self.subjects:
-            own = self.subjects.adjusted(curves[rows], X[rows], domain[rows], groups[rows])
-            curves[rows] = self.predictor.allowed(own, domain[rows])
+        rows = np.flatnonzero(groups >= 0)
+        if len(rows) and self.subjects:
+            adjusted = self.subjects.adjusted(curves[rows], X[rows], domain[rows], groups[rows])
+            curves[rows] = self.predictor.allowed(adjusted, domain[rows])
         if later and self.change:
             curves = self.predictor.allowed(self.change.adjusted(curves, domain), domain)
         return curves
@@ -251,7 +251,7 @@ class TunedModel(FittedModel):
         space = self.bands.space if self.record.partial else self.record.space
         return space(self.inputs(X)).novelty
 
-    def findings(self) -> DataFrame:
+    def findings(self) -> pd.DataFrame:
         """The flagged curves and stretches."""
         return findings_table(self.whole("outliers()"), self.bands, self.tables.y.labels)
 
@@ -279,7 +279,8 @@ def fitted(estimator: Estimator) -> FittedModel:
 
 
 def tuned(estimator: Estimator) -> TunedModel:
-    """The same, of one that tunes itself."""
-    if not isinstance(model := fitted(estimator), TunedModel):
+    """The model of a fitted estimator that tunes itself."""
+    model = fitted(estimator)
+    if not isinstance(model, TunedModel):
         raise TypeError(f"This needs a FunctionalRegressorCV, got {type(estimator).__name__}.")
     return model

@@ -71,12 +71,12 @@ class Settings:
         rest = dict(parameters)
         masking = read_masking(rest.pop("mask_outliers"))
         time_ordered = rest.pop("time_ordered")
-        if not isinstance(time_ordered, bool | np.bool_ | None):
+        if not isinstance(time_ordered, (bool, np.bool_, type(None))):
             raise TypeError(f"time_ordered must be None, True or False, got {time_ordered!r}.")
         search = {name: rest.pop(name) for name in ("cv", "n_jobs", "verbose")}
         scoring = rest.pop("scoring")
         plan = Plan.of(rest.pop("loss"), rest.pop("param_grid"), rest, scoring)
-        return cls(plan, masking, time_ordered, **search)
+        return cls(plan, masking, None if time_ordered is None else bool(time_ordered), **search)
 
     @property
     def recipe(self) -> Recipe:
@@ -209,12 +209,11 @@ def time_order(settings: Settings, rows: Rows) -> Array | None:
     Rows of one date share a step. Rows without dates are in the order in which they were given.
     """
     dates = dates_of(rows.labels)
-    dated = dates is not None and len(np.unique(dates[rows.sample.mass > 0])) > 1
+    if dates is None or len(np.unique(dates[rows.sample.mass > 0])) < 2:
+        return np.arange(len(rows)) if settings.time_ordered else None
     # With groups, a new row is one from a new group, and its date may be that of a visit.
-    inferred = dated and rows.groups is None
-    if not (inferred if settings.time_ordered is None else settings.time_ordered):
-        return None
-    return np.unique(dates, return_inverse=True)[1] if dated else np.arange(len(rows))
+    in_order = rows.groups is None if settings.time_ordered is None else settings.time_ordered
+    return np.unique(dates, return_inverse=True)[1] if in_order else None
 
 
 def _sorted_by_date(settings: Settings, rows: Rows) -> tuple[Rows, Any]:

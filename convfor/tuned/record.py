@@ -171,7 +171,7 @@ class Record:
 
     @cached_property
     def space(self) -> InputSpace:
-        """That of the inputs."""
+        """The standardised space of the training inputs, in which distances are measured."""
         sample = self.sample
         return InputSpace.of(sample.X[sample.mass > 0], sample.variables, sample.grouped)
 

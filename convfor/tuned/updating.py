@@ -5,14 +5,17 @@ from __future__ import annotations
 import copy
 from collections.abc import Collection
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from convfor.data.domains import OwnLocations
 from convfor.data.holdout import Holdout
 from convfor.data.notice import warn
 from convfor.data.rows import Groups, check_time_order, dates_of, given_again
 from convfor.data.sample import Sample
+from convfor.data.tables import Table
 from convfor.fit.memory import check_data_size
 from convfor.numerics import Array, fingerprints, is_constant
 from convfor.tuned.faults.flags import InputFlags
@@ -56,8 +59,8 @@ def update(
 
 def read_later(
     model: TunedModel,
-    X: ArrayLike,
-    Y: ArrayLike,
+    X: Table,
+    Y: Table,
     sample_weight: ArrayLike | None,
     locations: ArrayLike | None,
     groups: ArrayLike | None,
@@ -176,7 +179,8 @@ def _completed(
         ratios = np.hstack([entry_weights(new), np.where(kept, old_ratios, 1)[further]])
         optimism = np.hstack([unknown, optimism[further]])
         locations = np.where(kept[..., None], old.domain.locations, np.nan)[further]
-        domain = replace(new.domain, locations=np.hstack([new.domain.locations, locations]))
+        locations = np.hstack([new.domain.locations, locations])
+        domain = replace(cast(OwnLocations, new.domain), locations=locations)
     entry_weight = None if (ratios == 1).all() else ratios
     sample = replace(new, Y=Y, domain=domain, sample_weight=weights, entry_weight=entry_weight)
     return sample, optimism

@@ -78,7 +78,7 @@ def tune_on_workers(
     # The rows are drawn at random, as every k-th row could be the same site or weekday throughout.
     drawn = rounds.draw(arrays, measure, size, at_random=True)[1]
     sample, tables = read(*drawn)
-    tuning = tune(settings, Rows.read(tables, sample, *drawn[:2]))
+    tuning = tune(settings, Rows.read(tables, sample, drawn[0], drawn[1]))
     tuning, quick = _for_all_rows(tuning, settings, n)
 
     model = replace(tuning.model, predictor=quick)

@@ -209,3 +209,18 @@ def test_the_fast_path_imports_nothing_optional():
         "sys.exit(any(name in sys.modules for name in ('cvxpy', 'matplotlib', 'pvanalytics')))"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_result_beyond_max_memory_is_refused_by_name(data):
+    X, fine = data[0], np.linspace(0, 1, 20_000)
+    plain = FunctionalRegressor().fit(*data).set_params(max_memory=1e6)
+    tuned = FunctionalRegressorCV(SquaredNorm(), lam=1e-3, gamma=0.1, output_gamma=3, cv=2)
+    tuned.fit(*data).set_params(max_memory=1e6)
+    for call in (
+        lambda: plain.predict(X, fine),
+        lambda: plain.effect(X, 0, fine),
+        lambda: tuned.predict_band(X, 0.5, grid=fine),
+        lambda: tuned.sample(X, 10**9),
+    ):
+        with pytest.raises(ValueError, match="max_memory=1e.06.*fewer rows"):
+            call()
