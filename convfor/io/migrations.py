@@ -29,6 +29,7 @@ from convfor.io.codec import Decoder, Entry, Stored, Upgrade
 from convfor.io.schema import SCHEMA
 from convfor.numerics import Array
 from convfor.tuned.faults.flags import InputFlags
+from convfor.tuned.faults.kinds import DROPOUT, STUCK, UNIT, UNUSUAL
 from convfor.tuned.inputs import InputSpace
 from convfor.tuned.record import as_read
 from convfor.tuned.scale import InputFactor, Spread
@@ -121,6 +122,22 @@ def _add_faulty(fields: Stored, state: Stored) -> None:
     fields["faulty"] = (fields["kinds"] > 0) | fields["curves"][:, None]
 
 
+def _name_kinds(fields: Stored, state: Stored) -> None:
+    """Up to format 3, dropouts and wrong units were told only when they were put into words."""
+    flags = fields["flags"]
+    Y = fields["sample"].Y
+    kinds = np.where((flags.kinds == STUCK.code) & (Y == 0), DROPOUT.code, flags.kinds)
+    for row in np.flatnonzero(flags.curves & ~np.isin(flags.kinds, STUCK.code).any(axis=1)):
+        far = np.isin(kinds[row], (0, UNIT.code)) & ~np.isnan(Y[row])
+        expected = fields["predicted"][row, far]
+        with np.errstate(all="ignore"):
+            factor = 10 ** np.log10(Y[row, far] @ expected / (expected @ expected)).round()
+            undone = np.linalg.norm(Y[row, far] / factor - expected) < np.linalg.norm(expected) / 10
+        kinds[row, far] = UNIT.code if undone and factor != 1 else UNUSUAL.code
+    fields["flags"] = replace(flags, kinds=kinds.astype(np.int8))
+    fields.pop("doubtful", None)
+
+
 def _name_novelty_share(fields: Stored, state: Stored) -> None:
     fields["novelty_share"] = fields.pop("doubt")
 
@@ -162,6 +179,7 @@ _UPGRADES: list[tuple[int, str, Upgrade]] = [
     (3, "Imputer", _name_imputation_errors),
     (3, "Sample", _add_missing),
     (3, "Record", _add_input_flags),
+    (3, "Record", _name_kinds),
     (3, "Flags", _add_faulty),
     (3, "InputFactor", _name_novelty_share),
 ]

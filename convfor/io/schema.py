@@ -206,7 +206,7 @@ _TUNED = [
     Entry(
         "Record",
         Record,
-        "sample labels trusted predicted flags mask_outliers period doubtful holdout "
+        "sample labels trusted predicted flags mask_outliers period holdout "
         "groups partial quantile rates input_flags",
     ),
     Entry("OutputLayout", OutputLayout, "owners labels level_names"),

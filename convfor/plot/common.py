@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
 
-FLAGGED_CURVE = "tab:orange"
 FLAGGED_POINT = "tab:red"
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from textwrap import fill
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,15 +13,8 @@ from sklearn.base import BaseEstimator
 
 from convfor.data.sample import Sample
 from convfor.numerics import Array
-from convfor.plot.common import (
-    FLAGGED_CURVE,
-    FLAGGED_POINT,
-    as_text,
-    axes_for,
-    labelled,
-    last_step,
-    on_line,
-)
+from convfor.plot.common import as_text, axes_for, axis_names, labelled, last_step, on_line
+from convfor.tuned.faults.flags import Flags
 from convfor.tuned.model import tuned
 from convfor.tuned.record import Record
 
@@ -27,6 +22,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
+FAULTY = "tab:red"
+UNUSUAL = "tab:orange"
 _ACROSS = 4  # panels in a row
 
 
@@ -40,14 +37,15 @@ def outliers(
 ) -> Axes:
     """The training curves with the flagged ones named, each beside what was expected.
 
-    Gross values lie off the axes. On a new figure, the worst curves also get a panel each.
+    Faults are red, and unusual values orange. Gross values lie off the axes. On a new figure, the
+    worst curves also get a panel each.
 
     Parameters
     ----------
     model : fitted FunctionalRegressorCV
     Y : array-like of shape (n, m), optional
     locations : array-like of shape (n, m), optional
-        What it was fitted to. Only a model saved by release 0.1 needs them.
+        What it was fitted to. Only a model saved without its training data needs them.
     panels : int, default=12
         The most curves that get a panel.
     ax : matplotlib Axes, optional
@@ -68,18 +66,23 @@ def outliers(
     '3'
     """
     estimator = last_step(model)[0]
-    own, curves, points = tuned(estimator), estimator.outlier_curves_, estimator.outlier_points_
-    if own.kept is None and Y is not None:
-        places = on_line(own.tables.domain(len(curves), None, locations), len(curves))
-        values = own.tables.y.read(Y, len(curves), locations)[0]
-        return _overview(axes_for(ax), places, values, curves, points, None)
+    fitted = tuned(estimator)
+    if fitted.kept is None and Y is not None:
+        curves = estimator.outlier_curves_
+        faulty = estimator.outlier_points_ | curves[:, None]
+        flags = replace(Flags.none(faulty.shape), curves=curves, kinds=faulty, faulty=faulty)
+        places = on_line(fitted.tables.domain(len(curves), None, locations), len(curves))
+        values = fitted.tables.y.read(Y, len(curves), locations)[0]
+        ax = _overview(axes_for(ax), places, values, flags, np.arange(len(curves)))
+        return labelled(ax, *axis_names(fitted))
 
-    record = own.whole("plot.outliers")
-    places = on_line(record.sample.domain, len(curves))
-    worst = worst_curves(record, own.findings())[: panels if ax is None else 0]
+    record = fitted.whole("plot.outliers")
+    places = on_line(record.sample.domain, len(record.labels))
+    worst = worst_curves(record, fitted.findings())[:panels] if ax is None else []
     ax = axes_for(ax)
     if worst:
-        figure, rows = ax.figure.canvas.figure, -(-len(worst) // _ACROSS)
+        figure = ax.figure.canvas.figure
+        rows = math.ceil(len(worst) / _ACROSS)
         figure.set_size_inches(11, 3.5 + 2.1 * rows)
         cells = figure.add_gridspec(1 + rows, _ACROSS, height_ratios=[2, *[1] * rows])
         ax.set_subplotspec(cells[0, :])
@@ -87,15 +90,19 @@ def outliers(
             panel = figure.add_subplot(cells[1 + k // _ACROSS, k % _ACROSS])
             flagged_curve(panel, record, row)
             panel.set_title(f"{as_text(record.labels[row])}\n{fill(reason, 30)}", fontsize="small")
-    return _overview(ax, places, record.sample.Y, curves, points, record)
+    flags = record.flags.sparing(record.trusted)
+    _draw(ax, places, record.predicted, flags.curves, "what was expected", color="C0", ls="--")
+    ax = _overview(ax, places, record.sample.Y, flags, record.labels)
+    return labelled(ax, *axis_names(fitted))
 
 
 def worst_curves(record: Record, table: DataFrame) -> list[tuple[int, str]]:
-    """The position and main reason of each curve in ``outliers()``, the furthest off first."""
-    misses = np.nansum(np.abs(record.sample.Y - record.predicted) * record.flagged, axis=1)
+    """The position and main reason of each flagged curve of Y, the furthest off first."""
+    misses = np.nansum(np.abs(record.sample.Y - record.predicted) * record.flags.mask, axis=1)
+    table = table[table["variable"].isna()]
     longest = table.sort_values("points", ascending=False).drop_duplicates("position")
-    pairs = zip(longest["position"], longest["reason"], strict=True)
-    return sorted(pairs, key=lambda pair: -misses[pair[0]])
+    reasons = longest["reason"].where(longest["fault"], "unusual: " + longest["reason"])
+    return sorted(zip(longest["position"], reasons, strict=True), key=lambda pair: -misses[pair[0]])
 
 
 def line_of(sample: Sample) -> Array:
@@ -106,43 +113,54 @@ def line_of(sample: Sample) -> Array:
 
 
 def flagged_curve(ax: Axes, record: Record, row: int) -> None:
-    """One training curve, its flagged points, and its out-of-fold prediction."""
-    tables = line_of(record.sample), record.sample.Y, record.predicted, record.flagged
-    theta, observed, expected, flagged = (t[row, np.argsort(tables[0][row])] for t in tables)
-    ax.plot(theta, expected, "--", color="C0", label="expected")
-    ax.plot(theta, observed, color="0.3", lw=1, label="observed")
-    ax.plot(theta[flagged], observed[flagged], ".", color=FLAGGED_POINT, ms=5, label="flagged")
+    """One training curve, its faults and unusual values, and its out-of-fold prediction."""
+    places = line_of(record.sample)[row]
+    order = np.argsort(places)
+    observed = record.sample.Y[row]
+    ax.plot(places[order], record.predicted[row, order], "--", color="C0", label="expected")
+    ax.plot(places[order], observed[order], color="0.3", lw=1, label="observed")
+    for name, colour, entries in _tiers(record.flags[row : row + 1]):
+        ax.plot(places[entries[0]], observed[entries[0]], ".", color=colour, ms=5, label=name)
     ax.tick_params(labelsize="small")
 
 
-def _overview(
-    ax: Axes, places: Array, values: Array, curves: Array, points: Array, record: Record | None
-) -> Axes:
-    order = np.argsort(places, axis=1)
-    theta = np.take_along_axis(places, order, axis=1)
-    kept = np.take_along_axis(np.where(points, np.nan, values), order, axis=1)
-    expected = np.take_along_axis(values if record is None else record.predicted, order, axis=1)
-    for table, rows, style, colour, width, name in (
-        (kept, ~curves, "-", "0.85", 0.5, "other curves"),
-        (expected, curves & (record is not None), "--", "C0", 1.2, "what was expected"),
-        (kept, curves, "-", FLAGGED_CURVE, 1.2, "flagged curves"),
-    ):
-        for line in ax.plot(theta[rows].T, table[rows].T, style, color=colour, lw=width)[:1]:
-            line.set_label(f"{name}: {rows.sum()}")
-    if points.any():
-        label = f"flagged points: {points.sum()}"
-        ax.plot(places[points], values[points], ".", color=FLAGGED_POINT, ms=3, label=label)
-    low, high = np.nanmin(kept[~curves]), np.nanmax(kept[~curves])
-    if reach := high - low:  # an absurd value must not flatten all the rest
-        ax.set_ylim(max(ax.get_ylim()[0], low - reach), min(ax.get_ylim()[1], high + reach))
+def _tiers(flags: Flags) -> list[tuple[str, str, Array]]:
+    """The name, the colour and the entries of each tier that has any."""
+    tiers = [("unusual", UNUSUAL, flags.unusual), ("faulty", FAULTY, flags.faulty)]
+    return [tier for tier in tiers if tier[2].any()]
 
-    named = np.flatnonzero(curves & ~np.isnan(kept).all(axis=1))
+
+def _overview(ax: Axes, places: Array, values: Array, flags: Flags, labels: Array) -> Axes:
+    """All curves in grey, and over them the flagged curves and points of each tier."""
+    others = np.where(flags.mask, np.nan, values)
+    _draw(ax, places, others, ~flags.curves, "other curves", color="0.85", lw=0.5, zorder=1)
+    for name, colour, entries in _tiers(flags):
+        whole = flags.curves & (2 * entries.sum(axis=1) > entries.shape[1])
+        _draw(ax, places, values, whole, f"{name} curves", color=colour)
+        points = entries & ~whole[:, None] & ~np.isnan(values)
+        if points.any():
+            label = f"{name} points: {points.sum()}"
+            ax.plot(places[points], values[points], ".", color=colour, ms=3, label=label)
+    low = np.nanmin(others)
+    high = np.nanmax(others)
+    if high > low:  # an absurd value must not flatten all the rest
+        ax.set_ylim(np.clip(ax.get_ylim(), 2 * low - high, 2 * high - low))
+
+    named = np.flatnonzero(flags.curves & ~np.isnan(values).all(axis=1))
+    backing = {"color": "white", "alpha": 0.7, "pad": 0.5, "lw": 0}
     for k, row in enumerate(named):
         # Names stand at different places along the curves, so that they seldom collide.
-        seen = np.flatnonzero(~np.isnan(kept[row]))
+        seen = np.flatnonzero(~np.isnan(values[row]))
         column = seen[int((0.15 + 0.7 * (k + 0.5) / len(named)) * len(seen))]
-        spot = theta[row, column], np.clip(kept[row, column], *ax.get_ylim())
-        name = as_text(int(row) if record is None else record.labels[row])
-        backing = {"color": "white", "alpha": 0.7, "pad": 0.5, "lw": 0}
+        spot = places[row, column], np.clip(values[row, column], *ax.get_ylim())
+        name = as_text(labels[row])
         ax.annotate(name, spot, fontsize="x-small", ha="center", va="center", bbox=backing)
-    return labelled(ax, "location", "value")
+    return ax
+
+
+def _draw(ax: Axes, places: Array, values: Array, rows: Array, name: str, **style: Any) -> None:
+    """Some rows as lines, with one entry in the legend."""
+    order = np.argsort(places[rows], axis=1)
+    x, y = (np.take_along_axis(table[rows], order, axis=1).T for table in (places, values))
+    for line in ax.plot(x, y, **style)[:1]:
+        line.set_label(f"{name}: {rows.sum()}")

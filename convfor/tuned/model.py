@@ -23,7 +23,7 @@ from convfor.fit.predictor import Predictor
 from convfor.kernels.given import Precomputed
 from convfor.numerics import Array
 from convfor.tuned.faults.detector import FaultDetector
-from convfor.tuned.faults.findings import findings_table
+from convfor.tuned.faults.findings import findings_table, frequent_pauses, too_much
 from convfor.tuned.faults.flags import Flags, InputFlags
 from convfor.tuned.faults.inputs import InputDetector
 from convfor.tuned.record import Record, as_read, with_inputs
@@ -196,8 +196,8 @@ class TunedModel(FittedModel):
         record = self.record
         if self.change and not record.trusted[-1]:
             return self.change.warning(record.labels)
-        message = record.warning if rows is None else record.warning_for(rows)
-        return message or self.errors().warning()
+        messages = too_much(record, rows) or self.errors().warning(), frequent_pauses(record, rows)
+        return " ".join(filter(None, messages)) or None
 
     def group_numbers(self, groups: ArrayLike | None, n: int) -> Array:
         """Each row's number among the groups that have their own curve, or −1."""

@@ -269,7 +269,7 @@ def _search(tuner: Tuner, record: Record) -> tuple[Selection, Record]:
     # The first flags come from a plain robust fit, so that no outlier has a say in the search.
     tuner.progress.begin("finding outliers")
     screening = Screening.of(record)
-    record = replace(record, flags=screening.flags, doubtful=screening.doubtful)
+    record = replace(record, flags=screening.flags)
     tuner = replace(tuner, sample=record.unmasked)
     error = None if record.mask_outliers == "report" else screening.error
     selection = tuner.select(error, screening.spike_share)

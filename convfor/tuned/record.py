@@ -12,18 +12,12 @@ from convfor.data.holdout import Holdout
 from convfor.data.rows import Groups
 from convfor.data.sample import Sample, TableSchema
 from convfor.numerics import Array, evenly
-from convfor.tuned.faults import rules
-from convfor.tuned.faults.flags import RUN, SENTINEL, WILD, Flags, InputFlags
+from convfor.tuned.faults.flags import Flags, InputFlags
 from convfor.tuned.faults.kinds import Masking
 from convfor.tuned.inputs import MAX_ANCHORS, InputSpace
 from convfor.tuned.knots import Knots
 from convfor.tuned.residuals import ENOUGH_ENTRIES, Residuals
 from convfor.tuned.search.validation import find_duplicates
-
-_ADVICE = (
-    "The fit cannot be trusted to follow the good part. Inspect the curves and model.outliers(), "
-    "and pass trusted= for curves that you know to be good."
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +36,6 @@ class Record:
     input_flags: InputFlags
     mask_outliers: Masking
     period: float | None  # of the output kernel
-    doubtful: bool = False  # half of the data agrees on a far closer fit than the whole
     groups: Groups | None = None  # an old file does not say whether there were any
     partial: bool = False  # these are a few of the rows of Dask arrays
     quantile: float | None = None  # that the loss estimates
@@ -109,32 +102,6 @@ class Record:
     def unmasked(self) -> Sample:
         """What the fit sees: the sample, with gaps at the entries that it leaves out."""
         return self.sample.without(self.masked)
-
-    @property
-    def warning(self) -> str | None:
-        """What was seen, if good and bad may have been confused."""
-        hidden = (
-            "Too much of the data looks bad: about half of the values agree on a much closer fit "
-            f"than all of them do, but the rest could not be told apart. {_ADVICE}"
-        )
-        return self.warning_for(slice(None)) or (hidden if self.doubtful else None)
-
-    def warning_for(self, rows: Array | slice) -> str | None:
-        """The same for some of the rows."""
-        faults, seen = self.faults, weighted_entries(self.sample)[rows]
-        whole, kinds = (
-            faults.curves[rows],
-            np.where(faults.points[rows] & seen, faults.kinds[rows], 0),
-        )
-        if (bad := (faults.mask[rows] & seen).sum()) <= rules.TOO_MUCH * seen.sum():
-            return None
-        names = {RUN: "stuck or zeroed values", SENTINEL: "sentinels", WILD: "far-off points"}
-        counts = {"whole curves": whole.sum()} | {v: (kinds == k).sum() for k, v in names.items()}
-        found = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
-        return (
-            f"Too much of the data looks bad: {bad / seen.sum():.0%} of the values in "
-            f"{seen.any(axis=1).sum()} curves ({found}), and more may be hidden. {_ADVICE}"
-        )
 
     @property
     def memory_needed(self) -> int:

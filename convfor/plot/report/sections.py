@@ -74,8 +74,9 @@ def model_sections(
         if several:
             yield heading(plain(name), level=1)
         outcome = outcome_of([check], COVERAGE)
-        if model.record.warning:
-            yield paragraph(model.record.warning, warning=True)
+        message = model.warning()
+        if message:
+            yield paragraph(message, warning=True)
         count = model.record.flagged.any(axis=1).sum()
         flagged = tile(f"{count:,}", f"of {n:,} training curves have something flagged")
         yield tiles([error_tile(outcome, check.judged), band_tile(outcome), flagged])

@@ -12,8 +12,6 @@ import numpy as np
 
 from convfor.numerics import Array
 
-RUN, SENTINEL, WILD, RESCALED = 1, 2, 3, 4
-
 
 @dataclass(frozen=True, eq=False)
 class Flags:
@@ -34,7 +32,7 @@ class Flags:
             faulty=np.zeros(shape, bool),
         )
 
-    def __getitem__(self, rows: Array | slice) -> Flags:
+    def __getitem__(self, rows: Array | slice | int) -> Flags:
         return Flags(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @property

@@ -1,76 +1,140 @@
-"""Ridge regressions on tables with gaps, whose held-out predictions come in closed form.
+"""The pilot: a small, robust regression that predicts each curve without it.
 
-They find the faults before any search, so the flags do not depend on the user's loss or λ.
+Outliers are found from its residuals before any search, so they do not depend on the user's loss
+or λ. It joins the two remedies of Lambert et al. (2022): far-off points are clipped, and far-off
+curves get small weights.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from convfor.data.holdout import Holdout
 from convfor.fit.linalg.ridge import SpectralRidge
 from convfor.numerics import Array, evenly, first_least
-from convfor.tuned.faults import rules
+from convfor.tuned.inputs import MAX_ANCHORS, InputFeatures
+from convfor.tuned.residuals import Residuals
+from convfor.tuned.scale import curve_scores, medians
 
-_PENALTIES = np.logspace(1, -6, 12)  # for weights that sum to 1
-_PROBES = 24  # columns that choose the penalty
+_PENALTIES = np.logspace(0, -8, 9)  # for weights that sum to 1
+_PROBES = 32  # columns that choose the kernel and the penalty
+_MAX_ROUNDS = 12
+_CLIPPED_ROUNDS = 2  # after them, a far-off value is replaced by its prediction
+_LIMIT = 3.5  # times the median residual: a value beyond it is far off
+_PROGRESS = 0.01  # the rounds end once the residuals shrink by less than this share
 
 
 @dataclass(frozen=True, eq=False)
 class Pilot:
-    """A fitted ridge regression, with the held-out predictions of its own rows."""
+    """A ridge regression of the curves' deviations from their median curve."""
 
-    coef: Array
-    intercept: Array
-    held_out: Array
+    table: Residuals  # the curves, against the median curve
+    least: float  # the smallest residual that matters
+    basis: Array  # the principal axes of the inputs, which span the linear kernel's features
+    predicted: Array  # each curve's prediction by the fit without it
+    kernel: int = 0  # the chosen one among `_features`
+    coef: Array | None = None  # the first row is the intercept
+    cost: float = np.inf  # the mean logarithm of the curves' held-out errors
 
-    def __call__(self, features: Array) -> Array:
-        """Predict other rows."""
-        return features @ self.coef + self.intercept
+    @classmethod
+    def of(cls, table: Residuals, least: float) -> Pilot:
+        """Start from the median curve, ``table.predicted``, and refit until that gains nothing.
+
+        X plays no part in the start, so a run of gross faults cannot pass for a season.
+        """
+        anchors = evenly(table.inputs.standard, MAX_ANCHORS)
+        basis = np.linalg.svd(anchors, full_matrices=False)[2].T
+        pilot = cls(table, least, basis, table.predicted)
+        for count in range(_MAX_ROUNDS):
+            previous = pilot
+            pilot = pilot._robust_step(count)
+            if count > _CLIPPED_ROUNDS and pilot.cost > previous.cost - _PROGRESS:
+                break
+        return pilot
+
+    def refitted(self, mask: Array, start: Array) -> Pilot:
+        """The fit to all entries outside ``mask``. ``start`` is a guess at its predictions."""
+        pilot = replace(self, predicted=start)
+        kept = self.table.seen & ~mask
+        for _ in range(2):  # the first fit only sets the weights of the second
+            residuals = np.where(kept, self.table.Y - pilot.predicted, np.nan)
+            errors = _row_means(np.abs(residuals)) + self.least
+            usual = np.median(errors[kept.any(axis=1)])
+            weights = kept.any(axis=1) * np.minimum(1, usual / errors) ** 2
+            pilot = pilot._step(residuals, weights, np.where(kept, np.inf, np.nan))
+        return pilot
+
+    @property
+    def held_out(self) -> Array:
+        """The held-out deviations from the median curve, on the common columns."""
+        return np.nan_to_num(self.table.gather(self.predicted - self.table.predicted))
+
+    @property
+    def far_curves(self) -> Array:
+        """The curves that it misses by far more than its best ones, of which there may be few."""
+        distances = np.where(self.table.free, np.abs(self.table.Y - self.predicted), np.nan)
+        errors = np.nan_to_num(curve_scores(distances, np.ones(distances.shape))) + self.least
+        return errors > _LIMIT * np.quantile(errors, 0.25)
+
+    def __call__(self, inputs: InputFeatures) -> Array:
+        """The deviations from the median curve that it predicts for other inputs."""
+        assert self.coef is not None
+        return self.coef[0] + self._features(inputs)[self.kernel] @ self.coef[1:]
+
+    def _features(self, inputs: InputFeatures) -> tuple[Array, Array]:
+        """The features of a linear kernel, and of a Matérn plus a linear kernel."""
+        return inputs.standard @ self.basis, inputs.features
+
+    def _robust_step(self, count: int) -> Pilot:
+        """Refit with far-off points and curves tamed: gently at first, as the fit is still poor."""
+        table = self.table
+        residuals = table.Y - self.predicted
+        distances = np.abs(residuals)
+        seen = table.seen
+        by_place = medians(distances[seen], table.place[seen], table.width, np.array(self.least))
+        usual = by_place[table.place]
+        sizes = curve_scores(distances / usual, usual)
+        excess = np.fmax(sizes / (np.median(sizes) or 1.0), 1)
+        limits = _LIMIT * excess[:, None] * usual
+        tamed = residuals.clip(-limits, limits)
+        if count >= _CLIPPED_ROUNDS:
+            tamed[distances > limits] = np.nan
+        return self._step(tamed, excess ** (-4.0 if count else -2.0), limits)
+
+    def _step(self, residuals: Array, weights: Array, limits: Array) -> Pilot:
+        """Fit the predictions plus ``residuals``, with the best kernel and penalty.
+
+        A candidate is judged by the logarithm of each curve's mean error, in which no entry counts
+        for more than its limit. So a few curves cannot decide, however far off they are.
+        """
+        table = self.table
+        targets = self.predicted - table.predicted + np.nan_to_num(residuals)
+        targets = table.gather(targets)
+        if self.coef is not None:  # a gap holds what the last fit put there
+            targets = np.where(np.isnan(targets), self(table.inputs), targets)
+        targets = np.nan_to_num(targets)
+
+        probes = evenly(np.arange(table.width), _PROBES)
+        misfits = (table.gather(table.Y - table.predicted) - targets)[:, probes]
+        caps = table.gather(limits)[:, probes]
+        ridges = [SpectralRidge.of_features(each, weights) for each in self._features(table.inputs)]
+        paths = [
+            list(r.residual_path(targets[:, probes], _PENALTIES, table.holdout)) for r in ridges
+        ]
+        errors = _row_means(np.minimum(np.abs(misfits + paths), caps))
+        costs = np.log(errors + self.least).mean(axis=-1)
+        kernel, choice = divmod(first_least(costs), len(_PENALTIES))
+
+        ridge = ridges[kernel]
+        held_out = targets - ridge.residuals(targets, _PENALTIES[choice], table.holdout)
+        slopes = ridge.axes @ ridge.coefficients(targets, _PENALTIES[choice])[1:]
+        coef = np.vstack([ridge.weights @ targets - ridge.centre @ slopes, slopes])
+        predicted = table.predicted + table.scatter(held_out)
+        return replace(self, predicted=predicted, kernel=kernel, coef=coef, cost=costs.min())
 
 
-def fit_pilot(
-    features: Array,
-    Y: Array,
-    holdout: Holdout,
-    weights: Array | None = None,
-    guess: Array | float = 0.0,
-) -> Pilot:
-    """Fit with the penalty of least held-out error. Gaps in Y start at ``guess``."""
-    ridge, gaps = SpectralRidge.of_features(features, weights), np.isnan(Y)
-    span = Y[~gaps].min(initial=0), Y[~gaps].max(initial=0)  # or a sparse column may run away
-    Y, shares = np.where(gaps, guess, Y), np.maximum(ridge.weights @ ~gaps, 1 / len(Y))
-
-    def solve(Y: Array, shares: Array, penalty: float) -> tuple[Array, Array]:
-        fitted = ridge.predict(Y, penalty)
-        # Where a column has gaps, each of its other entries pulls the fit the harder.
-        return fitted, fitted + (Y - fitted - ridge.residuals(Y, penalty, holdout)) / shares
-
-    probes = evenly(np.arange(Y.shape[1]), _PROBES)
-    misses = ((Y[:, probes] - solve(Y[:, probes], shares[probes], p)[1]) for p in _PENALTIES)
-    errors = [ridge.weights @ (miss**2 * ~gaps[:, probes]).sum(axis=1) for miss in misses]
-    penalty = _PENALTIES[first_least(errors, 1e-6 * min(errors))]
-    fitted, held_out = solve(Y, shares, penalty)
-    for filling in range(3 if gaps.any() else 0):  # expectation–maximisation, from a long step
-        Y = np.where(gaps, np.clip(fitted if filling else held_out, *span), Y)
-        fitted, held_out = solve(Y, shares, penalty)
-    coef = ridge.axes @ ridge.coefficients(Y, penalty)[1:]
-    return Pilot(coef, ridge.weights @ Y - ridge.centre @ coef, held_out)
-
-
-def from_distant_rows(features: Array, Y: Array, holdout: Holdout) -> Array:
-    """Predict each row of a complete table from rows far from it in the table.
-
-    A run of faulty rows cannot then vouch for itself, even with time among the inputs.
-    """
-    penalties = _PENALTIES[::3]
-    blocks = holdout.codes // max(round(rules.DISTANT * holdout.count), 1)
-    predicted = np.zeros((len(penalties), *Y.shape))
-    for block in range(blocks.max() + 1):
-        if (far := np.abs(blocks - block) > 1).any():
-            ridge, own = SpectralRidge.of_features(features[far]), blocks == block
-            predicted[:, own] = [ridge.predict(Y[far], p, features[own]) for p in penalties]
-    errors = np.sum((predicted - Y) ** 2, axis=(1, 2))
-    return predicted[first_least(errors, 1e-6 * errors.min())]
+def _row_means(values: Array) -> Array:
+    """The mean along the last axis without NaN; 0 where there is nothing else."""
+    known = ~np.isnan(values)
+    return np.where(known, values, 0.0).sum(axis=-1) / np.maximum(known.sum(axis=-1), 1)

@@ -6,10 +6,10 @@ from numpy.testing import assert_array_equal
 
 from convfor import FunctionalRegressorCV, Pinball, Poisson, SquaredNorm
 from convfor.tuned.faults import detector as judge
-from convfor.tuned.faults.mixture import valley
-from convfor.tuned.faults.screening import FaultSearch
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning", "error::RuntimeWarning", "ignore:.* curves (drop to zero|are unusual)"
+)
 RNG, THETA = np.random.default_rng(0), np.linspace(0, 1, 24)
 X, NOISE = RNG.uniform(size=(100, 1)), RNG.normal(size=(100, 24))
 GOOD = 50 + 10 * X * np.sin(6 * THETA) + NOISE
@@ -91,7 +91,8 @@ def test_the_tail_of_a_quantile_stays_but_not_what_dwarfs_it(side, rng):
 def test_a_regime_that_x_foretells_stays_although_its_size_is_unknown(rng):
     weekend = np.arange(100)[:, None] % 4 == 0
     Y = GOOD + weekend * rng.choice([-1, 1], (100, 1)) * rng.uniform(15, 25, (100, 1))
-    assert flagged(untuned().fit(np.c_[X, weekend], Y))[weekend[:, 0]].mean() < 0.2
+    model = untuned().fit(np.c_[X, weekend], Y)
+    assert not model.outliers()["fault"].any()
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -108,24 +109,12 @@ def test_gross_counts_are_found_under_the_poisson_loss(rng):
     assert found[bad].all() and found[~bad].mean() < 0.01
 
 
-def test_a_valley_lies_before_a_second_hump_and_beyond_a_tail():
-    tail = (1 - np.linspace(0, 1, 500, endpoint=False)) ** -0.7 / 2  # Pareto's quantiles
-    assert valley(tail) > tail.max()
-    assert tail[-20] < valley(np.r_[tail, np.linspace(40, 60, 50)]) < 40
-
-
-def test_a_valley_may_begin_right_beyond_the_ordinary_sizes():
-    assert valley(np.r_[np.linspace(0.6, 1, 90), np.geomspace(2.1, 6, 10)]) < 2.1
-
-
 def test_flags_rest_on_predictions_without_the_group(rng):
     """Six visits of one subject agree with each other, and its traits name it."""
     groups = np.arange(180) // 6
     Y = 50 + (rng.normal(size=(30, 1)) + 30 * (np.arange(30) == 11)[:, None])[groups]
     x, Y = rng.normal(size=(30, 40))[groups], Y + 0.3 * rng.normal(size=(180, 12))
-    record, rows = untuned().fit(x, Y, groups=groups)._model.record, np.arange(180)
-    screen = FaultSearch.of(record.residuals(), rows, None)
-    predicted = screen.first_flags(rows, record.trusted)[1]
+    predicted = judge.Screening.of(untuned().fit(x, Y, groups=groups)._model.record).table.predicted
     assert np.abs(predicted - 50)[groups == 11].max() < 5
 
 

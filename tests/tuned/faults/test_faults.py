@@ -6,16 +6,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
 from sklearn.model_selection import KFold
 
 from convfor import FunctionalRegressor, FunctionalRegressorCV, SquaredNorm
-from convfor.data.holdout import Holdout
 from convfor.datasets import make_curves
-from convfor.tuned.faults.mixture import Mixture, fit_mixture
-from convfor.tuned.faults.pilot import fit_pilot, from_distant_rows
+from convfor.tuned.faults.noise import Mixture
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning", "error::RuntimeWarning", "ignore:.* curves (drop to zero|are unusual)"
+)
 X, TRUTH = make_curves(120, 24, n_features=6, random_state=0)
 GOOD = 8 + make_curves(120, 24, n_features=6, noise=0.1, random_state=0)[1]
 THETA, DAYS = np.linspace(0, 1, 24), np.arange(120.0)
@@ -94,14 +93,10 @@ def test_columns_without_any_value_are_gaps(empty):
     assert np.delete(np.abs(model.predict(X) - 8 - TRUTH), empty, axis=1).mean() < 0.1
 
 
-def test_rows_that_contradict_the_settings_warn():
+def test_a_variable_that_begins_to_vary_is_warned_of():
     days = pd.date_range("2024-01-01", periods=120)
     x, Y = pd.DataFrame(np.c_[X, DAYS >= 110], days), pd.DataFrame(GOOD, days)
-    with pytest.warns(UserWarning, match="oldest row first, but 2024-04-28"):
-        untuned(time_ordered=True).fit(x[::-1], Y[::-1])
     model = untuned(time_ordered=True).fit(x[:100], Y[:100])
-    with pytest.warns(UserWarning, match="give update only new ones"):
-        model.update(x[95:105] * 1.001, Y[95:105])
     with pytest.warns(UserWarning, match="variable 6 was constant"):
         model.update(x[105:], Y[105:])
 
@@ -248,9 +243,9 @@ def test_trusted_takes_one_boolean_for_each_curve(trusted):
 
 
 def test_the_switches_are_checked():
-    with pytest.raises(ValueError, match="True, False or 'report'"):
+    with pytest.raises(ValueError, match="True, False, 'report', 'all' or a list"):
         untuned(mask_outliers="warn").fit(X, GOOD)
-    with pytest.raises(TypeError, match="time_ordered must be True or False"):
+    with pytest.raises(TypeError, match="time_ordered must be None, True or False"):
         untuned(time_ordered="day").fit(X, GOOD)
 
 
@@ -277,25 +272,9 @@ def test_a_long_table_is_judged_beyond_the_rows_that_fit_the_model():
     assert_array_equal(np.flatnonzero(model.outlier_curves_), np.arange(1, 4500, 90))
 
 
-def test_the_good_law_of_one_value_is_students_t(rng):
-    sizes = rng.random(9) * 20
-    law = Mixture(1, 4.0, 2.0, 9.0, 0.1)
-    assert_allclose(np.exp(law.good(sizes)), 2 * stats.t.pdf(sizes, 4, scale=2))
-    assert_allclose(np.exp(law.bad(sizes)), stats.halfcauchy.pdf(sizes, scale=9))
-
-
 @pytest.mark.parametrize("share", [0, 0.05, 0.3])
 def test_the_share_of_faults_is_recovered_beside_heavy_tails(share, rng):
     values = np.where(
         rng.random(8000) < share, 30 * rng.standard_cauchy(8000), rng.standard_t(4, 8000)
     )
-    assert_allclose(fit_mixture(np.abs(values)).share, share, rtol=0.15, atol=1e-4)
-
-
-def test_the_pilots_held_out_predictions_do_not_see_their_own_group(rng):
-    features, Y = rng.normal(size=(60, 5)), rng.normal(0, 0.1, (60, 2))
-    Y += features[:, :2]
-    moved, groups = Y + 0.01 * (DAYS[:60, None] % 20 == 10), Holdout(np.arange(60) % 20)
-    assert_allclose(*(fit_pilot(features, each, groups).held_out[30] for each in (Y, moved)))
-    moved[28:33] += 0.01
-    assert_allclose(*(from_distant_rows(features, each, groups)[30] for each in (Y, moved)))
+    assert_allclose(Mixture.of(np.abs(values)).share, share, rtol=0.15, atol=1e-4)

@@ -1,0 +1,348 @@
+"""The model of the noise, which says what is far from its prediction.
+
+A residual is σ·z. One mixture tells outlying values z from a heavy tail, and another does so for
+the size of each curve, the root mean square of its z.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from scipy import special, stats
+
+from convfor.numerics import Array, first_least, weighted_quantile
+from convfor.tuned.faults.habits import WIDER, Habits, neighbours, run_sums
+from convfor.tuned.faults.kinds import Evidence, runs_of
+from convfor.tuned.residuals import Residuals
+from convfor.tuned.scale import (
+    MEDIAN_TO_SIGMA,
+    InputFactor,
+    NoiseScale,
+    curve_scores,
+    fit_factor,
+    fit_scale,
+)
+
+ORDINARY = WIDER / 2  # in σ: no smaller value or curve is ever flagged
+CLEARLY = 1.25  # the factor by which one prediction must beat another
+SURPRISE = 0.1  # the number of outliers expected in a table that shows no sign of any
+_WINDOW = 1.6
+_SMALL = 0.5  # in σ: smaller residuals say nothing of either law
+_FREEDOMS = (2, 2.8, 4, 7, 14, 70)  # of a good tail
+_SKEWS = (1.0, 1.3, 1.6)  # σ of the logarithm of log-normal noise
+_INDEPENDENT = (1, 2, 4, 10, 30, 100)  # how many independent values a curve may be worth
+
+_STEP = 0.1  # the width of a bin of log sizes
+_BINS = 150  # to either side of the good law's median
+_WIDTHS = np.r_[0:30:3, 30:90:8]  # the bad law's median, in bins beyond the least
+_EDGES = _STEP * np.arange(-2 * _BINS, 2 * _BINS + 1)  # log sizes, over a law's median
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """(1 − share)·good + share·bad, for sizes of which an ordinary one is about 1.
+
+    A good size is √F(k, ν): the root mean square of k normal values, under a variance that itself
+    scatters. For one value that is the size of Student's t, and the upper half of log-normal noise
+    is allowed too. Bad sizes are far wider, and either scatter broadly or mostly agree.
+    """
+
+    good: Array  # a law's chance of passing each of `_EDGES`
+    bad: Array
+    median: float  # of the good law
+    width: float  # the median of the bad law
+    share: float
+
+    @classmethod
+    def of(cls, sizes: Array, counts: tuple[int, ...] = (1,)) -> Mixture:
+        """Maximum likelihood on a histogram, with k among ``counts``."""
+        goods, bads = _laws(counts)
+        least = SURPRISE / (len(sizes) + 1)
+        cost = np.log(len(sizes) + 1) if len(counts) == 1 else 1.0
+        sizes = sizes[sizes > 0]
+        if not len(sizes):
+            return cls(goods[0], bads[0], 1.0, WIDER, least)
+        # The small sizes share one bin. Their shape says nothing of the tail, and where σ is at
+        # its floor they are so tiny that all the others would pass for outliers beside them.
+        origin, upper = np.log(np.maximum(np.quantile(sizes, [0.25, 0.75]), _SMALL))
+        places = np.ceil((np.log(sizes) - origin) / _STEP - 1e-6).clip(0, _BINS).astype(int)
+        bins, tallies = np.unique(places, return_counts=True)
+        # The candidates for both medians, as numbers of bins.
+        medians = np.arange(-6, min(int((upper - origin) / _STEP + 1.5), 30))
+        smallest = -(np.log(MEDIAN_TO_SIGMA) + origin) // _STEP
+        narrowest = np.maximum(medians, smallest) + round(np.log(WIDER) / _STEP)
+        widths = (narrowest.min() + _WIDTHS).astype(int)
+
+        def masses(tails: Array, centres: Array) -> Array:
+            """The chance of each bin, by law and by median."""
+            edges = bins - centres[..., None] + 2 * _BINS
+            above = np.where(bins == _BINS, 0.0, tails[:, edges])
+            return np.maximum(np.where(bins == 0, 1.0, tails[:, edges - 1]) - above, 1e-300)
+
+        good = masses(goods, medians)
+        bad = masses(bads, widths)
+        # The good law's shape is chosen anew with its median, with the bad law, and with its median.
+        (_, median), _ = _likeliest(good, bad[0, 1], tallies, least, cost)
+        allowed = widths >= narrowest[median]
+        widths, bad = widths[allowed], bad[:, allowed]
+        (_, form, width), _ = _likeliest(good[:, median, None, None], bad, tallies, least, cost)
+        (shape, median), share = _likeliest(
+            good[:, : median + 2], bad[form, width], tallies, least, cost
+        )
+        centres = np.exp(origin + _STEP * np.array([medians[median], widths[width]]))
+        return cls(goods[shape], bads[form], *centres, share)
+
+    def chance(self, sizes: Array, scales: Array | float = 1.0) -> Array:
+        """The probability that each size is an outlier's.
+
+        ``scales`` is the unit of each size over the usual one, which outliers do not follow.
+        """
+        sizes = np.fmax(sizes, self.median)
+        good = _log_density(self.good, sizes / self.median)
+        bad = _log_density(self.bad, sizes * scales / self.width)
+        return special.expit(special.logit(self.share) + bad - good)
+
+
+def _likeliest(
+    good: Array, bad: Array, tallies: Array, least: float, cost: float
+) -> tuple[int, float]:
+    """The number of the best pair of laws, given as the chances of the bins, and its share.
+
+    The share is estimated only if that gains more than log N in likelihood, as the Bayesian
+    information criterion asks for two parameters. Otherwise it is ``least``.
+    """
+    odds = good / bad
+    count = tallies.sum() + 1
+    share = np.full((*odds.shape[:-1], 1), 0.1)
+    for _ in range(6):  # expectation–maximisation
+        share = (share / (share + (1 - share) * odds) @ tallies)[..., None] / count
+    shares = np.stack([np.full_like(share, least), share.clip(least, 1 - least)])
+    likelihood = np.log(shares * bad + (1 - shares) * good) @ tallies
+    likelihood[1] -= cost
+    best = first_least(-likelihood)
+    return np.unravel_index(best, likelihood.shape)[1:], float(shares.flat[best])
+
+
+@cache
+def _laws(counts: tuple[int, ...]) -> tuple[Array, Array]:
+    """The tails of the good laws and of the bad laws, at `_EDGES`."""
+    sizes = np.exp(_EDGES)
+    k, nu = np.transpose([(k, nu) for k in counts for nu in _FREEDOMS])[..., None]
+    students = stats.f.sf(stats.f.median(k, nu) * sizes**2, k, nu)
+    skews = np.array(_SKEWS)[:, None]
+    skewed = 2 * stats.norm.sf(np.log1p(np.expm1(skews / MEDIAN_TO_SIGMA) * sizes) / skews)
+    broad = stats.halfcauchy.sf(sizes)
+    flat = 2 * stats.norm.sf(sizes / MEDIAN_TO_SIGMA)
+    narrow = special.expit(-4 * _EDGES)
+    # A broad tenth keeps each bad law's tail the heavier one.
+    return np.vstack([students, skewed]), 0.9 * np.stack([broad, flat, narrow]) + 0.1 * broad
+
+
+def _log_density(tail: Array, sizes: Array) -> Array:
+    """The log chance of a bin around each size, which is given over the law's median."""
+    masses = np.maximum(-np.diff(tail), 1e-300)
+    return np.interp(np.log(sizes), _EDGES[1:] - _STEP / 2, np.log(masses))
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseModel:
+    """residual = scale(θ, ŷ)·factor(x)·z, with a law for z on each side, and one for the sizes."""
+
+    training: Residuals
+    habits: Habits
+    least: float  # the smallest σ that a flag may rest on
+    quantile: float | None  # that the loss estimates
+    scale: NoiseScale
+    factor: InputFactor
+    usual: float  # the usual scale, in the units of Y
+    spared: tuple[float, float]  # no residual between them is an outlier
+    sides: tuple[Mixture, ...] = ()  # the laws of single values, downwards and upwards
+    shortest: int = 2  # no shorter run of like residuals is a stretch: spikes meet by chance
+    cut: float = np.inf  # a curve of a larger size is far off
+
+    @classmethod
+    def of(
+        cls, table: Residuals, habits: Habits, suspects: Array, least: float, quantile: float | None
+    ) -> NoiseModel:
+        """Fit the model. σ is taken from what is not suspect, and is at least ``least``.
+
+        ``quantile`` is the one that the loss estimates, if any.
+        """
+        residuals = table.values
+        used = table.seen
+        for unwanted in (suspects, table.ceiling):  # a ceiling hides the noise just below it
+            used = used & ~unwanted if (used & ~unwanted).any() else used
+        if table.intermittent:  # the events are the noise, however many entries rest between them
+            least = max(least, MEDIAN_TO_SIGMA * np.quantile(np.abs(residuals[table.free]), 0.75))
+        scale, usual = fit_scale(table, used, least)
+
+        sizes = _median_sizes(
+            table, scale(table.domain, table.predicted) * habits.sampling_noise(table)
+        )
+        large = _unexplained(sizes >= WIDER, habits)
+        factor = fit_factor(table, sizes, ~large & ~np.isnan(sizes))
+        spared = _spared(residuals[table.seen], (1 + 1e-6) * least, quantile)
+        model = cls(table, habits, least, quantile, scale, factor, usual, spared)
+
+        sigma = model._sigma(table)
+        z, scales = model._standardised(table, sigma)
+        counted = table.free & ~large[:, None]
+        sides = tuple(_fit_side(abs(z[side]), scales[side]) for side in counted & [z < 0, z > 0])
+        model = replace(model, sides=sides)
+
+        chances, lone = model._points(table, sigma)
+        model = replace(model, shortest=_shortest_stretch(lone & (chances > 0.5), table.seen))
+        chances, lone = model._points(table, sigma)
+        sizes = model._sizes(table.without(lone & (chances > 0.5)), sigma)
+        return replace(model, cut=_cut(sizes[~np.isnan(sizes)]))
+
+    def judge(self, table: Residuals) -> tuple[Evidence, Array]:
+        """What is far in curves beside their predictions, and each entry's chance of a spike."""
+        sigma = self._sigma(table)
+        chances, lone = self._points(table, sigma)
+        points = chances > 0.5
+        rest = table.without(points & lone)
+        curves = self._sizes(rest, sigma) > self.cut
+
+        # A far value, or a far curve, takes with it the stretches that lead up to it.
+        off = self._beyond(rest) & (np.abs(rest.values) > ORDINARY * sigma)
+        runs = _like_residuals(rest, off)
+        seeds = run_sums(runs, points | curves[:, None]) > 0
+        stretches = off & seeds & (run_sums(runs, off) >= self.shortest)
+        # A curve can fall no further than to zero, so the residual of a collapse may be modest.
+        levels = [np.abs(each).sum(axis=1, where=rest.seen) for each in (rest.Y, rest.predicted)]
+        collapsed = WIDER * levels[0] < levels[1]
+        whole = (curves | collapsed) & (_median_sizes(rest, sigma) > ORDINARY)
+        whole &= 2 * self._beyond(rest).sum(axis=1) >= rest.free.sum(axis=1)
+        far = points | stretches
+        far = (far & ~_only_predictions_jump(table, far)) | whole[:, None]
+        return Evidence(table, self.habits, self.training, far, far & points & lone), chances * lone
+
+    def _sigma(self, table: Residuals) -> Array:
+        sigma = self.scale(table.domain, table.predicted) * self.factor(table.inputs)[:, None]
+        return sigma * self.habits.sampling_noise(table)
+
+    def _beyond(self, table: Residuals) -> Array:
+        """The residuals that are not spared."""
+        residuals = table.values
+        return (residuals < self.spared[0]) | (residuals > self.spared[1])
+
+    def _standardised(self, table: Residuals, sigma: Array) -> tuple[Array, Array]:
+        """Each residual over the σ that single values are judged by, and that over the usual σ.
+
+        A curve that is large as a whole sets its own σ: its single values are then no news.
+        A prediction that is far too low also makes σ too small, so the level halfway counts too.
+        """
+        # The lowest third of |z| tells its size even if half of its values are spikes.
+        sizes = np.where(table.free, np.abs(table.values) / sigma, 0.0)
+        third = weighted_quantile(sizes.T, np.where(table.free, sigma, 0.0).T, 1 / 3)
+        excess = np.fmax(_shrunk(third / special.ndtri(2 / 3), table) / ORDINARY, 1)
+        halfway = self._sigma(table.against((table.predicted + table.Y) / 2))
+        sigma = np.fmax(sigma, halfway) * excess[:, None]
+        return table.values / sigma, np.nan_to_num(sigma / self.usual, nan=1.0)
+
+    def _points(self, table: Residuals, sigma: Array) -> tuple[Array, Array]:
+        """Each value's chance of being an outlier, and whether it is no part of a stretch."""
+        z, scales = self._standardised(table, sigma)
+        off = self._beyond(table) & (np.abs(z) > ORDINARY)
+        chances = np.zeros(z.shape)
+        for law, side in zip(self.sides, off & [z < 0, z > 0], strict=True):
+            chances[side] = law.chance(np.abs(z[side]), scales[side])
+        return chances, run_sums(_like_residuals(table, off), off) < self.shortest
+
+    def _sizes(self, table: Residuals, sigma: Array) -> Array:
+        """The root mean square of each curve's z, in which entries count in proportion to σ."""
+        weights = np.where(table.free, sigma, 0.0)
+        totals = weights.sum(axis=1)
+        squares = np.nansum(weights * (table.values / sigma) ** 2, axis=1)
+        return _shrunk(np.sqrt(squares / np.where(totals > 0, totals, np.nan)), table)
+
+
+def _cut(sizes: Array) -> float:
+    """The size beyond which a curve is more likely an outlier than not.
+
+    The long tail of floods or of skewed noise only thins out, and leaving it out would bias the
+    fit. So just below the outliers there must be hardly any curves, or far fewer than among them.
+    """
+    law = Mixture.of(sizes, _INDEPENDENT)
+    ordered = np.sort(sizes)
+    below = np.arange(len(sizes)) - np.searchsorted(ordered, ordered / _WINDOW)
+    densest = np.maximum.accumulate(below[::-1])[::-1]
+    apart = (below <= 1) | (densest - below > 2 * np.sqrt(densest + below))
+    outlying = ordered[apart & (ordered > ORDINARY) & (law.chance(ordered) > 0.5)]
+    # Later curves are judged by the cut too, so it lies where the mixture puts it, if it can.
+    candidates = ORDINARY * np.exp(_EDGES[_EDGES >= 0])
+    first = outlying.min(initial=np.inf)
+    likely = candidates[law.chance(candidates) > 0.5].min(initial=np.inf)
+    return min(
+        max(likely, ordered[ordered < first].max(initial=0) * (1 + 1e-6)), first * (1 - 1e-6)
+    )
+
+
+def _unexplained(large: Array, habits: Habits) -> Array:
+    """The large curves, without those that are a noisy group: X foretells them, as a weekend."""
+    if not large.any():
+        return large
+    chances = habits.foretold(1.0 * large[:, None])[:, 0]
+    if CLEARLY * np.mean((chances - large) ** 2) > large.var():
+        return large
+    return large & (chances < 0.5 - 1e-9)
+
+
+def _median_sizes(table: Residuals, sigma: Array) -> Array:
+    """The median of each curve's |z|, scaled to be about 1. Ties do not count."""
+    sizes = np.where(table.free, np.abs(table.values) / sigma, np.nan)
+    return _shrunk(curve_scores(sizes, sigma), table)
+
+
+def _shrunk(sizes: Array, table: Residuals) -> Array:
+    """The sizes of curves, drawn towards 1 as if by one more ordinary point."""
+    counts = table.free.sum(axis=1)
+    return np.where(counts, np.maximum(sizes, 1e-3) ** (counts / (counts + 1)), np.nan)
+
+
+def _like_residuals(table: Residuals, members: Array) -> Array:
+    """A number for each entry, shared by neighbouring members within a factor of 2 of each other."""
+    residuals = table.along(np.where(members, table.values, np.nan))
+    ratios = residuals[:, 1:] / residuals[:, :-1]
+    return table.back(table.stretches((ratios > 0.5 + 1e-9) & (ratios < 2 - 1e-9)))
+
+
+def _only_predictions_jump(table: Residuals, far: Array) -> Array:
+    """The runs of far entries at which the residual jumps, but the curve itself goes on smoothly."""
+    runs = runs_of(table, far)
+    jumps = []
+    for values in map(table.along, (table.Y, table.values)):
+        steps = np.fmax(*np.abs(values - neighbours(values)))
+        jumps.append(run_sums(runs, table.back(steps) ** 2))
+    return WIDER * jumps[0] < (1 - 1e-6) * jumps[1]
+
+
+def _shortest_stretch(spikes: Array, seen: Array) -> int:
+    """The least length at which so many spikes would hardly ever make a run of like residuals."""
+    count = spikes.sum() + SURPRISE
+    link = count / (seen.sum() + 1) / 2  # half of the next spikes lie on the same side
+    return max(2, 1 + int(np.ceil(np.log(SURPRISE / count) / np.log(link))))
+
+
+def _fit_side(z: Array, scales: Array) -> Mixture:
+    """The law of single values. Outliers do not follow σ, so they are measured in the usual one."""
+    law = Mixture.of(z)
+    far = law.chance(z) > 0.5
+    return Mixture.of(np.where(far, z * scales, z)) if far.any() else law
+
+
+def _spared(residuals: Array, least: float, quantile: float | None) -> tuple[float, float]:
+    """The residuals that are too small to matter, and the tail that a quantile lies in.
+
+    That tail looks just like outliers. Only what dwarfs nine tenths of it can be told from it.
+    """
+    if quantile is None or quantile == 0.5:
+        return -least, least
+    tail = min(quantile, 1 - quantile) / 10
+    low, middle, high = np.quantile(residuals, [tail, 0.5, 1 - tail])
+    if quantile > 0.5:
+        return -least, max(middle + WIDER * (high - middle), least)
+    return min(middle + WIDER * (low - middle), -least), least
