@@ -11,6 +11,7 @@ from convfor.data.domains import OwnLocations
 from convfor.data.holdout import Holdout
 from convfor.data.rows import Groups
 from convfor.data.sample import Sample, TableSchema
+from convfor.fit.memory import residual_memory
 from convfor.numerics import Array, evenly
 from convfor.tuned.faults.flags import Flags, InputFlags
 from convfor.tuned.faults.kinds import Masking
@@ -106,9 +107,7 @@ class Record:
     @property
     def memory_needed(self) -> int:
         """How many numbers the flags and bands take, beside the working copies of a fit."""
-        (n, m), width = self.sample.Y.shape, self.sample.X.shape[1]
-        # Three tables more, the inputs' features, and the noise model's work on some of the curves.
-        return n * (3 * m + width + min(n, MAX_ANCHORS)) + 36 * min(n * m, ENOUGH_ENTRIES)
+        return residual_memory(self.sample, MAX_ANCHORS, ENOUGH_ENTRIES)
 
     @property
     def good(self) -> Array:
