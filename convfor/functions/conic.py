@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
-from scipy.sparse import diags_array, sparray
+from scipy.sparse import diags_array, eye_array, sparray
 
 from convfor.numerics import Array
 
@@ -56,6 +56,15 @@ class Split:
     cost: Array | None = None  # of each row, as the solver has it
 
 
+def observed(table: Expression, mu: Array) -> Expression:
+    """The entries of a table at which μ is positive, as a vector, row by row.
+
+    A matrix selects them, because CVXPY would print every index of a selection by indices.
+    """
+    flat = cp.vec(table, order="C")
+    return flat if mu.all() else eye_array(mu.size, format="csr")[np.flatnonzero(mu)] @ flat
+
+
 def mapped_table(matrix: sparray, table: Expression) -> Expression:
     """A matrix times a table that is flattened row by row, as a table with as many rows."""
     n = table.shape[0]
@@ -69,7 +78,7 @@ def adjoint_tie(
     seen = np.flatnonzero(mu)
     adjoint = diags_array(1 / mu.take(seen)) @ matrix.T.tocsr()[seen] if len(seen) else None
     # The slopes of curves of one point have no measure, and CVXPY < 1.9 has no empty arrays.
-    return [] if adjoint is None else [A[np.nonzero(mu)] == adjoint @ cp.vec(weighted, order="C")]
+    return [] if adjoint is None else [observed(A, mu) == adjoint @ cp.vec(weighted, order="C")]
 
 
 def inner(split: Split | None) -> Split | None:

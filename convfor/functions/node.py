@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from convfor.functions.base import ConvexFunction
-from convfor.functions.conic import Conic, Expression, Form, Split
+from convfor.functions.conic import Conic, Expression, Form, Split, cp
 from convfor.functions.measure import ROUNDING, agree
 from convfor.functions.parameters import Number, Parameter, Symbolic, close
 from convfor.functions.sites import Rows, Sites
@@ -171,7 +171,7 @@ class Node(ConvexFunction):
         result = self.conic(R, mu) if mu.any() else 0
         value, constraints = result if isinstance(result, tuple) else (result, [])
         if isinstance(value, Real):  # the 0 of an indicator
-            value = float(value) + 0 * R[:, 0]
+            value = cp.Constant(np.full(len(mu), float(value)))
         if np.shape(value) != (len(mu),):
             raise ValueError(
                 f"conic() of {self!r} gave the shape {np.shape(value)} for {len(mu)} rows. "

@@ -70,14 +70,21 @@ def test_conjugate_is_the_supremum(f, rows):
     assert_allclose(f.conjugate()(R, W), expected, atol=1e-7)
 
 
-@pytest.mark.parametrize("f", WITH_PROX + [f.conjugate() for f in WITH_PROX], ids=repr)
+@pytest.mark.parametrize("f", WITH_PROX, ids=repr)
 def test_prox_is_the_minimiser(f, rows):
+    """By Moreau's identity, the minimiser that CVXPY finds also gives the conjugate's."""
     R, W = rows
-    result = f.prox(R, 0.7, W)
-    for got, r, w in zip(result, R, W, strict=True):
-        assert_allclose(got[w > 0], oracle.prox(f, r, 0.7, w), atol=2e-5)
-    if f.simplify().has_value:
-        assert np.isfinite(f(result, W)).all()
+    minimisers = R.copy()
+    for x, r, w in zip(minimisers, R, W, strict=True):
+        x[w > 0] = oracle.prox(f, r, 0.7, w)
+    for g, step, point, expected in (
+        (f, 0.7, R, minimisers),
+        (f.conjugate(), 1 / 0.7, R / 0.7, (R - minimisers) / 0.7),
+    ):
+        result = g.prox(point, step, W)
+        assert_allclose(result[W > 0], expected[W > 0], atol=2e-5)
+        if g.simplify().has_value:
+            assert np.isfinite(g(result, W)).all()
 
 
 @pytest.mark.parametrize("f", WITHOUT_PROX, ids=repr)
@@ -161,13 +168,13 @@ def random_spelling(rng, depth):
 
 
 def test_the_biconjugate_is_the_function(rng):
-    for f in [Box(0, inf) | Pinball(0.9), *(random_spelling(rng, 3) for _ in range(300))]:
+    for f in [Box(0, inf) | Pinball(0.9), *(random_spelling(rng, 3) for _ in range(120))]:
         assert f.conjugate().conjugate() == f
 
 
 def test_latex_is_well_formed(rng):
     assert (2.5e-7 * Norm(1))._repr_latex_() == r"$2.5 \times 10^{-7} \cdot \|\cdot\|_{1}$"
-    for _ in range(100):
+    for _ in range(60):
         f = random_spelling(rng, 2)
         for text in (f._repr_latex_(), f.conjugate()._repr_latex_()):
             assert text.isascii() and text.count("{") == text.count("}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from convfor.functions.conic import Conic, Constraints, Expression, Split, cp
+from convfor.functions.conic import Conic, Constraints, Expression, Split, cp, observed
 from convfor.functions.measure import dual_exponent, integral, norm
 from convfor.functions.node import Indicator, Node, ProxMap
 from convfor.functions.notation import Style, indicator_symbol, norm_symbol, number
@@ -157,8 +157,11 @@ class Ball(Indicator):
 
     def conic(self, R: Expression, mu: Array) -> Conic:
         ties: Constraints = []
-        radii = multiple(self.radius, cp.Constant(1), ties) * np.ones(len(mu))
-        return 0, _norm_at_most(R, self.p if self.radius else np.inf, radii, mu) + ties
+        radius = multiple(self.radius, 1, ties)
+        if self.bounds:
+            entries = R if mu.all() else observed(R, mu)
+            return 0, [entries <= radius, -entries <= radius, *ties]
+        return 0, _norm_at_most(R, self.p, cp.multiply(radius, np.ones(len(mu))), mu) + ties
 
     def simplify(self) -> Node:
         return super().simplify() if self.radius else ORIGIN
@@ -207,11 +210,11 @@ def _norm_at_most(R: Expression, p: float, sizes: Expression, mu: Array) -> Cons
     if p == 2:
         return [cp.SOC(sizes, cp.multiply(np.sqrt(mu), R), axis=1)]
     rows, columns = np.nonzero(mu)
-    entries = R[rows, columns]
-    limits = sizes[rows]
+    integrate = csr_array((mu[rows, columns], (rows, np.arange(len(rows)))), (len(mu), len(rows)))
+    entries = observed(R, mu)
+    limits = integrate.sign().T @ sizes  # for each entry, the size of its row
     if p > 1e12:
         return [entries <= limits, -entries <= limits, sizes >= 0]
     # |r|^p ≤ z·size^(p−1) with ∫ z dμ ≤ size. cp.pnorm would round p to a fraction.
     z = cp.Variable(len(rows), name="powers")
-    integrate = csr_array((mu[rows, columns], (rows, np.arange(len(rows)))), (len(mu), len(rows)))
     return [cp.PowCone3D(z, limits, entries, 1 / p), integrate @ z <= sizes, sizes >= 0]

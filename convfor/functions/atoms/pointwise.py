@@ -11,7 +11,7 @@ import numpy as np
 
 from convfor.functions.atoms.norms import ORIGIN
 from convfor.functions.calculus.scaled import ZERO
-from convfor.functions.conic import Conic, Constraints, Expression, Split, cp
+from convfor.functions.conic import Conic, Constraints, Expression, Split, cp, observed
 from convfor.functions.measure import ROUNDING, integral
 from convfor.functions.node import Indicator, Node
 from convfor.functions.notation import Style, indicator_symbol, number, starred
@@ -85,7 +85,7 @@ class Box(Indicator):
         return R.clip(self.lower, self.upper)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        entries = R[np.nonzero(mu)]
+        entries = R if mu.all() else observed(R, mu)
         constraints: Constraints = []
         if self.lower != -np.inf:
             constraints.append(entries >= multiple(self.lower, 1, constraints))

@@ -6,8 +6,17 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral
 
 import numpy as np
+from scipy.sparse import block_diag, csr_array
 
-from convfor.functions.conic import Conic, Expression, Split, adjoint_tie, cp, mapped_table
+from convfor.functions.conic import (
+    Conic,
+    Expression,
+    Split,
+    adjoint_tie,
+    cp,
+    mapped_table,
+    observed,
+)
 from convfor.functions.measure import agree, beyond_rounding, norm, orthogonal_part, projection
 from convfor.functions.node import Indicator, Node, ProxMap, Wrapper
 from convfor.functions.notation import RECEIVER, Style, indicator_symbol, number
@@ -64,10 +73,9 @@ class Span(Located, Indicator):
 
     def conic(self, R: Expression, mu: Array) -> Conic:
         basis = self.basis(mu)
-        rows, columns = np.nonzero(mu)
         coefficients = cp.Variable(basis.shape[:2], name="coefficients")
-        terms = cp.multiply(basis[rows, :, columns], coefficients[rows])
-        return 0, [R[rows, columns] == cp.sum(terms, axis=1)]
+        curves = mapped_table(csr_array(block_diag(list(basis.swapaxes(1, 2)))), coefficients)
+        return 0, [observed(R - curves, mu) == 0]
 
     def rescaled(self, factor: Number, stretch: Number = 1.0) -> Node:
         return self

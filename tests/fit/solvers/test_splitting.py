@@ -85,7 +85,7 @@ def test_own_locations_give_the_fit_on_their_union(loss, rng):
     assert_allclose(model.objective_, common, rtol=2e-4)
 
 
-def test_a_forgiven_drift_does_not_slow_a_concurrent_term():
+def test_a_free_drift_does_not_slow_a_concurrent_term():
     X, Y = make_curves(25, 20, n_features=20, noise=0.1, random_state=0)
     Y[::3, 4:8] = np.nan
     model = FunctionalRegressor(LOSSES[3], kernel=Gaussian() + Concurrent({range(20): 1}))
@@ -105,7 +105,7 @@ def test_weights_follow_their_columns(gappy, rng):
     assert_allclose(a.predict(X)[:, order], b.predict(X), atol=1e-9)
 
 
-def test_a_loss_that_forgives_everything_gives_no_fit(data):
+def test_a_loss_that_is_always_zero_gives_no_fit(data):
     loss = Norm(1) | Box(0, inf) | Trend(0)
     model = FunctionalRegressor(loss, solver="splitting", fit_intercept=False).fit(*data)
     assert model.objective_ == 0 and not model.predict(data[0]).any()
