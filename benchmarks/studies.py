@@ -1,9 +1,9 @@
 """Whether the tests of small studies hold, and what they find, with real curves as the noise.
 
-Each design is run without an effect, with a narrow one that the exact test finds about half of the
-time, and with a large one along the whole curve. A contrast reads nothing of a fit but its rows and
-their faults, so the rows go straight to it. The first runs of each design check that the public
-call gives the same.
+Each design is run without an effect, and with a narrow one that the exact test finds about half of
+the time. With a confounder, it is run without an effect, and with a large one all along the curve.
+A contrast reads nothing of a fit but its rows and their faults, so the rows go straight to it. The
+first runs of each design check that the public call gives the same.
 """
 
 import warnings
@@ -123,7 +123,7 @@ def public_contrast(X, Y, subject, outputs, asked):
 
 
 def run(name, seed, noise, confounded):
-    """A false alarm; the narrow effect found by both tests; the band holding each effect."""
+    """A false alarm; the narrow effect found by both tests; the band holding the effect."""
     warnings.simplefilter("ignore")
     rng = np.random.default_rng([5, seed])
     design, size, equal = DESIGNS[name]
@@ -131,7 +131,7 @@ def run(name, seed, noise, confounded):
     X = pd.DataFrame(inputs)
     spread = Y.std(axis=0) if Y.shape[1] > POINTS or "Counts" in name else 1.0
     if confounded:
-        X["age"] = (dose - dose.mean()) / dose.std() * 0.6 + 0.8 * rng.normal(size=len(Y))
+        X["age"] = dose + rng.normal(size=len(Y))
         Y = Y + np.outer(X["age"], spread * np.resize(1 + THETA, Y.shape[1]))
     outputs = np.arange(Y.shape[1]) // POINTS if Y.shape[1] > POINTS else None
     study = study_of(X, Y, subject, outputs=outputs)
@@ -149,18 +149,13 @@ def run(name, seed, noise, confounded):
         missed = (result.lower.values > truth + 1e-9) | (result.upper.values < truth - 1e-9)
         return result.p_value < 0.05, not missed.any()
 
+    if confounded:  # no permutation test is exact here
+        held = with_effect(10 * spread * np.ones(Y.shape[1]))[1]
+        return idle.p_value < 0.05, np.nan, np.nan, held
     narrow = size * spread * np.r_[NARROW, np.zeros(Y.shape[1] - POINTS)]
     found, held = with_effect(narrow)
-    exact = np.nan
-    if equal and not confounded:
-        exact = exact_p_value(rng, X, Y + np.outer(dose, narrow), subject) < 0.05
-    return (
-        idle.p_value < 0.05,
-        found,
-        exact,
-        held,
-        with_effect(10 * spread * np.ones(Y.shape[1]))[1],
-    )
+    exact = exact_p_value(rng, X, Y + np.outer(dose, narrow), subject) < 0.05 if equal else np.nan
+    return idle.p_value < 0.05, found, exact, held
 
 
 def main():
@@ -179,10 +174,18 @@ def main():
             for kind in (False, True)
         )
         power = "" if np.isnan(plain[2]) else f"{plain[1] / plain[2]:.2f}"
-        held = min(*plain[3:], *confounded[3:])
-        rows.append(row(name, percent(plain[0]), percent(confounded[0]), power, percent(held)))
+        rows.append(
+            row(
+                name,
+                percent(plain[0]),
+                percent(confounded[0]),
+                power,
+                percent(plain[3]),
+                percent(confounded[3]),
+            )
+        )
     if given.write:
-        header = ["Design", "False alarms", "Confounded", "Power", "Band holds"]
+        header = ["Design", "False alarms", "Confounded", "Power", "Band holds", "Confounded"]
         publish("study.md", header, rows, "small")
 
 

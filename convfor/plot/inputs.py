@@ -194,7 +194,7 @@ def contrast(result: Contrast, *, ax: Axes | None = None) -> Axes:
             _draw_bands(panel, part, some)
             heading = [] if output is None else [as_text(output, 20)]
             if len(together) > 1:
-                heading.append(_comparison(part, some[0]))
+                heading.append(_comparison(part, some[0]).replace(") × (", ")\n× ("))
             else:
                 panel.legend(fontsize="small")
             panel.set_title(": ".join(heading), fontsize="small")
@@ -220,7 +220,7 @@ def _panels(ax: Axes | None, count: int) -> list[Axes]:
         whole.figure.set_size_inches(3.2 * across, 0.8 + 2.2 * down)  # type: ignore[union-attr]
     whole.set(frame_on=False, xticks=[], yticks=[])
     # Each panel leaves room in its cell for its ticks and its title.
-    cells = [(k % across + 0.16, down - k // across - 0.86, 0.82, 0.72) for k in range(count)]
+    cells = [(k % across + 0.16, down - k // across - 0.87, 0.82, 0.7) for k in range(count)]
     return [whole, *map(whole.inset_axes, np.divide(cells, [across, down, across, down]))]
 
 

@@ -75,10 +75,12 @@ class Slopes:
             regressions = _regressions(Y, weights, design, units, signs)
             for row, columns, found, shares, widening in regressions:
                 *_, freedom, statistic, _ = found
+                # The band's residuals have lost the slope, and so one more degree of freedom.
+                freedom = freedom - np.array([[0], [1]])
                 largest = np.maximum(largest, _statistic(shares.max(axis=2), freedom, widening))
                 critical = np.nan * statistic
                 if pointwise:
-                    laws = _statistic(shares, freedom, widening[..., None])
+                    laws = _statistic(shares, freedom[..., None], widening[..., None])
                     critical = _critical(statistic, laws, pointwise)
                 table[:, row, columns] = np.broadcast_arrays(*found, critical)
             tables.append(table)
@@ -129,7 +131,7 @@ def _signs(count: int) -> Array:
     return signs
 
 
-def _statistic(share: Array, freedom: float, widening: Array | float = 1.0) -> Array:
+def _statistic(share: Array, freedom: Array, widening: Array | float = 1.0) -> Array:
     """The likelihood ratio for a slope that explains this share of the residuals' squares.
 
     It grows with |t|. With Bartlett's factor it has nearly the same law for any degrees of freedom,
@@ -247,7 +249,7 @@ def _flip(
     # If the units of most influence are also the noisiest, as in a small and varied group, a slope
     # that arose by chance came mostly from them, and their few residuals tell their noise badly.
     # `uneven` is 0 for equal noise. Without it, 8 noisy curves of 32 give 9 % false alarms.
-    uneven = 1 - max(np.mean(sandwich / pooled), 1) ** -2
+    uneven = 1 - max(np.mean(sandwich / pooled), 1) ** -3
     origin = (1 - uneven) * influence**2 + uneven * influence**4 / np.sum(influence**4)
     jackknife = (np.sum(influence**2 / kept) * kept.mean()) ** (2 * uneven)
 

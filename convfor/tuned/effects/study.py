@@ -215,14 +215,15 @@ class Study:
             design.ridge_on(table, required, self.weights.max(axis=1))
             for table in design.candidates(self.X, others, additive, units)
         ]
-        deviations = pd.DataFrame(np.where(self.weights > 0, self.Y, np.nan))
-        deviations -= deviations.mean()
+        seen = self.weights > 0
+        means = np.sum(self.Y, axis=0, where=seen) / seen.sum(axis=0).clip(1)
+        deviations = np.where(seen, self.Y - means, np.nan)
         outputs = []
         for columns in self._output_columns():
-            table = deviations.iloc[:, columns]
-            if not self.weights[:, columns].all():
-                table = table.interpolate(axis=1, limit_direction="both").fillna(0)
-            fixed, correlation, free = design.adjust(tested, table.to_numpy(), ridges, units)
+            table = deviations[:, columns]
+            if not seen[:, columns].all():  # the gaps are filled only to choose the features
+                table = pd.DataFrame(table).interpolate(axis=1, limit_direction="both").fillna(0)
+            fixed, correlation, free = design.adjust(tested, np.asarray(table), ridges, units)
             if free.shape[1] < (tested.shape[1] if whole else 1) or self._separated(tested, others):
                 raise NoAnswer(
                     f"The other variables determine {_named(asked)}, so its effect cannot be told "
@@ -235,7 +236,7 @@ class Study:
             outputs.append((self.Y[:, columns], self.weights[:, columns], model))
 
         # Units are numbered by their data, so that the order of the rows does not choose the flips.
-        data = np.c_[self.X, deviations.fillna(0)]
+        data = np.c_[self.X, np.nan_to_num(deviations)]
         centre, factors = standardiser(data)
         sizes = totals(units.codes) @ np.sum(((data - centre) * factors) ** 2, axis=1)
         slopes = Slopes.of(outputs, sizes.argsort().argsort()[units.codes], pointwise)
