@@ -77,12 +77,11 @@ def test_prox_is_the_minimiser(f, rows):
     minimisers = R.copy()
     for x, r, w in zip(minimisers, R, W, strict=True):
         x[w > 0] = oracle.prox(f, r, 0.7, w)
-    for g, step, point, expected in (
-        (f, 0.7, R, minimisers),
-        (f.conjugate(), 1 / 0.7, R / 0.7, (R - minimisers) / 0.7),
-    ):
-        result = g.prox(point, step, W)
-        assert_allclose(result[W > 0], expected[W > 0], atol=2e-5)
+    X = f.prox(R, 0.7, W)
+    A = f.conjugate().prox(R / 0.7, 1 / 0.7, W)
+    assert_allclose(X, minimisers, atol=2e-5)
+    assert_allclose((R - 0.7 * A)[W > 0], minimisers[W > 0], atol=2e-5)
+    for g, result in ((f, X), (f.conjugate(), A)):
         if g.simplify().has_value:
             assert np.isfinite(g(result, W)).all()
 
