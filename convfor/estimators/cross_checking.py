@@ -108,7 +108,6 @@ class _Run(NamedTuple):
     fit: Fit
     seconds: float
     converged: bool
-    paired: bool = False  # its gap may be that of another primal point
 
     @property
     def values(self) -> Array:
@@ -213,7 +212,7 @@ def _users(name: str, solve: Callable[[DenseProblem], ArrayLike], posed: Posed, 
     """Run a user's solver, and certify the dual point that it returns."""
     dual, seconds = _timed(partial(solve, DenseProblem(posed)))
     result = judged(posed, dual, partial(best_primal, posed))
-    return _Run(name, result, seconds, result.solution.relative_gap <= tol, paired=True)
+    return _Run(name, result, seconds, result.solution.relative_gap <= tol)
 
 
 def _compared(run: _Run, reference: _Run) -> SolverResult:
@@ -225,7 +224,7 @@ def _compared(run: _Run, reference: _Run) -> SolverResult:
     allowed = run.fit.error_bound + reference.fit.error_bound + _ROUNDING * np.abs(exact).max()
     slack = (found.relative_gap + best.relative_gap + _ROUNDING) * best.objective
     slack += found.relative_gap * found.objective
-    close = difference <= allowed and (run.paired or abs(found.objective - best.objective) <= slack)
+    close = difference <= allowed and abs(found.objective - best.objective) <= slack
     only_end = np.array([[run.seconds, found.relative_gap]])
     return SolverResult(
         run.name,

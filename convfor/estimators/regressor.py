@@ -22,9 +22,9 @@ from convfor.fit.fit import Fit, fit, path
 from convfor.fit.posing import pose
 from convfor.fit.problem.problem import WarmStart
 from convfor.fit.programs.dense import DenseProblem
+from convfor.fit.programs.dual import dual_program
 from convfor.fit.programs.primal import PrimalProgram, pose_exactly
 from convfor.fit.recipe import Recipe
-from convfor.fit.solvers import conic
 from convfor.fit.solvers.choice import REFERENCE
 from convfor.fit.start import Basis, start_from
 from convfor.fit.training import TrainingSet
@@ -51,7 +51,8 @@ class FunctionalRegressor(CurveRegressor):
     Parameters
     ----------
     loss : ConvexFunction, default=SquaredNorm()
-        L. It must be finite, non-negative and zero at 0.
+        L. It must be finite, non-negative and zero at 0. Each `Parameter` in it needs a value,
+        which ``loss__<name>`` sets.
     lam : float, default=1e-3
         λ > 0.
     kernel : str, Kernel, callable or sklearn.gaussian_process kernel, default="rbf"
@@ -74,9 +75,10 @@ class FunctionalRegressor(CurveRegressor):
         The variable of each column of X. A DataFrame with two levels of columns names its own.
     fit_intercept : bool or "constant", default=True
         Subtract a typical curve, and add 1 to the input kernel so that the fit can correct it.
-        The typical curve is the mean under the square loss, the τ-quantile under a loss with
-        ``Pinball(τ)``, and otherwise the median. "constant" subtracts one typical number instead,
-        which leaves the curves' common shape to the kernel and so keeps noise out of it.
+        The typical curve is the mean under the square loss, and the median under any other
+        symmetric loss. If the loss is not symmetric, it is the curve that minimises the loss.
+        "constant" subtracts one typical number instead, which leaves the curves' common shape to
+        the kernel and so keeps noise out of it.
     output_transform : {None, "sqrt", "log1p"}, default=None
         Fit a non-negative Y on this scale. The loss and its thresholds are on that scale, and
         predictions and scores in Y's own units.
@@ -300,7 +302,9 @@ class FunctionalRegressor(CurveRegressor):
         """The dual problem, unsolved, as assembled from the conjugate of the loss.
 
         Its optimal value is ``objective_``, and its variable "A" is ``dual_coef_`` without the
-        curves and locations of zero weight.
+        curves and locations of zero weight. It follows CVXPY's rules for parameters (DPP), so it
+        is compiled once and can be solved again for new values. Its ``param_dict`` has "lam", each
+        `Parameter` of the loss, and the ``kappa`` or ``epsilon`` of a named loss.
 
         Parameters
         ----------
@@ -315,12 +319,14 @@ class FunctionalRegressor(CurveRegressor):
         --------
         >>> from convfor import FunctionalRegressor, Huber
         >>> model, X, Y = FunctionalRegressor(Huber(0.5)), [[0], [1]], [[1, 2], [4, 0]]
-        >>> bool(abs(model.to_cvxpy(X, Y).solve("CLARABEL") - model.fit(X, Y).objective_) < 1e-6)
+        >>> dual = model.to_cvxpy(X, Y)
+        >>> dual.param_dict["kappa"].value = 0.1
+        >>> objective = model.set_params(loss__kappa=0.1).fit(X, Y).objective_
+        >>> bool(abs(dual.solve("CLARABEL") - objective) < 1e-6)
         True
         """
         data = training_set(self, X, Y, sample_weight, locations)[0]
-        problem = pose_exactly(recipe_of(self), data).problem
-        return conic.assemble(problem, columns=data.columns if data.domain.shared else None).program
+        return dual_program(pose_exactly(recipe_of(self), data))
 
     def primal(
         self,
@@ -343,8 +349,8 @@ class FunctionalRegressor(CurveRegressor):
         Returns
         -------
         PrimalProgram
-            With the CVXPY expressions ``fitted`` and ``predicted``, and a method ``solve`` that
-            returns a new, fitted model. This one stays as it is.
+            With the CVXPY expressions ``fitted`` and ``predicted``, the ``problem`` itself, and a
+            method ``solve`` that returns a new, fitted model. This one stays as it is.
 
         Examples
         --------
@@ -429,17 +435,17 @@ def with_fit(model: _Model, result: Fit, tables: TableSchema) -> _Model:
     solution = result.solution
     data = posed.data
     grid = tables.default_grid
-    active = solution.dual != 0
+    dual = result.dual
     attributes = {
-        "dual_coef_": data.scatter(solution.dual),
+        "dual_coef_": data.scatter(dual),
         "duality_gap_": solution.relative_gap,
         "objective_": solution.objective,
         "error_bound_": result.error_bound,
         "n_iter_": solution.n_iter,
         "solver_": solution.solver,
         "history_": solution.history,
-        "support_": data.rows[active.any(axis=1)],
-        "sparsity_": float(1 - np.count_nonzero(active) / np.count_nonzero(data.observed)),
+        "support_": data.rows[dual.any(axis=1)],
+        "sparsity_": float(1 - np.count_nonzero(dual) / np.count_nonzero(data.observed)),
         "gamma_": _width(posed.inputs.map.kernel, posed.recipe.gamma),
         "output_gamma_": _width(posed.side.kernel, posed.recipe.output_gamma),
         "intercept_": None if grid is None else posed.intercept(grid.points),

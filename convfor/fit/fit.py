@@ -15,13 +15,16 @@ from convfor.fit.posing import Cache, Posed, pose
 from convfor.fit.predictor import Predictor
 from convfor.fit.problem.problem import Settings, Solution, Stop, WarmStart
 from convfor.fit.recipe import Recipe
-from convfor.fit.solvers.choice import REFERENCE, RIDGE
+from convfor.fit.solvers.choice import REFERENCE, RIDGE, SPLITTING
 from convfor.fit.start import Basis, on_features, towards
 from convfor.fit.training import TrainingSet
 from convfor.functions.calculus.composition import linear_maps
+from convfor.numerics import Array
 
 # A relative gap is itself computed with rounding errors. Below this, the kernels' are not counted.
 _RESOLUTION = 1e-12
+_INEXACT_DUALS = (SPLITTING.name, REFERENCE.name)  # they make the dual feasible by mending it
+_LEAST_NOISE = 1e-7  # what a search for a proximal point leaves of a zero, beside other entries
 _LARGE_KERNEL = 1e4  # a kernel whose values stay below this gains little from rescaled inputs
 
 
@@ -58,6 +61,23 @@ class Fit:
         times the root of the kernel's diagonal.
         """
         return float(np.sqrt(2 * self.solution.gap / self.posed.recipe.lam * self.posed.largest))
+
+    @property
+    def dual(self) -> Array:
+        """A, with exact zeros where the solver has left rounding in their place.
+
+        A zero lies in a corner of the conjugate. So the gap is linear in the error there, and a
+        solver whose dual point is no exact gradient errs by a few times its gap.
+        """
+        A = self.solution.dual
+        sizes = np.abs(A)
+        gap = self.solution.relative_gap if self.solution.solver in _INEXACT_DUALS else 0.0
+        # Outliers may inflate the largest entry, and a close fit stays far below the usual slope.
+        unit = min(sizes.max(), self.posed.problem.size / self.posed.problem.delta)
+        limit = unit * min(np.fmax(100 * gap, _LEAST_NOISE), 1e-2)
+        small = sizes[(sizes > 0) & (sizes <= 10 * limit)]
+        # Entries that are only small grow rarer towards zero. Lost zeros pile up there.
+        return np.where(sizes <= limit, 0.0, A) if 2 * np.sum(small <= limit) > small.size else A
 
     @cached_property
     def predictor(self) -> Predictor:

@@ -6,23 +6,32 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import diags_array
 from scipy.spatial import KDTree
 
 from convfor.data.domains import distinct_points
+from convfor.fit.problem.design import Design
+from convfor.fit.problem.problem import Problem, Settings
 from convfor.fit.recipe import Recipe
+from convfor.fit.solvers.choice import usable_solver
 from convfor.fit.training import TrainingSet
 from convfor.functions.atoms.likelihood import Likelihood
-from convfor.functions.calculus.convolution import InfConv
+from convfor.functions.calculus.convolution import InfConv, as_envelope
+from convfor.functions.losses import loss_on
 from convfor.functions.node import Node
 from convfor.functions.sites import Sites
-from convfor.numerics import Array, evenly, fingerprints, weighted_quantile
+from convfor.numerics import Array, evenly, fingerprints, typical_size, weighted_quantile
 
 _MOST_POOLED = 500  # so many curves at a location are never too few
 _MAX_KNOTS = 2000
 # Where nothing ever happens, the intercept takes this share of the mean over all locations.
 _RARE = 1e-3
 _LEAST = 1e-9  # and where nothing happens anywhere, this mean
-_PASSES = 10  # of a robust mean
+_PASSES = 3  # of a robust mean, which is only a start
+_FAINT_PENALTY = 1e-6  # on an intercept's offsets, beside the typical curvature of the loss
+# Under so faint a penalty, the offsets settle long before their gap closes. And the gap of a fit
+# holds whatever its intercept is, so they may stop short in silence.
+_OFFSET_SETTINGS = Settings(tol=1e-6, max_iter=200, cvxpy_solver="CLARABEL")
 
 
 @dataclass(frozen=True)
@@ -57,36 +66,93 @@ class Targets(NamedTuple):
 
 
 def targets_key(recipe: Recipe) -> tuple[object, ...]:
-    """All of a recipe that `find_targets` reads."""
+    """All of a recipe that `find_targets` depends on."""
     loss = recipe.simplified_loss
-    typical = _limits(loss) if loss.likelihood else typical_level(loss)
+    typical = typical_level(loss) if loss.symmetric else loss
     return recipe.output_kernel, recipe.fit_intercept, recipe.scale, typical, loss.sees_y
 
 
 def find_targets(recipe: Recipe, data: TrainingSet, period: float | None) -> Targets:
-    """The targets of a fit, whose output kernel has this period."""
+    """The targets of a fit, whose output kernel has this period.
+
+    Under a symmetric loss the intercept is the mean or the median. Under any other it minimises
+    the loss, as such a loss aims at something else than the middle of the curves.
+    """
     loss = recipe.simplified_loss
-    sites = sites_of(data)
     likelihood = loss.likelihood
     if likelihood:
         likelihood.check(data.sample.Y)
     Y = data.select(recipe.output_transform(data.sample.Y))
+    sites = sites_of(data)
     if loss.sees_y:
         sites = replace(sites, y=np.where(data.observed, Y, np.nan))
-    if not likelihood:
-        intercept = find_intercept(data, Y, recipe.fit_intercept, typical_level(loss), period)
-        return Targets(intercept, deviations(data, Y, intercept), sites)
-    intercept = _mean_curve(data, Y, recipe.fit_intercept, _limits(loss), period)
-    if recipe.fit_intercept:
-        low, high = (
-            max(_RARE * float(rest.mean()), _LEAST)
-            for rest in (intercept.values, np.minimum(likelihood.top - intercept.values, 1))
-        )
-        means = intercept.values.clip(low, likelihood.top - high)
-        intercept = replace(intercept, values=likelihood.link(means))
-    return Targets(
-        intercept, *working_values(likelihood, sites, intercept(data.points)[data.place])
+
+    def targets(intercept: TypicalCurve) -> Targets:
+        if not likelihood:
+            return Targets(intercept, deviations(data, Y, intercept), sites)
+        values = intercept(data.points)[data.place]
+        return Targets(intercept, *working_values(likelihood, sites, values))
+
+    if not recipe.fit_intercept:
+        return targets(TypicalCurve(data.points[:1], np.zeros(1)))
+    if likelihood:
+        curve = _mean_curve(data, Y, recipe.fit_intercept, loss, period)
+        curve = replace(curve, values=_finite_link(likelihood, curve.values))
+    else:
+        curve = find_intercept(data, Y, recipe.fit_intercept, typical_level(loss), period)
+    # The mean minimises a likelihood, and a quantile minimises a multiple of the pinball loss.
+    is_pinball = loss.separable and loss.degree == 1 and loss.quantile and not loss.located
+    if loss.symmetric or is_pinball or loss.unscaled()[1] is likelihood:
+        return targets(curve)
+    values = curve.values + _best_offsets(recipe, data, targets(curve))
+    if likelihood:
+        values = _finite_link(likelihood, likelihood.mean(values))
+    return targets(replace(curve, values=values))
+
+
+def _best_offsets(recipe: Recipe, data: TrainingSet, start: Targets) -> Array:
+    """What to add to the intercept at each knot, so that it minimises the loss.
+
+    That is a fit with one constant input, so the usual solvers find it. A knot that enough curves
+    observe has an offset of its own. All others share one, or single curves would decide theirs;
+    and if even together they are too few, they stay as they are.
+    """
+    curve = start.intercept
+    nearest = KDTree(curve.knots, boxsize=curve.period).query(data.points)[1]
+    counts = np.bincount(nearest[data.places], minlength=len(curve.knots))
+    enough = _enough_curves(len(data.Y))
+    groups = np.unique(np.where(counts >= enough, np.arange(len(counts)), -1), return_inverse=True)[
+        1
+    ]
+    # A feature for each group, scaled to a mean square of 1.
+    scales = np.bincount(groups[nearest], data.point_weights, groups.max() + 1).clip(1e-300) ** -0.5
+    indicators = diags_array(scales, format="csr")[groups[nearest]]
+    design = Design(
+        np.ones((len(data.Y), 1)), data.features(indicators), np.ones(1), np.ones(len(scales))
     )
+
+    size = typical_size(start.Y)
+    loss = loss_on(recipe.loss, start.sites, size)
+    envelope = as_envelope(loss)
+    solver = usable_solver(replace(recipe, solver="auto"), data, loss, envelope, complete=False)
+    problem = Problem(start.Y, data.weights, loss, envelope, 1.0, size, design, False, 0.0)
+    # A faint penalty gives the problem a duality gap, and holds still what the loss leaves free.
+    problem = replace(problem, lam=_FAINT_PENALTY / problem.delta)
+    try:
+        solution = solver.run(problem, _OFFSET_SETTINGS)
+    except ValueError:  # Clarabel has failed, as it can on power cones. SCS is slower but surer.
+        solution = solver.run(problem, Settings(_OFFSET_SETTINGS.tol))
+    offsets = solution.coef[0] * scales
+    return np.where(np.bincount(groups, counts) >= enough, offsets, 0.0)[groups]
+
+
+def _finite_link(likelihood: Likelihood, means: Array) -> Array:
+    """The link of some means, which are first kept off the ends of the likelihood's range."""
+    low, high = (
+        max(_RARE * float(distances.mean()), _LEAST)
+        for distances in (means, np.minimum(likelihood.top - means, 1))
+    )
+    return likelihood.link(means.clip(low, likelihood.top - high))
 
 
 def working_values(likelihood: Likelihood, sites: Sites, intercept: Array) -> tuple[Array, Sites]:
@@ -111,23 +177,19 @@ def sites_of(data: TrainingSet) -> Sites:
     return Sites.of(data.domain.locations, gaps=gaps)
 
 
-def _limits(loss: Node) -> tuple[float, float]:
-    """The limits that a robust likelihood sets on y less its mean."""
+def _mean_curve(
+    data: TrainingSet, Y: Array, mode: bool | str, loss: Node, period: float | None
+) -> TypicalCurve:
+    """The pointwise mean; under a likelihood with a bounded slope, Huber's M-estimate of it."""
     terms = loss.parts if isinstance(loss, InfConv) else [loss]
     factor = next(term.unscaled()[0] for term in terms if term.sees_y)
-    down, up = loss.traits.rates or (np.inf, np.inf)
-    return -down / factor, up / factor
-
-
-def _mean_curve(
-    data: TrainingSet, Y: Array, mode: bool | str, limits: tuple[float, float], period: float | None
-) -> TypicalCurve:
-    """The pointwise mean, of values that are clipped to within the limits of it (Huber's M-estimate)."""
-    robust = bool(mode) and np.isfinite(limits).any()
-    curve = find_intercept(data, Y, mode, 0.5 if robust else None, period)
-    for _ in range(_PASSES if robust else 0):
+    down, up = np.divide(loss.traits.rates or (np.inf, np.inf), factor)
+    if min(down, up) == np.inf:
+        return find_intercept(data, Y, mode, None, period)
+    curve = find_intercept(data, Y, mode, 0.5, period)
+    for _ in range(_PASSES):
         means = curve(data.points)[data.place]
-        curve = find_intercept(data, means + (Y - means).clip(*limits), mode, None, period)
+        curve = find_intercept(data, means + (Y - means).clip(-down, up), mode, None, period)
     return curve
 
 
@@ -157,14 +219,12 @@ def typical_curve(
 def find_intercept(
     data: TrainingSet, Y: Array, mode: bool | str, level: float | None, period: float | None
 ) -> TypicalCurve:
-    """What ``fit_intercept=mode`` subtracts."""
+    """The mean or a quantile: at each location, or of all values if ``mode`` is "constant"."""
     if mode == "constant":
         omega = data.weights.table()
         value = centre(Y[omega > 0], omega[omega > 0], level)
         return TypicalCurve(data.points[:1], np.reshape(value, 1))
-    if mode:
-        return typical_curve(data, Y, level, period)
-    return TypicalCurve(data.points[:1], np.zeros(1))
+    return typical_curve(data, Y, level, period)
 
 
 def deviations(data: TrainingSet, Y: Array, curve: TypicalCurve) -> Array:
@@ -204,8 +264,7 @@ def pooled_curve(
     points, merged = distinct_points(points)
     keys = fingerprints(np.where(observed, Y, 0)) + 1j * fingerprints(observed * (place + 1.0))
     _, original, repeats = np.unique(keys, return_inverse=True, return_counts=True)
-    half = max(len(repeats) / 2, min(len(repeats), 3))  # but at least three curves
-    wanted = (wanted or min(half, _MOST_POOLED)) - 1e-6  # a margin for rounding in the counts
+    wanted = (wanted or _enough_curves(len(repeats))) - 1e-6  # a margin for rounding in the counts
 
     place = merged[place[observed]]
     counts = np.bincount(place, (1 / repeats[original])[np.nonzero(observed)[0]], len(points))
@@ -223,6 +282,11 @@ def pooled_curve(
     knots = sorted(pools)
     typical = [centre(values[pools[k]], weights[pools[k]], level) for k in knots]
     return TypicalCurve(points[knots], np.array(typical), period)
+
+
+def _enough_curves(n_curves: int) -> float:
+    """How many curves a location needs in order to stand alone: half of them, but at least 3."""
+    return min(max(n_curves / 2, min(n_curves, 3)), _MOST_POOLED)
 
 
 def _neighbourhoods(

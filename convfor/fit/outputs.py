@@ -13,10 +13,8 @@ from convfor.fit.linalg.gram import Gram, RankTooLarge
 from convfor.fit.memory import largest_rank, spare_memory
 from convfor.fit.predictor import GridOnly
 from convfor.fit.problem.design import (
-    GridFeatures,
     IdentityFeatures,
     OutputFeatures,
-    RaggedFeatures,
 )
 from convfor.fit.recipe import Recipe
 from convfor.fit.training import TrainingSet
@@ -90,18 +88,14 @@ class OutputSide:
             scores = (inputs.T @ B[:, self._order]).T
             reordered = replace(factor, features=factor.features[self._order])
             return self.gram.missed(reordered, scores.__getitem__, enough)
-        entries = np.nonzero(data.observed)
-        places = data.place[entries], entries[0]
-        by_point = sparse.csr_array((B[entries], places), (len(data.points), len(B)))
+        places = data.places, np.nonzero(data.observed)[0]
+        by_point = sparse.csr_array((B[data.observed], places), (len(data.points), len(B)))
         inputs = np.ascontiguousarray(inputs)
         return self.gram.missed(factor, lambda rows: by_point[rows] @ inputs, enough)
 
     def features(self, factor: Factor) -> OutputFeatures:
         """A factor's features at the training entries."""
-        data = self.data
-        if data.domain.shared:
-            return GridFeatures(factor.features)
-        return RaggedFeatures.of(factor.features[data.place[data.observed]], data.observed)
+        return self.data.features(factor.features)
 
     def for_prediction(self, factor: Factor, matrix: Array) -> tuple[Array, FeatureMap | GridOnly]:
         """Coefficients on a factor's features as a predictor holds them, and its output map."""

@@ -14,16 +14,24 @@ from convfor.fit.intercept import TypicalCurve, find_targets, targets_key
 from convfor.fit.linalg.concurrent import ConcurrentMap, concurrent_map
 from convfor.fit.linalg.factor import Factor, WholeFactor
 from convfor.fit.linalg.gram import Gram
-from convfor.fit.memory import check_concurrent_size, check_data_size, largest_rank, spare_memory
+from convfor.fit.memory import check_concurrent_size, largest_rank, spare_memory
 from convfor.fit.outputs import IdentitySide, OutputSide, factor_within
 from convfor.fit.predictor import Predictor, Term
 from convfor.fit.problem.design import Design, TriangularDesign
 from convfor.fit.problem.problem import Problem
 from convfor.fit.recipe import Recipe
-from convfor.fit.solvers.choice import LBFGS, REFERENCE, Solver, applicable, choose
+from convfor.fit.solvers.choice import (
+    LAGRANGIAN,
+    LBFGS,
+    REFERENCE,
+    Solver,
+    faster_for_corners,
+    usable_solver,
+)
 from convfor.fit.training import TrainingSet
 from convfor.functions.calculus.convolution import as_envelope
 from convfor.functions.losses import loss_on
+from convfor.functions.sites import Sites
 from convfor.kernels.concurrent import summands
 from convfor.numerics import Array, typical_size
 
@@ -112,6 +120,7 @@ class Posed:
     outputs: Factor
     side: OutputSide
     intercept: TypicalCurve
+    sites: Sites  # that the loss is bound to
     largest: float  # the largest diagonal entry of the kernel
     terms: Terms
 
@@ -169,11 +178,7 @@ def pose(
     size = typical_size(Y)
     loss = loss_on(recipe.loss, sites, size)
     envelope = as_envelope(loss)
-    solver = choose(recipe.solver, loss, envelope, data.complete and not inputs)
-    if solver is REFERENCE:
-        _check_cvxpy_size(recipe, data, applicable(loss, envelope, data.complete)[0])
-    solver_memory = solver.tables(loss) * data.Y.size
-    check_data_size(data.X, data.Y, recipe.max_memory, solver_memory)
+    solver = usable_solver(recipe, data, loss, envelope, data.complete and not inputs)
     if recipe.n_basis:
         _check_basis(recipe, data, side)
 
@@ -207,7 +212,7 @@ def pose(
 
     def input_factor() -> Factor:
         rank = len(outputs.spectrum)
-        spare = spare_memory(recipe, data) - solver_memory - side.rows * rank
+        spare = spare_memory(recipe, data) - solver.tables(loss) * data.Y.size - side.rows * rank
         room = largest_rank(spare, len(data.X), rank)
         small = unrotated / max(outputs.spectrum.max(), 1e-300)
         factor = factor_within(gram, recipe, "n_components", left_out / output_largest, room, small)
@@ -241,9 +246,12 @@ def pose(
     )
     if cache:
         problem = problem.leading(recipe.tol)
+    if recipe.solver == "auto" and solver is LAGRANGIAN:
+        factor_memory = inputs.features.size + outputs.features.size
+        solver = faster_for_corners(problem, spare_memory(recipe, data) - factor_memory)
     largest = input_largest * output_largest + terms.largest
     return Posed(
-        recipe, data, problem, solver, gram, inputs, outputs, side, intercept, largest, terms
+        recipe, data, problem, solver, gram, inputs, outputs, side, intercept, sites, largest, terms
     )
 
 
@@ -275,16 +283,3 @@ def _check_basis(recipe: Recipe, data: TrainingSet, side: OutputSide) -> None:
                 f"n_basis {obstacle}. Leave n_basis=None; n_output_components lowers the rank of "
                 "the output kernel for any loss."
             )
-
-
-def _check_cvxpy_size(recipe: Recipe, data: TrainingSet, fastest: Solver) -> None:
-    """Refuse a problem that is too large for CVXPY, and name the ``fastest`` solver for it."""
-    if data.Y.size > recipe.max_cvxpy_size:
-        other = f"use the fast solver={fastest.name!r}"
-        if fastest is REFERENCE:
-            other = "choose a loss that a fast solver takes, as solver='lbfgs' takes Huber"
-        raise ValueError(
-            f"The problem has {len(data.Y)} × {data.Y.shape[1]} = {data.Y.size} dual variables, "
-            f"above the CVXPY limit max_cvxpy_size={recipe.max_cvxpy_size}. Raise max_cvxpy_size, "
-            f"or {other}."
-        )

@@ -12,7 +12,7 @@ from convfor.data.domains import Domain
 from convfor.fit.constraints import Constraint, project
 from convfor.fit.intercept import TypicalCurve
 from convfor.fit.linalg.factor import FeatureMap
-from convfor.fit.transforms import TRANSFORMS, Transform
+from convfor.fit.recipe import TRANSFORMS, Transform
 from convfor.numerics import Array, row_blocks
 
 _BLOCK_ENTRIES = 1_000_000  # prediction holds a few arrays of this size beside its result

@@ -1,4 +1,4 @@
-"""The description of a fit."""
+"""The description of a fit, and of the scale on which it sees Y."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
+import numpy as np
 from numpy.random import RandomState
 
 from convfor.fit.constraints import Constraint, as_constraints
-from convfor.fit.transforms import LINKS, TRANSFORMS, Transform, as_transform
+from convfor.functions.atoms.likelihood import Likelihood
 from convfor.functions.atoms.norms import SquaredNorm
 from convfor.functions.base import ConvexFunction
 from convfor.functions.losses import usable_loss
@@ -18,7 +19,76 @@ from convfor.kernels.base import Kernel
 from convfor.kernels.concurrent import summands
 from convfor.kernels.given import as_input_kernel, as_output_kernel
 from convfor.kernels.standard import Gaussian
-from convfor.numerics import check_count, check_number
+from convfor.numerics import Array, check_count, check_number
+
+# For each ``output_transform``, the map and its inverse. The inverses take any number.
+_MAPS: dict[str | None, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
+    None: (np.asarray, np.asarray),
+    "sqrt": (np.sqrt, lambda roots: np.maximum(roots, 0) ** 2),
+    "log1p": (np.log1p, lambda logarithms: np.expm1(np.clip(logarithms, 0, 700))),
+}
+
+
+@dataclass(frozen=True)
+class Transform:
+    """An increasing map from Y's units to those of the fitted function.
+
+    It is the ``output_transform`` of a name, or the link of a likelihood, whose name is "link".
+    """
+
+    name: str | None
+    likelihood: Likelihood | None = None
+
+    @property
+    def is_link(self) -> bool:
+        """Whether it is a likelihood's link, which maps the mean of Y and never Y itself."""
+        return self.likelihood is not None
+
+    @property
+    def range(self) -> tuple[float, float]:
+        """The least and the largest value of Y."""
+        if self.likelihood:
+            return 0.0, self.likelihood.top
+        return 0.0 if self.name else -np.inf, np.inf
+
+    def forward(self, Y: Array) -> Array:
+        """Values on the scale of the fitted function. A link stays finite at the ends."""
+        if not self.likelihood:
+            return _MAPS[self.name][0](Y)
+        low, high = self.range
+        return self.likelihood.link(np.clip(Y, *np.nextafter([low + 1e-300, high], [high, low])))
+
+    def inverse(self, F: Array) -> Array:
+        """Values of the fitted function in Y's units."""
+        return self.likelihood.mean(F) if self.likelihood else _MAPS[self.name][1](F)
+
+    def __call__(self, Y: Array) -> Array:
+        """`forward` for training curves, in which a negative value is an error."""
+        if self.name and not self.likelihood and (Y < 0).any():
+            row, column = np.argwhere(Y < 0)[0]
+            raise ValueError(
+                f"output_transform={self.name!r} needs Y ≥ 0, but row {row}, column {column} is "
+                f"{Y[row, column]:g}. Set such values to NaN, or leave output_transform=None."
+            )
+        return self.forward(Y)
+
+
+TRANSFORMS = {name: Transform(name) for name in _MAPS}
+
+
+def link_of(likelihood: Likelihood) -> Transform:
+    """The link of a likelihood, as a transform."""
+    return Transform("link", likelihood)
+
+
+def as_transform(name: object) -> Transform:
+    """The transform that the parameter ``output_transform`` names."""
+    if isinstance(name, Transform):
+        return name
+    if not (name is None or isinstance(name, str)) or name not in TRANSFORMS:
+        raise ValueError(f"Unknown output_transform {name!r}. Pass one of {list(TRANSFORMS)}.")
+    return TRANSFORMS[name]
+
 
 # They turn a parameter as users write it into the value that a recipe holds.
 _READERS: dict[str, Callable[..., object]] = {
@@ -104,7 +174,7 @@ class Recipe:
                 f"{self.loss!r} sees Y as it is, and predicts through its own link. Leave out "
                 f"output_transform={self.output_transform.name!r}."
             )
-        return LINKS[likelihood.link_name]
+        return link_of(likelihood)
 
     @property
     def separable(self) -> Kernel:

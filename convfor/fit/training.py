@@ -10,6 +10,7 @@ from scipy.sparse import sparray
 
 from convfor.data.sample import Sample
 from convfor.data.variables import Variable
+from convfor.fit.problem.design import GridFeatures, OutputFeatures, RaggedFeatures
 from convfor.fit.problem.weights import Weights
 from convfor.kernels.points import TrainingPoints
 from convfor.numerics import Array
@@ -84,6 +85,18 @@ class TrainingSet:
         if self.domain.shared:
             return function(self.sample.domain.locations)[self.columns]
         return function(self.points)
+
+    @property
+    def places(self) -> Array:
+        """The index into `points` of each observed entry, curve by curve."""
+        return np.broadcast_to(self.place, self.Y.shape)[self.observed]
+
+    def features(self, matrix: Array | sparray) -> OutputFeatures:
+        """The output features of the training entries, from a row of them for each point."""
+        if self.domain.shared:
+            return GridFeatures(matrix)
+        rows = matrix[self.places]
+        return RaggedFeatures.of(rows if isinstance(rows, Array) else rows.toarray(), self.observed)
 
     @property
     def inputs(self) -> TrainingPoints:

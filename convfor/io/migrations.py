@@ -22,6 +22,7 @@ from convfor.data.sample import TableSchema
 from convfor.fit.intercept import TypicalCurve
 from convfor.fit.linalg.factor import FeatureMap
 from convfor.fit.predictor import GridOnly, Predictor
+from convfor.functions.atoms.likelihood import Logistic, Poisson
 from convfor.functions.atoms.shapes import Complement, Trend
 from convfor.functions.calculus.composition import Composed, Transposed
 from convfor.functions.calculus.maps import Slopes
@@ -108,6 +109,13 @@ def _add_holdout(fields: Stored, state: Stored) -> None:
 # Format 3.
 
 
+def _add_likelihood(fields: Stored, state: Stored) -> None:
+    """Up to format 3, a link was stored by its name."""
+    likelihood = {"log": Poisson(), "logit": Logistic()}.get(fields["name"])
+    if likelihood:
+        fields.update(name="link", likelihood=likelihood)
+
+
 def _name_solver(fields: Stored, state: Stored) -> None:
     """Up to format 3, "lbfgs" stood for three solvers. Only format 3 says which of them ran."""
     if fields["solver"] == "lbfgs":
@@ -162,7 +170,7 @@ def _add_input_flags(fields: Stored, state: Stored) -> None:
 def _add_rates(fields: Stored, state: Stored) -> None:
     """Up to format 3, only the link says that the loss was a likelihood."""
     if state.get("_record"):
-        rates = state["_predictor"].transform.name in ("log", "logit")
+        rates = state["_predictor"].transform.is_link
         state["_record"] = replace(state["_record"], rates=rates)
 
 
@@ -176,6 +184,7 @@ _UPGRADES: list[tuple[int, str, Upgrade]] = [
     (3, "FunctionalRegressor", _name_solver),
     (3, "FunctionalRegressorCV", _name_solver),
     (3, "FunctionalRegressorCV", _add_rates),
+    (3, "Transform", _add_likelihood),
     (3, "Imputer", _name_imputation_errors),
     (3, "Sample", _add_missing),
     (3, "Record", _add_input_flags),

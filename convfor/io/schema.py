@@ -26,7 +26,7 @@ from convfor.fit.intercept import TypicalCurve
 from convfor.fit.linalg.concurrent import ConcurrentMap, Context, Reading
 from convfor.fit.linalg.factor import FeatureMap
 from convfor.fit.predictor import GridOnly, Predictor
-from convfor.fit.transforms import LINKS, Transform, as_transform
+from convfor.fit.recipe import Transform
 from convfor.functions import losses
 from convfor.functions.atoms import pointwise, shapes
 from convfor.functions.atoms.likelihood import Logistic, Poisson
@@ -129,7 +129,7 @@ _PREDICTORS = [
     Entry("FeatureMap", FeatureMap, "kernel anchors matrix"),
     Entry("GridOnly", GridOnly, "points"),
     Entry("TypicalCurve", TypicalCurve, "knots values period"),
-    Entry("Transform", Transform, "name", read=lambda name: LINKS.get(name) or as_transform(name)),
+    Entry("Transform", Transform, "name likelihood"),
     Entry("Between", Between, "lower upper"),
     Entry("Increasing", Increasing),
     Entry("Decreasing", Decreasing),

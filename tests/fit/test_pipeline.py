@@ -48,13 +48,6 @@ def test_the_intercept_is_a_typical_curve_and_one_more_in_the_kernel(case, inter
     assert np.abs(model.predict(X) - F.value).max() <= model.error_bound_ + 1e-6
 
 
-def test_the_dual_program_keeps_the_tables_order(data):
-    model = FunctionalRegressor(Huber(0.2), grid=GRID, tol=1e-12).fit(*data)
-    program = model.to_cvxpy(*data)
-    program.solve("CLARABEL")
-    assert_allclose(program.var_dict["A"].value, model.dual_coef_, atol=1e-3)
-
-
 def test_a_cache_and_a_start_change_no_result(gappy):
     data, cache, start = TrainingSet(read_sample(*gappy)[0]), Cache(), None
     changes = [

@@ -7,6 +7,7 @@ import numpy as np
 import oracle
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import huber
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
 
@@ -54,6 +55,21 @@ def test_unedited_it_is_the_fit(settings, scale, holes):
     assert_allclose(solved.objective_, model.objective_, rtol=1e-6)
     assert_allclose(solved.predict(X), model.predict(X), atol=2e-3 * scale)
     assert_allclose(solved.dual_coef_, model.dual_coef_, atol=0.01 * abs(model.dual_coef_).max())
+
+
+@pytest.mark.parametrize("kernel", ["rbf", Gaussian() + Concurrent({range(3): 1}, n_components=9)])
+def test_the_primal_problem_has_the_objective_and_the_coefficients(kernel, gappy):
+    X, Y = gappy[0], 30 * gappy[1]
+    model = FunctionalRegressor(Huber(6), kernel=kernel, tol=1e-12, **SMALL).fit(X, Y)
+    program = model.primal(X, Y)
+    assert_allclose(program.problem.solve("CLARABEL"), model.objective_, rtol=1e-7)
+    assert_allclose(program.fitted.value, model.predict(X), atol=1e-2)
+    cost = np.nanmean(huber(6, Y - model.predict(X)))
+    C = program.problem.var_dict["C"]
+    assert_allclose(cost + 1e-2 / 2 * np.sum(C.value**2), model.objective_, rtol=1e-5)
+    # A further penalty on ‖C‖² is a larger λ.
+    shrunk = program.solve(penalty=0.01 * cp.sum_squares(C))
+    assert_allclose(shrunk.objective_, model.set_params(lam=0.03).fit(X, Y).objective_, rtol=1e-6)
 
 
 def test_edits_at_new_inputs_and_unseen_locations_are_exact(holes, rng, tmp_path):
@@ -227,3 +243,13 @@ def test_a_models_own_dual_passes_as_a_users(loss, gappy):
     own, near = cross_check(model, *gappy, solvers=solvers).results[-2:]
     assert own.converged and own.agrees and not near.converged
     assert model.problem(*gappy).certify(model.dual_coef_).gap <= 1e-7
+
+
+@pytest.mark.parametrize("lam", [1e-3, 1e-8])
+@pytest.mark.parametrize("loss", [Huber(0.1), Norm(1)], ids=repr)
+def test_a_certificate_bounds_the_excess_of_its_own_objective(loss, lam, gappy, rng):
+    model = FunctionalRegressor(loss, lam=lam, tol=1e-7, solver="lbfgs").fit(*gappy)
+    problem = model.problem(*gappy)
+    for noise in (0, 1e-6, 1e-2):
+        objective, gap = problem.certify(model.dual_coef_ * (1 - noise * rng.random((12, 7))))
+        assert -2e-7 <= 1 - model.objective_ / objective <= gap + 1e-12

@@ -18,7 +18,7 @@ from convfor.fit.problem.certificate import Sums, block_sums
 from convfor.fit.problem.design import Design
 from convfor.fit.problem.problem import Block
 from convfor.fit.problem.weights import Weights
-from convfor.fit.transforms import Transform
+from convfor.fit.recipe import Transform
 from convfor.functions.atoms.likelihood import Likelihood
 from convfor.functions.calculus.convolution import Envelope
 from convfor.functions.sites import Sites

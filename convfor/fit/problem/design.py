@@ -70,7 +70,8 @@ class GridFeatures(OutputFeatures):
     def contract(self, B: Array) -> Array:
         return B @ self.matrix
 
-    contract_conic = contract
+    def contract_conic(self, B: Expression) -> Expression:
+        return B @ cp.Constant(self.matrix, name="Phi_Theta")
 
     def contract_each(self, stack: Array) -> Array:
         return self.matrix.T @ stack
@@ -95,7 +96,7 @@ class IdentityFeatures(OutputFeatures):
         return B * self.scales
 
     def contract_conic(self, B: Expression) -> Expression:
-        return B @ sparse.diags_array(self.scales)
+        return B @ cp.Constant(sparse.diags_array(self.scales), name="Phi_Theta")
 
     def at(self, rows: Array, columns: Array) -> Array:
         return (columns[:, None] == np.arange(len(self.scales))) * self.scales
@@ -124,13 +125,15 @@ class RaggedFeatures(OutputFeatures):
         return values
 
     def contract(self, B: Array) -> Array:
-        by_curve = sparse.csr_array((B[self.observed], np.arange(len(self.matrix)), self.starts))
-        return by_curve @ self.matrix
+        by_curve = B[self.observed], np.arange(len(self.matrix)), self.starts
+        return sparse.csr_array(by_curve, shape=(len(B), len(self.matrix))) @ self.matrix
 
     def contract_conic(self, B: Expression) -> Expression:
         parts = np.split(self.matrix, self.starts[1:-1])
         operator = sparse.block_diag([sparse.coo_array(part.T) for part in parts])
-        flat = sparse.csr_array(operator) @ B[np.nonzero(self.observed)]
+        # Columns of zeros for the gaps let it act on the whole table.
+        entries = sparse.eye_array(self.observed.size, format="csr")[self.observed.ravel()]
+        flat = cp.Constant(operator @ entries, name="Phi_Theta") @ cp.vec(B, order="C")
         return cp.reshape(flat, (len(self.observed), self.matrix.shape[1]), order="C")
 
     def at(self, rows: Array, columns: Array) -> Array:
@@ -196,7 +199,8 @@ class Design:
         """gain·ΦᵀB for a CVXPY expression, and the constraints that define it."""
         # Two stages keep the program sparse: Φ_Xᵀ B Φ_Θ at once would couple all entries.
         scores = cp.Variable((len(self.inputs), self.ranks[1]), name="B")
-        return (gain * self.inputs.T) @ scores, [self.outputs.contract_conic(B) == scores]
+        inputs = cp.Constant(gain * self.inputs, name="Phi_X")
+        return inputs.T @ scores, [self.outputs.contract_conic(B) == scores]
 
     def hessian(self, weights: Weights) -> Hessian:
         """A cheap approximation of Φᵀ Ω Φ."""
@@ -320,7 +324,7 @@ class ExtendedDesign(Design):
 
     def adjoint_conic(self, B: Expression, gain: float) -> tuple[Expression, Constraints]:
         matrix, constraints = super().adjoint_conic(B, gain)
-        w = (gain * self._table.T) @ cp.vec(B, order="C")
+        w = cp.Constant(gain * self._table, name="Psi").T @ cp.vec(B, order="C")
         return cp.hstack([cp.vec(matrix, order="C"), w]), constraints
 
     def hessian(self, weights: Weights) -> Hessian:

@@ -47,10 +47,12 @@ class Problem:
         """The shape of C."""
         return self.design.shape
 
-    @property
+    @cached_property
     def delta(self) -> float:
         """The typical ratio of a residual to its dual variable."""
-        return self.envelope.delta if self.envelope else self.size / self.loss.slope(self.size)
+        if self.envelope:
+            return self.envelope.delta
+        return self.size / (self.loss.slope(self.size) or 1.0)  # a loss may be flat there
 
     @cached_property
     def hessian(self) -> Hessian:

@@ -22,11 +22,12 @@ from convfor.fit.solvers.choice import choose
 from convfor.functions.evaluation import feasible
 from convfor.numerics import Array
 
-_OUTSIDE = 1e-7  # a dual point may leave its domain by this share of its size, as rounding does
+# A dual point may leave its domain by 100·tol of its size, as rounding does, within these limits.
+_OUTSIDE = 1e-7, 1e-2
 
 
 class Certificate(NamedTuple):
-    """What `DenseProblem.certify` finds: P, and the relative duality gap.
+    """What `DenseProblem.certify` finds: a primal objective, and its relative duality gap.
 
     Examples
     --------
@@ -118,9 +119,9 @@ class DenseProblem:
         Returns
         -------
         Certificate
-            The primal objective of the model that A gives, and the relative gap from A's dual
-            objective to the best primal one that is known. The gap is infinite if A lies
-            outside the domain of the conjugate.
+            A primal objective, and the relative gap from A's dual objective to it. The objective
+            is that of the model that A gives, or a built-in solver's if that is much nearer. The
+            gap is infinite if A lies outside the domain of the conjugate.
 
         Examples
         --------
@@ -143,8 +144,8 @@ def judged(posed: Posed, A: ArrayLike, primal: Callable[[], Array]) -> Fit:
     """The fit that a user's dual point gives, with its gap.
 
     The built-in solvers bring a primal point of their own, because the one that A gives magnifies
-    A's errors by 1/λ. So A may be paired with ``primal`` too. That gap still bounds its model's
-    error, as the dual is λ-strongly concave in C.
+    A's errors by 1/λ. So A may be paired with ``primal`` too, whose objective then goes with the
+    gap. That gap still bounds the error of A's own model, as the dual is λ-strongly concave in C.
     """
     data = posed.data
     problem = posed.problem
@@ -160,11 +161,11 @@ def judged(posed: Posed, A: ArrayLike, primal: Callable[[], Array]) -> Fit:
     inside, conjugates = feasible(
         problem.loss.conjugate().simplify(), A, problem.weights.mu, slope=problem.size
     )
-    if np.abs(inside - A).max() > _OUTSIDE * np.abs(A).max():
+    if np.abs(inside - A).max() > np.clip(100 * posed.recipe.tol, *_OUTSIDE) * np.abs(A).max():
         conjugates = np.full(len(A), np.inf)
-    found = certify(problem, problem.pullback(A) / problem.lam, inside, conjugates)
+    found = certify(problem, problem.pullback(inside) / problem.lam, inside, conjugates)
     if posed.recipe.tol < found.relative_gap < np.inf:
         paired = certify(problem, primal(), inside, conjugates)
         if paired.relative_gap <= max(found.relative_gap / 2, posed.recipe.tol):
-            found = replace(found, gap=paired.gap, relative_gap=paired.relative_gap)
+            found = replace(paired, coef=found.coef)
     return Fit(posed, found)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -25,7 +25,7 @@ from convfor.kernels.points import TrainingPoints
 from convfor.numerics import Array
 
 _Model = TypeVar("_Model")
-_SCORES = "primal scores"
+_SCORES = "scaled_scores"
 
 
 class PrimalProgram(Generic[_Model]):
@@ -59,12 +59,12 @@ class PrimalProgram(Generic[_Model]):
         unit = max(slope, problem.lam * size) if np.isfinite(slope) else size
         self._scale = problem.Y.size / (size * unit)
         design = wide.problem.design
-        self._coef = cp.Variable(design.ranks, name="C")
-        self._extra = None if design.separable else cp.Variable(posed.terms.rank, name="w")
+        self._coef = cp.Variable(design.ranks, name="scaled_C")
+        self._extra = None if design.separable else cp.Variable(posed.terms.rank, name="scaled_w")
         # Two stages keep the program sparse.
         self._scores = cp.Variable((len(inputs), design.ranks[1]), name=_SCORES)
         n, m = problem.Y.shape
-        residuals = cp.Variable((n, m), name="R")
+        residuals = cp.Variable((n, m), name="scaled_R")
         place = np.broadcast_to(data.place, (n, m)).ravel()
         terms = cp.multiply(
             self._scores[np.repeat(data.rows, m)],
@@ -83,6 +83,22 @@ class PrimalProgram(Generic[_Model]):
         self._objective = (n * m * problem.weights.curves) @ form.value + (
             self._scale * problem.lam * size**2 / 2
         ) * sum(cp.sum_squares(each) for each in (self._coef, self._extra) if each is not None)
+        # Users get the coefficients in the units of the loss.
+        self._coefficients = cp.Variable(design.shape, name="C")
+        scaled = self._coef
+        if self._extra is not None:
+            scaled = cp.hstack([cp.vec(self._coef, order="C"), self._extra])
+        self._units = self._coefficients == size * scaled
+
+    @cached_property
+    def problem(self) -> cp.Problem:
+        """The unedited program, whose optimal value is the model's ``objective_``.
+
+        Its variable "C" holds the coefficients of h on orthonormal features, so that ‖C‖ = ‖h‖.
+        It may stand in the edits that you pass to `solve`.
+        """
+        objective = cp.Minimize(self._objective / self._scale)
+        return cp.Problem(objective, [*self._constraints, self._units])
 
     @property
     def fitted(self) -> cp.Expression:
@@ -156,6 +172,8 @@ class PrimalProgram(Generic[_Model]):
             raise ValueError(f"penalty has shape {np.shape(penalty)}. Add it up, as with cp.sum.")
         objective = cp.Minimize(self._objective + self._scale * cp.sum(penalty))
         program = cp.Problem(objective, self._constraints + added)
+        if any(variable is self._coefficients for variable in program.variables()):
+            program = cp.Problem(objective, [*program.constraints, self._units])
         if any(v.name() == _SCORES and v is not self._scores for v in program.variables()):
             raise ValueError(
                 "An edit uses the curves of another program, and would have no effect on this one. "

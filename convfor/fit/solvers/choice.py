@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from convfor.fit.memory import check_data_size
 from convfor.fit.problem.certificate import certify, smooth_solution
 from convfor.fit.problem.problem import Monitor, Problem, Settings, Solution, WarmStart
+from convfor.fit.recipe import Recipe
 from convfor.fit.solvers import conic, fista, lagrangian, lbfgs, ridge, splitting
 from convfor.fit.solvers.network import has_network
+from convfor.fit.training import TrainingSet
 from convfor.functions.calculus.convolution import Envelope
 from convfor.functions.evaluation import feasible
 from convfor.functions.node import Node
+
+_LEAST_FREEDOM = 0.025  # degrees of freedom for each value, at which splitting breaks even
 
 
 @dataclass(frozen=True)
@@ -82,17 +89,17 @@ REFERENCE = Solver("cvxpy", conic.solve, lambda loss, envelope, complete: True, 
 SOLVERS = {each.name: each for each in (RIDGE, LBFGS, LAGRANGIAN, SPLITTING, FISTA, REFERENCE)}
 
 
-def applicable(loss: Node, envelope: Envelope | None, complete: bool) -> list[Solver]:
+def applicable(loss: Node, envelope: Envelope | None, complete: bool) -> Iterator[Solver]:
     """The solvers that suit a loss, the fastest first."""
-    able = [solver for solver in SOLVERS.values() if solver.accepts(loss, envelope, complete)]
+    order = list(SOLVERS.values())
     if envelope and not (envelope.is_moreau and loss.located):
         # Splitting would take a smooth loss apart, where L-BFGS has its gradient as a whole.
-        return [solver for solver in able if solver is not SPLITTING]
-    if loss.located or not (loss.separable or loss.radial):
+        order.remove(SPLITTING)
+    elif loss.located or not (loss.separable or loss.radial):
         # Splitting starts each proximal map from the last one, and is not held back by the null
         # space of the loss. So it is the faster even on a smooth loss that reads the locations.
-        able.sort(key=lambda solver: solver is not SPLITTING)
-    return able
+        order.sort(key=lambda solver: solver is not SPLITTING)
+    return (solver for solver in order if solver.accepts(loss, envelope, complete))
 
 
 def choose(name: str, loss: Node, envelope: Envelope | None, complete: bool) -> Solver:
@@ -103,10 +110,50 @@ def choose(name: str, loss: Node, envelope: Envelope | None, complete: bool) -> 
         return LAGRANGIAN  # it is how L-BFGS takes a loss with corners
     if name != "auto" and SOLVERS[name].accepts(loss, envelope, complete):
         return SOLVERS[name]
-    fastest = applicable(loss, envelope, complete)[0]
+    fastest = next(applicable(loss, envelope, complete))
     if name != "auto":
         raise ValueError(
             f"solver={name!r} cannot fit {loss!r} here: it needs {SOLVERS[name].requirement}. "
             f"Use solver={fastest.name!r} or 'auto'."
         )
     return fastest
+
+
+def usable_solver(
+    recipe: Recipe, data: TrainingSet, loss: Node, envelope: Envelope | None, complete: bool
+) -> Solver:
+    """The solver that a recipe asks for, unless the data is too large for it."""
+    solver = choose(recipe.solver, loss, envelope, complete)
+    if solver is REFERENCE and data.Y.size > recipe.max_cvxpy_size:
+        fastest = next(applicable(loss, envelope, complete))
+        other = f"use the fast solver={fastest.name!r}"
+        if fastest is REFERENCE:
+            other = "choose a loss that a fast solver takes, as solver='lbfgs' takes Huber"
+        raise ValueError(
+            f"The problem has {len(data.Y)} × {data.Y.shape[1]} = {data.Y.size} dual variables, "
+            f"above the CVXPY limit max_cvxpy_size={recipe.max_cvxpy_size}. Raise max_cvxpy_size, "
+            f"or {other}."
+        )
+    check_data_size(data.X, data.Y, recipe.max_memory, solver.tables(loss) * data.Y.size)
+    return solver
+
+
+def faster_for_corners(problem: Problem, spare: float) -> Solver:
+    """Splitting or the Lagrangian, for a loss like Pinball, with room for ``spare`` numbers.
+
+    It depends on the degrees of freedom of a ridge fit, for each observed value. With very few,
+    few residuals sit in the corner of the loss, and the Lagrangian soon finds them. With many,
+    some directions meet only gaps. Splitting crawls along those, and the exact Hessian does not.
+    """
+    loss = problem.loss
+    if (
+        not (loss.separable and has_network(loss))
+        or SPLITTING.tables(loss) * problem.Y.size > spare
+    ):
+        return LAGRANGIAN
+    spectrum = problem.hessian.diagonal
+    freedom = np.sum(spectrum / (spectrum + problem.lam * problem.delta))
+    share = freedom / np.count_nonzero(problem.weights.table())
+    return (
+        SPLITTING if share > _LEAST_FREEDOM and (share < 0.5 or problem.orthogonal) else LAGRANGIAN
+    )

@@ -39,7 +39,6 @@ class Likelihood(Node):
 
     held: Entries | None = field(default=None, kw_only=True, repr=False)
 
-    link_name: ClassVar[str]
     top: ClassVar[float]  # the largest y
     takes: ClassVar[str]
     located = sees_y = True
@@ -169,7 +168,7 @@ class Poisson(Likelihood):
            [4., 9.]])
     """
 
-    link_name, top, takes = "log", np.inf, "counts or rates that are not negative"
+    top, takes = np.inf, "counts or rates that are not negative"
 
     def cumulant(self, F: Array) -> Array:
         return np.exp(np.minimum(F, _LARGEST))
@@ -207,7 +206,7 @@ class Logistic(Likelihood):
     array([0.75])
     """
 
-    link_name, top, takes = "logit", 1.0, "events or probabilities between 0 and 1"
+    top, takes = 1.0, "events or probabilities between 0 and 1"
 
     def cumulant(self, F: Array) -> Array:
         return np.logaddexp(0, F)

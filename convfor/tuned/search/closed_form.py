@@ -17,9 +17,8 @@ from convfor.data.variables import Variable
 from convfor.fit.intercept import typical_curve
 from convfor.fit.linalg.concurrent import concurrent_map
 from convfor.fit.linalg.ridge import SpectralRidge
-from convfor.fit.recipe import Recipe
+from convfor.fit.recipe import TRANSFORMS, Recipe
 from convfor.fit.training import TrainingSet
-from convfor.fit.transforms import TRANSFORMS
 from convfor.kernels.base import Kernel
 from convfor.kernels.concurrent import Concurrent
 from convfor.kernels.points import TrainingPoints

@@ -16,7 +16,7 @@ from convfor.data.holdout import Holdout
 from convfor.data.sample import Sample
 from convfor.data.variables import Variable, guess_from_values
 from convfor.fit.linalg.ridge import SpectralRidge
-from convfor.fit.transforms import TRANSFORMS
+from convfor.fit.recipe import TRANSFORMS
 from convfor.kernels.base import Kernel
 from convfor.kernels.standard import Gaussian, Linear
 from convfor.numerics import Array, typical_size

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.model_selection import ParameterGrid
 
 from convfor.data.sample import Sample
-from convfor.fit.transforms import LINKS, TRANSFORMS, Transform
+from convfor.fit.recipe import TRANSFORMS, Transform, link_of
 from convfor.functions.base import ConvexFunction
 from convfor.functions.losses import Huber, usable_loss
 from convfor.numerics import Array
@@ -100,11 +100,7 @@ def mean_loss(loss: ConvexFunction, transform: Transform, held: Sample, predicte
     """The weighted mean of a loss over held-out curves, with Y on the scale of ``transform``."""
     y = transform.forward(held.Y)
     likelihood = loss.simplify().likelihood
-    fitted = (
-        LINKS[likelihood.link_name].forward(predicted)
-        if likelihood
-        else transform.forward(predicted)
-    )
+    fitted = link_of(likelihood).forward(predicted) if likelihood else transform.forward(predicted)
     values = loss(y - fitted, held.weights(), held.domain.locations, y)
     return float(np.average(values, weights=held.mass))
 

@@ -13,9 +13,8 @@ from convfor.data.sample import Sample
 from convfor.fit.intercept import deviations, sites_of, typical_curve
 from convfor.fit.memory import concurrent_memory, largest_rank, spare_memory
 from convfor.fit.outputs import OutputSide
-from convfor.fit.recipe import Recipe
+from convfor.fit.recipe import TRANSFORMS, Recipe
 from convfor.fit.training import TrainingSet
-from convfor.fit.transforms import TRANSFORMS
 from convfor.functions.atoms.likelihood import Likelihood
 from convfor.functions.atoms.norms import Norm, SquaredNorm
 from convfor.functions.atoms.pointwise import Pinball

@@ -3,12 +3,12 @@
 import dataclasses
 from itertools import product
 
-import cvxpy as cp
 import numpy as np
 import oracle
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import minimize_scalar
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -21,6 +21,7 @@ from convfor import (
     Norm,
     Pinball,
     SquaredNorm,
+    Trend,
     cross_check,
     from_cvxpy,
     inf,
@@ -65,9 +66,10 @@ def test_solvers_match_the_primal(loss, weighted, data, gappy, rng):
         (3 * Huber(0.2, 1.5), "lbfgs"),
         (SquaredNorm() | 0.5 * Pinball(0.8), "lbfgs"),
         (Huber(0.2) | Ball(inf, 0.1), "lbfgs"),
-        (Norm(1), "lagrangian"),
-        (Pinball(0.9), "lagrangian"),
-        (Norm(1) | Ball(inf, 0.1), "lagrangian"),
+        (Norm(1), "splitting"),
+        (Pinball(0.9), "splitting"),
+        (Norm(1) | Ball(inf, 0.1), "splitting"),
+        (Norm(2), "lagrangian"),
         (Huber(0.2) + Huber(0.1, 2), "splitting"),
         (Huber(0.2) + 0.1 * Norm(1), "splitting"),
         (Huber(0.2) | Ball(3, 0.1), "splitting"),
@@ -190,12 +192,45 @@ def test_few_observations_at_a_tiny_lambda(loss, layout, rng):
     assert_allclose(objective, model.objective_, rtol=1e-4)
 
 
-def test_to_cvxpy_is_the_dual(gappy):
-    model = fit(Huber(0.2, 1.5), *gappy, tol=1e-12)
-    program = model.to_cvxpy(*gappy)
-    assert isinstance(program, cp.Problem)
-    assert_allclose(program.solve("CLARABEL"), model.objective_, rtol=1e-6)
-    assert_allclose(program.var_dict["A"].value, model.dual_coef_, atol=1e-3)
+@pytest.mark.parametrize("solver", ["splitting", "cvxpy"])
+@pytest.mark.parametrize("scale", [1, 1e6])
+def test_composed_losses_give_exact_zeros_too(solver, scale, data):
+    X, Y = data[0], scale * data[1]
+    model = fit(EpsilonInsensitive(0.2 * scale) | Trend(0), X, Y, solver=solver)
+    residuals = Y - model.predict(X)
+    # Each curve's offset minimises its loss, and then the residuals in the dead zone cost nothing.
+    offsets = [
+        minimize_scalar(lambda b, r=r: np.sum((abs(r - b) - 0.2).clip(0) ** 2), tol=1e-12).x
+        for r in residuals / scale
+    ]
+    inside = np.abs(residuals / scale - np.c_[offsets]) < 0.2 + 1e-4
+    assert np.array_equal(model.dual_coef_ == 0, inside)
+    assert 0.2 < model.sparsity_ == pytest.approx(inside.mean())
+    assert model.problem(X, Y).certify(model.dual_coef_).gap < 1e-6
+
+    model = fit(Huber(0.1 * scale) | Ball(2, 0.8 * scale), X, Y, solver=solver)
+    outside = np.sqrt(np.mean((Y - model.predict(X)) ** 2, axis=1)) > 0.8 * scale * (1 + 1e-4)
+    assert np.array_equal(model.support_, np.flatnonzero(outside))
+    assert not outside.all()
+
+
+@pytest.mark.parametrize(("lam", "tol"), [(1e-2, 1e-4), (1e-10, 1e-8)])
+def test_small_entries_of_the_dual_are_no_zeros(lam, tol, rng):
+    X, Y = rng.normal(size=(30, 3)), rng.normal(size=(30, 20))
+    Y[0, 0] = 1e5
+    settings = {"lam": lam, "tol": tol, "solver": "splitting", "output_kernel": "identity"}
+    assert fit(Huber(0.5) | Trend(0), X, Y, output_gamma=None, **settings).sparsity_ == 0
+
+
+def test_auto_takes_splitting_for_corners_unless_gaps_or_memory_forbid(rng):
+    X, Y = make_curves(30, 15, noise=0.1, random_state=0)
+    model = FunctionalRegressor(Pinball(0.8), lam=1e-5, tol=1e-3, max_iter=50_000)
+    assert model.fit(X, Y).solver_ == "splitting"
+    assert model.fit(X, np.where(rng.random(Y.shape) < 0.8, np.nan, Y)).solver_ == "lagrangian"
+    X, Y = make_curves(12, 400, n_features=2, noise=0.1, random_state=0)
+    model.set_params(output_gamma=100, n_output_components=20)
+    assert model.fit(X, Y).solver_ == "splitting"
+    assert model.set_params(max_memory=9e5).fit(X, Y).solver_ == "lagrangian"
 
 
 @pytest.mark.parametrize(
