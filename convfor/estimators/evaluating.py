@@ -84,8 +84,8 @@ def evaluate(
         layout, outputs = read_outputs(model, X, Y, sample_weight, locations, groups)
     else:
         method = recipe_of(model) if isinstance(model, FunctionalRegressor) else settings_of(model)
-        sample, tables = model._read(X, Y, sample_weight, locations)
-        outputs = [Rows.read(tables, sample, X, Y, groups)]
+        sample, schema = model._read(X, Y, sample_weight, locations)
+        outputs = [Rows.read(schema, sample, X, Y, groups)]
 
     splits = list(_splits(method, all_outputs(outputs), every))
     parts = [outcome_of(checks, coverage) for checks in cross_validate(method, outputs, splits)]
@@ -104,18 +104,9 @@ def evaluate(
     output_errors = None
     if layout is not None:
         owners = np.repeat(range(len(outputs)), [rows.sample.Y.shape[1] for rows in outputs])
-        errors = {name: outcome.errors(owners == k) for k, name in enumerate(layout.names)}
-        output_errors = pd.DataFrame(errors)
-    return Evaluation(
-        predicted=like_y(outcome.forecasts["model"]),
-        lower=like_y(outcome.lower),
-        upper=like_y(outcome.upper),
-        coverage=outcome.coverage(),
-        errors=pd.Series(outcome.errors(), name="mean squared error"),
-        output_errors=output_errors,
-        nominal=coverage,
-        n_curves=int(outcome.tested.any(axis=1).sum()),
-    )
+        output_errors = outcome.errors_by(owners, layout.names)
+    tables = map(like_y, (outcome.forecasts["model"], outcome.lower, outcome.upper))
+    return outcome.summary(coverage, *tables, output_errors=output_errors)
 
 
 def _splits(method: Settings | Recipe, rows: Rows, every: int) -> Iterator[Split]:

@@ -50,8 +50,11 @@ class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
         default a loss that is not symmetric scores itself, and others are scored robustly.
     cv : int, splitter or iterable of splits, default=5
         A number gives shuffled folds, or group folds if ``groups`` is passed to `fit`.
-    mask_outliers : bool or "report", default=True
-        "report" flags faults but keeps them in the fit. False does not look for any.
+    mask_outliers : bool, "all", "report" or list of str, default=True
+        Whatever is flagged is left out of the fit. *Faults* are also gaps in bands, samples and
+        tests, and in X. Values that are only *unusual* count there as they were read. "all" takes
+        those for faults too. A list names the kinds that are faults, among "sentinel", "stuck",
+        "dropout", "unit" and "spike". "report" keeps everything in the fit. False looks for none.
     time_ordered : bool, optional
         Whether new rows come later than those of training. Bands are then calibrated on forecasts
         of later rows from earlier ones. By default this holds if the rows are labelled with dates,
@@ -123,7 +126,7 @@ class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
         param_grid: Any = None,
         scoring: Any = None,
         cv: Any = 5,
-        mask_outliers: bool | str = True,
+        mask_outliers: bool | str | Sequence[str] = True,
         time_ordered: bool | None = None,
         lam: float | None = None,
         kernel: Any = "auto",
@@ -322,7 +325,7 @@ class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
         return tuned(self).novelty(X)
 
     def outliers(self) -> pd.DataFrame:
-        """The flagged training curves and stretches, one to a line. It needs pandas.
+        """The faults and unusual stretches of the training tables, one to a line.
 
         Returns
         -------
@@ -330,7 +333,8 @@ class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
             ``row`` is the curve's label and ``position`` its number. ``from`` and ``to`` are the
             first and the last flagged location, and ``points`` counts the values between them.
             ``score`` is their residual over the usual one, ``reason`` says in words what was
-            seen, and ``masked`` whether the fit left them out.
+            seen, and ``masked`` whether the fit left them out. ``kind`` is the kind of outlier,
+            ``fault`` is False if it is only unusual, and ``variable`` is its input, or None in Y.
 
         Examples
         --------
@@ -361,8 +365,8 @@ class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
         """Write one self-contained HTML page about the model. It needs matplotlib.
 
         On unseen curves it shows the error beside that of simple forecasts, whether the band
-        holds, and what matters where. Then come the contrasts, the flagged curves, and the chosen
-        model with its certificate. It loads nothing from elsewhere, and runs no script.
+        holds, and what matters where. Then come the contrasts, the faults, the unusual curves, and
+        the chosen model with its certificate. It loads nothing from elsewhere, and runs no script.
 
         Parameters
         ----------
@@ -370,7 +374,7 @@ class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
         title : str, optional
         X, Y, locations, groups : optional
             New curves to check the model on. Without them the whole fit is repeated once, with a
-            quarter of the groups held out, or in time order of the rows, up to the latest 91.
+            quarter of the groups held out, or in time order of the dates, up to the latest 91.
 
         Examples
         --------

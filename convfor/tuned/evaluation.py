@@ -7,9 +7,10 @@ the forecasts beside the truth, and every error and coverage is computed from on
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -74,6 +75,19 @@ class Outcome:
             name: float(np.average((self.truth - curves)[used] ** 2, weights=self.weights[used]))
             for name, curves in self.forecasts.items()
         }
+
+    def errors_by(self, keys: Array, names: Iterable[Hashable]) -> pd.DataFrame:
+        """The errors with a column for each name, over the entries whose key is its number."""
+        return pd.DataFrame({name: self.errors(keys == k) for k, name in enumerate(names)})
+
+    def summary(self, nominal: float, *tables: Any, **details: pd.DataFrame | None) -> Evaluation:
+        """The public result. ``tables`` are the forecasts and their band, labelled as Y is."""
+        errors = pd.Series(self.errors(), name="mean squared error")
+        count = int(self.tested.any(axis=1).sum())
+        predicted, lower, upper = tables
+        return Evaluation(
+            predicted, lower, upper, self.coverage(), errors, nominal, count, **details
+        )
 
     def held(self, among: Array | bool = True) -> Array:
         """1 for a curve that lies wholly in its band, 0 for another, and NaN for one not judged."""
@@ -282,7 +296,9 @@ class Evaluation:
         The mean squared error of "model", "mean curve", "ridge" and, in time order,
         "previous curve". Rows that are dated by the day also get "a week ago".
     output_errors : DataFrame or None
-        With several outputs, the same with a column for each.
+        With several outputs or sites, the errors with a column for each.
+    lead_errors : DataFrame or None
+        For a `CurveForecaster`, the errors with a column for each period ahead, from 1.
     nominal : float
         The coverage that was asked for.
     n_curves : int
@@ -294,9 +310,10 @@ class Evaluation:
     upper: Array | pd.DataFrame
     coverage: float
     errors: pd.Series
-    output_errors: pd.DataFrame | None
     nominal: float
     n_curves: int
+    output_errors: pd.DataFrame | None = None
+    lead_errors: pd.DataFrame | None = None
 
     def __repr__(self) -> str:
         table = self.output_errors
@@ -306,4 +323,6 @@ class Evaluation:
         band = f"the {100 * self.nominal:g} % band held {100 * self.coverage:.0f} % of them"
         band = "the model gives no band" if np.isnan(self.coverage) else band
         lines = table.to_string(float_format="{:.4g}".format)
+        if self.lead_errors is not None and self.lead_errors.shape[1] > 1:
+            lines += "\n\n" + self.lead_errors.to_string(float_format="{:.4g}".format)
         return f"{lines}\n{self.n_curves:,} unseen curves were tested, and {band}."

@@ -39,7 +39,7 @@ def assert_same(model, other):
 
 
 def test_dated_rows_are_forecast_from_their_past():
-    """With its date as the only input, a row's neighbours predict it well, and its past does not."""
+    """With the date as the only input, neighbours predict a row well, and its past does not."""
     walk = np.cumsum(RNG.normal(size=(64, 1)), axis=0) + RNG.normal(0, 0.1, (64, 8))
     day = pd.DataFrame({"day": np.arange(64)}, DAYS)
     errors = {}
@@ -69,6 +69,12 @@ def test_the_order_of_dated_rows_changes_only_the_order_of_results(model, tmp_pa
     mixed.update(X[60:62][::-1], Y[60:62][::-1])
     assert_same(mixed, model.update(X[60:62], Y[60:62]))
     assert_allclose(mixed.residuals_, model.residuals_[[*order, 61, 60]])
+
+
+def test_rows_that_cannot_be_sorted_must_be_in_order():
+    labels = [*DAYS[:59][::-1], "undated"]
+    with pytest.warns(UserWarning, match="oldest row first"):
+        quick(time_ordered=True).fit(X[:60].set_axis(labels), Y[:60].set_axis(labels))
 
 
 def test_listed_splits_count_the_rows_as_they_were_given(model):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 
 from convfor.data.notice import collected
@@ -32,9 +33,17 @@ from convfor.tuned.evaluation import Check, check_on, cross_validate, outcome_of
 from convfor.tuned.model import TunedModel, tuned
 from convfor.tuned.procedure import Rows, Settings
 
-_MOST_PICTURES = 12
+_MOST_PICTURES = 6  # of each tier
 _MOST_LINES = 1000
 _MOST_WARNINGS = 5
+_TIERS = (
+    (True, "Faults", "These cannot be right, so bands and tests take them for gaps."),
+    (
+        False,
+        "Unusual curves",
+        "These are far from their predictions, but may be real, so bands and tests count them.",
+    ),
+)
 
 
 def write_page(path: str | os.PathLike[str], title: str, sections: Iterator[Html]) -> None:
@@ -77,8 +86,9 @@ def model_sections(
         message = model.warning()
         if message:
             yield paragraph(message, warning=True)
-        count = model.record.flagged.any(axis=1).sum()
-        flagged = tile(f"{count:,}", f"of {n:,} training curves have something flagged")
+        flags = model.record.flags
+        faulty, unusual = (tier.any(axis=1).sum() for tier in (flags.faulty, flags.unusual))
+        flagged = tile(f"{faulty:,}", f"of {n:,} curves have a fault, and {unusual:,} are unusual")
         yield tiles([error_tile(outcome, check.judged), band_tile(outcome), flagged])
         yield from band_verdict(outcome, check.faulty, holdout)
         yield from accuracy(check, outcome)
@@ -104,35 +114,51 @@ def _outer_checks(models: Sequence[TunedModel], settings: Settings) -> tuple[lis
 
 
 def _flags(model: TunedModel) -> Iterator[Html]:
-    yield heading("Flagged curves")
-    worst = worst_curves(record := model.record, flags := model.findings())
-    if not worst:
-        yield paragraph("Nothing was flagged.")
-        return
-    shown = "" if len(worst) <= _MOST_PICTURES else f" The {_MOST_PICTURES} worst are shown."
-    yield paragraph(
-        f"{record.flagged.sum():,} values in {len(worst):,} curves were flagged, and "
-        f"{record.masked.sum():,} were left out of the fit.{shown} The dashed line is what the "
-        "model expected, and red dots are the flagged values."
-    )
-    pictures = []
-    for row, reason in worst[:_MOST_PICTURES]:
-        flagged_curve(ax := axes_along(model, 3.2, 2.1), record, row)
-        pictures.append(picture(ax, f"{plain(record.labels[row])}: {reason}", caption=True))
-    yield tiles(pictures)
-    rest = len(flags) - _MOST_LINES
-    yield paragraph(
-        "Every flagged stretch follows. Its score is its distance from what was expected, in "
-        "multiples of the usual one." + (rest > 0) * f" model.outliers() lists the last {rest:,}."
-    )
-    columns = flags[["row", "from", "to", "score", "reason", "masked"]][:_MOST_LINES]
-    yield table(
-        ["Curve", "From", "To", "Score", "Reason", "Left out"],
-        (
-            [plain(row), *map(_place, ends), number(score), reason, "yes" if masked else "no"]
-            for row, *ends, score, reason, masked in columns.itertuples(index=False)
-        ),
-    )
+    """The faults and the unusual stretches, apart, each with pictures of the worst."""
+    record = model.record
+
+    def pictures(findings: pd.DataFrame) -> Iterator[Html]:
+        for row, reason in worst_curves(record, findings)[:_MOST_PICTURES]:
+            ax = axes_along(model, 3.2, 2.1)
+            flagged_curve(ax, record, row)
+            caption = f"{plain(record.labels[row])}: {reason.removeprefix('unusual: ')}"
+            yield picture(ax, caption, caption=True)
+
+    return outlier_sections(model.findings(), "row", pictures)
+
+
+def outlier_sections(
+    findings: pd.DataFrame,
+    owner: str | None,
+    pictures: Callable[[pd.DataFrame], Iterable[Html]] = lambda findings: (),
+) -> Iterator[Html]:
+    """A section for each tier of an ``outliers()`` table. ``owner`` is a column that says whose."""
+    for fault, title, meaning in _TIERS:
+        yield heading(title)
+        part = findings[findings["fault"] == fault]
+        if part.empty:
+            yield paragraph("None were found.")
+            continue
+        yield paragraph(f"{meaning} There are {part['points'].sum():,} such values.")
+        worst = list(pictures(part))
+        if worst:
+            yield paragraph("The worst follow. The dashed line is what the model expected.")
+            yield tiles(worst)
+        yield paragraph("A score is the distance from what was expected, over the usual one.")
+        shown = part[:_MOST_LINES]
+        cells = {
+            str(owner).capitalize(): shown[owner].map(plain) if owner else None,
+            "From": shown["from"].map(_cell),
+            "To": shown["to"].map(_cell),
+            "Input": shown["variable"].map(_cell) if part["variable"].notna().any() else None,
+            "Score": shown["score"].map(_cell),
+            "Reason": shown["reason"],
+            "Left out of the fit": np.where(shown["masked"], "yes", "no"),
+        }
+        columns = {name: column for name, column in cells.items() if column is not None}
+        yield table(list(columns), zip(*columns.values(), strict=True))
+        if len(part) > _MOST_LINES:
+            yield paragraph(f"outliers() lists {len(part) - _MOST_LINES:,} more.")
 
 
 def _chosen(model: BaseEstimator) -> Iterator[Html]:
@@ -156,5 +182,8 @@ def _chosen(model: BaseEstimator) -> Iterator[Html]:
     )
 
 
-def _place(location: object) -> str:
-    return number(location, 4) if isinstance(location, float) else plain(location)
+def _cell(value: object) -> str:
+    """A location, a name or a score as text, and nothing for a blank."""
+    if value is None or value != value:
+        return ""
+    return number(value, 4) if isinstance(value, float) else plain(value)
