@@ -306,9 +306,13 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             grid=self.grid,
             quadrature=self.quadrature,
             variables=self.variables,
-            precomputed=_is_named(self.kernel, "precomputed"),
+            precomputed=self._precomputed,
             admit=lambda encoded: check_data_size(encoded, Y, self.max_memory),
         )
+
+    @property
+    def _precomputed(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == "precomputed"
 
     def _check_result(self, n: int, m: int) -> None:
         """Refuse to predict more than ``max_memory`` holds."""
@@ -334,8 +338,8 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = _is_named(self.kernel, "precomputed")
-        tags.input_tags.allow_nan = not tags.input_tags.pairwise
+        tags.input_tags.pairwise = self._precomputed
+        tags.input_tags.allow_nan = not self._precomputed
         return tags
 
 
@@ -344,7 +348,3 @@ def curves_given(Y: ArrayLike | None, y: ArrayLike | None) -> Any:
     if Y is not None and y is not None:
         raise TypeError("Pass the curves once, as Y or as y.")
     return y if Y is None else Y
-
-
-def _is_named(kernel: Any, name: str) -> bool:
-    return isinstance(kernel, str) and kernel == name

@@ -53,8 +53,6 @@ class MultiCurveRegressor(
     Examples
     --------
     >>> import numpy as np
-    import pandas as pd
-    from convfor.data.notice import collected, warn
     >>> from convfor import MultiCurveRegressor
     >>> from convfor.datasets import make_curves
     >>> X, Y = make_curves(43, 10, n_features=5, noise=0.1, random_state=0)
@@ -64,6 +62,7 @@ class MultiCurveRegressor(
     """
 
     estimators_: list[FunctionalRegressorCV]
+    outputs_: list[Hashable]
     _layout: OutputLayout
 
     __metadata_request__fit = {"locations": True, "groups": True, "trusted": True}
@@ -175,8 +174,7 @@ class MultiCurveRegressor(
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        template = FunctionalRegressorCV() if self.estimator is None else self.estimator
-        tags.input_tags = get_tags(template).input_tags
+        tags.input_tags = get_tags(self.estimator or FunctionalRegressorCV()).input_tags
         return tags
 
     @property
@@ -194,9 +192,7 @@ class MultiCurveRegressor(
         self.__dict__.pop("feature_names_in_", None)
         about_x = ("n_features_in_", "feature_names_in_", "outlier_inputs_")
         self.__dict__.update({k: v for k, v in vars(estimators[0]).items() if k in about_x})
-        self.estimators_ = estimators
-        self.outputs_ = layout.names
-        self._layout = layout
+        self.__dict__.update(estimators_=estimators, outputs_=layout.names, _layout=layout)
         return self
 
 

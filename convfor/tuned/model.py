@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
@@ -237,13 +238,10 @@ class TunedModel(FittedModel):
 
     def flags(self, new: Record) -> Flags:
         """The faults of rows that training did not have, by their predictions."""
-        if not self.record.mask_outliers:
-            return new.flags
-        return self.judge(new)
+        return self._fault_detector(new) if self.record.mask_outliers else new.flags
 
     @cached_property
-    def judge(self) -> FaultDetector:
-        """The model of faults, for curves that are compared with this model's predictions."""
+    def _fault_detector(self) -> FaultDetector:
         return FaultDetector.of(self.record)
 
     def novelty(self, X: ArrayLike) -> Array:
@@ -262,15 +260,7 @@ def _some(names: list[str], count: int) -> str:
     return ", ".join(names[:_MOST_NAMED]) + rest
 
 
-class Estimator(Protocol):
-    """Either estimator, once it is fitted."""
-
-    @property
-    def _model(self) -> FittedModel:
-        """What ``fit`` left. Only the estimators themselves, `fitted` and saving read it."""
-
-
-def fitted(estimator: Estimator) -> FittedModel:
+def fitted(estimator: BaseEstimator) -> FittedModel:
     """The model of an estimator, which must have been fitted."""
     check_is_fitted(estimator)
     if hasattr(estimator, "estimators_"):
@@ -278,7 +268,7 @@ def fitted(estimator: Estimator) -> FittedModel:
     return estimator._model
 
 
-def tuned(estimator: Estimator) -> TunedModel:
+def tuned(estimator: BaseEstimator) -> TunedModel:
     """The model of a fitted estimator that tunes itself."""
     model = fitted(estimator)
     if not isinstance(model, TunedModel):
