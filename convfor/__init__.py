@@ -6,6 +6,7 @@ from convfor import datasets, kernels, metrics, plot
 from convfor.data.long import from_long
 from convfor.estimators.cross_checking import cross_check
 from convfor.estimators.evaluating import evaluate
+from convfor.estimators.forecaster import CurveForecaster
 from convfor.estimators.multi import MultiCurveRegressor
 from convfor.estimators.regressor import FunctionalRegressor
 from convfor.estimators.tuned import FunctionalRegressorCV
@@ -30,6 +31,7 @@ __all__ = [
     "Between",
     "Box",
     "ConvexFunction",
+    "CurveForecaster",
     "Decreasing",
     "EpsilonInsensitive",
     "FunctionalRegressor",

@@ -43,7 +43,7 @@ class Category:
             declared = dict.fromkeys(map(tidy, column.cat.categories))
             levels = [level for level in declared if level in counts]
         else:
-            _refuse_numbers(counts, column)
+            refuse_numbers(counts, column)
             levels = sorted(counts, key=str)
         _refuse_ids(counts, column)
         _refuse_misspellings(counts, column)
@@ -100,7 +100,7 @@ def _entries(column: pd.Series) -> list[Hashable]:
     return [tidy(value) for value in values]
 
 
-def _refuse_numbers(counts: Counter[Hashable], column: pd.Series) -> None:
+def refuse_numbers(counts: Counter[Hashable], column: pd.Series) -> None:
     """Refuse text of which half of the values, or of the rows, look like numbers or times."""
     numbers = [c for c in counts if parse(c)[0] != "name" or _NUMBER.fullmatch(str(c))]
     if 2 * len(numbers) >= len(counts) or 2 * sum(counts[c] for c in numbers) >= counts.total():

@@ -83,8 +83,8 @@ class InputSchema:
     def relearned(self, values: Array) -> InputSchema:
         """With gaps filled as these encoded training rows suggest. They may have gaps too."""
         self._refuse_empty_columns(values)
-        curves = tuple(tuple(in_order(variable).tolist()) for variable in self.variables)
-        return replace(self, imputer=Imputer.of(values, curves if self.grouped else None))
+        curves = (tuple(in_order(variable).tolist()) for variable in self.variables)
+        return replace(self, imputer=Imputer.of(values, tuple(curves) if self.grouped else None))
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -235,7 +235,7 @@ class InputSchema:
         variables = []
         for members in groups.values():
             name = (names or self.labels or range(self.width))[members[0]]
-            columns = tuple(np.flatnonzero(np.isin(self.sources, members)).tolist())
+            columns = tuple(int(column) for k in members for column in self._encoded(k))
             if len(members) == 1:
                 k = members[0]
                 variables.append(Variable(name, columns, levels.get(k), boolean=k in booleans))

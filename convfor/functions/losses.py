@@ -292,8 +292,12 @@ def typical_values(
     A radius or a bound is then that size, and a weight makes its term as steep as the gentlest
     term without a blank. So the values follow the unit of Y.
     """
-    names = [name for name, value in loss.parameters.items() if value is None]
-    function = loss._filled()
+    # Of a field of a user's atom nothing is known, so it is taken for a threshold.
+    atoms = [atom for atom in loss._filled().atoms() if not atom.built_in]
+    guessed = {p.name: size for p in parameters_in(atoms) if p.value is None}
+    function = loss.with_params(**guessed)._filled()
+    blanks = [name for name, value in loss.parameters.items() if value is None]
+    names = [name for name in blanks if name not in guessed]
     function = function.bound_to(sites) if sites and not function.sees_y else function
     terms = list(_terms(function, 1.0))
     slopes = [gain * _steepness(f, gain * size) for f, gain in terms if not f._parameters]
@@ -305,9 +309,9 @@ def typical_values(
             stretch = gain * size if isinstance(f.stretch, Symbolic) else f.stretch
             steepness = gain * _steepness(f.inner, gain * size / stretch) / stretch
             wanted += [(f.stretch, stretch), (f.factor, slope / steepness)]
-        else:  # the bounds of a set, the slopes of its conjugate, or the fields of a user's atom
+        else:  # the bounds of a set, or the slopes of its conjugate
             level = slope / gain if f.traits.degree == 1 else gain * size
-            fields = getattr(f, "atom", f)._fields().items()
+            fields = f._fields().items()
             wanted += [(item, -level if name == "lower" else level) for name, item in fields]
 
     # Each pair is a linear equation in the logarithms of the parameters.
@@ -322,7 +326,8 @@ def typical_values(
             if value * number.coefficient < 0:
                 signs[min(powers)] = -1.0
     sizes = np.exp(np.linalg.lstsq(np.array(exponents), np.array(logs), rcond=None)[0])
-    return {name: signs[name] * float(size) for name, size in zip(names, sizes, strict=True)}
+    found = guessed | {name: signs[name] * float(x) for name, x in zip(names, sizes, strict=True)}
+    return {name: found[name] for name in blanks}
 
 
 def _steepness(f: Node, size: float) -> float:

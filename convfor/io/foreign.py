@@ -113,6 +113,25 @@ def _as_text(cls: type, read: Callable[[str], Any], write: Callable[[Any], str] 
     )
 
 
+def _write_frame(table: pd.DataFrame) -> dict[str, Any]:
+    """A table's arrays. A time index is held in UTC, and one time stands for its zone."""
+    zone = getattr(table.index, "tz", None)
+    return {
+        "index": np.asarray(table.index.tz_convert(None) if zone else table.index),
+        "zone": zone and pd.Timestamp(0, tz=zone),
+        "labels": table.columns.tolist(),
+        "names": [table.index.name, *table.columns.names],
+        "columns": [column.to_numpy() for _, column in table.items()],
+    }
+
+
+def _read_frame(index: Any, zone: Any, labels: Any, names: Any, columns: Any) -> pd.DataFrame:
+    rows = pd.Index(index, name=names[0])
+    rows = rows.tz_localize("UTC").tz_convert(zone.tz) if zone else rows
+    table = pd.concat([pd.Series(each, rows, each.dtype) for each in columns], axis=1)
+    return table.set_axis(pd.Index(labels).set_names(names[1:]), axis=1)
+
+
 LABELS = [
     _as_text(bytes, bytes.fromhex, bytes.hex),
     _as_text(Decimal, Decimal),
@@ -141,6 +160,7 @@ LABELS = [
         write=lambda period: {"ordinal": period.ordinal, "freq": period.freqstr},
         read=_read_period,
     ),
+    Entry("pandas.DataFrame", pd.DataFrame, "index zone labels names columns", _write_frame, _read_frame),
     Entry("pandas.Interval", pd.Interval, "left right closed"),
     Entry("pandas.NA", type(pd.NA), read=lambda: pd.NA),
     Entry("pandas.NaT", type(pd.NaT), read=lambda: pd.NaT),

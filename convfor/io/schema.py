@@ -17,6 +17,7 @@ from convfor.data.holdout import Holdout
 from convfor.data.imputation import Imputer
 from convfor.data.inputs import InputSchema
 from convfor.data.locations import Ruler
+from convfor.data.logs import Log, Schedule
 from convfor.data.outputs import OutputLayout, OutputSchema
 from convfor.data.rows import Groups
 from convfor.data.sample import Sample, TableSchema
@@ -109,6 +110,12 @@ _ESTIMATORS = [
         "outlier_curves_ outlier_points_ outlier_scores_ outlier_inputs_ _bands _record",
     ),
     Entry(
+        "CurveForecaster",
+        "convfor:CurveForecaster",
+        "estimator period horizon",
+        state="estimators_ history_ _log _series",
+    ),
+    Entry(
         "MultiCurveRegressor",
         "convfor:MultiCurveRegressor",
         "estimator outputs",
@@ -186,6 +193,8 @@ _LOSSES = [
 ]
 
 _TABLES = [
+    Entry("Log", Log, "schedule readings unit inputs forms"),
+    Entry("Schedule", Schedule, "period step slots weekdays"),
     Entry("TableSchema", TableSchema, "x y"),
     Entry("InputSchema", InputSchema, "width labels categories named grouped layout imputer"),
     Entry("Imputer", Imputer, "rows errors chains"),

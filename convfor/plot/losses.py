@@ -55,8 +55,12 @@ def conjugate(
 
 
 def _profile(function: ConvexFunction, limit: float, name: str, ax: Axes | None) -> Axes:
-    plain, ax, top = function.resolved(), axes_for(ax), 0.0
-    sizes, m = np.linspace(-limit, limit, 241 if plain.has_value else 41), held_width(plain) or 9
+    """Draw a function up to a 2-norm of ``limit``, on an axis that is called ``name``."""
+    plain = function.resolved()
+    ax = axes_for(ax)
+    top = 0.0  # of the walls
+    sizes = np.linspace(-limit, limit, 241 if plain.has_value else 41)  # a solver's values are slow
+    m = held_width(plain) or 9
     y = np.full((len(sizes), m), 0.5)
     origin = plain.likelihood.link(y) if plain.likelihood else y
     sites = replace(Sites.even(m), gaps=False, y=y, origin=origin)

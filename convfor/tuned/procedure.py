@@ -49,7 +49,7 @@ from convfor.tuned.search.plan import Plan
 from convfor.tuned.search.progress import ProgressBar
 from convfor.tuned.search.tuner import Tuner, ranks
 from convfor.tuned.search.validation import Validation, holdout_of
-from convfor.tuned.uncertainty.errors import ErrorModel
+from convfor.tuned.uncertainty.errors import ErrorModel, weighted_for_gaps
 
 _ROWS_CHECKED = 1000  # against the constraints
 
@@ -294,7 +294,7 @@ def final_fit(
     basis: Basis | None = None,
 ) -> Tuning:
     """Fit all that is not masked, at a low rank if need be. ``basis`` is that of an earlier fit."""
-    data = TrainingSet(record.unmasked)
+    data = TrainingSet(weighted_for_gaps(record))
     low_ranks = ranks(recipe, data, record.memory_needed)
     recipe = recipe.updated(**low_ranks)
     fit, basis = refit(recipe, data, None if "n_components" in low_ranks else basis)

@@ -13,6 +13,7 @@ import convfor
 from convfor import (
     Ball,
     Box,
+    ConvexFunction,
     EpsilonInsensitive,
     FunctionalRegressor,
     Huber,
@@ -112,6 +113,14 @@ def test_the_thresholds_of_named_losses_are_live(loss, values):
     assert {name: symbol.value for name, symbol in program.param_dict.items()} == values
 
 
+@dataclass(frozen=True)
+class Threshold(ConvexFunction):
+    limit: float
+
+    def conic(self, R, mu):
+        return cp.sum(cp.multiply(mu, cp.huber(R, self.limit)), axis=1)
+
+
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e4])
 @pytest.mark.parametrize(
     ("loss", "expected"),
@@ -122,6 +131,7 @@ def test_the_thresholds_of_named_losses_are_live(loss, values):
         (SQUARE | Box(A, 2 * B), lambda s: {"a": -s, "b": s / 2}),
         (Huber(A) | Ball(inf, B).of_derivative(), lambda s: {"a": s, "b": 4 * s}),
         (Huber(Parameter("a", 1)), lambda s: {}),
+        (Threshold(A) | Ball(2, B), lambda s: {"a": s, "b": s}),
     ],
 )
 def test_typical_values_follow_the_unit(loss, expected, unit):

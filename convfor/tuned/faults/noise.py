@@ -28,6 +28,7 @@ from convfor.tuned.scale import (
 ORDINARY = WIDER / 2  # in σ: no smaller value or curve is ever flagged
 CLEARLY = 1.25  # the factor by which one prediction must beat another
 SURPRISE = 0.1  # the number of outliers expected in a table that shows no sign of any
+_DEEP = 2.5
 _WINDOW = 1.6
 _SMALL = 0.5  # in σ: smaller residuals say nothing of either law
 _FREEDOMS = (2, 2.8, 4, 7, 14, 70)  # of a good tail
@@ -56,11 +57,13 @@ class Mixture:
     share: float
 
     @classmethod
-    def of(cls, sizes: Array, counts: tuple[int, ...] = (1,)) -> Mixture:
-        """Maximum likelihood on a histogram, with k among ``counts``."""
+    def of(cls, sizes: Array, counts: tuple[int, ...], penalty: float) -> Mixture:
+        """Maximum likelihood on a histogram, with k among ``counts``.
+
+        The share is estimated only if that gains more than ``penalty`` in log-likelihood.
+        """
         goods, bads = _laws(counts)
         least = SURPRISE / (len(sizes) + 1)
-        cost = np.log(len(sizes) + 1) if len(counts) == 1 else 1.0
         sizes = sizes[sizes > 0]
         if not len(sizes):
             return cls(goods[0], bads[0], 1.0, WIDER, least)
@@ -69,28 +72,38 @@ class Mixture:
         origin, upper = np.log(np.maximum(np.quantile(sizes, [0.25, 0.75]), _SMALL))
         places = np.ceil((np.log(sizes) - origin) / _STEP - 1e-6).clip(0, _BINS).astype(int)
         bins, tallies = np.unique(places, return_counts=True)
-        # The candidates for both medians, as numbers of bins.
-        medians = np.arange(-6, min(int((upper - origin) / _STEP + 1.5), 30))
-        smallest = -(np.log(MEDIAN_TO_SIGMA) + origin) // _STEP
-        narrowest = np.maximum(medians, smallest) + round(np.log(WIDER) / _STEP)
-        widths = (narrowest.min() + _WIDTHS).astype(int)
 
         def masses(tails: Array, centres: Array) -> Array:
-            """The chance of each bin, by law and by median."""
-            edges = bins - centres[..., None] + 2 * _BINS
+            """The chance of each bin, by law and by the bin of its median."""
+            edges = bins - centres[:, None] + 2 * _BINS
             above = np.where(bins == _BINS, 0.0, tails[:, edges])
             return np.maximum(np.where(bins == 0, 1.0, tails[:, edges - 1]) - above, 1e-300)
 
+        def likeliest(good: Array, bad: Array) -> tuple[tuple[np.intp, ...], float]:
+            """The index of the best pair of laws, and the share of the bad one."""
+            odds = good / bad
+            share = np.full((*odds.shape[:-1], 1), 0.1)
+            for _ in range(6):  # expectation–maximisation
+                share = (share / (share + (1 - share) * odds) @ tallies)[..., None] / len(sizes)
+            shares = np.stack([np.full_like(share, least), share.clip(least, 1 - least)])
+            likelihood = np.log(shares * bad + (1 - shares) * good) @ tallies
+            likelihood[1] -= penalty
+            best = np.unravel_index(first_least(-likelihood), likelihood.shape)
+            return best[1:], float(shares[best][0])
+
+        # Searching all at once would be slow. The good law's median comes first, then the bad
+        # law, and then that median again. The good law's shape is free each time.
+        medians = np.arange(-6, min(int((upper - origin) / _STEP + 1.5), 30))
         good = masses(goods, medians)
-        bad = masses(bads, widths)
-        # The good law's shape is chosen anew with its median, with the bad law, and with its median.
-        (_, median), _ = _likeliest(good, bad[0, 1], tallies, least, cost)
-        allowed = widths >= narrowest[median]
-        widths, bad = widths[allowed], bad[:, allowed]
-        (_, form, width), _ = _likeliest(good[:, median, None, None], bad, tallies, least, cost)
-        (shape, median), share = _likeliest(
-            good[:, : median + 2], bad[form, width], tallies, least, cost
-        )
+        widths = (np.log(WIDER) - origin) // _STEP + _WIDTHS
+        (_, median), _ = likeliest(good, masses(bads, widths.astype(int))[0, 0])
+        # Outliers that agree could mimic the shoulder of any tail, so they need a valley.
+        agreeing = _beyond_a_valley(sizes)[1].any() or len(counts) > 1
+        unit = origin + _STEP * medians[median] + np.log(1 if agreeing else MEDIAN_TO_SIGMA)
+        widths = (widths + max(unit, np.log(1 / MEDIAN_TO_SIGMA) * agreeing) // _STEP).astype(int)
+        bad = masses(bads if agreeing else bads[:1], widths)
+        (_, form, width), _ = likeliest(good[:, median, None, None], bad)
+        (shape, median), share = likeliest(good[:, : median + 2], bad[form, width])
         centres = np.exp(origin + _STEP * np.array([medians[median], widths[width]]))
         return cls(goods[shape], bads[form], *centres, share)
 
@@ -105,24 +118,12 @@ class Mixture:
         return special.expit(special.logit(self.share) + bad - good)
 
 
-def _likeliest(
-    good: Array, bad: Array, tallies: Array, least: float, cost: float
-) -> tuple[int, float]:
-    """The number of the best pair of laws, given as the chances of the bins, and its share.
-
-    The share is estimated only if that gains more than log N in likelihood, as the Bayesian
-    information criterion asks for two parameters. Otherwise it is ``least``.
-    """
-    odds = good / bad
-    count = tallies.sum() + 1
-    share = np.full((*odds.shape[:-1], 1), 0.1)
-    for _ in range(6):  # expectation–maximisation
-        share = (share / (share + (1 - share) * odds) @ tallies)[..., None] / count
-    shares = np.stack([np.full_like(share, least), share.clip(least, 1 - least)])
-    likelihood = np.log(shares * bad + (1 - shares) * good) @ tallies
-    likelihood[1] -= cost
-    best = first_least(-likelihood)
-    return np.unravel_index(best, likelihood.shape)[1:], float(shares.flat[best])
+def _beyond_a_valley(sizes: Array) -> tuple[Array, Array]:
+    """The sizes in order, and those with far fewer just below them than there are further out."""
+    ordered = np.sort(sizes)
+    below = np.arange(len(sizes)) - np.searchsorted(ordered, ordered / _WINDOW)
+    densest = np.maximum.accumulate(below[::-1])[::-1]
+    return below, (densest - below > _DEEP * np.sqrt(densest + below)) & (ordered > ORDINARY)
 
 
 @cache
@@ -187,9 +188,9 @@ class NoiseModel:
         model = cls(table, habits, least, quantile, scale, factor, usual, spared)
 
         sigma = model._sigma(table)
-        z, scales = model._standardised(table, sigma)
+        z = model._standardised(table, sigma)[0]
         counted = table.free & ~large[:, None]
-        sides = tuple(_fit_side(abs(z[side]), scales[side]) for side in counted & [z < 0, z > 0])
+        sides = tuple(Mixture.of(np.abs(z[side]), (1,), np.log(side.sum() + 1)) for side in counted & [z < 0, z > 0])
         model = replace(model, sides=sides)
 
         chances, lone = model._points(table, sigma)
@@ -266,12 +267,10 @@ def _cut(sizes: Array) -> float:
     The long tail of floods or of skewed noise only thins out, and leaving it out would bias the
     fit. So just below the outliers there must be hardly any curves, or far fewer than among them.
     """
-    law = Mixture.of(sizes, _INDEPENDENT)
+    law = Mixture.of(sizes, _INDEPENDENT, penalty=1.0)
     ordered = np.sort(sizes)
-    below = np.arange(len(sizes)) - np.searchsorted(ordered, ordered / _WINDOW)
-    densest = np.maximum.accumulate(below[::-1])[::-1]
-    apart = (below <= 1) | (densest - below > 2 * np.sqrt(densest + below))
-    outlying = ordered[apart & (ordered > ORDINARY) & (law.chance(ordered) > 0.5)]
+    below, apart = _beyond_a_valley(sizes)
+    outlying = ordered[(apart | (below <= 1)) & (ordered > ORDINARY) & (law.chance(ordered) > 0.5)]
     # Later curves are judged by the cut too, so it lies where the mixture puts it, if it can.
     candidates = ORDINARY * np.exp(_EDGES[_EDGES >= 0])
     first = outlying.min(initial=np.inf)
@@ -325,13 +324,6 @@ def _shortest_stretch(spikes: Array, seen: Array) -> int:
     count = spikes.sum() + SURPRISE
     link = count / (seen.sum() + 1) / 2  # half of the next spikes lie on the same side
     return max(2, 1 + int(np.ceil(np.log(SURPRISE / count) / np.log(link))))
-
-
-def _fit_side(z: Array, scales: Array) -> Mixture:
-    """The law of single values. Outliers do not follow σ, so they are measured in the usual one."""
-    law = Mixture.of(z)
-    far = law.chance(z) > 0.5
-    return Mixture.of(np.where(far, z * scales, z)) if far.any() else law
 
 
 def _spared(residuals: Array, least: float, quantile: float | None) -> tuple[float, float]:

@@ -99,7 +99,7 @@ class Validation:
         holdout = self.holdout[kept]
         scoring = replace(holdout, in_order=False) if self.shuffled else holdout
         splits, partition = (
-            [(kept[train], kept[test]) for train, test in make(self.count, self.seed)]
+            [_informed(sample, kept, *split) for split in make(self.count, self.seed)]
             for make in (scoring.folds, holdout.partition)
         )
         if partition:  # the emptied rows need predictions too
@@ -110,6 +110,17 @@ class Validation:
         held_out = np.sort(np.concatenate([test for _, test in self.given]))
         complete = np.array_equal(held_out, self.usable) and not self.holdout.in_order
         return self.given, self.given if complete else partition
+
+
+def _informed(sample: Sample, rows: Array, train: Array, test: Array) -> Split:
+    """A split of some rows. If an input has only just begun, later rows are trained on too.
+
+    A forecast that could not learn that input says nothing of those to come, which can.
+    """
+    known = ~sample.guessed[rows]
+    if (known[train].sum(axis=0) < known[test].sum(axis=0) / 2).any():
+        return np.delete(rows, test), rows[test]
+    return rows[train], rows[test]
 
 
 def _given_splits(cv: object, sample: Sample, groups: Array | None) -> list[Split]:

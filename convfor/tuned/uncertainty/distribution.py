@@ -66,8 +66,8 @@ class Distribution:
     def samples(self, count: int, rng: RandomState) -> Array:
         """Curves drawn at random: shape (n, count, m). In time order the rows are drawn jointly."""
         samples = np.empty((len(self.rows), count, self.width))
-        for part, curves in self._possible(self.rows, count, rng):
-            samples[part.rows] = part.finished(curves, rng)
+        for part, errors in self._drawn(count, rng):
+            samples[part.rows] = part.finished(part.curves(errors), rng)
         return samples
 
     def quantiles(self, levels: Array) -> Array:
@@ -88,8 +88,10 @@ class Distribution:
             curves = self.samples(count, RandomState(0)).swapaxes(0, 1)
             return np.quantile(_numbers(of, curves.reshape(1, count, -1)), levels)
         ends = np.empty((2, len(self.rows)))
-        for part, curves in self._possible(self.rows, count):
-            ends[:, part.rows] = _quantile(_numbers(of, part.finished(curves)), levels).T
+        for case in self._cases(self.rows):
+            for part, errors in case.possible(count):
+                numbers = _numbers(of, part.finished(part.curves(errors)))
+                ends[:, part.rows] = _quantile(numbers, levels).T
         return ends
 
     def band(self, coverage: float, pointwise: bool = False, together: bool = False) -> Array:
@@ -111,61 +113,40 @@ class Distribution:
 
         self._check(coverage, f"coverage={coverage:g}", refuse=True)
         count = _curves_needed(1 - coverage)
-        parts = []
-        for part, curves in self._possible(rows, count, RandomState(0) if together else None):
-            errors = (curves - part.mean[:, None]) / part.deviation[:, None]
-            errors = np.where(part.open[:, None], errors, 0.0)
-            # Each output has a unit on each side, so that about as many curves leave by each edge.
-            starts = np.r_[0, part.ends[:-1]]
-            lowest = np.minimum.reduceat(errors, starts, axis=2)
-            peaks = np.array([-lowest, np.maximum.reduceat(errors, starts, axis=2)])
-            if pointwise:
-                units = np.repeat(_balanced(peaks), np.diff(part.ends, prepend=0), axis=2)
-                sizes = np.maximum(-errors / units[0, :, None], errors / units[1, :, None])
-                pairs = zip(sizes, part.open, strict=True)
-                q = [np.quantile(s[:, kept], coverage) if kept.any() else 0 for s, kept in pairs]
-                edges[part.rows] = part.edges(units * np.array(q)[:, None])
-            else:
-                parts.append((part, peaks if together else _multiples(peaks, coverage)))
         if together:
-            worst = np.max([peaks.max(axis=1, keepdims=True) for _, peaks in parts], axis=0)
-            parts = [(part, _multiples(worst, coverage)) for part, _ in parts]
-        for part, multiples in parts:
-            widths = np.diff(part.ends, prepend=0)
-            edges[part.rows] = part.edges(np.repeat(multiples, widths, axis=2))
+            sets = [
+                (part, part.peaks(errors)) for part, errors in self._drawn(count, RandomState(0))
+            ]
+            worst = np.max([peaks.max(axis=1, keepdims=True) for _, peaks in sets], axis=0)
+            for part, _ in sets:
+                edges[part.rows] = part.edges(_multiples(worst, coverage))
+            return edges.swapaxes(0, 1)
+        for case in self._cases(rows):
+            for part, errors in case.possible(count, all_at_once=True):
+                peaks = part.peaks(errors)
+                sizes = part.sizes(errors, _balanced(peaks)) if pointwise else None
+                edges[part.rows] = part.edges(_multiples(peaks, coverage, sizes))
         return edges.swapaxes(0, 1)
 
     def _quantiles(self, levels: Array, rows: Array) -> Array:
         quantiles = np.empty((len(self.rows), len(levels), self.width))
         count = 3 * _curves_needed(min(levels.min(), 1 - levels.max()))
+        # Unless it is rounded or constrained, a value rises with its own error and with no other.
+        rising = not any(output.whole or output.constraints for output in self.outputs)
         for case in self._cases(rows):
-            picks = case.errors.picks(np.zeros(1), count, RandomState(0))
-            if case.is_monotone:  # then the quantiles of the errors give those of the curves
-                errors = _quantile(case.errors_at_entries(picks, RandomState(0)), levels)
-                quantiles[case.rows] = case.finished(
-                    case.mean[:, None] + case.sigma[:, None] * errors
-                )
-                continue
-            for part in case.blocks(count):
-                curves = part.finished(part.curves(picks, RandomState(0)))
-                quantiles[part.rows] = _quantile(curves, levels)
+            for part, errors in case.possible(count, all_at_once=rising):
+                curves = part.finished(part.curves(_quantile(errors, levels) if rising else errors))
+                quantiles[part.rows] = curves if rising else _quantile(curves, levels)
         return quantiles[rows]
 
-    def _possible(
-        self, rows: Array, count: int, rng: RandomState | None = None
-    ) -> Iterator[tuple[_Rows, Array]]:
-        """Blocks of the rows, each with ``count`` possible curves for every row.
-
-        Without ``rng`` all rows get the same draws, so that no row's answer depends on another.
-        """
+    def _drawn(self, count: int, rng: RandomState) -> Iterator[tuple[_Rows, Array]]:
+        """Blocks of the rows, and ``count`` random errors for each row."""
         picks: dict[ErrorCurves, tuple[Array, ...]] = {}
-        for case in self._cases(rows):
+        for case in self._cases(self.rows):
             if case.errors not in picks:
-                steps = self.steps if rng else np.zeros(1)
-                picks[case.errors] = case.errors.picks(steps, count, rng or RandomState(0))
+                picks[case.errors] = case.errors.picks(self.steps, count, rng)
             for part in case.blocks(count):
-                chosen = [each[part.rows] if rng else each for each in picks[case.errors]]
-                yield part, part.curves(chosen, rng or RandomState(0))
+                yield part, part.drawn([each[part.rows] for each in picks[case.errors]], rng)
 
     def _cases(self, rows: Array) -> Iterator[_Rows]:
         """The rows in sets of which the same is known."""
@@ -196,6 +177,17 @@ class _Rows:
     seen: Array  # the knots at which they were observed
     shared: dict[str, tuple[Array, Array]]  # what its blocks compute only once
 
+    def possible(self, count: int, all_at_once: bool = False) -> Iterator[tuple[_Rows, Array]]:
+        """Blocks of the rows, and ``count`` errors for each row.
+
+        All rows get the same draws, so that no row's answer depends on another. Where that makes
+        their errors the same, ``all_at_once`` gives a single block.
+        """
+        picks = self.errors.picks(np.zeros(1), count, RandomState(0))
+        common = self.drawn(picks, RandomState(0)) if self.alike else None
+        for part in [self] if self.alike and all_at_once else self.blocks(count):
+            yield part, part.drawn(picks, RandomState(0)) if common is None else common
+
     def blocks(self, count: int) -> Iterator[_Rows]:
         """Parts that are small enough to hold ``count`` curves for each row."""
         size = max(_BLOCK_ENTRIES // (count * self.ends[-1]), 1)
@@ -214,15 +206,15 @@ class _Rows:
 
     @property
     def open(self) -> Array:
-        """The entries that have a location, and were not observed."""
+        """The entries that have a location and were not observed: shape (rows or 1, 1, m)."""
         known = [np.nan * o.centre if o.observed is None else o.observed for o in self.outputs]
-        return np.isnan(np.hstack(known)[self.rows]) & ~np.isnan(self.sigma)
+        entries = np.isnan(np.hstack(known)[self.rows]) & ~np.isnan(self.sigma)
+        return entries.any(axis=0)[None, None] if self.alike else entries[:, None]
 
     @property
-    def is_monotone(self) -> bool:
-        """Whether each value rises with its own error, and all rows have the same errors."""
-        plain = (o.domain.shared and not (o.whole or o.constraints) for o in self.outputs)
-        return all(plain) and not self.uncertain
+    def alike(self) -> bool:
+        """Whether all rows have the same errors, in units of their σ."""
+        return all(output.domain.shared for output in self.outputs) and not self.uncertain
 
     @cached_property
     def point(self) -> Array:
@@ -241,59 +233,69 @@ class _Rows:
 
     @cached_property
     def deviation(self) -> Array:
-        """σ, as it is changed by what was observed and by gaps in X."""
+        """The factor on σ from what was observed and from gaps in X: shape (rows or 1, m)."""
         left, noise = self._remainders
         usual = self.errors.usual
         before = np.mean(self.errors.curves[usual] ** 2, axis=0)
         after = np.mean(left[usual] ** 2 + noise[usual] ** 2, axis=0)
         shares = np.divide(after, before, out=np.ones_like(after), where=after * before > 0)
-        # A band extends about one σ, and so about two standard deviations of what is missing.
-        return self.sigma * np.sqrt(self._at_entries(shares[None]) + 4 * self._offsets.var(axis=1))
+        # σ is the unit of a band, which is about twice the standard deviation of an error.
+        return np.sqrt(self._at_entries(shares[None]) + 4 * self._offsets.var(axis=1))
 
-    def curves(self, picks: Sequence[Array], rng: RandomState) -> Array:
-        """Possible curves, but for their limits: shape (rows, count, m)."""
-        errors = self.errors_at_entries(picks, rng)
-        if not self.uncertain:
-            return self.mean[:, None] + self.sigma[:, None] * errors
-        offsets = self._offsets - self._offsets.mean(axis=1, keepdims=True)
-        sigmas = np.dstack([o.drawn(o.draws.sigma, self.rows) for o in self.outputs if o.draws])
-        # Each draw of X is used equally often.
-        order = np.argsort(rng.random(picks[0].shape), axis=1)
-        place = np.arange(len(self.rows))[:, None], (order + rng.randint(1000)) % offsets.shape[1]
-        return self.mean[:, None] + self.sigma[:, None] * offsets[place] + sigmas[place] * errors
+    def curves(self, errors: Array) -> Array:
+        """The curves with these errors, but for their limits: shape (rows, count, m)."""
+        return self.mean[:, None] + self.sigma[:, None] * errors
 
-    def errors_at_entries(self, picks: Sequence[Array], rng: RandomState) -> Array:
+    def drawn(self, picks: Sequence[Array], rng: RandomState) -> Array:
         """Errors in units of σ, of shape (rows or 1, count, m).
 
         Between knots the part that neighbours share is interpolated, and white noise is drawn anew.
         """
         left, noise = self._remainders
-        drawn = self.errors.drawn(left, picks, rng)
+        at_knots = self.errors.drawn(left, picks, rng)
         parts = []
         for output, columns in self._knot_columns:
             knots = output.errors.record.knots
             domain = output.domain[self.rows]
-            errors = knots.spread(drawn[..., columns], domain)
+            errors = knots.spread(at_knots[..., columns], domain)
             if output.between_knots:
-                errors = errors * knots.regain(left[:, columns], domain)
-                sizes = np.sqrt(np.mean(noise[:, columns] ** 2, axis=0))
-                if sizes.any():
-                    pool = noise[:, columns][:, sizes > 0] / sizes[sizes > 0]
-                    shape = (*drawn.shape[:2], domain.width)
-                    white = rng.choice(pool.ravel() - pool.mean(), shape)
-                    errors = errors + white * knots.spread(sizes[None, None], domain)
+                pool = noise[:, columns].ravel()
+                white = rng.choice(pool - pool.mean(), (*at_knots.shape[:2], domain.width))
+                errors = errors * knots.regain(left[:, columns], domain) + white
             parts.append(errors)
-        return _side_by_side(parts)
+        errors = _side_by_side(parts)
+        if not self.uncertain:
+            return errors
+        offsets = self._offsets - self._offsets.mean(axis=1, keepdims=True)
+        sigmas = np.dstack([o.drawn(o.draws.sigma, self.rows) for o in self.outputs if o.draws])
+        # Each draw of X is used equally often.
+        order = np.argsort(rng.random(picks[0].shape), axis=1) + rng.randint(offsets.shape[1])
+        place = np.arange(len(self.rows))[:, None], order % offsets.shape[1]
+        return offsets[place] + sigmas[place] / self.sigma[:, None] * errors
 
     def allowed(self, curves: Array, signed: bool = True) -> Array:
         """`Prediction.allowed` for all outputs."""
         pairs = zip(self.outputs, np.dsplit(curves, self.ends[:-1]), strict=True)
         return np.dstack([output.allowed(part, self.rows, signed) for output, part in pairs])
 
+    def peaks(self, errors: Array) -> Array:
+        """The largest error of each side, row, curve and output, in deviations."""
+        errors = np.where(self.open, errors / self.deviation[:, None], 0.0)
+        return np.maximum.reduceat([-errors, errors], np.r_[0, self.ends[:-1]], axis=3)
+
+    def sizes(self, errors: Array, units: Array) -> Array:
+        """Each row's errors in the ``units`` of their side and output, with NaN where not open."""
+        below, above = self._extents(units)[:, :, None]
+        sizes = np.where(self.open, np.maximum(-errors / below, errors / above), np.nan)
+        return np.where(self.open.any(axis=2, keepdims=True), sizes, 0).reshape(len(sizes), -1)
+
     def edges(self, multiples: Array) -> Array:
-        """The band that extends so many deviations below and above: shape (rows, 2, m)."""
-        signs = np.array([-1, 1])[:, None, None]
-        return self.allowed((self.mean + signs * multiples * self.deviation).swapaxes(0, 1))
+        """The band that extends so many deviations on each side: shape (rows, 2, m)."""
+        return self.allowed(self.curves(self._extents(multiples).swapaxes(0, 1) * [[-1], [1]]))
+
+    def _extents(self, multiples: Array) -> Array:
+        """So many deviations for each side, row and output, as errors at the entries."""
+        return np.repeat(multiples, np.diff(self.ends, prepend=0), axis=2) * self.deviation
 
     def finished(self, curves: Array, rng: RandomState | None = None) -> Array:
         """Possible curves within their limits. Counts are whole, and keep their mean."""
@@ -320,11 +322,9 @@ class _Rows:
     @cached_property
     def _cut_mean(self) -> Array:
         """The mean of the possible curves, once they are cut off at their limits."""
-        picks = self.errors.picks(np.zeros(1), _AVERAGED, RandomState(0))
         means = []
-        for part in self.blocks(_AVERAGED):
-            curves = part.curves(picks, RandomState(0))
-            curves += (part.mean - curves.mean(axis=1))[:, None]  # so few draws miss it a little
+        for part, errors in self.possible(_AVERAGED):
+            curves = part.curves(errors - errors.mean(axis=1, keepdims=True))
             means.append(part.allowed(curves, signed=False).mean(axis=1))
         return np.vstack(means)
 
@@ -421,15 +421,17 @@ def _quantile(values: Array, levels: Array) -> Array:
 
 def _balanced(peaks: Array) -> Array:
     """The unit of each side, row and output, from peaks of shape (2, rows, curves, outputs)."""
+    # About as many curves are to leave by each edge.
     units = np.quantile(peaks, BALANCE, axis=2)
     return np.maximum(units, units.max(axis=0).clip(0) / 10 + 1e-300)
 
 
-def _multiples(peaks: Array, coverage: float) -> Array:
-    """The least multiples of the `_balanced` units that hold this share of the curves."""
+def _multiples(peaks: Array, coverage: float, sizes: Array | None = None) -> Array:
+    """The multiples of the `_balanced` units that hold a share of the curves, or of ``sizes``."""
     units = _balanced(peaks)
-    sizes = (peaks / units[:, :, None]).max(axis=(0, 3))
-    return units * np.quantile(sizes, coverage, axis=1)[:, None]
+    if sizes is None:
+        sizes = (peaks / units[:, :, None]).max(axis=(0, 3))
+    return units * np.nanquantile(sizes, coverage, axis=1)[:, None]
 
 
 def _numbers(of: Callable[..., Array], curves: Array) -> Array:

@@ -16,6 +16,7 @@ import numpy as np
 from convfor.data.domains import Domain
 from convfor.data.holdout import Holdout
 from convfor.data.notice import warn
+from convfor.data.sample import Sample
 from convfor.numerics import Array, evenly, first_least, row_blocks, weighted_quantile
 from convfor.tuned.inputs import InputRange, InputSpace
 from convfor.tuned.record import Record, as_read, weighted_entries
@@ -23,10 +24,12 @@ from convfor.tuned.residuals import ENOUGH_ENTRIES, Residuals
 from convfor.tuned.scale import Spread, curve_scores, fit_spread
 
 RECENT = 50  # in time order, a curve's weight falls by e over so many steps
+_BY_RECENT = 0.95  # the highest coverage that rests on the recent curves alone
 _MOST_ROWS = 2000  # held-out curves behind a distribution
 _MOST_CALIBRATED = 5000  # and behind its plain band
 _ENOUGH_COMPLETE = 50  # rows without gaps in X, to do without the others
 _MOST_SCORES = 5000  # that a calibration keeps
+_FEWEST_ALIKE = 10  # rows, to tell how large their errors are
 _NO_MASS = 1e-6
 _EXPOSURE_SHARES = np.linspace(1, 0, 11)  # of the variance, that falls with the exposure
 
@@ -129,18 +132,25 @@ def _counted(values: Array, masses: Array, holdout: Holdout) -> Calibration:
     order = np.argsort(values[rows, columns])
     entries = rows[order], columns[order]
 
+    scores = values[entries]
+
     def shares(weights: Array) -> Array:
         total = np.cumsum(masses[entries] * weights[entries[0]])
         return total / total[-1] * weights.sum() / (weights.sum() + 1)
 
-    recent = shares(curve_weights(holdout))
-    # The recent curves are too few for a high coverage. Beyond them, all curves count alike.
-    below = recent + np.maximum(shares(curve_weights(Holdout(holdout.units))) - recent[-1], 0)
+    below = shares(curve_weights(holdout))
+    ever = shares(curve_weights(Holdout(holdout.units)))
+    if holdout.in_order and ever[-1] > _BY_RECENT:
+        # The recent curves set the band's size, but are too few for the shape of the far tail.
+        end = min(np.searchsorted(below, _BY_RECENT), len(below) - 1)
+        start = np.searchsorted(ever, _BY_RECENT)
+        scores = np.r_[scores[:end], scores[start:] * scores[end] / (scores[start] or 1.0)]
+        below = np.r_[below[:end], ever[start:]]
     # Thinning keeps the largest scores whole, as a high coverage rests on them.
     ranks = np.geomspace(1, len(below), _MOST_SCORES).round().astype(int)
     kept = len(below) - np.unique(ranks)[::-1]
     n = len(values)
-    return Calibration(values[entries][kept], (n + 1) * below[kept], n, 1.0, group_count(holdout))
+    return Calibration(scores[kept], (n + 1) * below[kept], n, 1.0, group_count(holdout))
 
 
 @dataclass(frozen=True, eq=False)
@@ -329,3 +339,22 @@ def _calibrated(record: Record, sizes: Array) -> tuple[Calibration, Calibration]
     # A new curve has the whole grid, or else as many points as these.
     width = seen.any(axis=0).sum() if record.sample.domain.shared else seen.sum() / len(seen)
     return calibrate(sizes, chances, float(width), record.holdout)
+
+
+def weighted_for_gaps(record: Record) -> Sample:
+    """What the fit sees, with less weight on the rows that lack an input that matters.
+
+    A filled-in input adds an error. Where the rows that lack a variable have over twice the squared
+    error of complete rows, they are weighted by the inverse of that ratio.
+    """
+    sample = record.unmasked
+    guessed = sample.guessed
+    squares = np.ma.masked_invalid(sample.Y - record.predicted) ** 2
+    errors = squares.mean(axis=1).filled(np.nan)
+    complete = errors[~guessed.any(axis=1) & (errors > 0)]
+    ratios = np.ones(len(errors))
+    for lacking in guessed.T[guessed.any(axis=0)]:
+        theirs = errors[lacking & (errors > 0)]
+        if min(len(theirs), len(complete)) >= _FEWEST_ALIKE:
+            ratios[lacking] = np.maximum(ratios[lacking], np.median(theirs) / np.median(complete))
+    return replace(sample, sample_weight=sample.sample_weight / np.where(ratios > 2, ratios, 1))

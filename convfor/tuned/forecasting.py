@@ -1,0 +1,172 @@
+"""The forecast of one site's next periods, from two self-tuned models of its past.
+
+The *plain* model reads the inputs and the calendar. What it leaves unexplained tends to last, so
+its residual is forecast from the earlier ones. The *lagged* model also reads the latest curve and
+that of a week ago. The two err in different ways, so the next period gets their mean. Later ones
+have no latest curve to read, and get the plain model with the forecast of its residual.
+
+The same recipe, applied to every past period with only what was known before it, gives the
+held-out errors from which `Distribution` draws.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from convfor.data.sample import Sample
+from convfor.numerics import Array
+from convfor.tuned.model import TunedModel
+from convfor.tuned.record import Record
+from convfor.tuned.uncertainty.errors import ErrorModel
+from convfor.tuned.uncertainty.prediction import Prediction, prediction_of
+
+_HALF_LIVES = (3, 14)  # of the running means of the residual, in periods
+_WAVES = 4  # each coefficient varies along the period as a sum of so many cosines
+_PRIOR_PERIODS = 7  # the ridge weighs as much as so many periods in which nothing lasts
+_LARGE = 4  # a period with so many times the median residual starts to lose weight
+
+
+def past_of(model: TunedModel) -> tuple[Array, Array]:
+    """A model's held-out predictions, and their residuals with gaps and faults filled in.
+
+    A gap takes the residuals beside it, and an empty period their running mean.
+    """
+    record = model.record
+    predicted = record.predicted.copy()
+    empty = np.isnan(predicted).any(axis=1)
+    if empty.any():
+        predicted[empty] = model.predictor(record.sample.X[empty], record.sample.domain)
+    residuals = np.where(record.faults.faulty, np.nan, record.sample.Y - predicted)
+    for row in residuals:
+        gaps = np.isnan(row)
+        if gaps.any() and not gaps.all():
+            row[gaps] = np.interp(np.flatnonzero(gaps), np.flatnonzero(~gaps), row[~gaps])
+    return predicted, np.nan_to_num(
+        np.where(np.isnan(residuals), _running_mean(residuals, 1), residuals)
+    )
+
+
+def forecast_residuals(
+    predicted: Array, residuals: Array, known: Array, season: int, lead: int
+) -> tuple[Array, Array]:
+    """Forecast each period's residual ``lead`` periods ahead, as offset + factor·|prediction|.
+
+    It is one ridge regression over all ``known`` points, fitted anew for each period to those that
+    had ended by then. The offsets and factors go on for ``lead`` periods beyond the residuals.
+    """
+    n, m = residuals.shape
+
+    def earlier(table: Array, lag: int = lead) -> Array:
+        return np.concatenate([np.zeros((lag, *table.shape[1:])), table])[: n + lead]
+
+    sizes = np.abs(predicted)
+    means, levels = (
+        [table, *(_running_mean(table, half_life) for half_life in _HALF_LIVES)]
+        for table in (residuals, sizes)
+    )
+    # The residual at the same place: the latest, its running means, and on the same weekday.
+    features = [*map(earlier, means), earlier(residuals, math.ceil(lead / season) * season)]
+    # Its mean over ever shorter ends of the latest period, which show where it was heading.
+    features += [
+        earlier(residuals[:, -max(m // k, 1) :].mean(axis=1))[:, None] for k in (1, 2, 6, 12, m)
+    ]
+    # The latest and the running means as shares of the prediction. A share is less than 4, also
+    # where almost nothing was predicted.
+    shares = np.mean(means, axis=2) / (np.mean(levels + np.abs(means) / 4, axis=2) + 1e-100)
+    features = np.stack(np.broadcast_arrays(*features, *earlier(shares.T).T[..., None]), axis=-1)
+    relative = np.arange(features.shape[2]) >= features.shape[2] - len(shares)
+    past = features[:n] * np.where(relative, sizes[..., None], 1)
+
+    # A period with huge residuals, or after such, must not decide the coefficients.
+    size = np.sqrt(residuals**2 + np.mean(past**2, axis=2)).mean(axis=1) + 1e-100
+    usual = pd.Series(size).where(known.any(axis=1)).expanding().median().fillna(0).to_numpy()
+    weights = known * np.minimum(_LARGE * usual / size, 1)[:, None] ** 2
+
+    waves = np.cos(np.pi * np.outer((np.arange(m) + 0.5) / m, range(_WAVES))) / range(1, _WAVES + 1)
+    design = (past[..., None] * waves[:, None]).reshape(n, m, -1)
+    weighted = (design * weights[..., None]).swapaxes(1, 2)
+    grams = np.cumsum(weighted @ design, axis=0)
+    ridges = _PRIOR_PERIODS * grams[:, :1, :1] / known.any(axis=1).cumsum().clip(1)[:, None, None]
+    grams += (ridges + 1e-100) * np.eye(design.shape[2])
+    coefficients = np.linalg.solve(grams, np.cumsum(weighted @ residuals[..., None], axis=0))
+    terms = features * (earlier(coefficients).reshape(n + lead, -1, _WAVES) @ waves.T).swapaxes(
+        1, 2
+    )
+    return terms @ ~relative, terms @ relative
+
+
+def _running_mean(table: Array, half_life: float) -> Array:
+    return pd.DataFrame(table).ewm(halflife=half_life).mean().to_numpy()
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """The two models of one site. Both have a row for every period so far."""
+
+    plain: TunedModel
+    lagged: TunedModel
+    season: int  # the periods in a week
+    memo: dict[Hashable, Any] = field(default_factory=dict, init=False)  # found when needed
+
+    def forecasts(self, lead: int, rows: Array, plain: Array, lagged: Array) -> Array:
+        """The forecasts of some periods, ``lead`` periods ahead, from the models' predictions."""
+        record = self.plain.record
+        if lead not in self.memo:
+            known = ~np.isnan(record.sample.Y) & ~record.faults.faulty
+            # The residuals of a quantile are meant to keep to one side, so none is learned from.
+            known &= record.quantile is None
+            self.memo[lead] = forecast_residuals(*self._past, known, self.season, lead)
+        offsets, factors = self.memo[lead]
+        curves = plain + offsets[rows] + factors[rows] * np.abs(plain)
+        if lead == 1:
+            curves = np.where(np.isnan(lagged), curves, (curves + lagged) / 2)
+        curves = curves.clip(0) if record.non_negative else curves
+        return self.plain.predictor.allowed(curves, record.sample.domain)
+
+    def backtest(self, lead: int) -> Record:
+        """The plain model's record, with each period's forecast from ``lead`` periods before."""
+        rows = np.arange(len(self._past[0]))
+        forecasts = self.forecasts(lead, rows, self._past[0], self.lagged.record.predicted)
+        return replace(self.plain.record, predicted=forecasts)
+
+    def errors(self, horizon: int) -> list[ErrorModel]:
+        """The errors at each lead. Row k of each is from the same origin, so they line up."""
+        origins = np.arange(self.season, len(self._past[0]) - horizon + 1)
+        if ("errors", horizon) not in self.memo:
+            models = [ErrorModel(self.backtest(k + 1)[origins + k]) for k in range(horizon)]
+            self.memo["errors", horizon] = models
+        return self.memo["errors", horizon]
+
+    def predictions(self, coming: Sample, lags: Array) -> Iterator[Prediction]:
+        """One prediction for each period to come. Their Y is what has been read of them.
+
+        ``lags`` holds the further inputs that the lagged model takes for the first period.
+        """
+        plain = self.plain.predictor(coming.X, coming.domain)
+        lagged = self.lagged.predictor(np.hstack([lags, coming.X[:1]]), coming.domain)
+        for k, errors in enumerate(self.errors(len(plain))):
+            rows = np.array([k])
+            centre = self.forecasts(k + 1, len(self._past[0]) + rows, plain[rows], lagged)
+            yield self.about(centre, coming[rows], errors)
+
+    def about(self, centre: Array, sample: Sample, errors: ErrorModel) -> Prediction:
+        """The plain model's prediction for some periods, with another centre and other errors."""
+        plain = prediction_of(self.plain, sample)
+        variance = np.zeros(centre.shape)
+        if plain.draws:  # gaps in the inputs widen the forecast
+            rows = np.flatnonzero(plain.uncertain)
+            variance[rows] = plain.drawn(plain.draws.centre, rows).var(axis=1)
+        return replace(
+            plain, errors=errors, centre=centre, variance=variance.copy, uncertain=False, draws=None
+        )
+
+    @cached_property
+    def _past(self) -> tuple[Array, Array]:
+        return past_of(self.plain)
