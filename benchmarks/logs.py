@@ -28,14 +28,16 @@ INPUTS = {
 
 
 def real_log(folder, name):
-    """y and X: as published, or the last 730 rows of a table of days, unstacked."""
+    """Y and X: as published, or the last 730 rows of a table of days, unstacked."""
     if name in ("traffic", "pjm"):
         table = pd.read_csv(folder / f"{name}_log.csv", index_col=0, parse_dates=True)
         return table.iloc[:, 0], table.iloc[:, 1:] if name == "traffic" else None
     X, Y = (table[-730:] for table in real_table(folder, name))
     dated = Y.index.dtype.kind != "i"
     days = pd.to_datetime(Y.index) if dated else pd.date_range("2010", periods=len(Y))
-    times = pd.DatetimeIndex(np.add.outer(days, pd.to_timedelta(Y.columns.astype(float), "h")).ravel())
+    times = pd.DatetimeIndex(
+        np.add.outer(days, pd.to_timedelta(Y.columns.astype(float), "h")).ravel()
+    )
     inputs = {k: np.broadcast_to(X[k].astype(float), Y.shape).ravel() for k in INPUTS.get(name, ())}
     return pd.Series(Y.to_numpy().ravel(), times), pd.DataFrame(inputs, times) if inputs else None
 
@@ -84,23 +86,31 @@ def measure(folder, name, parts):
     if "days" in parts:
         forecast, updated = backtest(model, y, X, days, weeks)
         clean = error(truth, forecast)
-        cells["Error over the better peer's"] = f"{clean / PEERS[name]:.2f}" if name in PEERS else ""
+        cells["Error over the better peer's"] = (
+            f"{clean / PEERS[name]:.2f}" if name in PEERS else ""
+        )
         cells["Over a week ago's"] = f"{clean / error(truth, week_ago[forecast.index[0] :]):.2f}"
         cells["Days in the 90 % band"] = f"{100 * updated.history_.held.dropna().mean():.0f} %"
     if weeks:
         # A missing reading takes its forecast, so that every week has a total.
         totals = [truth.reindex(week.index).fillna(week).sum() for week, _ in weeks]
-        held = sum(low <= total <= high for total, (_, (low, high)) in zip(totals, weeks, strict=True))
+        held = sum(
+            low <= total <= high for total, (_, (low, high)) in zip(totals, weeks, strict=True)
+        )
         weekly = pd.concat([week for week, _ in weeks])
         cells["Weeks' totals in the 80 % interval"] = f"{held} of {len(weeks)}"
-        cells["A week ahead, over a week ago's"] = f"{error(truth, weekly) / error(truth, week_ago[days[0] :]):.2f}"
+        cells["A week ahead, over a week ago's"] = (
+            f"{error(truth, weekly) / error(truth, week_ago[days[0] :]):.2f}"
+        )
     if "faults" in parts:
         rng = np.random.default_rng(0)
         bad = rng.random(len(truth)) < 0.02
         bad |= (truth.index + pd.Timedelta("1h")).isin(days[::13])  # late in the day
         dirty = truth.mask(bad, rng.choice([0.0, -999.0], len(truth)))
         spoiled = CurveForecaster().fit(between(dirty, truth.index[0], days[0]), X)
-        cells["With 2 % faults, over without"] = f"{error(truth, backtest(spoiled, dirty, X, days)[0]) / clean:.2f}"
+        cells["With 2 % faults, over without"] = (
+            f"{error(truth, backtest(spoiled, dirty, X, days)[0]) / clean:.2f}"
+        )
     if "rise" in parts:
         # The usual error is that of the same days without the rise, and grows with the level.
         usual = backtest(model, y, X, days[:RISEN_DAYS])[0] if "days" not in parts else forecast
@@ -135,8 +145,12 @@ PARTS = ["days", "weeks", "faults", "rise", "time"]
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data")
-    parser.add_argument("--rows", nargs="+", default=list(PEERS), help="also: pedestrians, river, london")
-    parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS, help="weeks and faults need days")
+    parser.add_argument(
+        "--rows", nargs="+", default=list(PEERS), help="also: pedestrians, river, london"
+    )
+    parser.add_argument(
+        "--parts", nargs="+", default=PARTS, choices=PARTS, help="weeks and faults need days"
+    )
     parser.add_argument("--write", action="store_true", help="rewrite the table in the docs")
     options = parser.parse_args()
     if not options.data.is_dir():

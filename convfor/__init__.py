@@ -11,7 +11,8 @@ from convfor.estimators.multi import MultiCurveRegressor
 from convfor.estimators.regressor import FunctionalRegressor
 from convfor.estimators.tuned import FunctionalRegressorCV
 from convfor.fit.constraints import Between, Decreasing, Increasing
-from convfor.functions.atoms.likelihood import Logistic, Poisson
+from convfor.functions.atoms.families import Gamma, Logistic, Poisson, Tweedie
+from convfor.functions.atoms.likelihood import Likelihood
 from convfor.functions.atoms.norms import Ball, Norm, SquaredNorm
 from convfor.functions.atoms.pointwise import Box, Pinball
 from convfor.functions.atoms.shapes import TotalVariation, Trend
@@ -41,6 +42,9 @@ __all__ = [
     "Increasing",
     "InfConv",
     "Logistic",
+    "Gamma",
+    "Likelihood",
+    "Tweedie",
     "Loss",
     "Norm",
     "Parameter",

@@ -10,7 +10,9 @@ from sklearn.metrics.pairwise import rbf_kernel
 from convfor import (
     Ball,
     Box,
+    Gamma,
     InfConv,
+    Likelihood,
     Logistic,
     Loss,
     Norm,
@@ -21,6 +23,7 @@ from convfor import (
     Sum,
     TotalVariation,
     Trend,
+    Tweedie,
     inf,
 )
 from convfor.functions.calculus.composition import Composed
@@ -102,6 +105,15 @@ def definition(f, r, mu, constraints, theta=None, columns=None, y=None):
             return mu @ (f.tau * cp.pos(r) + (1 - f.tau) * cp.neg(r))
         case Poisson():
             return mu @ (cp.exp(y - r) - cp.multiply(y, y - r) - y + xlogy(y, y))
+        case Gamma():
+            return mu @ (cp.multiply(y, cp.exp(r - y)) + y - r - np.log(y) - 1)
+        case Tweedie(power=p):
+            terms = cp.multiply(y, cp.exp((1 - p) * (y - r))) / (p - 1) + cp.exp(
+                (2 - p) * (y - r)
+            ) / (2 - p)
+            return mu @ (terms - y ** (2 - p) / (p - 1) / (2 - p))
+        case Likelihood() if not isinstance(f, Logistic):
+            return mu @ f.conic_deviance(y, y - r)
         case Logistic():
             least = -xlogy(y, y) - xlogy(1 - y, 1 - y)
             return mu @ (cp.logistic(y - r) - cp.multiply(y, y - r) - least)

@@ -23,6 +23,7 @@ from convfor.functions.sites import Sites
 from convfor.numerics import Array, evenly, fingerprints, typical_size, weighted_quantile
 
 _MOST_POOLED = 500  # so many curves at a location are never too few
+_MARGIN = 1e-6  # for rounding in a count of curves
 _MAX_KNOTS = 2000
 # Where nothing ever happens, the intercept takes this share of the mean over all locations.
 _RARE = 1e-3
@@ -119,11 +120,12 @@ def _best_offsets(recipe: Recipe, data: TrainingSet, start: Targets) -> Array:
     """
     curve = start.intercept
     nearest = KDTree(curve.knots, boxsize=curve.period).query(data.points)[1]
-    counts = np.bincount(nearest[data.places], minlength=len(curve.knots))
-    enough = _enough_curves(len(data.Y))
-    groups = np.unique(np.where(counts >= enough, np.arange(len(counts)), -1), return_inverse=True)[
-        1
-    ]
+    shares = _shares(start.Y, data.observed, data.place)
+    entry_shares = shares[np.nonzero(data.observed)[0]]
+    counts = np.bincount(nearest[data.places], entry_shares, len(curve.knots))
+    enough = _enough_curves(shares.sum())
+    labels = np.where(counts >= enough, np.arange(len(counts)), -1)
+    groups = np.unique(labels, return_inverse=True)[1]
     # A feature for each group, scaled to a mean square of 1.
     scales = np.bincount(groups[nearest], data.point_weights, groups.max() + 1).clip(1e-300) ** -0.5
     indicators = diags_array(scales, format="csr")[groups[nearest]]
@@ -147,12 +149,11 @@ def _best_offsets(recipe: Recipe, data: TrainingSet, start: Targets) -> Array:
 
 
 def _finite_link(likelihood: Likelihood, means: Array) -> Array:
-    """The link of some means, which are first kept off the ends of the likelihood's range."""
-    low, high = (
-        max(_RARE * float(distances.mean()), _LEAST)
-        for distances in (means, np.minimum(likelihood.top - means, 1))
-    )
-    return likelihood.link(means.clip(low, likelihood.top - high))
+    """The link of some means, which are first kept off the ends of the likelihood's support."""
+    low, high = likelihood.support
+    margins = [_RARE * abs(means.mean() - end) or _LEAST for end in likelihood.support]
+    below, above = np.nan_to_num(margins, posinf=0)
+    return likelihood.finite_link(means.clip(low + below, high - above))
 
 
 def working_values(likelihood: Likelihood, sites: Sites, intercept: Array) -> tuple[Array, Sites]:
@@ -163,7 +164,7 @@ def working_values(likelihood: Likelihood, sites: Sites, intercept: Array) -> tu
     """
     y = np.asarray(sites.y)
     usual = likelihood.mean(intercept)
-    exact = np.abs(y - usual) <= 1e-13 * y  # but for rounding
+    exact = np.abs(y - usual) <= 1e-13 * np.abs(y)  # but for rounding
     origin = likelihood.link(np.where(exact, y, (y + usual) / 2))
     origin = np.where(np.isnan(y), intercept, origin)
     return np.where(exact, 0.0, origin - intercept), replace(sites, origin=origin)
@@ -262,12 +263,11 @@ def pooled_curve(
     if period:
         points = np.round(points / period, 12) % 1 * period
     points, merged = distinct_points(points)
-    keys = fingerprints(np.where(observed, Y, 0)) + 1j * fingerprints(observed * (place + 1.0))
-    _, original, repeats = np.unique(keys, return_inverse=True, return_counts=True)
-    wanted = (wanted or _enough_curves(len(repeats))) - 1e-6  # a margin for rounding in the counts
+    shares = _shares(Y, observed, place)
+    wanted = wanted - _MARGIN if wanted else _enough_curves(shares.sum())
 
     place = merged[place[observed]]
-    counts = np.bincount(place, (1 / repeats[original])[np.nonzero(observed)[0]], len(points))
+    counts = np.bincount(place, shares[np.nonzero(observed)[0]], len(points))
     order = np.argsort(place, kind="stable")
     values = Y[observed][order]
     weights = omega[observed][order]
@@ -284,9 +284,16 @@ def pooled_curve(
     return TypicalCurve(points[knots], np.array(typical), period)
 
 
-def _enough_curves(n_curves: int) -> float:
+def _shares(Y: Array, observed: Array, place: Array) -> Array:
+    """How much each curve counts, if equal curves count once in all."""
+    keys = fingerprints(np.where(observed, Y, 0)) + 1j * fingerprints(observed * (place + 1.0))
+    _, original, repeats = np.unique(keys, return_inverse=True, return_counts=True)
+    return 1 / repeats[original]
+
+
+def _enough_curves(n_curves: float) -> float:
     """How many curves a location needs in order to stand alone: half of them, but at least 3."""
-    return min(max(n_curves / 2, min(n_curves, 3)), _MOST_POOLED)
+    return min(max(n_curves / 2, min(n_curves, 3)), _MOST_POOLED) - _MARGIN
 
 
 def _neighbourhoods(

@@ -48,15 +48,12 @@ class Transform:
     def range(self) -> tuple[float, float]:
         """The least and the largest value of Y."""
         if self.likelihood:
-            return 0.0, self.likelihood.top
+            return self.likelihood.support
         return 0.0 if self.name else -np.inf, np.inf
 
     def forward(self, Y: Array) -> Array:
         """Values on the scale of the fitted function. A link stays finite at the ends."""
-        if not self.likelihood:
-            return _MAPS[self.name][0](Y)
-        low, high = self.range
-        return self.likelihood.link(np.clip(Y, *np.nextafter([low + 1e-300, high], [high, low])))
+        return self.likelihood.finite_link(Y) if self.likelihood else _MAPS[self.name][0](Y)
 
     def inverse(self, F: Array) -> Array:
         """Values of the fitted function in Y's units."""

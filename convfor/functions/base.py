@@ -359,7 +359,7 @@ class ConvexFunction(Parametric, ABC):
         from convfor.functions.custom.adapter import UserAtom
         from convfor.functions.evaluation import evaluate
 
-        return evaluate(UserAtom(self), R, mu)
+        return evaluate(UserAtom(self, probed=False), R, mu)
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
         """The proximal map of each row, in NumPy. It must leave ``R`` as it is.

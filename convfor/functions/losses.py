@@ -24,6 +24,7 @@ from convfor.functions.calculus.scaled import Scaled
 from convfor.functions.calculus.sum import Operation
 from convfor.functions.conic import Conic, Expression, cp
 from convfor.functions.custom.adapter import UserAtom, user_atoms
+from convfor.functions.custom.asking import informed
 from convfor.functions.custom.probing import WIDTH, fault, probe_width
 from convfor.functions.cvxpy_solve import solve
 from convfor.functions.node import Node
@@ -236,7 +237,7 @@ def loss_on(loss: object, sites: Sites, size: float = 1.0) -> Node:
     width = sites.width or sites.points.shape[1]
     for node in function.atoms():
         if isinstance(node, UserAtom):
-            atom = (node.bound_to(sites) if node.located else node).on_trial  # type: ignore[attr-defined]
+            atom = informed(node.atom, sites, trial=True)
             reason = fault(atom, probe_width(atom, width), size, centred=not node.sees_y)
             if reason:
                 raise ValueError(f"{atom!r} cannot be part of a usable loss: {reason}.")
@@ -261,6 +262,16 @@ def live_loss(loss: ConvexFunction, sites: Sites) -> Node:
             raise ValueError(
                 f"A Parameter in a field of {node!r} cannot stay live in a CVXPY program. Pass a "
                 "number there, or use a cp.Parameter in from_cvxpy."
+            )
+    for atom in (node.atom for node in function.atoms() if isinstance(node, UserAtom)):
+        trial = informed(atom, sites, trial=True)
+        width = probe_width(trial, sites.width or sites.points.shape[1])
+        form = UserAtom(trial).form(cp.Variable((1, width)), np.full((1, width), 1 / width))
+        if not cp.Problem(cp.Minimize(cp.sum(form.value)), form.constraints).is_dpp():
+            raise ValueError(
+                f"A cp.Parameter in {atom!r} cannot stay live, as the expression breaks CVXPY's "
+                "rules for parameters (DPP). Write p * expression with one parameter p, or pass "
+                "its value."
             )
     return function.bound_to(sites)
 

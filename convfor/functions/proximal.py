@@ -5,6 +5,8 @@ All work in the inner product of μ, on all rows at once. Rows are zero wherever
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from convfor.functions.measure import dual_exponent, integral, norm
@@ -16,6 +18,8 @@ _MAX_WARM_STEPS = 8  # from the last solution, after which a row starts from scr
 # In `Fusion`, changing every wrong interval at once is fast, but may cycle. From this round on
 # only the first of each row changes, which is Murty's rule and always ends.
 _BOLD_ROUNDS = 100
+_ROOT_ACCURACY = 2e-15  # relative
+_MAX_ROOT_STEPS = 100
 
 
 def project_ball(R: Array, q: float, radius: float, mu: Array) -> Array:
@@ -300,3 +304,41 @@ class Fusion:
                 wrong = np.union1d(wrong, broken)
                 wrong = wrong[np.diff(self.line.row[wrong], prepend=-1) > 0]
             signs[wrong] = np.where(signs[wrong], 0, np.where(p[wrong] > upper[wrong], 1, -1))
+
+
+def increasing_root(function: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """For each entry, where an increasing function of that entry crosses zero; it may jump there.
+
+    If it keeps one sign from ``low`` to ``high``, the result is the nearer end. The method is
+    Chandrupatla's (1997): inverse quadratic interpolation where that is safe, else bisection.
+    """
+    # a is the latest point, b the other end of the bracket, and c the end that a has replaced.
+    with np.errstate(all="ignore"):
+        at_low = function(low)
+        at_high = function(high)
+        a = np.where(at_high <= 0, high, low)
+        b = np.where(at_low >= 0, a, high)
+        fa = at_low
+        fb = at_high
+        share = np.nan_to_num(fa / (fa - fb), nan=0.5).clip(0.01, 0.99)  # of the way from a to b
+        floor = _ROOT_ACCURACY * np.minimum(high - low, 1e-3 * (np.abs(low) + np.abs(high)))
+        for _ in range(_MAX_ROOT_STEPS):
+            x = a + share * (b - a)
+            fx = function(x)
+            same_side = (fx < 0) == (fa < 0)
+            c = np.where(same_side, a, b)
+            fc = np.where(same_side, fa, fb)
+            b = np.where(fx == 0, x, np.where(same_side, b, a))
+            fb = np.where(same_side, fb, fa)
+            a = x
+            fa = fx
+            margin = (_ROOT_ACCURACY * np.abs(a) + floor) / np.abs(b - a)
+            if not (margin < 0.5).any():
+                break
+            place = (a - b) / (c - b)
+            rise = (fa - fb) / (fc - fb)
+            safe = (rise**2 < place) & ((1 - rise) ** 2 < 1 - place)
+            quadratic = fc / (fb - fc) / (fb - fa) + (c - a) / (b - a) * fb / (fc - fa) / (fc - fb)
+            margin = np.fmin(margin, 0.5)
+            share = np.fmin(np.fmax(np.where(safe, fa * quadratic, 0.5), margin), 1 - margin)
+    return np.where(np.abs(fa) <= np.abs(fb), a, b)

@@ -22,7 +22,7 @@ from convfor.data.sample import TableSchema
 from convfor.fit.intercept import TypicalCurve
 from convfor.fit.linalg.factor import FeatureMap
 from convfor.fit.predictor import GridOnly, Predictor
-from convfor.functions.atoms.likelihood import Logistic, Poisson
+from convfor.functions.atoms.families import Logistic, Poisson
 from convfor.functions.atoms.shapes import Complement, Trend
 from convfor.functions.calculus.composition import Composed, Transposed
 from convfor.functions.calculus.maps import Slopes

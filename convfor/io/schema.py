@@ -30,7 +30,7 @@ from convfor.fit.predictor import GridOnly, Predictor
 from convfor.fit.recipe import Transform
 from convfor.functions import losses
 from convfor.functions.atoms import pointwise, shapes
-from convfor.functions.atoms.likelihood import Logistic, Poisson
+from convfor.functions.atoms.families import Gamma, Logistic, Poisson, Tweedie
 from convfor.functions.atoms.norms import Ball, Norm, SquaredNorm
 from convfor.functions.atoms.pointwise import Box, Pinball
 from convfor.functions.atoms.shapes import TotalVariation, Trend
@@ -167,8 +167,10 @@ _KERNELS = [
 _LOSSES = [
     Entry("Ball", Ball, "p radius"),
     Entry("Box", Box, "lower upper"),
+    Entry("Gamma", Gamma),
     Entry("Logistic", Logistic),
     Entry("Poisson", Poisson),
+    Entry("Tweedie", Tweedie, "power"),
     Entry("Norm", Norm, "p"),
     Entry("Pinball", Pinball, "tau"),
     Entry("SquaredNorm", SquaredNorm),

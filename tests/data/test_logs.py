@@ -96,7 +96,9 @@ def test_inputs_at_any_resolution():
     quarters = pd.date_range(TIMES[0], periods=4 * len(TIMES), freq="15min")
     X = pd.concat(
         {
-            "fine": pd.Series(np.repeat(CLEAN, 4).to_numpy() + [-1, 1, 2, -2] * len(TIMES), quarters),
+            "fine": pd.Series(
+                np.repeat(CLEAN, 4).to_numpy() + [-1, 1, 2, -2] * len(TIMES), quarters
+            ),
             "coarse": CLEAN[::3],
             "daily": CLEAN[12::24],
             "weekly": CLEAN[::168],
@@ -130,7 +132,9 @@ def test_plain_dates_are_dates_in_the_zone_of_the_log():
 
 def test_a_later_value_replaces_and_a_later_gap_does_not():
     sites = pd.DataFrame({"a": CLEAN, "b": -CLEAN})
-    log = Log.read(sites, CLEAN, DAY).extended(pd.DataFrame({"b": [7, None]}, TIMES[:2]), 1 + CLEAN[:1])
+    log = Log.read(sites, CLEAN, DAY).extended(
+        pd.DataFrame({"b": [7, None]}, TIMES[:2]), 1 + CLEAN[:1]
+    )
     assert log.readings[:2].to_numpy().tolist() == [[0, 7], [1, -1]]
     assert log.inputs["load"][:2].tolist() == [1, 1]
 

@@ -23,8 +23,14 @@ def simulated(times, seed=0):
     rng = np.random.default_rng(seed)
     heat = lfilter([1], [1, -0.9], rng.normal(size=len(times)))
     mean = 100 + 20 * np.sin(np.pi * times.hour / 24) - 10 * (times.day_of_week > 4) + 2 * heat
-    errors = lfilter([1], [1, -0.97], rng.normal(0, 0.6, len(times))) + rng.normal(0, 0.5, len(times))
-    return pd.Series(mean + errors, times, name="load"), pd.DataFrame({"heat": heat}, times), pd.Series(mean, times)
+    errors = lfilter([1], [1, -0.97], rng.normal(0, 0.6, len(times))) + rng.normal(
+        0, 0.5, len(times)
+    )
+    return (
+        pd.Series(mean + errors, times, name="load"),
+        pd.DataFrame({"heat": heat}, times),
+        pd.Series(mean, times),
+    )
 
 
 y, X, MEAN = simulated(TIMES)
@@ -72,7 +78,9 @@ def test_all_answers_are_views_of_one_law(model):
     assert_allclose(samples.lt(quantiles[0.9], axis=0).mean(axis=None), 0.9, atol=0.02)
     assert_allclose(samples.mean(axis=1), model.predict(X), atol=1)
     lower, upper = model.predict_band(X, 0.8)
-    assert_allclose((samples.ge(lower, axis=0) & samples.le(upper, axis=0)).all().mean(), 0.8, atol=0.05)
+    assert_allclose(
+        (samples.ge(lower, axis=0) & samples.le(upper, axis=0)).all().mean(), 0.8, atol=0.05
+    )
     low, high = model.predict_interval(X, np.sum, 0.8)
     assert_allclose(samples.sum().between(low, high).mean(), 0.8, atol=0.05)
     # Errors last, so the days of a sample go together, and the later ones are less sure.
@@ -132,7 +140,11 @@ def test_a_day_of_25_hours_has_as_many_also_after_save_and_load(tmp_path):
     times = pd.date_range("2024-09-27", "2024-10-29", freq="h", tz="Europe/Paris")[:-1]
     log, inputs, _ = simulated(times)
     inputs["event"] = np.where(times.day == 3, "fair", None)
-    model = CurveForecaster(QUICK).fit(log[:"2024-10-25"], inputs).update(log["2024-10-26":"2024-10-26"])
+    model = (
+        CurveForecaster(QUICK)
+        .fit(log[:"2024-10-25"], inputs)
+        .update(log["2024-10-26":"2024-10-26"])
+    )
     model.save(tmp_path / "model")
     loaded = load(tmp_path / "model")
     assert_series_equal(loaded.predict(), model.predict())
@@ -146,7 +158,9 @@ def test_a_day_of_25_hours_has_as_many_also_after_save_and_load(tmp_path):
 @pytest.mark.parametrize(("period", "count"), [("7D", 14), ("12h", 1)])
 def test_other_periods(period, count):
     times = pd.date_range("2024-01-01", periods=26 * 14, freq="12h")
-    log = pd.Series(10 + times.hour + times.day_of_week, times) + np.sin(np.arange(26 * 14) ** 2) / 9
+    log = (
+        pd.Series(10 + times.hour + times.day_of_week, times) + np.sin(np.arange(26 * 14) ** 2) / 9
+    )
     forecast = CurveForecaster(QUICK, period).fit(log[:-14]).predict()
     assert_allclose(forecast, log[-14:][:count], atol=0.5)
 

@@ -172,7 +172,7 @@ def test_the_typical_curve_follows_the_loss(data):
     for loss, expected in [
         (SquaredNorm(), Y.mean(axis=0)),
         (ROBUST, np.median(Y, axis=0)),
-        (SquaredNorm() | Pinball(0.8), np.sort(Y, axis=0)[9]),
+        (Pinball(0.8), np.sort(Y, axis=0)[9]),
     ]:
         assert_allclose(model(loss).fit(X, Y).intercept_, expected)
     assert_allclose(model(fit_intercept="constant").fit(X, Y).intercept_, np.median(Y))

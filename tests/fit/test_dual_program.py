@@ -56,7 +56,7 @@ def test_new_values_give_the_optimum_of_a_new_fit(loss, names, settings, gappy):
     assert program.is_dpp()
     assert program.param_dict.keys() - {"intercept_change"} == {"lam", *names.split()}
     assert ("intercept_change" in program.param_dict) != loss.symmetric
-    for lam, value in ((0.1, 0.3), (1e-6, 0.05)):
+    for lam, value in ((0.1, 0.3), (1e-5, 0.05)):
         program.param_dict["lam"].value = lam
         model.set_params(lam=lam)
         for name in names.split():

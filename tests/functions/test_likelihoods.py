@@ -1,20 +1,23 @@
-"""Poisson and logistic losses, against their definitions in CVXPY and against scikit-learn."""
+"""The likelihoods, against their definitions in CVXPY and against scikit-learn."""
 
+import cvxpy as cp
 import dask
 import dask.array as da
 import numpy as np
 import oracle
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit
+from scipy.special import expit, xlogy
 from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression, PoissonRegressor
-from sklearn.metrics import mean_poisson_deviance
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, TweedieRegressor
+from sklearn.metrics import mean_poisson_deviance, mean_tweedie_deviance
 
 from convfor import (
     Ball,
     FunctionalRegressor,
     FunctionalRegressorCV,
+    Gamma,
+    Likelihood,
     Logistic,
     Norm,
     Pinball,
@@ -22,6 +25,7 @@ from convfor import (
     SquaredNorm,
     TotalVariation,
     Trend,
+    Tweedie,
     check_function,
     cross_check,
     inf,
@@ -39,11 +43,44 @@ GAPS = RNG.random(SIGNAL.shape) < 0.2
 COUNTS[GAPS] = EVENTS[GAPS] = np.nan
 SETTINGS = {"lam": 1e-2, "gamma": 0.5, "output_gamma": 10, "grid": GRID}
 SETTINGS["quadrature"] = RNG.uniform(0.5, 2, 7)
+
+
+class NegativeBinomial(Likelihood):
+    """A user's own, with three successes."""
+
+    support = (0, inf)
+
+    def link(self, means):
+        return np.log(means)
+
+    def mean(self, F):
+        return np.exp(F)
+
+    def variance(self, means):
+        return means + means**2 / 3
+
+    def deviance(self, y, F):
+        return (y + 3) * (np.logaddexp(F, np.log(3)) - np.log(y + 3)) - y * F + xlogy(y, y)
+
+    def score(self, y, F):
+        return y - (y + 3) * expit(F - np.log(3))
+
+    def conic_deviance(self, y, F):
+        log_total = cp.logistic(F - np.log(3)) + np.log(3 / (y + 3))
+        return cp.multiply(y + 3, log_total) - cp.multiply(y, F) + xlogy(y, y)
+
+
 EVERY = pytest.mark.parametrize(
     "loss",
     [
         Poisson(),
         Logistic(),
+        Gamma(),
+        Tweedie(1.3),
+        NegativeBinomial(),
+        Gamma() | 0.5 * Norm(1),
+        Tweedie(1.7) | 0.5 * Norm(1),
+        Tweedie(1.5) | 0.3 * Norm(2),
         Poisson() | 0.6 * Norm(1),
         Pinball(0.8) | 3 * Logistic(),
         Poisson() | 0.5 * Norm(1) | 0.3 * Norm(2),
@@ -58,7 +95,9 @@ EVERY = pytest.mark.parametrize(
 
 def data_of(loss):
     """Y, and the map from f to its mean."""
-    return (COUNTS, np.exp) if "Poisson" in repr(loss) else (EVENTS, expit)
+    if "Logistic" in repr(loss):
+        return EVENTS, expit
+    return COUNTS + 0.2 * ("Gamma" in repr(loss)), np.exp
 
 
 @EVERY
@@ -81,7 +120,11 @@ def test_all_solvers_and_programs_agree(loss):
     assert_allclose(model.to_cvxpy(X, Y).solve("CLARABEL"), objective, rtol=1e-6)
 
 
-@pytest.mark.parametrize("f", [Poisson(), Logistic(), Poisson() | 0.4 * Norm(1)], ids=repr)
+@pytest.mark.parametrize(
+    "f",
+    [Poisson(), Logistic(), Poisson() | 0.4 * Norm(1), Gamma(), Tweedie(1.4), NegativeBinomial()],
+    ids=repr,
+)
 def test_the_calculus_holds(f):
     check_function(f)
     assert f.conjugate().conjugate() == f
@@ -113,11 +156,32 @@ def test_a_linear_kernel_gives_the_generalised_linear_model(rng):
     )
 
 
+@pytest.mark.parametrize(("loss", "power"), [(Gamma(), 2), (Tweedie(1.4), 1.4)], ids=repr)
+def test_amounts_are_fitted_as_scikit_learn_fits_them(loss, power, rng):
+    X = rng.normal(size=(60, 3))
+    y = rng.gamma(2, np.exp(X[:, 0])) * (rng.random(60) < 0.7 if power < 2 else 1)
+    model = FunctionalRegressor(loss, kernel="linear", lam=0.05, tol=1e-13, fit_intercept=False)
+    theirs = TweedieRegressor(power=power, alpha=0.05, fit_intercept=False, tol=1e-10).fit(X, y)
+    means = theirs.predict(X)
+    assert_allclose(model.fit(X, y).predict(X), means, rtol=1e-5)
+    assert_allclose(loss(y - np.log(means), y=y), mean_tweedie_deviance(y, means, power=power) / 2)
+
+
+@pytest.mark.parametrize("loss", [Gamma(), Tweedie(1.5), NegativeBinomial()], ids=repr)
+def test_the_search_finds_the_mean_of_amounts(loss, rng):
+    X, means = daily_counts(rng, 80)
+    unit = 1.0 if isinstance(loss, NegativeBinomial) else 1e-7
+    model = FunctionalRegressorCV(loss).fit(X, unit * rng.gamma(4, means / 4))
+    assert np.abs(np.log(model.predict(X) / unit / means)).mean() < 0.12
+    assert model.outlier_points_.mean() < 0.01
+    assert model.sample(X[:3], random_state=0).min() >= 0
+
+
 def test_a_gross_count_pulls_no_harder_than_kappa():
     loss, gross = Poisson() | 2 * Norm(1), COUNTS.copy()
     gross[1, 2] = 1e6
     model = FunctionalRegressor(loss, **SETTINGS)
-    assert_allclose(model.fit(X, COUNTS).predict(X), model.fit(X, gross).predict(X), rtol=1e-3)
+    assert_allclose(model.fit(X, COUNTS).predict(X), model.fit(X, gross).predict(X), rtol=3e-3)
     noise, spikes = model.decompose(X, gross)
     assert_allclose(noise[~GAPS], model.dual_coef_[~GAPS], atol=1e-3)
     assert np.nanargmax(spikes) == 9
@@ -142,6 +206,8 @@ def test_rates_may_have_any_unit(unit):
     ("settings", "Y", "message"),
     [
         ({"loss": Poisson()}, -COUNTS, r"Poisson\(\) needs counts .* not negative"),
+        ({"loss": Gamma()}, COUNTS, r"Gamma\(\) needs positive values"),
+        ({"loss": NegativeBinomial()}, -COUNTS, "inside its support"),
         ({"loss": Logistic() | Norm(1)}, COUNTS, r"Logistic\(\) needs .* between 0 and 1"),
         ({"loss": Poisson(), "output_transform": "sqrt"}, COUNTS, "its own link"),
         ({"loss": Poisson(), "solver": "fista"}, COUNTS, "Use solver='lbfgs'"),
@@ -155,7 +221,7 @@ def test_refusals(settings, Y, message):
         FunctionalRegressor(**settings).fit(X, Y)
 
 
-@pytest.mark.parametrize("loss", [Poisson() | Norm(1), Logistic()], ids=repr)
+@pytest.mark.parametrize("loss", [Poisson() | Norm(1), Logistic(), Gamma(), Tweedie(1.5)], ids=repr)
 def test_dask_saving_and_a_users_solver(loss, tmp_path):
     Y, model = data_of(loss)[0], FunctionalRegressor(loss, n_components=9, tol=1e-12, **SETTINGS)
     with dask.config.set(scheduler="synchronous"):

@@ -10,6 +10,7 @@ import numpy as np
 from convfor.fit.intercept import find_targets
 from convfor.fit.posing import Posed
 from convfor.functions.conic import Expression, cp
+from convfor.functions.custom.adapter import user_atoms
 from convfor.functions.losses import live_loss
 from convfor.functions.node import Node
 from convfor.numerics import Array
@@ -45,7 +46,8 @@ def dual_program(posed: Posed) -> cp.Problem:
     parameters = cp.Problem(
         cp.Minimize(cp.sum(conjugate.value)), conjugate.constraints
     ).parameters()
-    if parameters and posed.recipe.fit_intercept and not loss.symmetric:
+    # A user's atom may be symmetric for some values of its parameters, and not for others.
+    if parameters and posed.recipe.fit_intercept and (user_atoms(loss) or not loss.symmetric):
         Y = Y - _intercept_change(posed, loss, parameters)
     cost = cp.Constant(problem.weights.curves, name="c") @ conjugate.value
     objective = cp.sum(cp.multiply(Y, weighted)) / count - cost - lam / 2 * cp.sum_squares(C)

@@ -3,7 +3,7 @@
 - ``pointwise.py``: each value alone, as the quantile loss does.
 - ``norms.py``: all values together, in any order.
 - ``shapes.py``: values with their locations, as total variation does.
-- ``likelihood.py``: values with the observations that they belong to.
+- ``likelihood.py`` and ``families.py``: values with the observations that they belong to.
 
 A new atom is a frozen dataclass on `Node`, in one of these files. `pointwise.Pinball` is the
 shortest to copy: traits, value, conjugate, proximal map, conic form and notation. Export it from

@@ -1,24 +1,27 @@
-"""Losses that see y: the likelihoods of counts and of events."""
+"""What every likelihood has in common, and its conjugate. The families are in ``families.py``."""
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
-from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit, wrightomega, xlogy
 
+from convfor.functions.base import ConvexFunction
 from convfor.functions.conic import Conic, Expression, Split, cp
 from convfor.functions.custom.conjugate import Conjugate
 from convfor.functions.measure import ROUNDING, integral
 from convfor.functions.node import Node
 from convfor.functions.notation import Style, verbatim
+from convfor.functions.proximal import increasing_root
 from convfor.functions.sites import Rows, Sites, without_y
 from convfor.functions.traits import Traits
 from convfor.numerics import Array
 
-_LARGEST = 300.0  # of an exponent, so that a trial step far out overflows nowhere
+_EXTREME = 1e100  # no mean lies further from an end of the support, or nearer than its inverse
+_STEP = 1e-4  # of a finite difference in f
 
 
 class Entries(NamedTuple):
@@ -26,62 +29,105 @@ class Entries(NamedTuple):
 
     y: Array
     origin: Array  # f = origin − r
-    entropy: Array  # ψ*(y)
 
 
 @dataclass(frozen=True)
 class Likelihood(Node):
-    """∫ (ψ(f) − y·f + ψ*(y)) dμ, for the cumulant ψ of an exponential family with the mean ψ′(f).
+    """The loss ∫ d(y, f) dμ, where d is half the deviance of y from the mean that f stands for.
 
-    Like every loss it is written in a residual, r = origin − f, so the calculus and the duality
-    gap hold as they are. It is not zero at r = 0. Its gradient is y − ψ′(f).
+    A model fits f and predicts ``mean(f)``. A subclass states its ``support``, the pair of the
+    least and the largest mean, and defines six methods that work entry by entry: `link`, `mean`,
+    `variance`, `deviance`, `score` and `conic_deviance`. The deviance must be convex in f. A
+    subclass with parameters is a frozen dataclass. Test it with `check_function`.
+
+    Like every loss it is written in a residual, r = y − f, so the calculus and the duality gap
+    hold as they are. It is not zero at r = 0.
+
+    Examples
+    --------
+    >>> from convfor import Likelihood, Poisson
+    >>> isinstance(Poisson(), Likelihood), Poisson().support
+    (True, (0.0, inf))
     """
 
     held: Entries | None = field(default=None, kw_only=True, repr=False)
 
-    top: ClassVar[float]  # the largest y
-    takes: ClassVar[str]
-    located = sees_y = True
+    support = (-np.inf, np.inf)
+    takes = "values inside its support"  # for the error that refuses others
+    built_in = located = sees_y = True  # a user's subclass is a whole node, and needs no wrapper
+
+    # What a family defines
 
     @abstractmethod
-    def cumulant(self, F: Array) -> Array:
-        """ψ."""
+    def link(self, means: Array) -> Array:
+        """The f that stands for each mean. It increases with the mean."""
 
     @abstractmethod
     def mean(self, F: Array) -> Array:
-        """ψ′."""
+        """The inverse of `link`."""
 
     @abstractmethod
-    def link(self, Y: Array) -> Array:
-        """The inverse of `mean`."""
+    def variance(self, means: Array) -> Array:
+        """The variance of y at each mean, up to a common factor."""
 
     @abstractmethod
-    def entropy(self, Y: Array) -> Array:
-        """ψ*."""
+    def deviance(self, y: Array, F: Array) -> Array:
+        """Half the deviance, d(y, f): minus the log-likelihood, less its least value over f."""
 
     @abstractmethod
-    def _root(self, Z: Array, step: float) -> Array:
-        """The f for which f + step·ψ′(f) = z."""
+    def score(self, y: Array, F: Array) -> Array:
+        """The derivative of the log-likelihood, −∂d/∂f."""
 
     @abstractmethod
-    def _conic_cumulant(self, F: Expression, near: Array) -> Expression:
-        """ψ, in cones whose entries are of order one where the mean is ``near``."""
+    def conic_deviance(self, y: Array, F: Expression) -> Expression:
+        """`deviance` for a CVXPY expression F."""
 
-    @abstractmethod
-    def _conic_divergence(self, P: Expression, near: Array) -> Expression:
-        """ψ*(p) less its tangent at ``near``."""
+    # What a family may state in closed form, for speed
+
+    def _with_score(self, y: Array, A: Array) -> Array:
+        """The f at which the score is a, or the end of `_limits` that comes nearest."""
+        low, high = (np.full(y.shape, end) for end in self._limits)
+        return increasing_root(lambda F: A - self.score(y, F), low, high)
+
+    def _nearest(self, y: Array, Z: Array, step: float) -> Array:
+        """The f that minimises step·d(y, f) + ½(f − z)². It lies between z and the best f."""
+        best = self.finite_link(y)
+        ends = np.minimum(Z, best), np.maximum(Z, best)
+        return increasing_root(lambda F: F - Z - step * self.score(y, F), *ends)
+
+    def _conic_divergence(self, y: Array, A: Expression, near: Array) -> Expression | None:
+        """sup_f [a·(f₀ − f) − d(y, f)] + d(y, f₀) at each entry, where f₀ has the mean ``near``."""
+        return None
+
+    # What follows from those
 
     @property
     def likelihood(self) -> Likelihood:
         return self
 
-    def variance(self, means: Array) -> Array:
-        """ψ″, where ψ′ has these values."""
-        return means * (1 - means / self.top)
+    def finite_link(self, means: Array) -> Array:
+        """The link, kept finite at the ends of the support."""
+        low, high = np.clip(self.support, -_EXTREME, _EXTREME)
+        inside = np.nextafter([low + 1 / _EXTREME, high - 1 / _EXTREME], [high, low])
+        return self.link(np.clip(means, *inside))
+
+    @property
+    def _limits(self) -> Array:
+        """The least and the largest f that need be told apart."""
+        return self.finite_link(np.array(self.support))
+
+    def information(self, F: Array) -> Array:
+        """Fisher's information: the second derivative of d in f, where y is at its mean."""
+        means = self.mean(F)
+        return (self.score(means, F - _STEP) - self.score(means, F + _STEP)) / (2 * _STEP)
 
     def check(self, Y: Array) -> None:
         """Refuse a value that the family cannot have drawn."""
-        if (outside := (Y < 0) | (self.top < Y)).any():
+        low, high = self.support
+        with np.errstate(all="ignore"):
+            possible = np.isfinite(self.deviance(Y, self.finite_link(Y)))
+        outside = ~np.isnan(Y) & ~(possible & (low <= Y) & (high >= Y))
+        if outside.any():
             row, column = np.argwhere(outside)[0]
             raise ValueError(
                 f"{self!r} needs {self.takes}, but Y is {Y[row, column]:g} at row {row}, column "
@@ -96,156 +142,74 @@ class Likelihood(Node):
         y = np.where(np.isnan(sites.y), self.mean(origin), sites.y)
         with np.errstate(divide="ignore"):  # an exact fit must leave no rounding in the gradient
             y = np.where(origin == self.link(y), self.mean(origin), y)
-        return replace(self, held=Entries(y, origin, self.entropy(y)))
+        return self._holding(Entries(y, origin))
 
     def rows(self, index: Rows) -> Node:
-        return replace(self, held=Entries(*(table[index] for table in self.entries)))
+        return self._holding(Entries(*(table[index] for table in self.entries)))
+
+    def _holding(self, entries: Entries) -> Node:
+        bound = copy.copy(self)
+        vars(bound).update(held=entries)
+        return bound
 
     @property
     def entries(self) -> Entries:
-        """Those that the function is bound to."""
+        """The observed values and the origin that the function is bound to."""
         if self.held is None:
             raise without_y(self)
         return self.held
 
     @property
     def near(self) -> Array:
-        """For each entry a mean that is like y, and lies strictly inside the range."""
-        y, origin, _ = self.entries
-        return np.where((y > 0) & (y < self.top), y, self.mean(origin))
-
-    def costs(self, F: Array) -> Array:
-        """The loss of each entry at some values of f: half of its deviance."""
-        y, _, entropy = self.entries
-        return np.maximum(self.cumulant(F) - y * F + entropy, 0.0)
+        """For each entry a mean that is like y, and lies strictly inside the support."""
+        y, origin = self.entries
+        low, high = self.support
+        return np.where((y > low) & (y < high), y, self.mean(origin))
 
     def value(self, R: Array, mu: Array) -> Array:
-        return integral(self.costs(self.entries.origin - R), mu)
+        y, origin = self.entries
+        return integral(np.maximum(self.deviance(y, origin - R), 0.0), mu)
 
     def gradient(self, R: Array, mu: Array) -> Array:
-        return self.entries.y - self.mean(self.entries.origin - R)
+        y, origin = self.entries
+        return self.score(y, origin - R)
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
-        y, origin, _ = self.entries
-        return (origin - self._root(origin - R + step * y, step)) * (mu > 0)
+        y, origin = self.entries
+        return (origin - self._nearest(y, origin - R, step)) * (mu > 0)
+
+    def residuals_at(self, A: Array, where: Rows | tuple[Array, ...] = slice(None)) -> Array:
+        """The residuals at which the gradient is A, for all entries or some."""
+        y, origin = (table[where] for table in self.entries)
+        with np.errstate(divide="ignore"):
+            return origin - self._with_score(y, A).clip(*self._limits)
 
     def conjugate(self) -> Node:
         return LikelihoodConjugate(self)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        y, origin, entropy = self.entries
-        costs = self._conic_cumulant(origin - R, self.near) + cp.multiply(y, R)
-        return cp.sum(cp.multiply(mu, costs + (entropy - y * origin)), axis=1)
+        y, origin = self.entries
+        return cp.sum(cp.multiply(mu, self.conic_deviance(y, origin - R)), axis=1)
 
     def slope(self, size: float) -> float:
-        """The variance of y, as the entries that vary most have it, times the size."""
+        """The information, as the entries that have most of it have it, times the size."""
         if self.held is None:
             return size
-        variances = self.variance(self.mean(self.held.origin)) + 1e-100
-        return size * float(np.vdot(variances, variances) / variances.sum())
+        information = self.information(self.held.origin) + 1e-100
+        return size * float(np.vdot(information, information) / information.sum())
 
     def _fields(self) -> dict[str, object]:
-        return {}
+        return {name: value for name, value in super()._fields().items() if name != "held"}
 
     def _written(self, style: Style) -> str:
-        return verbatim(type(self).__name__ + "()" * (style == "code"), style)
-
-
-@dataclass(frozen=True)
-class Poisson(Likelihood):
-    """The loss for counts: ∫ (e^f − y·f) dμ, shifted to a least value of 0.
-
-    A model fits f and predicts the mean count e^f. ``Poisson() | g`` is the least of the loss at
-    f + u plus g(u), so ``Poisson() | kappa * Norm(1)`` lets no count pull with more than κ. The
-    conjugate is finite where a ≤ y. Called directly, it takes the residuals y − f, and ``y``.
-
-    Examples
-    --------
-    >>> from convfor import FunctionalRegressor, Poisson
-    >>> model = FunctionalRegressor(Poisson(), lam=1e-6).fit([[0], [1]], [[1, 0], [4, 9]])
-    >>> model.predict([[0], [1]]).round(2)
-    array([[1., 0.],
-           [4., 9.]])
-    """
-
-    top, takes = np.inf, "counts or rates that are not negative"
-
-    def cumulant(self, F: Array) -> Array:
-        return np.exp(np.minimum(F, _LARGEST))
-
-    mean = cumulant
-
-    def link(self, Y: Array) -> Array:
-        return np.log(Y)
-
-    def entropy(self, Y: Array) -> Array:
-        return xlogy(Y, Y) - Y
-
-    def _root(self, Z: Array, step: float) -> Array:
-        return _lambert(Z, step)
-
-    def _conic_cumulant(self, F: Expression, near: Array) -> Expression:
-        return cp.multiply(near, cp.exp(F - np.log(near)))
-
-    def _conic_divergence(self, P: Expression, near: Array) -> Expression:
-        return cp.multiply(near, cp.kl_div(cp.multiply(1 / near, P), 1))
-
-
-@dataclass(frozen=True)
-class Logistic(Likelihood):
-    """The loss for events and shares: ∫ (log(1 + e^f) − y·f) dμ, shifted to a least value of 0.
-
-    y lies in [0, 1]. A model fits f and predicts the probability 1 / (1 + e^−f). It combines by
-    ``|`` as `Poisson` does, and its conjugate is finite where y − 1 ≤ a ≤ y.
-
-    Examples
-    --------
-    >>> from convfor import FunctionalRegressor, Logistic
-    >>> model = FunctionalRegressor(Logistic(), lam=1e-6).fit([[0], [0], [0], [0]], [1, 1, 1, 0])
-    >>> model.predict([[0]]).round(2)
-    array([0.75])
-    """
-
-    top, takes = 1.0, "events or probabilities between 0 and 1"
-
-    def cumulant(self, F: Array) -> Array:
-        return np.logaddexp(0, F)
-
-    def mean(self, F: Array) -> Array:
-        return expit(F)
-
-    def link(self, Y: Array) -> Array:
-        return logit(Y)
-
-    def entropy(self, Y: Array) -> Array:
-        return xlogy(Y, Y) + xlogy(1 - Y, 1 - Y)
-
-    def _root(self, Z: Array, step: float) -> Array:
-        # By symmetry the root is not positive. There the equation is convex, and near Poisson's.
-        mirrored = step / 2 < Z
-        Z = np.where(mirrored, step - Z, Z)
-        F = _lambert(Z, step)
-        for _ in range(5):
-            P = expit(F)
-            F = np.minimum(F - (F + step * P - Z) / (1 + step * P * (1 - P)), 0.0)
-        return np.where(mirrored, -F, F)
-
-    def _conic_cumulant(self, F: Expression, near: Array) -> Expression:
-        return cp.logistic(F)
-
-    def _conic_divergence(self, P: Expression, near: Array) -> Expression:
-        return cp.kl_div(P, near) + cp.kl_div(1 - P, 1 - near)
-
-
-def _lambert(Z: Array, step: float) -> Array:
-    """The f for which f + step·e^f = z."""
-    w = wrightomega(Z + np.log(step))
-    return np.where(w > 1, np.log(np.maximum(w, 1) / step), Z - w)
+        if style == "code" or self._fields():
+            return ConvexFunction._written(self, style)
+        return verbatim(type(self).__name__, style)
 
 
 @dataclass(frozen=True)
 class LikelihoodConjugate(Conjugate):
-    """a ↦ ∫ (a·origin + ψ*(y − a) − ψ*(y)) dμ, where y − a is a mean that the family can have."""
+    """a ↦ ⟨a, r⟩ − L(r), at the residual r where the likelihood L has the gradient a."""
 
     function: Likelihood
 
@@ -254,24 +218,30 @@ class LikelihoodConjugate(Conjugate):
     rescaled = Node.rescaled
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
-        y = self.function.entries.y
-        return R.clip(y - self.function.top, y)
+        f = self.function
+        y = f.entries.y
+        largest, least = (f.score(y, np.full(y.shape, end)) for end in f._limits)
+        return R.clip(np.minimum(least, 0), np.maximum(largest, 0))
 
     def value(self, R: Array, mu: Array) -> Array:
-        f, inside = self.function, self.into_domain(R, mu, None)
-        y, origin, entropy = f.entries
-        values = inside * origin + f.entropy((y - inside).clip(0, f.top)) - entropy
+        inside = self.into_domain(R, mu, None)
+        residuals = self.function.residuals_at(inside)
+        values = integral(inside * residuals, mu) - self.function.value(residuals, mu)
         outside = np.abs(R - inside).max(axis=1) > ROUNDING * np.abs(R).max(axis=1)
-        return np.where(outside, np.inf, integral(values, mu))
+        return np.where(outside, np.inf, values)
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
         return self.function.gradient(self.function.proximal(R / step, 1 / step, mu), mu)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        f, near = self.function, self.function.near
-        (y, origin, _), tangent = f.entries, f.link(near)
-        values = f._conic_divergence(y - R, near) + cp.multiply(origin - tangent, R)
-        return cp.sum(cp.multiply(mu, values - f.costs(tangent)), axis=1)
+        f = self.function
+        y, origin = f.entries
+        divergence = f._conic_divergence(y, R, f.near)
+        if divergence is None:
+            return super().conic(R, mu)
+        tangent = f.link(f.near)
+        values = divergence + cp.multiply(origin - tangent, R) - f.deviance(y, tangent)
+        return cp.sum(cp.multiply(mu, values), axis=1)
 
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
         return super().upper_bound(R, mu, None)

@@ -309,21 +309,18 @@ class LikelihoodEnvelope(Envelope):
         self.factor = factor
         self.outer = likelihood
         self.dual = likelihood.conjugate()
-        self.limits = box[0] / factor, box[1] / factor  # of y less its mean
+        self.limits = box[0] / factor, box[1] / factor  # of the score
 
     def inlier_part(self, R: Array, mu: Array) -> Array:
         return self.outer.gradient(R, mu).clip(*self.limits) * (self.factor * self.delta)
 
     def shift(self, R: Array, mu: Array) -> tuple[Array, Array]:
         """The share u of g, and the gradient. u moves f until the gradient is within the limits."""
-        f = self.outer
-        y, origin, _ = f.entries
-        gradient = f.gradient(R, mu)
+        gradient = self.outer.gradient(R, mu)
         A = gradient.clip(*self.limits)
         U = np.zeros(R.shape)
         held = np.nonzero(gradient != A)
-        with np.errstate(divide="ignore"):
-            U[held] = f.link(y[held] - A[held]).clip(-745, 745) - (origin[held] - R[held])
+        U[held] = R[held] - self.outer.residuals_at(A[held], held)
         return U, A
 
     def costs(self, R: Array, mu: Array) -> tuple[Array, Array]:

@@ -11,18 +11,22 @@ import numpy as np
 
 from convfor.functions.base import ConvexFunction, defines
 from convfor.functions.conic import Conic, Expression, Split, cp
+from convfor.functions.custom.asking import asks, informed
 from convfor.functions.custom.conjugate import Conjugate
 from convfor.functions.custom.declared import Declared
+from convfor.functions.custom.pointwise import Formula
 from convfor.functions.custom.probing import (
     SHAPE_ERRORS,
     WIDTH,
     accepts,
+    is_symmetric,
     mean_slope,
     probe_width,
     probes,
 )
 from convfor.functions.cvxpy_solve import minimise
 from convfor.functions.evaluation import evaluate
+from convfor.functions.measure import integral
 from convfor.functions.node import Node, same_fields
 from convfor.functions.notation import Style
 from convfor.functions.sites import Rows, Sites
@@ -42,16 +46,25 @@ class UserAtom(Node):
     places: tuple[int, ...] = ()  # of the table's columns, among those that the atom sees
     width: int = 0
     gaps: bool = False
+    sites: Sites | None = None  # if the atom asks for y or theta
+    formula: Formula | None = None  # if it was declared as a sum over the entries
+    probed: bool = True  # for its symmetry, which takes its values
 
     built_in = False
 
     @cached_property
     def traits(self) -> Traits:
-        atom, rates = self.atom, None
-        if (level := atom.quantile) is not None:
+        atom = self.atom
+        rates = None
+        if atom.quantile is not None:
             both = 2 * self.slope(1e9)
-            rates = both * (1 - level), both * level
-        return Traits(atom.finite, atom.separable, atom.radial, atom.degree, rates, atom.symmetric)
+            rates = both * (1 - atom.quantile), both * atom.quantile
+        # The rules for these two take the same function at every entry, and least at 0.
+        separable = (atom.separable or bool(self.formula)) and not self.located
+        radial = atom.radial and not self.located
+        can_be_tried = self.probed and not (self.sees_y or self._parameters)
+        symmetric = atom.symmetric or (can_be_tried and is_symmetric(self.on_trial))
+        return Traits(atom.finite, separable, radial, atom.degree, rates, symmetric)
 
     def simplify(self) -> Node:
         return self
@@ -59,10 +72,10 @@ class UserAtom(Node):
     def matches(self, other: Node) -> bool:
         return isinstance(other, UserAtom) and same_fields(self.atom, other.atom)
 
-    @property
+    @cached_property
     def _asks(self) -> set[str]:
         """What the atom takes besides a curve and its measure."""
-        return self.atom.asks if isinstance(self.atom, Declared) and not self.atom.trial else set()
+        return asks(self.atom)
 
     @property
     def sees_y(self) -> bool:
@@ -72,23 +85,35 @@ class UserAtom(Node):
     def located(self) -> bool:
         return bool(self._asks)
 
-    @property
+    @cached_property
     def on_trial(self) -> ConvexFunction:
         """The atom, as it can be tried on made-up curves."""
-        return self.atom.on_trial if isinstance(self.atom, Declared) else self.atom
+        return informed(self.atom, self.sites, trial=True)
+
+    @cached_property
+    def _informed(self) -> ConvexFunction:
+        """The atom, as it is called on the table that it is bound to."""
+        return informed(self.atom, self.sites)
 
     def rows(self, index: Rows) -> Node:
-        sites = self.atom.sites if isinstance(self.atom, Declared) else None
-        return self.bound_to(sites.rows(index)) if sites and self.located else self
+        if self.sites is None:
+            return self
+        formula = self.formula and self.formula.rows(index)
+        part = replace(self, sites=self.sites.rows(index), formula=formula)
+        # What was learned by trying the atom holds for any rows.
+        vars(part).update(traits=self.traits, _asks=self._asks, _calling=self._calling)
+        return part
 
     def bound_to(self, sites: Sites) -> Node:
-        if self.located and isinstance(self.atom, Declared):  # it leaves out the gaps itself
-            bound = UserAtom(replace(self.atom, sites=sites))
-            vars(bound).update(traits=self.traits)
-            return bound
         if self.width:
             return self
-        atom, count = self.atom, sites.points.shape[1]
+        atom = self.atom
+        formula = atom.formula(sites) if isinstance(atom, Declared) else None
+        if self.located or formula:  # it sees just the columns of the table
+            return UserAtom(
+                atom, gaps=sites.gaps, sites=sites if self.located else None, formula=formula
+            )
+        count = sites.points.shape[1]
         width = max(sites.width, count)
         places = np.arange(count) if sites.ranks is None else sites.ranks
         if not accepts(atom, width):
@@ -107,7 +132,7 @@ class UserAtom(Node):
             return Conjugate(self)
         conjugate = self.atom.conjugate().simplify()
         if not self.width:
-            return conjugate
+            return conjugate.bound_to(self.sites) if self.sites else conjugate
         sites = Sites.of(np.linspace(0, 1, self.width)[:, None], np.array(self.places), self.gaps)
         return conjugate.bound_to(sites)
 
@@ -116,16 +141,22 @@ class UserAtom(Node):
 
     @property
     def has_prox(self) -> bool:
-        return self.atom.has_prox and self._calling != "never"
+        return bool(self.formula) or (self.atom.has_prox and self._calling != "never")
 
     def value(self, R: Array, mu: Array) -> Array:
+        if self.formula:
+            with np.errstate(over="ignore"):
+                return integral(self.formula(R)[0], mu)
         if not defines(self.atom, "value") or self._calling == "never":
             return evaluate(self, R, mu)
-        return _call(self.atom.value, self._calling, self._wide(R), self._wide(mu))
+        return _call(self._informed.value, self._calling, self._wide(R), self._wide(mu))
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
+        if self.formula:
+            return self.formula.proximal(R, step, centred=not self.sees_y) * (mu > 0)
+
         def prox(R: Array, mu: Array) -> Array:
-            return self.atom.proximal(R, step, mu)
+            return self._informed.proximal(R, step, mu)
 
         result = _call(prox, self._calling, self._wide(R), self._wide(mu))
         if self.width > len(self.places):
@@ -135,7 +166,7 @@ class UserAtom(Node):
     def conic(self, R: Expression, mu: Array) -> Conic:
         wide = R if self.width == len(self.places) else R @ self._wide(np.eye(len(self.places)))
         mu = self._wide(mu)
-        return self.atom.conic(_filled(wide, mu, self._reads_gaps) if self.gaps else wide, mu)
+        return self._informed.conic(_filled(wide, mu, self._reads_gaps) if self.gaps else wide, mu)
 
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
         if self.traits.finite or split is None or split.cost is None:
@@ -163,7 +194,11 @@ class UserAtom(Node):
     @cached_property
     def _probes(self) -> tuple[Array, Array]:
         """Curves of three sizes, with gaps at an end, inside, and all around one or two points."""
-        width = WIDTH if accepts(self.atom, WIDTH) else self.width
+        width = (
+            WIDTH
+            if accepts(self.on_trial, WIDTH)
+            else probe_width(self.on_trial, self.width or None)
+        )
         steps = np.arange(width)
         seen = np.array([steps > 0, steps % 3 != 2, steps == 1, steps % (width - 1 or 1) == 0])
         seen[~seen.any(axis=1)] = True
@@ -183,12 +218,12 @@ class UserAtom(Node):
 
     @cached_property
     def _reads_gaps(self) -> bool:
-        return self._varies_at_gaps(lambda R, mu: evaluate(UserAtom(self.atom), R, mu))
+        return self._varies_at_gaps(lambda R, mu: evaluate(UserAtom(self.on_trial), R, mu))
 
     @cached_property
     def _calling(self) -> Calling:
         """The first way of calling that gives the value and proximal map of the conic form."""
-        atom = self.atom
+        atom = self.on_trial
         own = defines(atom, "value") or atom.has_prox
         if not (own and self._varies_at_gaps(atom.value) and self._reads_gaps):
             return "zeros"
@@ -198,7 +233,7 @@ class UserAtom(Node):
         costs = form.value + cp.sum(cp.multiply(mu / 2, cp.square(U - R)), axis=1)
         if not minimise(costs @ sizes**-2.0, form.constraints):
             return "never"
-        ways: tuple[Calling, ...] = ("zeros", "observed")
+        ways: tuple[Calling, ...] = ("zeros",) if self.located else ("zeros", "observed")
         for way in ways:
             point = nearest = U.value * (mu > 0)
             try:

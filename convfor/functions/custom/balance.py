@@ -35,7 +35,7 @@ def balanced(form: Form, size: float) -> Form:
             return node.copy(list(args)), value
         s = _largest([v for v, arg in zip(values, args, strict=True) if arg.variables()] or values)
         if type(node) is type(cp.huber(0)):
-            return s**2 * cp.huber(args[0] / s, node.M.value / s), value
+            return s**2 * cp.huber(args[0] / s, node.M / s), value
         if isinstance(node, (cp.quad_over_lin, cp.QuadForm)) and args[1].is_constant():
             return s**2 * node.copy([args[0] / s, args[1]]), value
         if (k := _degree(node)) is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.sparse import spmatrix
@@ -43,20 +43,23 @@ class Conjugate(Wrapper):
         return R - step * self.inner.proximal(R / step, 1 / step, mu)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        value, constraints = cp.Variable(len(mu)), []
+        value = cp.Variable(len(mu), name="conjugate")
+        constraints = []
         measures, group = np.unique(mu, axis=0, return_inverse=True)
         if self.located:  # each row has a function of its own
-            measures, group = mu, np.arange(len(mu))
+            measures = mu
+            group = np.arange(len(mu))
         for k, measure in enumerate(measures):
             rows = np.flatnonzero(group.ravel() == k)
-            A, b, c, columns, cones = _standard_form(self.inner.rows(rows), measure)
+            terms, columns, cones = _standard_form(self.inner.rows(rows), measure)
             # sup ⟨a, x⟩ − cᵀx over b − Ax ∈ K  =  inf bᵀy over Aᵀy = a − c, y ∈ K*.
-            y = cp.Variable((len(rows), len(b)))
-            embed = np.zeros((len(measure), len(c)))
+            y = cp.Variable((len(rows), len(terms[0].b)), name=f"multipliers_{k}")
+            embed = np.zeros((len(measure), len(terms[0].c)))
             embed[np.arange(len(measure)), columns] = measure
+            pullback = sum(t.factor * (y @ t.A + np.tile(t.c, (len(rows), 1))) for t in terms)
             constraints += [
-                y @ A == R[rows] @ embed - np.tile(c, (len(rows), 1)),
-                y @ b == value[rows],
+                pullback == R[rows] @ embed,
+                sum(t.factor * (y @ t.b) for t in terms) == value[rows],
                 *_in_dual_cones(y, cones),
             ]
         return value, constraints
@@ -77,25 +80,60 @@ class Conjugate(Wrapper):
         return starred(self.function._within(style, RECEIVER), style)
 
 
-def _standard_form(function: Node, mu: Array) -> tuple[spmatrix, Array, Array, Array, ConeDims]:
-    """Write f(r) as the least cᵀx with b − Ax in a product of cones and x[columns] = r."""
-    r, top, marks = cp.Variable((1, len(mu))), cp.Variable(1), cp.Parameter(len(mu))
+class _Term(NamedTuple):
+    """A part of a cone program's data, which ``factor`` multiplies: 1, or a user's parameter."""
+
+    factor: Expression | float
+    A: spmatrix
+    b: Array
+    c: Array
+
+
+def _standard_form(function: Node, mu: Array) -> tuple[list[_Term], Array, ConeDims]:
+    """Write f(r) as the least cᵀx with b − Ax in a product of cones and x[columns] = r.
+
+    Within CVXPY's rules for parameters (DPP), the data is affine in them, and they stay live.
+    """
+    r = cp.Variable((1, len(mu)))
+    top = cp.Variable(1)
+    marks = cp.Parameter(len(mu), value=np.zeros(len(mu)))
     form = function.form(r, mu[None])
-    program = cp.Problem(
-        cp.Minimize(cp.sum(top) + marks @ r[0]), [form.value <= top, *form.constraints]
-    )
-    # The columns of r are those whose cost follows the marks.
-    marks.value = np.arange(1.0, len(mu) + 1)
-    marked = np.array(program.get_problem_data("SCS")[0]["c"])
-    marks.value = np.zeros(len(mu))
+    constraints = [form.value <= top, *form.constraints]
+    if not all(constraint.is_dpp() for constraint in constraints):
+        constraints = [
+            constraint.copy(list(map(_frozen, constraint.args))) for constraint in constraints
+        ]
+    program = cp.Problem(cp.Minimize(cp.sum(top) + marks @ r[0]), constraints)
     data = program.get_problem_data("SCS")[0]
     if data["dims"].psd:
         raise NotImplementedError(
             f"The conjugate of {function!r} cannot be derived, because its conic form holds a "
             "semidefinite cone. Define its conjugate() method."
         )
-    columns = np.argsort(marked - data["c"])[-len(mu) :]
-    return data["A"], data["b"], data["c"], columns, data["dims"]
+    compiled = data[cp.settings.PARAM_PROB]
+    zeros = {parameter.id: np.zeros(parameter.shape) for parameter in compiled.parameters}
+
+    def at(values: dict[int, Array]) -> _Term:
+        c, _, A, b = compiled.apply_parameters(zeros | values)
+        return _Term(1.0, -A, b, c)
+
+    fixed = at({})
+    terms = [fixed]
+    for parameter in (each for each in compiled.parameters if each.id != marks.id):
+        for index in np.ndindex(parameter.shape):
+            unit = np.zeros(parameter.shape)
+            unit[index] = 1
+            moved = at({parameter.id: unit})
+            factor = parameter[index] if index else parameter
+            terms.append(_Term(factor, moved.A - fixed.A, moved.b - fixed.b, moved.c - fixed.c))
+    # The columns of r are those whose cost follows the marks.
+    marked = at({marks.id: np.arange(1.0, len(mu) + 1)})
+    return terms, np.argsort(marked.c - fixed.c)[-len(mu) :], data["dims"]
+
+
+def _frozen(expression: Expression) -> Expression:
+    """An expression with the values of its parameters in their place."""
+    return expression.tree_copy({id(p): cp.Constant(p.value) for p in expression.parameters()})
 
 
 def _in_dual_cones(y: Expression, cones: ConeDims) -> Constraints:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
 from inspect import Parameter, signature
 from typing import TypeVar
@@ -13,14 +13,17 @@ import numpy as np
 
 from convfor.functions.base import ConvexFunction
 from convfor.functions.conic import Conic, Constraints, Expression, cp
+from convfor.functions.custom.asking import ASKABLE, asked_among, entry_tables, informed
+from convfor.functions.custom.pointwise import Formula
 from convfor.functions.custom.probing import SHAPE_ERRORS, WIDTH, accepts, is_finite
+from convfor.functions.measure import integral
 from convfor.functions.notation import Style, verbatim
-from convfor.functions.sites import Sites, without_y
+from convfor.functions.sites import Sites
 from convfor.functions.traits import Traits
 from convfor.numerics import Array
 
 _Result = TypeVar("_Result")
-_ASKABLE = "y", "theta"
+_TRIAL_SIZES = np.array([0.01, 1.0, 30.0])
 
 
 def from_cvxpy(fn: Callable[..., Conic]) -> ConvexFunction:
@@ -39,7 +42,8 @@ def from_cvxpy(fn: Callable[..., Conic]) -> ConvexFunction:
     Returns
     -------
     ConvexFunction
-        An atom, which ``solver="cvxpy"`` fits.
+        An atom. If it is ``mu @ g(r)`` with g acting entry by entry, the fast solvers fit it, and
+        otherwise CVXPY. A ``cp.Parameter`` in it stays live in the program of ``to_cvxpy``.
 
     Examples
     --------
@@ -56,13 +60,13 @@ def from_cvxpy(fn: Callable[..., Conic]) -> ConvexFunction:
         raise TypeError(f"from_cvxpy takes a function fn(r, mu), got {fn!r}.")
     atom = Declared(fn)
     try:
-        bound = atom._call(signature(fn).bind, "r", "mu", dict.fromkeys(atom.asks))
+        bound = atom._call(signature(fn).bind, "r", "mu", dict.fromkeys(atom._asked()))
     except TypeError as error:
         raise TypeError(
             f"from_cvxpy takes a function fn(r, mu), which may also have the parameters y and "
             f"theta. This one takes {signature(fn)}: {error}."
         ) from None
-    if misnamed := [name for name in _ASKABLE if bound.arguments.get(name) == "mu"]:
+    if misnamed := [name for name in ASKABLE if bound.arguments.get(name) == "mu"]:
         warnings.warn(
             f"The second parameter gets the weights, although it is named {misnamed[0]}. Name it "
             f"mu, and write fn(r, mu, {misnamed[0]}) if you want {misnamed[0]} too.",
@@ -76,29 +80,22 @@ class Declared(ConvexFunction):
     """The atom that `from_cvxpy` builds."""
 
     fn: Callable[..., Conic]
-    sites: Sites | None = field(default=None, kw_only=True)  # if `fn` asks for y or theta
-    trial: bool = field(default=False, kw_only=True)
 
-    @cached_property
-    def asks(self) -> set[str]:
+    def _asked(self) -> set[str]:
         """Which of y and theta the function takes, besides r, mu and its own constants."""
         rest = list(signature(self.fn).parameters.values())[1:]
         if rest and rest[0].kind != Parameter.KEYWORD_ONLY and "mu" not in [p.name for p in rest]:
             del rest[0]  # the weights, under another name
-        unset = (p.name for p in rest if p.default is p.empty or p.default is None)
-        return {*unset} & {*_ASKABLE}
+        return asked_among(rest)
 
     def _call(
         self, fn: Callable[..., _Result], r: object, mu: object, asked: Mapping[str, object]
     ) -> _Result:
         """Mu comes second. Where y or theta stands there, it goes by name, if it is wanted."""
         names = list(signature(self.fn).parameters)
-        if not self.asks.intersection(names[1:2]):
+        if not asked.keys() & names[1:2]:
             return fn(r, mu, **asked)
         return fn(r, **asked, **({"mu": mu} if "mu" in names else {}))
-
-    def _fields(self) -> dict[str, object]:
-        return {"fn": self.fn}
 
     def _traits(self) -> Traits:
         return Traits(finite=self._finite)
@@ -106,29 +103,12 @@ class Declared(ConvexFunction):
     @cached_property
     def _finite(self) -> bool:
         # Until it is probed at the width that it takes, it counts as finite.
-        return not accepts(self.on_trial, WIDTH) or is_finite(self.on_trial, WIDTH)
+        trial = informed(self, None, trial=True)
+        return not accepts(trial, WIDTH) or is_finite(trial, WIDTH)
 
-    @cached_property
-    def on_trial(self) -> Declared:
-        """The atom for tables of any shape, on made-up entries in the range of its own."""
-        return replace(self, trial=True) if self.asks else self
-
-    def _tables(self, shape: tuple[int, ...]) -> dict[str, Array]:
-        """What ``fn`` asks for, at each entry."""
-        sites = self.sites or Sites.even(shape[1])
-        points, y = sites.points, sites.y
-        if self.trial:
-            ends = np.nanmin(points, axis=(0, 1)), np.nanmax(points, axis=(0, 1))
-            points, shares = np.linspace(*ends, shape[1]), np.linspace(0.5, 0.9, shape[1])
-            y = shares if y is None else np.nanquantile(y, shares)
-        if "y" in self.asks and y is None:
-            raise without_y(self)
-        theta = np.broadcast_to(points, (*shape, points.shape[-1]))
-        theta = theta[..., 0] if points.shape[-1] == 1 else theta
-        return {k: np.broadcast_to(np.asarray(y), shape) if k == "y" else theta for k in self.asks}
-
-    def conic(self, R: Expression, mu: Array) -> Conic:
-        values, constraints, tables = [], [], self._tables(mu.shape) if self.asks else {}
+    def conic(self, R: Expression, mu: Array, **tables: Array) -> Conic:
+        values = []
+        constraints = []
         for i, weights in enumerate(mu):
             seen = np.flatnonzero(weights)
             asked = {name: table[i, seen] for name, table in tables.items()}
@@ -136,6 +116,36 @@ class Declared(ConvexFunction):
             values.append(cp.reshape(value, (1,), order="C"))
             constraints += own
         return cp.hstack(values), constraints
+
+    def formula(self, sites: Sites) -> Formula | None:
+        """G at these sites, if the atom is a finite ∫ g(r) dμ whose g has a known derivative."""
+        names = self._asked()
+        shape = (2, WIDTH)
+        if names:
+            shape = (sites.points if sites.y is None else sites.y).shape[:2]
+        tables = entry_tables(self, names, sites, shape, trial=False)
+        r = cp.Variable(shape[0] * shape[1])
+        flat = {name: table.reshape(r.size, *table.shape[2:]) for name, table in tables.items()}
+        try:  # all entries as one curve, each with the weight 1
+            value, constraints = self._curve(r, np.ones(r.size), flat)
+        except SHAPE_ERRORS:
+            return None
+        formula = Formula.of(value, r, shape) if self.finite and not constraints else None
+        if formula is None:
+            return None
+
+        # Its constants may read a whole curve, as y.mean() does. Then its terms do not add up.
+        rows = np.linspace(0, shape[0] - 1, 2 * _TRIAL_SIZES.size).astype(int)
+        rng = np.random.default_rng(0)
+        mu = rng.uniform(0.5, 1, (len(rows), shape[1]))
+        mu[::2, 1::3] = 0
+        mu /= mu.sum(axis=1, keepdims=True)
+        R = np.repeat(_TRIAL_SIZES, 2)[:, None] * rng.standard_normal(mu.shape)
+        with np.errstate(all="ignore"):
+            some = {name: table[rows] for name, table in tables.items()}
+            wanted = self.conic(cp.Constant(R), mu, **some)[0].value
+            found = integral(formula.rows(rows)(R)[0], mu)
+        return formula if wanted is not None and np.allclose(found, wanted, 1e-9, 1e-15) else None
 
     def _curve(
         self, r: Expression, mu: Array, asked: dict[str, Array]

@@ -64,6 +64,20 @@ def mean_slope(atom: ConvexFunction, size: float, width: int) -> float:
     return float(values.mean()) / size or size
 
 
+def is_symmetric(atom: ConvexFunction) -> bool:
+    """Whether a finite atom has the same value at r and at −r, for lopsided curves of all sizes."""
+    width = probe_width(atom)
+    if not (atom.finite and accepts(atom, width)):
+        return False
+    curve = np.geomspace(1, 0.003, width) * np.where(np.arange(width) % 3 == 2, -1, 1)
+    R = np.geomspace(1e-6, 1e6, 5)[:, None] * curve
+    with np.errstate(all="ignore"):
+        up, down = atom.value(np.vstack([R, -R]), np.full(width, 1 / width)).reshape(2, -1)
+    # A formula such as log cosh errs by the rounding of its largest term.
+    finite = np.isfinite(up + down)
+    return bool(finite.any()) and np.allclose(up[finite], down[finite], 1e-6, 1e-14)
+
+
 def is_finite(atom: ConvexFunction, width: int) -> bool:
     """Whether no curve is shown to break a constraint. A value that overflows breaks none."""
     curves = probes(width)

@@ -190,7 +190,10 @@ class NoiseModel:
         sigma = model._sigma(table)
         z = model._standardised(table, sigma)[0]
         counted = table.free & ~large[:, None]
-        sides = tuple(Mixture.of(np.abs(z[side]), (1,), np.log(side.sum() + 1)) for side in counted & [z < 0, z > 0])
+        sides = tuple(
+            Mixture.of(np.abs(z[side]), (1,), np.log(side.sum() + 1))
+            for side in counted & [z < 0, z > 0]
+        )
         model = replace(model, sides=sides)
 
         chances, lone = model._points(table, sigma)

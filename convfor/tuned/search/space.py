@@ -137,8 +137,9 @@ def _curvature(recipe: Recipe, data: TrainingSet, noise: float) -> float:
     loss = recipe.simplified_loss
     envelope = as_envelope(loss)
     curvature = 1 / envelope.delta if envelope else loss.slope(noise) / noise
-    if loss.likelihood:  # its curvature is the variance at the mean
-        curvature *= float(loss.likelihood.variance(np.nanmean(data.Y)))
+    if loss.likelihood:  # its curvature is the information at the mean
+        typical = loss.likelihood.finite_link(np.nanmean(data.Y))
+        curvature *= float(loss.likelihood.information(typical))
     return curvature if 0 < curvature < np.inf else 1.0
 
 

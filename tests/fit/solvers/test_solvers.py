@@ -3,6 +3,7 @@
 import dataclasses
 from itertools import product
 
+import cvxpy as cp
 import numpy as np
 import oracle
 import pandas as pd
@@ -32,7 +33,7 @@ from convfor.fit.solvers import choice as solvers
 SMALL = {"lam": 1e-2, "gamma": 0.3, "output_gamma": 10}
 DTI = {"gamma": 1.25, "output_gamma": 100}
 ITERATIVE = ["lbfgs", "fista", "cvxpy"]
-CONIC_ONLY = from_cvxpy(lambda r, mu: mu @ r**2)
+CONIC_ONLY = from_cvxpy(lambda r, mu: cp.max(r**2))
 FAMILIES = [SquaredNorm()]
 FAMILIES += [family(0.2, p) for family in (Huber, EpsilonInsensitive) for p in (1, 1.5, 2, 3, inf)]
 
