@@ -126,6 +126,13 @@ class Schedule:
         daily = self.period == _DAY
         return max(len(self.weekdays) if daily else _DAY // self.period, 2)
 
+    @property
+    def season_ago(self) -> str:
+        """Words for the period that lies one `season` back."""
+        if self.period > _DAY or self.weekdays == self.weekdays[:1]:
+            return "two periods ago"
+        return "a week ago" if self.period == _DAY else "a day ago"
+
     def starts(self, stamps: pd.DatetimeIndex) -> pd.DatetimeIndex:
         """The start of each stamp's period, on the wall clock and without a zone."""
         return _MONDAY + (stamps.tz_localize(None) - _MONDAY).floor(self.period)
@@ -257,6 +264,12 @@ class Log:
             )
         periods = self.schedule.periods(starts[0], span)
         return periods[periods + self.schedule.slots[-1] <= stamps[-1].tz_localize(None)]
+
+    def first(self, count: int) -> Log:
+        """The log with the readings of so many periods, and all inputs."""
+        end = self.stamps(self.periods[:count])[0][-1:]
+        readings = self.readings[: end[0]]
+        return replace(self, readings=readings.reindex(readings.index.union(end)))
 
     def coming(self, count: int) -> pd.DatetimeIndex:
         """The starts of the next periods. The first may have begun."""

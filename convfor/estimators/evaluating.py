@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from convfor.data.holdout import Split
 from convfor.data.tables import is_lazy
+from convfor.estimators.forecaster import CurveForecaster, evaluate_forecaster
 from convfor.estimators.multi import MultiCurveRegressor, read_outputs
 from convfor.estimators.regressor import FunctionalRegressor, recipe_of
 from convfor.estimators.tuned import FunctionalRegressorCV, settings_of
@@ -19,7 +20,7 @@ from convfor.tuned.evaluation import Evaluation, Outcome, cross_validate, outcom
 from convfor.tuned.procedure import Rows, Settings, all_outputs, time_order
 from convfor.tuned.search.validation import holdout_of
 
-Model = FunctionalRegressor | FunctionalRegressorCV | MultiCurveRegressor
+Model = CurveForecaster | FunctionalRegressor | FunctionalRegressorCV | MultiCurveRegressor
 _FOLDS = 5
 
 
@@ -43,8 +44,9 @@ def evaluate(
 
     Parameters
     ----------
-    model : FunctionalRegressorCV, MultiCurveRegressor or FunctionalRegressor
-        It need not be fitted, and is not changed.
+    model : FunctionalRegressorCV, MultiCurveRegressor, FunctionalRegressor or CurveForecaster
+        It need not be fitted, and is not changed. A forecaster forecasts its horizon from the
+        start of each period of the last quarter. Its Y is the log, and its X may be None.
     X, Y, locations, sample_weight
         As in ``fit``. The weights also weigh the errors.
     groups : array-like of shape (n,), optional
@@ -69,13 +71,17 @@ def evaluate(
     """
     if not isinstance(model, Model):
         raise TypeError(
-            "evaluate takes a FunctionalRegressorCV, a MultiCurveRegressor or a "
+            "evaluate takes a FunctionalRegressorCV, a MultiCurveRegressor, a CurveForecaster or a "
             f"FunctionalRegressor, got {type(model).__name__}."
         )
     if is_lazy(X, Y, sample_weight):
         raise ValueError("evaluate does not take Dask arrays. Pass a sample that fits in memory.")
     check_number(coverage, "coverage", 0, 1, ends="()")
     check_count(every or 0, "every")
+    if isinstance(model, CurveForecaster):
+        if any(given is not None for given in (groups, locations, sample_weight)):
+            raise ValueError("A CurveForecaster takes no groups, locations or sample_weight.")
+        return evaluate_forecaster(model, X, Y, coverage, every)
 
     method: Settings | Recipe
     layout = None

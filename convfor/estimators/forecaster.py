@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
+import math
 import os
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -23,14 +24,17 @@ from convfor.estimators.tuned import FunctionalRegressorCV
 from convfor.fit.memory import check_result_size
 from convfor.io import archive
 from convfor.numerics import Array, check_count, check_levels
-from convfor.tuned.forecasting import Site, past_of
+from convfor.plot.report.forecasts import forecast_sections
+from convfor.plot.report.sections import write_page
+from convfor.tuned.evaluation import LONGEST_FORECAST, Evaluation, Outcome
+from convfor.tuned.forecasting import Backtest, Site, outcome_since, past_of
 from convfor.tuned.model import TunedModel, tuned
 from convfor.tuned.uncertainty.distribution import Distribution
-from convfor.tuned.uncertainty.errors import TooFewCurves
 from convfor.tuned.uncertainty.prediction import Prediction
 
 _COVERAGE = 0.9  # of the band in ``history_``
 _FEWEST_SEASONS = 3
+_REFITTED_EVERY = 7  # periods, in the backtest of a report
 
 Tables = tuple[pd.DataFrame, pd.DataFrame]  # X and Y
 Models = tuple[FunctionalRegressorCV, FunctionalRegressorCV]
@@ -81,7 +85,7 @@ class CurveForecaster(BaseEstimator):
     """
 
     estimators_: list[Models]
-    history_: pd.DataFrame
+    _history: pd.DataFrame
     _log: Log
     _series: tuple[Any, ...]  # y's name, if it was a Series
 
@@ -106,18 +110,24 @@ class CurveForecaster(BaseEstimator):
         -------
         self
         """
-        template = FunctionalRegressorCV() if self.estimator is None else self.estimator
-        if not isinstance(template, FunctionalRegressorCV):
-            raise TypeError(f"estimator must be a FunctionalRegressorCV, got {template!r}.")
-        log = Log.read(y, X, _read_period(self.period))
+        self._fit(self._read(y, X))
+        self._series = (getattr(y, "name", None),) if np.ndim(y) == 1 else ()
+        return self
+
+    def _read(self, y: Table, X: Table | None) -> Log:
+        if not isinstance(self.estimator, FunctionalRegressorCV | None):
+            raise TypeError(f"estimator must be a FunctionalRegressorCV, got {self.estimator!r}.")
+        return Log.read(y, X, _read_period(self.period))
+
+    def _fit(self, log: Log) -> Self:
         _check_length(log, self.horizon)
+        template = self.estimator or FunctionalRegressorCV()
         template = clone(template).set_params(grid="columns", time_ordered=True)
         unmasked = clone(template).set_params(mask_outliers=False)
         estimators = []
         for site in log.readings:
             plain = _learn(template, "fit", *log.tables(site))
             estimators.append((plain, _learn(unmasked, "fit", *_with_lags(plain, log, site))))
-        self._series = (getattr(y, "name", None),) if np.ndim(y) == 1 else ()
         history = pd.DataFrame({"site": [], "error": [], "held": []}, log.readings.index[:0])
         return self._keep(log, estimators, history.astype({"site": object, "held": object}))
 
@@ -134,24 +144,28 @@ class CurveForecaster(BaseEstimator):
         self
         """
         check_is_fitted(self)
-        old = self._log
-        log = old.extended(y, X)
-        ended = log.periods[log.periods > old.periods[-1]]
+        log = self._log.extended(y, X)
+        ended = log.periods[log.periods > self._log.periods[-1]]
         lacking = uncovered(log.past_inputs.loc[ended])
         if lacking:
             warn(f"{lacking}, so it counts as a gap. Pass X to update too.")
+        later = self._updated(log)
+        lines = [self._history]
+        if len(ended) and log.periods[0] == self._log.periods[0]:
+            for name, before, after in zip(log.readings, self._sites, later._sites, strict=True):
+                line = _checked(before, after).assign(site=[name] * len(ended))
+                lines.append(line.set_axis(_in_zone(ended, log)))
+        return self._keep(log, later.estimators_, pd.concat(lines).sort_index(kind="stable"))
+
+    def _updated(self, log: Log) -> Self:
+        """A copy whose models have learned what is new in a longer log."""
+        old = self._log
         estimators = []
-        lines = [self.history_]
-        for site, models, before in zip(log.readings, self.estimators_, self._sites, strict=True):
+        for site, models in zip(log.readings, self.estimators_, strict=True):
             plain = _learn(models[0], "update", *_changed(log.tables(site), old.tables(site)))
             rows = _changed(_with_lags(plain, log, site), _with_lags(models[0], old, site))
-            lagged = _learn(models[1], "update", *rows)
-            estimators.append((plain, lagged))
-            if len(ended):
-                after = Site(tuned(plain), tuned(lagged), before.season)
-                line = _checked(before, after, len(ended)).assign(site=[site] * len(ended))
-                lines.append(line.set_axis(_in_zone(ended, log)))
-        return self._keep(log, estimators, pd.concat(lines).sort_index(kind="stable"))
+            estimators.append((plain, _learn(models[1], "update", *rows)))
+        return copy.copy(self)._keep(log, estimators, self._history)
 
     def predict(self, X: Table | None = None) -> Any:
         """Forecast from the end of the log to the end of ``horizon`` periods.
@@ -279,10 +293,32 @@ class CurveForecaster(BaseEstimator):
             table[site] = table[site].where(good).fillna(pd.Series(curves.ravel()[places], stamps))
         return self._as_given(table[log.readings.index[0] : log.readings.index[-1]])
 
+    def report(self, path: str | os.PathLike[str], title: str = "Report on a forecaster") -> None:
+        """Write one self-contained HTML page about the forecaster. It needs matplotlib.
+
+        The fit is repeated without the last quarter of the periods, or the last 91. The page shows
+        the errors of their forecasts by lead time, beside those of the previous curve and that of
+        a week ago; whether the band held; and the faults and unusual stretches of the whole log.
+
+        Parameters
+        ----------
+        path : str or path-like
+        title : str, optional
+        """
+        check_is_fitted(self)
+        count = min(math.ceil(len(self._log.periods) / 4), LONGEST_FORECAST)
+        backtest = partial(_backtest, self, self._log, count, _COVERAGE, _REFITTED_EVERY)
+        write_page(path, title, forecast_sections(backtest, self.outliers()))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the forecaster, with its whole log, to one file, which `convfor.load` reads."""
         check_is_fitted(self)
         archive.save(self, path)
+
+    @property
+    def history_(self) -> pd.DataFrame:
+        """For each period since `fit`, the error of its forecast and whether the band held."""
+        return self._history.drop(columns=["site"] if self._series else [])
 
     @property
     def readings_(self) -> pd.DataFrame:
@@ -301,14 +337,17 @@ class CurveForecaster(BaseEstimator):
 
     @cached_property
     def _sites(self) -> list[Site]:
-        season = self.schedule_.season
-        return [Site(tuned(a), tuned(b), season) for a, b in self.estimators_]
+        schedule = self.schedule_
+        return [
+            Site(tuned(a), tuned(b), schedule.season, schedule.season_ago)
+            for a, b in self.estimators_
+        ]
 
     def _keep(self, log: Log, estimators: list[Models], history: pd.DataFrame) -> Self:
         """Take on a result. Nothing changes before this, so a failure loses nothing."""
         self._log = log
         self.estimators_ = estimators
-        self.history_ = history.drop(columns="site", errors="ignore") if self._series else history
+        self._history = history
         self.__dict__.pop("_sites", None)
         return self
 
@@ -433,17 +472,74 @@ def _learn(
     return model
 
 
-def _checked(before: Site, after: Site, count: int) -> pd.DataFrame:
-    """The error of the latest periods' forecasts, and whether the band that they had held."""
-    record = after.backtest(1)[np.arange(-count, 0)]
-    centre = record.predicted
-    Y = np.where(record.faults.faulty, np.nan, record.sample.Y)
-    errors = pd.DataFrame((Y - centre) ** 2).mean(axis=1)
-    held = pd.Series(None, errors.index, object)
-    with suppress(TooFewCurves):
-        unseen = record.sample.without(np.ones(Y.shape, bool))
-        lower, upper = Distribution([before.about(centre, unseen, before.errors(1)[0])]).band(
-            _COVERAGE
+def _checked(before: Site, after: Site) -> pd.DataFrame:
+    """The error of the new periods' forecasts, and whether the band that they had held."""
+    new = after.plain.record[np.arange(len(before.repaired), len(after.repaired))]
+    coming = new.sample.without(new.faults.faulty)
+    outcome = outcome_since([before], [after], [coming], 1, _COVERAGE)
+    errors = pd.DataFrame((outcome.truth - outcome.forecasts["model"]) ** 2).mean(axis=1)
+    held = pd.Series(outcome.held()).map({1: True, 0: False}).astype(object)
+    return pd.DataFrame({"error": errors, "held": held})
+
+
+def _backtest(
+    model: CurveForecaster, log: Log, count: int, coverage: float, every: int
+) -> Backtest:
+    """Fit a clone without the last ``count`` periods, and forecast from the start of each.
+
+    Each forecast reads the log up to its origin. The models are refitted after ``every`` periods.
+    """
+    horizon = model.horizon
+    check_count(horizon or 0, "horizon")
+    first = len(log.periods) - max(count, horizon)
+    end = len(log.periods) - horizon + 1  # of the origins whose whole horizon the log holds
+    if first < _FEWEST_SEASONS * log.schedule.season + horizon - 1:
+        raise ValueError(
+            f"y has {len(log.periods)} whole periods, too few to fit to three quarters of them and "
+            f"test horizon={horizon} on the rest. Pass a longer log."
         )
-        held[:] = (~((lower > Y) | (upper < Y)).any(axis=1)).tolist()
-    return pd.DataFrame({"error": errors, "held": held.where(errors.notna())})
+    model = clone(model)._fit(log.first(first))
+    parts = []
+    for start in range(first, end, every):
+        stop = min(start + every, end)
+        later = model._updated(log.first(stop))
+        periods = log.periods[start : stop + horizon - 1]
+        pairs = zip(log.readings, model._sites, strict=True)
+        inputs = log.past_inputs.loc[periods]
+        coming = [site.plain.sample(inputs, log.curves(name, periods)) for name, site in pairs]
+        parts.append(outcome_since(model._sites, later._sites, coming, horizon, coverage))
+        model = later
+    outcome = Outcome.joined(parts, axis=0)
+
+    records = [site.plain.record for site in model._updated(log)._sites]
+    faulty = np.hstack(
+        [r.faults.faulty[first + k : end + k] for r in records for k in range(horizon)]
+    )
+    stamps, places = log.stamps(log.periods[first:end])
+    hours = (pd.Index(log.schedule.slots) / HOUR).to_numpy()
+
+    def by_time(curves: Array) -> pd.DataFrame:
+        first_lead = curves.reshape(len(curves), len(records), horizon, len(hours))[:, :, 0]
+        values = first_lead.swapaxes(1, 2).reshape(-1, len(records))[places]
+        return pd.DataFrame(values, stamps, log.readings.columns)
+
+    tables = map(by_time, (outcome.forecasts["model"], outcome.lower, outcome.upper))
+    truth = log.readings.reindex(stamps)
+    return Backtest(outcome, faulty, log.readings.columns, horizon, hours, (truth, *tables))
+
+
+def evaluate_forecaster(
+    model: CurveForecaster, X: Table | None, y: Table, coverage: float, every: int
+) -> Evaluation:
+    """`convfor.evaluate` for a forecaster: a backtest on the last quarter of a log."""
+    log = model._read(y, X)
+    test = _backtest(model, log, math.ceil(len(log.periods) / 4), coverage, every)
+    tables = [table.reindex(log.readings.index.union(table.index)) for table in test.tables[1:]]
+    site_errors = None
+    if np.ndim(y) == 1:
+        tables = [table.iloc[:, 0].rename(getattr(y, "name", None)) for table in tables]
+    else:
+        site_errors = test.outcome.errors_by(test.keys[0], test.sites)
+    return test.outcome.summary(
+        coverage, *tables, output_errors=site_errors, lead_errors=test.lead_errors()
+    )

@@ -405,6 +405,7 @@ class PredictiveMixin:
         parts = zip(
             models, *(self._parts(table, name) for name, table in given.items()), strict=True
         )
+        labels = read_row_labels(X, observed) if any(model.change for model in models) else None
         outputs: list[Prediction] = []
         width = 0
         for model, its_grid, its_locations, its_observed, its_exposure in parts:
@@ -420,7 +421,7 @@ class PredictiveMixin:
                 copies=2,
             )
             rates = read_exposure(model, its_exposure, (len(sample.X), domain.width))
-            outputs.append(prediction_of(model, sample, numbers, domain, rates))
+            outputs.append(prediction_of(model, sample, numbers, domain, rates, labels=labels))
             if not repairing:
                 warn_of_ignored_rows(sample, outputs[-1])
             if count > 1 or not (plain or repairing):

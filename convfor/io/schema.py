@@ -113,7 +113,7 @@ _ESTIMATORS = [
         "CurveForecaster",
         "convfor:CurveForecaster",
         "estimator period horizon",
-        state="estimators_ history_ _log _series",
+        state="estimators_ _history _log _series",
     ),
     Entry(
         "MultiCurveRegressor",

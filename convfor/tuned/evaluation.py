@@ -33,7 +33,7 @@ from convfor.tuned.uncertainty.errors import TooFewCurves
 from convfor.tuned.uncertainty.prediction import Prediction, prediction_of
 from convfor.tuned.updating import as_known, update
 
-_LONGEST_FORECAST = 91  # steps in time; an outer fold is not updated, and a model in use would be
+LONGEST_FORECAST = 91  # steps in time; an outer fold is not updated, and a model in use would be
 _WEEK = 7  # so many consecutive rows tend to miss their band together
 
 
@@ -145,7 +145,9 @@ class Check:
         """What a self-tuned model expects of the test rows."""
         assert isinstance(self.model, TunedModel)
         groups = self.model.group_numbers(self.test.groups, len(self.test))
-        return prediction_of(self.model, self.sample.without(np.array(True)), groups)
+        return prediction_of(
+            self.model, self.sample.without(np.array(True)), groups, labels=self.test.labels
+        )
 
     @cached_property
     def predicted(self) -> Array:
@@ -243,7 +245,7 @@ def outer_fold(outputs: Sequence[Rows], holdout: Holdout) -> Split:
     if units.in_order:
         # With groups the units are the groups, and time passes from row to row.
         times = units.codes if outputs[0].groups is None else np.arange(len(usable))
-        count = min(_LONGEST_FORECAST, math.ceil((times.max() + 1) / 4))
+        count = min(LONGEST_FORECAST, math.ceil((times.max() + 1) / 4))
         test = usable[times > times.max() - count]
     else:
         test = usable[units.folds(4)[0][1]]

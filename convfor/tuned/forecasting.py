@@ -12,7 +12,8 @@ held-out errors from which `Distribution` draws.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -22,9 +23,11 @@ import pandas as pd
 
 from convfor.data.sample import Sample
 from convfor.numerics import Array
+from convfor.tuned.evaluation import Outcome
 from convfor.tuned.model import TunedModel
 from convfor.tuned.record import Record
-from convfor.tuned.uncertainty.errors import ErrorModel
+from convfor.tuned.uncertainty.distribution import Distribution
+from convfor.tuned.uncertainty.errors import ErrorModel, TooFewCurves
 from convfor.tuned.uncertainty.prediction import Prediction, prediction_of
 
 _HALF_LIVES = (3, 14)  # of the running means of the residual, in periods
@@ -112,7 +115,8 @@ class Site:
 
     plain: TunedModel
     lagged: TunedModel
-    season: int  # the periods in a week
+    season: int  # the periods after which the calendar repeats
+    season_ago: str  # so long ago, in words
     memo: dict[Hashable, Any] = field(default_factory=dict, init=False)  # found when needed
 
     def forecasts(self, lead: int, rows: Array, plain: Array, lagged: Array) -> Array:
@@ -156,6 +160,21 @@ class Site:
             centre = self.forecasts(k + 1, len(self._past[0]) + rows, plain[rows], lagged)
             yield self.about(centre, coming[rows], errors)
 
+    def hindcasts(self, later: Site, coming: Sample, horizon: int) -> Iterator[Prediction]:
+        """For each lead, the predictions from each period that a ``later`` state has added.
+
+        They are made by the models of this state, from the readings before each period.
+        ``coming`` has the inputs of those periods, and of as many more as the horizon needs.
+        """
+        first = len(self._past[0])
+        origins = np.arange(len(later._past[0]) - first)
+        plain = self.plain.predictor(coming.X, coming.domain)
+        lagged = later.lagged.record.predicted[first:]
+        unseen = coming.without(np.array(True))
+        for k, errors in enumerate(self.errors(horizon)):
+            centre = later.forecasts(k + 1, first + origins + k, plain[origins + k], lagged)
+            yield self.about(centre, unseen[origins + k], errors)
+
     def about(self, centre: Array, sample: Sample, errors: ErrorModel) -> Prediction:
         """The plain model's prediction for some periods, with another centre and other errors."""
         plain = prediction_of(self.plain, sample)
@@ -167,6 +186,64 @@ class Site:
             plain, errors=errors, centre=centre, variance=variance.copy, uncertain=False, draws=None
         )
 
+    @property
+    def repaired(self) -> Array:
+        """The curves so far, with their gaps and faults filled in."""
+        return np.add(*self._past)
+
     @cached_property
     def _past(self) -> tuple[Array, Array]:
         return past_of(self.plain)
+
+
+@dataclass(frozen=True, eq=False)
+class Backtest:
+    """Forecasts from consecutive origins: a row for each, and a column by site, lead and slot."""
+
+    outcome: Outcome
+    faulty: Array
+    sites: pd.Index
+    horizon: int
+    hours: Array  # of the slots
+    tables: tuple[pd.DataFrame, ...]  # by time stamp: y, and the forecast and band a period ahead
+
+    @property
+    def keys(self) -> Array:
+        """The site, the lead and the slot of each column, counted from 0."""
+        return np.indices((len(self.sites), self.horizon, len(self.hours))).reshape(3, -1)
+
+    def lead_errors(self, among: Array | bool = True) -> pd.DataFrame:
+        """The mean squared errors over some entries, with a column for each period ahead."""
+        leads = np.where(among, self.keys[1], -1)
+        return self.outcome.errors_by(leads, range(1, self.horizon + 1)).rename_axis(columns="lead")
+
+
+def outcome_since(
+    before: Sequence[Site],
+    after: Sequence[Site],
+    coming: Sequence[Sample],
+    horizon: int,
+    coverage: float,
+) -> Outcome:
+    """How the `Site.hindcasts` of some sites turned out, with one band that is to hold them all."""
+    predictions: list[Prediction] = []
+    parts = []
+    for old, new, sample in zip(before, after, coming, strict=True):
+        past = new.repaired
+        origins = np.arange(len(old.repaired), len(past))
+        for k, prediction in enumerate(old.hindcasts(new, sample, horizon)):
+            truth = sample.Y[k : k + len(origins)]
+            forecasts = {
+                "model": prediction.centre,
+                "mean curve": np.broadcast_to(old.repaired.mean(axis=0), truth.shape),
+                "previous curve": past[origins - 1],
+                new.season_ago: past[origins + k - (k // new.season + 1) * new.season],
+            }
+            no_band = np.full(truth.shape, np.nan)
+            parts.append(Outcome(truth, np.ones(truth.shape), no_band, no_band, forecasts))
+            predictions.append(prediction)
+    outcome = Outcome.joined(parts, axis=1)
+    with suppress(TooFewCurves):
+        lower, upper = Distribution(predictions).band(coverage)
+        outcome = replace(outcome, lower=lower, upper=upper)
+    return outcome

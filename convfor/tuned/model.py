@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from convfor.data.domains import Domain
 from convfor.data.labels import check_alignment, row_name
 from convfor.data.notice import warn
-from convfor.data.rows import Groups, read_groups
+from convfor.data.rows import Groups, dates_of, read_groups
 from convfor.data.sample import Sample, TableSchema
 from convfor.data.variables import Variable
 from convfor.fit.predictor import Predictor
@@ -214,15 +214,25 @@ class TunedModel(FittedModel):
             )
         return np.full(n, -1)
 
-    def curves(self, X: Array, domain: Domain, groups: Array, later: bool = True) -> Array:
-        """The predictions for rows whose groups are given by number, by default ``later`` ones."""
+    def after_change(self, labels: Array | None, n: int) -> Array:
+        """Which new rows a lasting change applies to: all but those that are dated before it."""
+        if not self.change:
+            return np.zeros(n, bool)
+        start = self.record.labels[-self.change.rows :]
+        dates = None if labels is None else dates_of(np.concatenate([labels, start]))
+        return np.ones(n, bool) if dates is None else dates[:n] >= dates[n]
+
+    def curves(self, X: Array, domain: Domain, groups: Array, changed: Array) -> Array:
+        """The predictions for rows whose groups are given by number, some at a ``changed`` level."""
         curves = self.predictor(X, domain)
         rows = np.flatnonzero(groups >= 0)
         if len(rows) and self.subjects:
             adjusted = self.subjects.adjusted(curves[rows], X[rows], domain[rows], groups[rows])
             curves[rows] = self.predictor.allowed(adjusted, domain[rows])
-        if later and self.change:
-            curves = self.predictor.allowed(self.change.adjusted(curves, domain), domain)
+        rows = np.flatnonzero(changed)
+        if len(rows) and self.change:
+            adjusted = self.change.adjusted(curves[rows], domain[rows])
+            curves[rows] = self.predictor.allowed(adjusted, domain[rows])
         return curves
 
     def input_flags(self, values: Array) -> InputFlags:

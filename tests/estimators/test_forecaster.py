@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_series_equal
 from scipy.signal import lfilter
 
-from convfor import CurveForecaster, FunctionalRegressor, FunctionalRegressorCV, load
+from convfor import CurveForecaster, FunctionalRegressor, FunctionalRegressorCV, evaluate, load
 
 pytestmark = pytest.mark.filterwarnings("error")
 M = 12  # readings a day
@@ -195,3 +195,30 @@ def test_a_failed_call_names_its_cause_and_changes_nothing(model):
     assert_series_equal(model.predict(X), before)
     with pytest.warns(UserWarning, match="does not cover 'heat'.*counts as a gap"):
         model.update(days(y, 0))
+
+
+def test_a_backtest_holds_the_forecasts_that_would_have_been_made():
+    log = y[: 40 * M]
+    result = evaluate(CurveForecaster(QUICK, horizon=2), X, log, every=1)
+    model = CurveForecaster(QUICK, horizon=2).fit(log[: 30 * M], X)
+    errors = []
+    for day in range(30, 39):
+        forecast = model.predict()
+        assert_allclose(result.predicted[forecast.index[:M]], forecast[:M])
+        errors.append((forecast - log[forecast.index]).to_numpy().reshape(2, M) ** 2)
+        model.update(log[day * M : (day + 1) * M])
+    assert_allclose(result.lead_errors.loc["model"], np.mean(errors, axis=(0, 2)))
+    for name, lag in (("previous curve", 1), ("a week ago", 7)):
+        expected = (log.diff(lag * M)[30 * M : 39 * M] ** 2).mean()
+        assert_allclose(result.lead_errors.loc[name, 1], expected)
+    assert result.predicted[: 30 * M].isna().all() and "a week ago" in repr(result)
+
+
+def test_the_report_names_sites_and_faults_as_text(tmp_path):
+    sites = pd.DataFrame({"<b>mill</b>": y, "$shop": 3 * y[::-1].to_numpy()})[: 40 * M]
+    sites.iloc[38 * M + 3, 0] = -999
+    CurveForecaster(QUICK, horizon=2).fit(sites, X).report(tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "<b>mill" not in page
+    for words in ("&lt;b&gt;mill", "a week ago", "Periods ahead", "sentinel value -999", "06:00"):
+        assert words in page

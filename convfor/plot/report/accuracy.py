@@ -67,12 +67,12 @@ def band_verdict(outcome: Outcome, faulty: Array, holdout: Holdout) -> Iterator[
     yield paragraph(f"{verdict} {counted}", warning=high < COVERAGE)
 
 
-def error_table(outcome: Outcome, judged: Array) -> Iterator[Html]:
+def error_table(outcome: Outcome, judged: Array, among: Array | bool = True) -> Iterator[Html]:
     """The error of each forecast, and a warning if a simple one is clearly the best."""
     errors = outcome.errors(judged)
     columns = {"Error": errors}
-    if (outcome.tested & ~judged).any():
-        columns["Counting faults too"] = outcome.errors()
+    if (outcome.tested & among & ~judged).any():
+        columns["Counting faults too"] = outcome.errors(among)
     lines = ([name, *(number(each[name] ** 0.5) for each in columns.values())] for name in errors)
     yield table(["Forecast", *columns], lines)
     best = min(errors, key=errors.__getitem__)

@@ -150,17 +150,20 @@ def prediction_of(
     domain: Domain | None = None,
     exposure: Array | None = None,
     training: bool = False,
+    labels: Array | None = None,
 ) -> Prediction:
     """The prediction for a sample's rows, on its domain or another. Its Y is what was observed.
 
     ``groups`` holds each row's number among the known groups, or −1. The faults that `update`
     would flag in Y are ignored, unless these are the ``training`` rows, which have lost theirs.
+    ``labels`` are those of the rows, which may be dates.
     """
     groups = np.full(len(sample.X), -1) if groups is None else groups
     elsewhere = domain is not None and not np.array_equal(
         domain.locations, sample.domain.locations, equal_nan=True
     )
-    predicted = partial(_predicted, model, sample, groups, later=not training)
+    changed = model.after_change(labels, len(groups)) & (not training)
+    predicted = partial(_predicted, model, sample, groups, changed)
     if np.isnan(sample.Y).all():
         return predicted(domain or sample.domain, exposure)
     # An exposure for each entry is for the locations that are asked for.
@@ -182,15 +185,16 @@ def _predicted(
     model: TunedModel,
     sample: Sample,
     groups: Array,
+    changed: Array,
     domain: Domain,
     exposure: Array | None,
-    later: bool,
 ) -> Prediction:
     """The prediction before anything is observed. With gaps in X, it is the mean over draws."""
 
     def at(X: Array, rows: Array | slice) -> Prediction:
         by_exposure = exposure is not None
-        centre = model.curves(X, domain[rows], groups[rows], later)
+        place = X, domain[rows], groups[rows], changed[rows]
+        centre = model.curves(*place)
         return Prediction(
             model.errors(False, by_exposure),
             X,
@@ -198,7 +202,7 @@ def _predicted(
             centre,
             limits=model.predictor.transform.range,
             constraints=model.predictor.constraints,
-            variance=partial(_variance, model, X, domain[rows], groups[rows], centre),
+            variance=partial(_variance, model, *place, centre),
             exposure=None if exposure is None else exposure[rows],
             familiar=groups[rows] >= 0,
             group_errors=model.errors(True, by_exposure) if (groups >= 0).any() else None,
@@ -216,19 +220,25 @@ def _predicted(
     return replace(prediction, centre=centre, uncertain=sample.missing.any(axis=1), draws=draws)
 
 
-def _variance(model: TunedModel, X: Array, domain: Domain, groups: Array, centre: Array) -> Array:
+def _variance(
+    model: TunedModel, X: Array, domain: Domain, groups: Array, changed: Array, centre: Array
+) -> Array:
     """The variance of predictions that no held-out residual shows."""
     variance = np.zeros_like(centre)
     if model.bands.extent:  # beyond the training inputs: as much as the curves change within them
         rows, stand_ins = model.bands.extent.stand_ins(X)
         if len(rows):
-            curves = [model.curves(each, domain[rows], groups[rows]) for each in stand_ins]
+            curves = [
+                model.curves(each, domain[rows], groups[rows], changed[rows]) for each in stand_ins
+            ]
             variance[rows] = np.mean((curves - centre[rows]) ** 2, axis=0)
     rows = np.flatnonzero(groups >= 0)
     if len(rows) and model.subjects:
         variance[rows] += model.subjects.variance(domain[rows], groups[rows])
     if model.change:
-        variance += model.change.excess * model.bands.sigma(X, domain, centre) ** 2
+        variance += (
+            changed[:, None] * model.change.excess * model.bands.sigma(X, domain, centre) ** 2
+        )
     return variance
 
 
