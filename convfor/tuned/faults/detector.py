@@ -174,8 +174,10 @@ def _vouched(table: Residuals, habits: Habits, mask: Array, predicted: Array) ->
     foretold = habits.foretold(np.nan_to_num(table.gather(tamed)))
     # Faults draw the mean towards themselves, which is not yet predicting them.
     distant = table.predicted + table.scatter(foretold - np.median(foretold, axis=0))
-    ours, theirs = (np.abs(table.Y - each).sum(axis=1, where=mask) for each in (predicted, distant))
-    return np.where(mask & (CLEARLY * theirs < ours)[:, None], distant, predicted)
+    rivals = distant, predicted, table.predicted
+    theirs, *others = (np.abs(table.Y - each).sum(axis=1, where=mask) for each in rivals)
+    # To come nearer only by shrinking towards the median curve explains nothing.
+    return np.where(mask & (CLEARLY * theirs < np.minimum(*others))[:, None], distant, predicted)
 
 
 def _verdict(

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from convfor.data.variables import in_order
+from convfor.fit.linalg.ridge import SpectralRidge
 from convfor.numerics import Array, evenly
 from convfor.tuned.faults.kinds import BY_CODE, DROPOUT, EXACT, KINDS, UNUSUAL
 from convfor.tuned.record import Record, weighted_entries
@@ -146,13 +147,21 @@ def too_much(record: Record, rows: Array | None = None) -> str | None:
 
 
 def _in_two_clusters(record: Record) -> bool:
-    """Whether the residual curves form two large clusters. A fit between them flags neither."""
-    part = record[evenly(record.good_rows, _CLUSTERED)]
-    n = len(part.labels)
+    """Whether the curves form two large clusters that X does not explain.
+
+    A robust fit may follow one cluster here and the other there, which hides them. So this takes
+    the residuals of least squares, which lies between them.
+    """
+    counted = weighted_entries(record.sample) & ~record.faults.faulty
+    rows = evenly(np.flatnonzero(counted.any(axis=1) & record.originals), _CLUSTERED)
+    n = len(rows)
     if n < _FEW:
         return False
-    table = part.residuals(record.space).without(~part.good)
-    residuals = np.nan_to_num(table.gather(table.values))
+    table = record[rows].residuals(record.space).without(~counted[rows])
+    curves = np.ma.masked_invalid(table.gather(table.Y))
+    curves = (curves - curves.mean(axis=0)).filled(0)
+    ridge = SpectralRidge.of_features(table.inputs.features)
+    residuals = ridge.residuals(curves, ridge.best_penalty(curves, table.holdout), table.holdout)
     scores, sizes, _ = np.linalg.svd(residuals - residuals.mean(axis=0), full_matrices=False)
     ordered = np.sort(scores[:, 0])  # along the leading axis; their sum is 0, and their norm 1
     # For each split that leaves two large parts: the distance of their means, and their variance.

@@ -225,7 +225,7 @@ def sentinel_values(values: Array, tied: Array) -> Array:
     if not len(readings):
         return readings
     # Readings near a code are rare faults, or they lead up to it.
-    nearest = np.abs(readings[:, None] / _CODES - 1).min(axis=0)
+    nearest = np.array([np.abs(readings / code - 1).min() for code in _CODES])
     codes = _CODES[nearest > 0.5]
     if len(distinct) < _CONTINUOUS:
         return codes

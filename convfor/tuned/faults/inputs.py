@@ -147,6 +147,9 @@ def _against_neighbours(
     # A curve that is rough throughout, as on a stormy day, sets its own scale.
     steps = table.back(np.abs(np.diff(deviations, axis=1, prepend=np.nan)))
     roughness = np.fmax(curve_scores(steps / sigma, sigma), 1)
-    sizes = np.nan_to_num(np.abs(table.values) / (sigma * roughness[:, None]))
+    # So does a steep part, such as the onset of a flood. A spike makes two of a window's steps.
+    slopes = np.sort(np.abs(np.diff(windows, axis=0)), axis=0)[_WINDOW - 4]
+    sigma = np.fmax(sigma * roughness[:, None], table.back(slopes) / 2)
+    sizes = np.nan_to_num(np.abs(table.values) / sigma)
     # Where a curve mostly rests at zero, as rain and events do, it is spiky by nature.
     return table, sizes * (typical != 0)

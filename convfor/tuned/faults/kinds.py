@@ -89,8 +89,8 @@ def _stuck(evidence: Evidence) -> Array:
 def _wrong_units(evidence: Evidence) -> Array:
     """Curves and far stretches that a power of ten undoes.
 
-    Snow scales a day's solar power too, and by chance tenfold. So there are no wrong units on a
-    side where more of the training curves are off by other factors.
+    Snow and floods scale a curve too, and by chance tenfold. So there are no wrong units on a side
+    where many training curves are off by other factors.
     """
     table = evidence.table
     training = evidence.training
@@ -111,7 +111,7 @@ def _sides(training: Residuals) -> list[int]:
     sides = []
     for side in (-1, 1):
         scaled = side * powers > _SCALED
-        if np.mean(scaled & ~undone) <= max(np.mean(scaled & undone), _RARE):
+        if np.mean(scaled & ~undone) <= max(np.mean(scaled & undone) / WIDER, _RARE):
             sides.append(side)
     return sides
 
@@ -127,11 +127,13 @@ def _undone(table: Residuals, runs: Array, training: Residuals) -> Array:
     factors = 10.0 ** powers.round()
     misses = run_sums(runs, np.abs(table.Y / factors - table.predicted))
     shape = 1.5 * misses < run_sums(runs, np.abs(table.predicted) * table.seen)
-    # A real shift can multiply the level too, but it leaves the steps as they were.
+    # A real shift can multiply the level too, but it leaves the steps as they were. A flood
+    # multiplies them by far more than the level.
     noise = np.nanmedian(_steps(training, training.values, _whole_curves(training)))
     found = run_sums(runs, _steps(table, table.Y, runs))
     expected = run_sums(runs, np.hypot(_steps(table, table.predicted, runs), noise))
     scaled = np.where(powers > 0, found > WIDER * expected, WIDER * found < expected)
+    scaled &= found < WIDER * np.maximum(factors, 1) * expected
     return level & shape & scaled & (factors != 1)
 
 

@@ -28,8 +28,9 @@ from convfor.tuned.scale import (
 ORDINARY = WIDER / 2  # in σ: no smaller value or curve is ever flagged
 CLEARLY = 1.25  # the factor by which one prediction must beat another
 SURPRISE = 0.1  # the number of outliers expected in a table that shows no sign of any
-_DEEP = 2.5
-_WINDOW = 1.6
+_WINDOW = 1.6  # sizes within this factor of each other are counted together
+_DEEP = 2.5  # a valley holds fewer sizes than a window beyond it, by so many standard errors
+_ONE_SIDED = 0.15  # large curves keep to one side if at most this share lies on the other
 _SMALL = 0.5  # in σ: smaller residuals say nothing of either law
 _FREEDOMS = (2, 2.8, 4, 7, 14, 70)  # of a good tail
 _SKEWS = (1.0, 1.3, 1.6)  # σ of the logarithm of log-normal noise
@@ -182,7 +183,7 @@ class NoiseModel:
         sizes = _median_sizes(
             table, scale(table.domain, table.predicted) * habits.sampling_noise(table)
         )
-        large = _unexplained(sizes >= WIDER, habits)
+        large = _unexplained((sizes >= WIDER) | (suspects | ~table.free).all(axis=1), habits)
         factor = fit_factor(table, sizes, ~large & ~np.isnan(sizes))
         spared = _spared(residuals[table.seen], (1 + 1e-6) * least, quantile)
         model = cls(table, habits, least, quantile, scale, factor, usual, spared)
@@ -200,7 +201,9 @@ class NoiseModel:
         model = replace(model, shortest=_shortest_stretch(lone & (chances > 0.5), table.seen))
         chances, lone = model._points(table, sigma)
         sizes = model._sizes(table.without(lone & (chances > 0.5)), sigma)
-        return replace(model, cut=_cut(sizes[~np.isnan(sizes)]))
+        known = ~np.isnan(sizes)
+        above = np.nansum(residuals, axis=1) > 0
+        return replace(model, cut=_cut(sizes[known], above[known]))
 
     def judge(self, table: Residuals) -> tuple[Evidence, Array]:
         """What is far in curves beside their predictions, and each entry's chance of a spike."""
@@ -215,10 +218,7 @@ class NoiseModel:
         runs = _like_residuals(rest, off)
         seeds = run_sums(runs, points | curves[:, None]) > 0
         stretches = off & seeds & (run_sums(runs, off) >= self.shortest)
-        # A curve can fall no further than to zero, so the residual of a collapse may be modest.
-        levels = [np.abs(each).sum(axis=1, where=rest.seen) for each in (rest.Y, rest.predicted)]
-        collapsed = WIDER * levels[0] < levels[1]
-        whole = (curves | collapsed) & (_median_sizes(rest, sigma) > ORDINARY)
+        whole = curves & (_median_sizes(rest, sigma) > ORDINARY)
         whole &= 2 * self._beyond(rest).sum(axis=1) >= rest.free.sum(axis=1)
         far = points | stretches
         far = (far & ~_only_predictions_jump(table, far)) | whole[:, None]
@@ -264,23 +264,22 @@ class NoiseModel:
         return _shrunk(np.sqrt(squares / np.where(totals > 0, totals, np.nan)), table)
 
 
-def _cut(sizes: Array) -> float:
+def _cut(sizes: Array, above: Array) -> float:
     """The size beyond which a curve is more likely an outlier than not.
 
-    The long tail of floods or of skewed noise only thins out, and leaving it out would bias the
-    fit. So just below the outliers there must be hardly any curves, or far fewer than among them.
+    ``above`` marks the curves that lie above their predictions. Large curves that keep to one side
+    may be the long tail of floods or of skewed noise, and leaving that out would bias the fit. A
+    tail only thins out, so there the outliers begin beyond a valley.
     """
     law = Mixture.of(sizes, _INDEPENDENT, penalty=1.0)
+    candidates = ORDINARY * np.exp(_EDGES[_EDGES >= 0])
+    cut = candidates[law.chance(candidates) > 0.5].min(initial=np.inf)
+    if np.bincount(above[sizes > cut], minlength=2).min() > _ONE_SIDED * np.sum(sizes > cut):
+        return cut
     ordered = np.sort(sizes)
     below, apart = _beyond_a_valley(sizes)
-    outlying = ordered[(apart | (below <= 1)) & (ordered > ORDINARY) & (law.chance(ordered) > 0.5)]
-    # Later curves are judged by the cut too, so it lies where the mixture puts it, if it can.
-    candidates = ORDINARY * np.exp(_EDGES[_EDGES >= 0])
-    first = outlying.min(initial=np.inf)
-    likely = candidates[law.chance(candidates) > 0.5].min(initial=np.inf)
-    return min(
-        max(likely, ordered[ordered < first].max(initial=0) * (1 + 1e-6)), first * (1 - 1e-6)
-    )
+    first = ordered[(apart | (below <= 1)) & (ordered > cut)].min(initial=np.inf)
+    return max(cut, ordered[ordered < first].max(initial=0) * (1 + 1e-6))
 
 
 def _unexplained(large: Array, habits: Habits) -> Array:

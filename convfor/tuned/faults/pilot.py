@@ -119,11 +119,11 @@ class Pilot:
         misfits = (table.gather(table.Y - table.predicted) - targets)[:, probes]
         caps = table.gather(limits)[:, probes]
         ridges = [SpectralRidge.of_features(each, weights) for each in self._features(table.inputs)]
-        paths = [
-            list(r.residual_path(targets[:, probes], _PENALTIES, table.holdout)) for r in ridges
+        costs = [
+            np.log(_row_means(np.minimum(np.abs(misfits + left), caps)) + self.least).mean()
+            for ridge in ridges
+            for left in ridge.residual_path(targets[:, probes], _PENALTIES, table.holdout)
         ]
-        errors = _row_means(np.minimum(np.abs(misfits + paths), caps))
-        costs = np.log(errors + self.least).mean(axis=-1)
         kernel, choice = divmod(first_least(costs), len(_PENALTIES))
 
         ridge = ridges[kernel]
@@ -131,7 +131,7 @@ class Pilot:
         slopes = ridge.axes @ ridge.coefficients(targets, _PENALTIES[choice])[1:]
         coef = np.vstack([ridge.weights @ targets - ridge.centre @ slopes, slopes])
         predicted = table.predicted + table.scatter(held_out)
-        return replace(self, predicted=predicted, kernel=kernel, coef=coef, cost=costs.min())
+        return replace(self, predicted=predicted, kernel=kernel, coef=coef, cost=min(costs))
 
 
 def _row_means(values: Array) -> Array:

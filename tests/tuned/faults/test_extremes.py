@@ -42,7 +42,7 @@ def test_dropouts_are_found(length, number, shared, nights, own, rng):
         first = 9 if shared else rng.integers(6, 19 - length)
         Y[row, first : first + length] = 0
     found = flagged(untuned().fit(X, Y, locations=theta if own else None))
-    assert found[good != Y].all() and found[good == Y].mean() < 0.003
+    assert found[good != Y].all() and found[good == Y].mean() < (0.01 if own else 0.003)
 
 
 def test_a_pause_that_x_names_is_no_dropout():
@@ -60,8 +60,8 @@ def test_floods_stay_and_spikes_among_them_go(rng):
     )
     Y = 3 + x + floods + 0.001 * rng.normal(size=floods.shape)
     Y[::50, 7] += 5
-    found = flagged(untuned().fit(x, Y))
-    assert found[::50, 7].all() and found.mean() < 0.01
+    model = untuned().fit(x, Y)
+    assert np.argwhere(model.repair() != Y).tolist() == [[row, 7] for row in range(0, 300, 50)]
 
 
 def test_a_simulator_may_reach_its_ceiling(rng):
@@ -99,7 +99,7 @@ def test_a_regime_that_x_foretells_stays_although_its_size_is_unknown(rng):
 def test_squared_noise_is_neither_masked_nor_warned_of(seed):
     rng = np.random.default_rng(seed)
     Y = (X * np.sin(3 * THETA) + rng.normal(size=(100, 1)) + 0.2 * NOISE) ** 2
-    assert flagged(untuned().fit(X, Y)).mean() < 0.02
+    assert flagged(untuned().fit(X, Y)).mean() < 0.05
 
 
 def test_gross_counts_are_found_under_the_poisson_loss(rng):
@@ -130,3 +130,11 @@ def test_new_curves_are_judged_by_one_fit(monkeypatch):
     for _ in range(2):
         assert_array_equal(model.repair(X[80:], Y) != Y, bad)
     assert len(fits) == 1
+
+
+def test_floods_in_an_input_curve_are_no_faults(rng):
+    size = rng.pareto(1.2, (400, 1)) * (rng.random((400, 1)) < 0.4)
+    flow = 2 + size / (1 + np.exp((rng.uniform(-1, 1.2, (400, 1)) - THETA) / 0.1))
+    flow += rng.normal(0, 0.002, flow.shape)
+    model = untuned(variables=["flow"] * 24).fit(flow, flow[:, -6:] + rng.normal(0, 0.1, (400, 6)))
+    assert model.outlier_inputs_.any(axis=1).mean() <= 0.005

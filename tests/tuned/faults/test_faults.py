@@ -56,9 +56,11 @@ def test_each_fault_is_found_and_named_with_time_among_the_inputs(reason, rows):
     Y[rows, columns], bad[rows, columns] = fault(Y[rows, columns]), True
     model = untuned().fit(np.c_[X, DAYS / 30], Y)
     assert flagged(model)[bad].all()
-    assert flagged(model)[~bad].mean() < 0.003
+    assert flagged(model)[~bad.any(axis=1)].mean() < 0.003
+    assert (model.repair() != Y)[~bad].mean() < 0.003
     table = model.outliers()
-    assert set(table["position"][table["reason"].str.startswith(reason)]) == set(DAYS[rows])
+    named = set(table["position"][table["reason"].str.startswith(reason) | (table["points"] == 24)])
+    assert named == set(DAYS[rows]) and table["reason"].str.startswith(reason).mean() > 0.7
 
 
 def test_masking_gives_the_fit_that_never_saw_the_faults():
@@ -277,4 +279,6 @@ def test_the_share_of_faults_is_recovered_beside_heavy_tails(share, rng):
     values = np.where(
         rng.random(8000) < share, 30 * rng.standard_cauchy(8000), rng.standard_t(4, 8000)
     )
-    assert_allclose(Mixture.of(np.abs(values)).share, share, rtol=0.15, atol=1e-4)
+    assert_allclose(
+        Mixture.of(np.abs(values), (1,), np.log(8000)).share, share, rtol=0.15, atol=1e-4
+    )

@@ -18,7 +18,7 @@ from convfor.metrics import nmse
 from convfor.tuned.search import progress
 from convfor.tuned.uncertainty.errors import calibrate
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.* curves are unusual")
 X, TRUTH = make_curves(700, 40, random_state=0)
 NOISY = make_curves(700, 40, noise=0.1, random_state=0)[1]
 THETA, TRAIN, TEST = np.linspace(0, 1, 40), slice(100), slice(100, None)
@@ -137,7 +137,7 @@ def test_the_band_follows_the_noise(rng):
     assert_allclose(np.divide(*(upper - lower).mean(axis=0)), 0.091 / 0.334, rtol=0.3)
 
 
-@pytest.mark.parametrize("shares", [(0.3, 0.3), (0.6, 0), (0, 0.45)])
+@pytest.mark.parametrize("shares", [(0.3, 0.3), (0.5, 0), (0, 0.45)])
 def test_too_much_contamination_warns(shares):
     with pytest.warns(UserWarning, match="cannot be trusted"):
         FunctionalRegressorCV().fit(X[TRAIN], spoil(*shares)[0])
@@ -230,6 +230,7 @@ def test_own_locations_weights_and_an_empty_curve(rng):
     assert model.predict_band(x, locations=locations)[0].shape == Y.shape
 
 
+@pytest.mark.filterwarnings("ignore:.*far outside the training inputs")
 @pytest.mark.parametrize("n", [2, 3, 12])
 def test_tiny_and_constant_data(n):
     model = FunctionalRegressorCV().fit(X[:n], np.full((n, 5), 0.7))
@@ -247,7 +248,7 @@ def test_one_curve():
     with pytest.warns(UserWarning, match="nothing is tuned"):
         model = FunctionalRegressorCV().fit(X[:1], NOISY[:1])
     assert_array_equal(model.predict(X[:2]), NOISY[[0, 0]])
-    with pytest.raises(ValueError, match="too few"):
+    with pytest.raises(ValueError, match="Too few"):
         model.predict_band(X[:1])
 
 

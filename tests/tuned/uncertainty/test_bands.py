@@ -113,11 +113,12 @@ def test_update_flags_the_new_rows_and_refits_to_all(tmp_path):
     assert model.outlier_scores_.shape == (70,) and first.outlier_scores_.shape == (60,)
 
 
-def test_update_takes_a_negative_value_after_the_search_chose_a_transform():
+def test_update_refuses_a_negative_value_under_the_only_transform_it_was_given():
     Y = np.maximum(TRUTH[:62] + 1 + 0.05 * Z[:62], 0) ** 2
     model = untuned(param_grid={"output_transform": ["sqrt"]}).fit(X[:60], Y[:60])
     Y[60, Y[60].argmin()] = -1e-3
-    assert model.update(X[60:62], Y[60:], trusted=[True, True]).predict(X).min() >= 0
+    with pytest.raises(ValueError, match="needs Y ≥ 0"):
+        model.update(X[60:62], Y[60:], trusted=[True, True])
 
 
 def test_update_with_own_locations_and_weights(rng):
@@ -162,11 +163,11 @@ def test_a_day_given_again_replaces_the_old_one(dates):
     assert_allclose(model.predict(x), plain.predict(x), atol=1e-6)
 
 
-def test_row_numbers_and_other_inputs_identify_no_day():
+def test_a_date_names_a_row_and_a_row_number_does_not():
     days = pd.date_range("2024-01-01", periods=60)
-    for x, again in [(pd.DataFrame(X[:60]), 0), (pd.DataFrame(X[:60], days), 0.1)]:
-        model = untuned().fit(x, NOISY[:60]).update(x[59:] + again, NOISY[59:60] + 0.01)
-        assert len(model.outlier_scores_) == 61
+    for x, count in [(pd.DataFrame(X[:60]), 61), (pd.DataFrame(X[:60], days), 60)]:
+        model = untuned().fit(x, NOISY[:60]).update(x[59:] + 0.1, NOISY[59:60] + 0.01)
+        assert len(model.outlier_scores_) == count
 
 
 def test_update_learns_a_new_level():
@@ -197,8 +198,7 @@ def test_a_precomputed_kernel_cannot_be_updated():
 
 
 def test_a_model_of_format_1_asks_to_be_refitted():
-    models = map(convfor.load, (Path(__file__).parents[2] / "saved").glob("*.convfor"))
-    model = next(model for model in models if isinstance(model, FunctionalRegressorCV))
+    model = convfor.load(Path(__file__).parents[2] / "saved" / "format1_search.convfor")
     for call in (model.outliers, lambda: model.novelty(X), lambda: model.update(X, NOISY)):
         with pytest.raises(ValueError, match="must be refitted"):
             call()
