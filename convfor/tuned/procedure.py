@@ -52,6 +52,7 @@ from convfor.tuned.search.validation import Validation, holdout_of
 from convfor.tuned.uncertainty.errors import ErrorModel, weighted_for_gaps
 
 _ROWS_CHECKED = 1000  # against the constraints
+_RESTORED = 0.01  # if a larger share of the values loses its flag, the search is run again
 
 
 @dataclass(frozen=True)
@@ -275,8 +276,10 @@ def _search(tuner: Tuner, record: Record) -> tuple[Selection, Record]:
     selection = tuner.select(error, screening.spike_share)
 
     # The tuned model predicts better than that plain fit, so the curves are judged again.
+    first = record.masked
     record = replace(record, flags=screening.revised(selection.predicted))
-    if outgrows_transform(record, selection.best.parameters):
+    misled = np.mean(first & ~record.masked) > _RESTORED
+    if misled or outgrows_transform(record, selection.best.parameters):
         selection = replace(tuner, sample=record.unmasked).select(error, screening.spike_share)
     return selection, replace(record, predicted=selection.predicted)
 

@@ -69,8 +69,9 @@ class Screening:
 
     def revised(self, predicted: Array) -> Flags:
         """The final flags, given the held-out predictions of the tuned model."""
-        # The user's model may not aim at the middle of the data, so the better predictions decide.
-        if not self._error(predicted) < self.error:
+        # The user's model may not aim at the middle of the data, and then the pilot decides. Its
+        # error leaves out just what it missed, so it must be clearly the smaller.
+        if not self._error(predicted) < CLEARLY * self.error:
             return self.flags
         table = self.table.against(predicted)
         old = self.model
