@@ -168,7 +168,7 @@ def days(folder, name):
     log = pd.read_csv(folder / f"{name}_log.csv", index_col=0, parse_dates=True)
     by_hour = log.select_dtypes("number").groupby([log.index.normalize(), log.index.hour]).mean()
     Y = by_hour.iloc[:, 0].unstack()
-    angle = 2 * np.pi * Y.index.dayofyear / 365.25
+    angle = 2 * np.pi * Y.index.day_of_year / 365.25
     X = pd.DataFrame(
         {"day": Y.index.day_name(), "sin": np.sin(angle), "cos": np.cos(angle)}, Y.index
     )

@@ -5,6 +5,7 @@ A fit that is *told* gets NaN in place of the faults. ``--parts`` picks some row
 
 import argparse
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -94,41 +95,37 @@ def runs(folder):
     yield row(label, f"{max(ratios):.2f}")
 
 
-def with_minority(folder, name, shape, share):
-    """The share of all new curves in the band, and the error on the majority over that alone."""
-    rng = np.random.default_rng(round(100 * share))
-    (X, Y), (X_new, Y_new) = split(folder, name)
-    alone = error(fitted(X, Y), X_new, Y_new)
+def with_minorities(folder, name, week):
+    """For each minority: the share of new curves in the band, and two errors on the majority."""
+    X, Y = real_table(folder, name)
+    X = X.reset_index(drop=True)
+    Y = Y.to_numpy(float)
+    new = np.arange(len(Y)) // 7 % 4 == week
+    alone = error(fitted(X[~new], Y[~new]), X[new], Y[new])
     theta = np.linspace(0, 1, Y.shape[1])
-    event = np.sin(np.pi * theta) if shape == "swell" else np.abs(theta - 0.6) < 0.15
-    old, new = (
-        table + np.outer(rng.permutation(len(table)) < share * len(table), 10 * alone**0.5 * event)
-        for table in (Y, Y_new)
-    )
-    model = fitted(X, old)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        lower, upper = model.predict_band(X_new)
-    return 1 - ((new < lower) | (new > upper)).any(axis=1).mean(), error(
-        model, X_new, Y_new
-    ) / alone
+    events = {"swell": np.sin(np.pi * theta), "block": np.abs(theta - 0.6) < 0.15}
+    rng = np.random.default_rng(week)
+    results = {}
+    for (shape, event), share in product(events.items(), (0.05, 0.15, 0.3)):
+        mixed = Y + np.outer(rng.permutation(len(Y)) < share * len(Y), 10 * alone**0.5 * event)
+        model = fitted(X[~new], mixed[~new])
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            lower, upper = model.predict_band(X[new])
+        held = 1 - ((mixed[new] < lower) | (mixed[new] > upper)).any(axis=1).mean()
+        results[name, shape, share] = held, error(model, X[new], Y[new]), alone
+    return pd.DataFrame(results, ["held", "error", "alone"]).T
 
 
 def minorities(folder):
-    cases = [
-        (folder, name, shape, share)
-        for name in ("adelaide", "air", "bike")
-        for shape in ("swell", "block")
-        for share in (0.05, 0.15, 0.3)
-    ]
-    held, ratios = np.transpose(each(with_minority, cases))
-    print(pd.DataFrame({"held": held, "ratio": ratios}, [case[1:] for case in cases]).round(2))
+    cases = [(folder, name, week) for name in SMOOTH_INPUTS for week in range(4)]
+    table = pd.concat(each(with_minorities, cases)).groupby(level=[0, 1, 2]).mean()
+    ratios = table.error / table.alone
+    print(table.assign(ratio=ratios).round(2))
     label = "A real swell or block of 10 σ in 5 to 30 % of the curves of three real sets"
-    yield row(
-        f"{label}: new curves in the 90 % band", f"{percent(held.min())} to {percent(held.max())}"
-    )
-    yield row(
-        "There, the error on the majority over that with no minority: worst", f"{ratios.max():.2f}"
-    )
+    held = f"{percent(table.held.min())} to {percent(table.held.max())}"
+    yield row(f"{label}: new curves in the 90 % band", held)
+    label = "There, the error on the majority over that with no minority: median; worst"
+    yield row(label, f"{ratios.median():.2f}; {ratios.max():.2f}")
 
 
 def holds_the_effect(design, seed):

@@ -155,7 +155,10 @@ class CurveForecaster(BaseEstimator):
             for name, before, after in zip(log.readings, self._sites, later._sites, strict=True):
                 line = _checked(before, after).assign(site=[name] * len(ended))
                 lines.append(line.set_axis(_in_zone(ended, log)))
-        return self._keep(log, later.estimators_, pd.concat(lines).sort_index(kind="stable"))
+        later._history = pd.concat(lines).sort_index(kind="stable")
+        self.__dict__.pop("_sites", None)
+        vars(self).update(vars(later))
+        return self
 
     def _updated(self, log: Log) -> Self:
         """A copy whose models have learned what is new in a longer log."""

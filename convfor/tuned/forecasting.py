@@ -1,9 +1,9 @@
 """The forecast of one site's next periods, from two self-tuned models of its past.
 
-The *plain* model reads the inputs and the calendar. What it leaves unexplained tends to last, so
-its residual is forecast from the earlier ones. The *lagged* model also reads the latest curve and
-that of a week ago. The two err in different ways, so the next period gets their mean. Later ones
-have no latest curve to read, and get the plain model with the forecast of its residual.
+The *plain* model reads the inputs and the calendar. The *lagged* model also reads the latest curve
+and that of a week ago. What either leaves unexplained tends to last, so its residual is forecast
+from its earlier ones. The two err in different ways, so the next period gets their mean. Later
+periods have no latest curve to read, and get the plain model's forecast alone.
 
 The same recipe, applied to every past period with only what was known before it, gives the
 held-out errors from which `Distribution` draws.
@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 
 from convfor.data.sample import Sample
 from convfor.numerics import Array
@@ -51,9 +52,7 @@ def past_of(model: TunedModel) -> tuple[Array, Array]:
         gaps = np.isnan(row)
         if gaps.any() and not gaps.all():
             row[gaps] = np.interp(np.flatnonzero(gaps), np.flatnonzero(~gaps), row[~gaps])
-    return predicted, np.nan_to_num(
-        np.where(np.isnan(residuals), _running_mean(residuals, 1), residuals)
-    )
+    return predicted, np.where(np.isnan(residuals), _running_mean(residuals, 1), residuals)
 
 
 def forecast_residuals(
@@ -106,7 +105,11 @@ def forecast_residuals(
 
 
 def _running_mean(table: Array, half_life: float) -> Array:
-    return pd.DataFrame(table).ewm(halflife=half_life).mean().to_numpy()
+    """The mean of the rows so far, with weights that halve in so many rows; 0 before any value."""
+    known = ~np.isnan(table)
+    fading = [1, -(0.5 ** (1 / half_life))]
+    sums, weights = lfilter([1], fading, [np.where(known, table, 0), known], axis=1)
+    return sums / np.maximum(weights, 1e-300)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,17 +125,23 @@ class Site:
     def forecasts(self, lead: int, rows: Array, plain: Array, lagged: Array) -> Array:
         """The forecasts of some periods, ``lead`` periods ahead, from the models' predictions."""
         record = self.plain.record
-        if lead not in self.memo:
+        curves = self._corrected(self.plain, lead, rows, plain)
+        if lead == 1:
+            other = self._corrected(self.lagged, lead, rows, lagged)
+            curves = np.where(np.isnan(other), curves, (curves + other) / 2)
+        curves = curves.clip(0) if record.non_negative else curves
+        return self.plain.predictor.allowed(curves, record.sample.domain)
+
+    def _corrected(self, model: TunedModel, lead: int, rows: Array, predicted: Array) -> Array:
+        """A model's predictions of some periods, plus the forecasts of its residuals."""
+        if (model, lead) not in self.memo:
+            record = model.record
             known = ~np.isnan(record.sample.Y) & ~record.faults.faulty
             # The residuals of a quantile are meant to keep to one side, so none is learned from.
             known &= record.quantile is None
-            self.memo[lead] = forecast_residuals(*self._past, known, self.season, lead)
-        offsets, factors = self.memo[lead]
-        curves = plain + offsets[rows] + factors[rows] * np.abs(plain)
-        if lead == 1:
-            curves = np.where(np.isnan(lagged), curves, (curves + lagged) / 2)
-        curves = curves.clip(0) if record.non_negative else curves
-        return self.plain.predictor.allowed(curves, record.sample.domain)
+            self.memo[model, lead] = forecast_residuals(*past_of(model), known, self.season, lead)
+        offsets, factors = self.memo[model, lead]
+        return predicted + offsets[rows] + factors[rows] * np.abs(predicted)
 
     def backtest(self, lead: int) -> Record:
         """The plain model's record, with each period's forecast from ``lead`` periods before."""

@@ -24,6 +24,7 @@ from convfor.tuned.uncertainty.prediction import Prediction
 _BLOCK_ENTRIES = 2_000_000
 _CURVES = 1000  # possible curves behind a view,
 _FAR_OUT = 0.02  # and ten times as many if its level leaves a smaller chance than this
+_BANDWIDTH = 0.25  # of the kernel density of white noise, in its standard deviations
 _AVERAGED = 400  # possible curves, for their mean
 
 
@@ -261,6 +262,8 @@ class _Rows:
             if output.between_knots:
                 pool = noise[:, columns].ravel()
                 white = rng.choice(pool - pool.mean(), (*at_knots.shape[:2], domain.width))
+                # A long curve reaches as far as the pool does, so the pool's tail is smoothed.
+                white += _BANDWIDTH * pool.std() * rng.standard_normal(white.shape)
                 errors = errors * knots.regain(left[:, columns], domain) + white
             parts.append(errors)
         errors = _side_by_side(parts)
