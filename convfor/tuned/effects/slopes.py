@@ -25,6 +25,7 @@ FEWEST_UNITS = 6  # five have 16 distinct flips, and so no p-value under 1/16
 _FLIPS = 2048
 _MOST_SIGNS = 64  # further units share these, which loses nothing that 2,048 flips could show
 _MOST_COLUMNS = 256  # that are flipped at once, to bound the memory
+_UNEVEN = 0.5  # noise counts as uneven from a sandwich variance of 1.26 times the pooled one
 _NEGLIGIBLE = 1e-6
 _ROUNDING = 1e-9
 
@@ -42,9 +43,9 @@ class Design(NamedTuple):
 class Slopes:
     """Tables of contrasts by locations, with NaN where too little was observed.
 
-    There are two sets of flips. Those of the residuals without the slope make the test. A real
-    effect stays in those residuals and distorts their law, so the band prefers the flips of the
-    residuals with the slope, which no effect changes.
+    There are two sets of flips. The band prefers those of the residuals with the slope, which no
+    effect changes. Where the noise is uneven their law is too narrow for a test, which then takes
+    the residuals without the slope. A real effect stays in those, and costs some power.
     """
 
     largest: Array  # 2 × flips: each flip's largest statistic, for the test and for the band
@@ -73,15 +74,10 @@ class Slopes:
         for Y, weights, design in outputs:
             table = np.full((7, len(design.contrasts), Y.shape[1]), np.nan)
             regressions = _regressions(Y, weights, design, units, signs)
-            for row, columns, found, shares, widening in regressions:
-                *_, freedom, statistic, _ = found
-                # The band's residuals have lost the slope, and so one more degree of freedom.
-                freedom = freedom - np.array([[0], [1]])
-                largest = np.maximum(largest, _statistic(shares.max(axis=2), freedom, widening))
-                critical = np.nan * statistic
-                if pointwise:
-                    laws = _statistic(shares, freedom[..., None], widening[..., None])
-                    critical = _critical(statistic, laws, pointwise)
+            for row, columns, found, laws in regressions:
+                statistic = found[4]
+                largest = np.maximum(largest, laws.max(axis=2))
+                critical = _critical(statistic, laws, pointwise) if pointwise else np.nan
                 table[:, row, columns] = np.broadcast_arrays(*found, critical)
             tables.append(table)
         largest *= 1 + _ROUNDING  # a tie, as counts have many, goes against the data
@@ -131,7 +127,7 @@ def _signs(count: int) -> Array:
     return signs
 
 
-def _statistic(share: Array, freedom: Array, widening: Array | float = 1.0) -> Array:
+def _statistic(share: Array, freedom: float, widening: Array | float = 1.0) -> Array:
     """The likelihood ratio for a slope that explains this share of the residuals' squares.
 
     It grows with |t|. With Bartlett's factor it has nearly the same law for any degrees of freedom,
@@ -154,7 +150,7 @@ def _critical(observed: Array, laws: Array, coverage: float) -> Array:
 
 def _regressions(
     Y: Array, weights: Array, design: Design, units: Array, signs: Array
-) -> Iterator[tuple[int, Array, tuple, Array, Array]]:
+) -> Iterator[tuple[int, Array, tuple, Array]]:
     """Generalised least squares, once for all locations that have the same weights.
 
     It yields the number of a contrast, those locations, and what `_flip` finds there.
@@ -208,12 +204,12 @@ def _flip(
     by_sign: csc_array,
     signs: Array,
     tied: Array,
-) -> tuple[tuple, Array, Array] | None:
+) -> tuple[tuple, Array] | None:
     """The slope ``estimator @ values``, in a model whose columns have this orthonormal basis.
 
-    It returns the fields of `Slopes` from ``estimate`` to ``least_p``; the share of the residuals'
-    squares that each flip explains, as 2 × flips × locations; and a factor for each flip's t². None
-    says that the residuals are too few.
+    It returns the fields of `Slopes` from ``estimate`` to ``least_p``, and the statistic of each
+    flip for the test and for the band, as 2 × flips × locations. None says that the residuals are
+    too few.
     """
     length = np.linalg.norm(estimator)
     observed = estimator @ values / length
@@ -261,15 +257,18 @@ def _flip(
     overlap = signs @ (by_sign @ influence**2)  # of the flipped estimator with the true one
     remaining = signs @ (by_sign @ origin)  # the share of the observed slope that a flip keeps
     repeats = np.abs(overlap) > 1 - _ROUNDING
-    shares = np.stack([flipped + remaining[:, None] * observed, flipped]) ** 2
-    shares /= np.stack([squares + observed**2, squares])[:, None]
-    shares /= np.stack([variance + remaining**2, variance])[..., None]
-    shares[0, repeats] = share
-    shares[1, 0] = 1  # the data count as one flip in the band's law too
-    widening = np.full((2, len(signs)), jackknife)  # of t²
-    widening[0] = (variance + remaining**2) / np.maximum(variance + overlap**2, remaining**2)
+    # The residuals with the slope have lost one more degree of freedom.
+    shares = flipped**2 / squares / variance[:, None]
+    shares[repeats] = 1  # the data count as one flip
+    band_law = test_law = _statistic(shares, freedom - 1, jackknife)
+    if uneven > _UNEVEN:
+        shares = (flipped + remaining[:, None] * observed) ** 2 / (squares + observed**2)
+        shares /= (variance + remaining**2)[:, None]
+        shares[repeats] = share
+        widening = (variance + remaining**2) / np.maximum(variance + overlap**2, remaining**2)
+        test_law = _statistic(shares, freedom, widening[:, None])
 
     # Where most values tie, as rare counts do at 0, a small level may show no spread by chance.
     errors = length * np.sqrt([np.maximum(sandwich, pooled * tied), pooled]) * values.any(axis=0)
     found = length * observed, *errors, freedom, _statistic(share, freedom), repeats.mean()
-    return found, shares, widening
+    return found, np.stack([test_law, band_law])
