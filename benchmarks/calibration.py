@@ -142,7 +142,11 @@ def real(folder, name, output="nox", rows=None):
     """A model for each split of a real set into exchangeable parts."""
     X, Y = (table[:rows] for table in real_table(folder, name, output))
     groups = real_groups(folder, name)
-    for old, new in held_out_splits(name, len(X), groups):
+    splits = held_out_splits(name, len(X), groups)
+    if len(splits) == 1:  # one quarter of the weeks is too few to judge a band
+        week = np.arange(len(X)) // 7 % 4
+        splits = [(week != k, week == k) for k in range(4)]
+    for old, new in splits:
         model = FunctionalRegressorCV(time_ordered=False)
         model = model if output else MultiCurveRegressor(model)
         model.fit(X.iloc[old], Y.iloc[old], groups=None if groups is None else groups[old])

@@ -104,12 +104,16 @@ def trial(source, points, curves, seed):
     dirty = add_local_outliers(dirty, points, amplitude=np.nanmax(np.abs(Y)), random_state=rng)[0]
     with warnings.catch_warnings():
         warnings.simplefilter("error")
+        warnings.filterwarnings("ignore", ".* curves are unusual")
         model = FunctionalRegressorCV().fit(X, dirty)
+    strict = model
+    if not model.outliers()["fault"].all():
+        strict = FunctionalRegressorCV(mask_outliers="all").fit(X, dirty)
     huber, square = (
         FunctionalRegressorCV(loss, mask_outliers=False).fit(X, dirty)
         for loss in (None, SquaredNorm())
     )
-    lower, upper = model.predict_band(X_test)
+    bands = (own.predict_band(X_test) for own in (model, strict))
     return (
         nmse(truth, kernel_ridge(X, Y, X_test)),
         *(nmse(truth, own.predict(X_test)) for own in (model, huber, square)),
@@ -118,7 +122,7 @@ def trial(source, points, curves, seed):
         nmse(truth, np.broadcast_to(np.nanmedian(dirty, axis=0), truth.shape)),
         model.outlier_curves_[bad].mean() if curves else np.nan,
         model.outlier_curves_[~bad].mean(),
-        1 - ((Y_test < lower) | (Y_test > upper)).any(axis=1).mean(),
+        *(1 - ((Y_test < lower) | (Y_test > upper)).any(axis=1).mean() for lower, upper in bands),
     )
 
 
@@ -134,8 +138,8 @@ def contaminated(data):
         for label, shares in contaminations.items() if source else ():
             results = each(trial, [(source, *shares, seed) for seed in SEEDS])
             yardstick, *means = np.mean(results, axis=0)
-            ratios = (f"{error / yardstick:.2f}" for error in means[:-3])
-            yield row(name, label, *ratios, *map(percent, means[-3:]))
+            ratios = (f"{error / yardstick:.2f}" for error in means[:-4])
+            yield row(name, label, *ratios, *map(percent, means[-4:]))
 
 
 if __name__ == "__main__":
@@ -143,5 +147,5 @@ if __name__ == "__main__":
     rows = list(contaminated(real_data(given.data)))
     if given.write:
         models = ["convfor", "Unmasked Huber", "Square loss", "KernelRidge", "SVR", "Median curve"]
-        flags = ["Bad curves found", "Good curves flagged", "Coverage"]
+        flags = ["Bad curves found", "Good curves flagged", "Coverage", 'With `"all"`']
         publish("accuracy.md", ["Data", "Contamination", *models, *flags], rows, "contaminated")

@@ -7,15 +7,17 @@ last 56 days; boosting had the inputs, the calendar, yesterday and a week ago.
 import argparse
 import copy
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import ROOT, publish, real_table, row
+from common import ROOT, each, publish, real_table, row
 
 from convfor import CurveForecaster, FunctionalRegressorCV
 
 DAY = pd.Timedelta("1D")
+SECOND = pd.Timedelta("1s")
 DAYS = 91
 RISEN_DAYS = 14
 # The mean squared error of the better of Chronos-2 and boosting.
@@ -73,6 +75,7 @@ def seconds(call):
 
 def measure(folder, name, parts):
     """The cells of one log's row."""
+    warnings.simplefilter("ignore", UserWarning)
     y, X = real_log(folder, name)
     truth = y.groupby(level=0).mean()
     last = (truth.index[-1] + pd.Timedelta("1h")).normalize()
@@ -120,6 +123,18 @@ def measure(folder, name, parts):
         print(name, "error after the rise, over the usual one:", ratios.round(1).tolist())
         settled = np.flatnonzero(ratios[::-1].rolling(3).mean()[::-1] <= 2)
         cells["Days to follow a 20 % rise"] = settled[0] if len(settled) else f"over {RISEN_DAYS}"
+    if "sites" in parts:
+        # The other site is the same log a year before, and 15 times as large.
+        large = 15 * truth.shift(freq=364 * DAY)
+        both = pd.DataFrame({"small": truth, "large": large})[large.index[0] : truth.index[-1]]
+        errors = [
+            error(
+                both["small"],
+                CurveForecaster(horizon=7).fit(sites[: days[0] - SECOND], X).predict()["small"],
+            )
+            for sites in (both, both[["small"]])
+        ]
+        cells["Beside a site 15 times as large"] = f"{errors[0] / errors[1]:.2f}"
     if "time" in parts:
         tables = model._log.tables(model.readings_.columns[0])
         one_fit = seconds(lambda: FunctionalRegressorCV(grid="columns").fit(*tables))[1]
@@ -138,9 +153,10 @@ HEADER = [
     "A week ahead, over a week ago's",
     "With 2 % faults, over without",
     "Days to follow a 20 % rise",
+    "Beside a site 15 times as large",
     "Time of fit; of a day",
 ]
-PARTS = ["days", "weeks", "faults", "rise", "time"]
+PARTS = ["days", "weeks", "faults", "rise", "sites", "time"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -155,6 +171,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if not options.data.is_dir():
         parser.exit(message=f"Skipping the logs: {options.data} is absent. Pass --data.\n")
-    lines = [measure(options.data, name, options.parts) for name in options.rows]
+    lines = each(measure, [(options.data, name, options.parts) for name in options.rows])
     if options.write:
-        publish("forecasting.md", HEADER, lines)
+        publish("forecasting.md", HEADER, lines, "logs")

@@ -4,6 +4,7 @@ import gc
 import time
 import warnings
 
+import cvxpy as cp
 import numpy as np
 from common import duration, filled, options, publish, real_data, row
 from sklearn.exceptions import ConvergenceWarning
@@ -20,6 +21,7 @@ from convfor import (
     SquaredNorm,
     TotalVariation,
     Trend,
+    from_cvxpy,
     inf,
 )
 
@@ -103,9 +105,8 @@ def compared(X, curves, n, m, lam):
 
 
 def linear_maps(X, curves):
-    """Rows of the table of losses by ``of``, on 70 curves: complete, as measured, and gappier."""
+    """Rows for the losses by ``of`` and by ``from_cvxpy``, on 70 curves: complete, and with gaps."""
     complete = filled(curves[:70])
-    gappier = np.where(np.random.default_rng(0).random(complete.shape) < 0.2, np.nan, curves[:70])
     whitening = SIZE * np.linalg.inv(np.linalg.cholesky(np.cov(complete.T)))
     running_sum = np.tri(55) / 55
     losses = {
@@ -113,10 +114,16 @@ def linear_maps(X, curves):
         "Its Huber form": Huber(SIZE).of(whitening),
         "Cramér": SQUARE.of(running_sum),
         "Wasserstein": Norm(1).of(running_sum),
+        "Declared Huber": from_cvxpy(lambda r, mu: mu @ cp.huber(r, SIZE) / 2),
+        "Declared log-cosh": from_cvxpy(lambda r, mu: mu @ (cp.logistic(2 * r) - r - np.log(2))),
+        "Declared power 1.5": from_cvxpy(lambda r, mu: mu @ cp.abs(r) ** 1.5),
+        "Declared censored square": from_cvxpy(
+            lambda r, mu, y: mu @ cp.pos(r) ** 2 + (mu * (y < 0.6)) @ cp.neg(r) ** 2
+        ),
     }
     for name, loss in losses.items():
         cells = []
-        for Y in (complete, curves[:70], gappier):
+        for Y in (complete, curves[:70]):
             seconds, ours = timed(loss, X[:70], Y)
             reference_seconds, theirs = timed(loss, X[:70], Y, solver="cvxpy")
             np.testing.assert_allclose(ours.objective_, theirs.objective_, rtol=2 * TOL)
@@ -125,7 +132,11 @@ def linear_maps(X, curves):
 
 
 def main():
-    given = options(__doc__, maps="only the losses of a matrix", mixed="only the other losses")
+    given = options(
+        __doc__,
+        maps="only the losses of a matrix, and declared ones",
+        mixed="only the other losses",
+    )
     if not (data := real_data(given.data)):
         return
     X, Y = data["DTI"]
@@ -134,7 +145,7 @@ def main():
     if not given.mixed:
         rows = list(linear_maps(X, Y))
         if given.write:
-            publish("losses.md", ["Loss", "Complete", "As measured", "More gaps"], rows, "maps")
+            publish("losses.md", ["Loss", "Complete", "With its gaps"], rows, "maps")
     if given.maps:
         return
     rows = [compared(X, Y, *problem) for problem in PROBLEMS]

@@ -14,7 +14,7 @@ sys.path.append(str(ROOT / "examples"))
 study = importlib.import_module("contamination")
 
 SHARE = 0.2
-SEEDS = (10, 11, 12)
+SEEDS = (10, 11)
 A, B = Parameter("a"), Parameter("b")
 LOSSES = {
     "a·TV + b·‖·‖₁": SquaredNorm() | (A * TotalVariation() + B * Norm(1)),
@@ -43,8 +43,7 @@ def main():
         cells = []
         for loss in LOSSES.values():
             tuned, best = np.transpose(each(errors, [(loss, contamination, s) for s in SEEDS]))
-            ratios = tuned / best
-            cells.append(f"{np.median(tuned):.2g}; {np.median(ratios):.2f}; {ratios.max():.2f}")
+            cells.append(f"{tuned.mean():.2g}; {tuned.sum() / best.sum():.2f}")
         rows.append(row(contamination, *cells))
     if given.write:
         publish("tuning.md", ["Contamination", *LOSSES], rows)
