@@ -7,6 +7,7 @@ READY := .venv/ready
 demo: $(READY)
 	$(BIN)/python examples/quickstart.py
 	$(BIN)/python examples/solar.py
+	$(BIN)/python examples/forecast.py
 
 test: $(READY)
 	$(BIN)/python -m pytest -q -n auto
@@ -27,8 +28,8 @@ figures: $(READY)
 
 # DATA is the folder of the real data sets; rows that need them are left out without it.
 bench: $(READY)
-	for name in accuracy contaminated faults dropouts speed losses paths counts distribution \
-		subjects effects workers; do \
+	for name in accuracy contaminated outliers faults dropouts speed losses tuning paths counts \
+		calibration distribution logs subjects studies effects workers; do \
 		$(BIN)/python benchmarks/$$name.py --write $(if $(DATA),--data $(DATA)) || exit; done
 
 # The tests, on the lowest version of each dependency that pyproject.toml allows.

@@ -105,7 +105,7 @@ def compared(X, curves, n, m, lam):
 
 
 def linear_maps(X, curves):
-    """Rows for the losses by ``of`` and by ``from_cvxpy``, on 70 curves: complete, and with gaps."""
+    """Rows for the losses by ``of`` and ``from_cvxpy``, on 70 curves: complete, and with gaps."""
     complete = filled(curves[:70])
     whitening = SIZE * np.linalg.inv(np.linalg.cholesky(np.cov(complete.T)))
     running_sum = np.tri(55) / 55

@@ -145,7 +145,8 @@ def holds_the_effect(design, seed):
 
 def contrasts(folder):
     held = each(holds_the_effect, [(k, seed) for k in ("responders", "peak") for seed in range(40)])
-    label = "Of 40 contrasts, those whose 95 % band holds the mean effect: if 30 % respond; a narrow peak in five curves"
+    label = "Of 40 contrasts, those whose 95 % band holds the mean effect: "
+    label += "if 30 % respond; a narrow peak in five curves"
     yield row(label, "; ".join(map(str, np.reshape(held, (2, -1)).sum(axis=1))))
 
 
@@ -189,7 +190,8 @@ def clean(folder):
     names = TABLES + MORE_TABLES
     shares = pd.DataFrame(each(faults_in, [(folder, name) for name in names]), names)
     print((100 * shares).round(2).set_axis(["rows of X", "faults", "unusual"], axis=1))
-    label = "Thirteen real sets as they are, at most: rows of X with a fault; values of Y taken for faults; for unusual"
+    label = "Thirteen real sets as they are, at most: rows of X with a fault; "
+    label += "values of Y taken for faults; for unusual"
     yield row(label, "; ".join(f"{percent(s.max())} (`{s.idxmax()}`)" for _, s in shares.items()))
 
 

@@ -1,7 +1,9 @@
 """Draw the pictures of the manual, from the code on its pages."""
 
 import argparse
+import contextlib
 import re
+import tempfile
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -16,7 +18,7 @@ folder.mkdir(parents=True, exist_ok=True)
 
 def run(name, blocks=None):
     """The names that a page's code leaves behind."""
-    text, names = (Path(__file__).parents[1] / "docs" / name).read_text("utf-8"), {}
+    text, names = (Path(__file__).resolve().parents[1] / "docs" / name).read_text("utf-8"), {}
     exec("\n".join(re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)[:blocks]), names)
     return names
 
@@ -34,9 +36,10 @@ run("study.md")
 plt.gcf().set_size_inches(8, 3.2)
 plt.savefig(folder / "contrast.png", dpi=100)
 
-page = run("forecasting.md", blocks=3)  # the next block shows tomorrow to the model
+with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):  # the page saves a model
+    page = run("forecasting.md", blocks=4)  # the next block replaces the model
 figure, axes = plt.subplots(1, 2, figsize=(10, 3.2), sharey=True, layout="constrained")
 for ax, known, title in zip(axes, (None, page["morning"]), ("Today", "At 9:00"), strict=True):
-    plot.fan(page["model"], page["tomorrow"], page["load"][-1:], known, ax=ax)
+    plot.fan(page["model"], page["X"][-1:], page["Y"][-1:], known, ax=ax)
     ax.set(title=title, xlabel="hour", ylabel="load (MW)")
 figure.savefig(folder / "fan.png", dpi=100)

@@ -86,6 +86,11 @@ def test_the_solar_example(tmp_path):
     assert (tmp_path / "solar.png").exists()
 
 
+def test_the_forecast_example(tmp_path):
+    assert "2013-09-30 12:00:00" in run_example("forecast", "--output", tmp_path)
+    assert "a week ago" in (tmp_path / "forecast.html").read_text("utf-8")
+
+
 def test_the_contamination_example(tmp_path):
     square, h1 = run_example(
         "contamination",

@@ -157,7 +157,7 @@ class CurveForecaster(BaseEstimator):
                 lines.append(line.set_axis(_in_zone(ended, log)))
         later._history = pd.concat(lines).sort_index(kind="stable")
         self.__dict__.pop("_sites", None)
-        vars(self).update(vars(later))
+        self.__dict__.update(later.__dict__)
         return self
 
     def _updated(self, log: Log) -> Self:

@@ -443,7 +443,7 @@ class PredictiveMixin:
         ends = np.cumsum([output.domain.width for output in law.outputs])
         places = self._parts(grid, "grid"), self._parts(locations, "locations")
         parts = zip(models, np.hsplit(curves, ends[:-1]), *places, strict=True)
-        frames = [model.labelled(part, X, *place, True) for model, part, *place in parts]
+        frames = [model.labelled(part, X, at, own, True) for model, part, at, own in parts]
         return layout.frame(frames, like_y)
 
     def _as_trained(self, curves: Array, as_frame: bool) -> Any:

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from convfor.functions.conic import Conic, Expression
-from convfor.functions.custom.gradient import prox_by_gradient
 from convfor.functions.measure import under_measure
 from convfor.functions.notation import RECEIVER, Style, number, verbatim
 from convfor.functions.parameters import Number, Parametric, Symbolic, checked, valued
+from convfor.functions.proximal import prox_by_gradient
 from convfor.functions.sites import in_order
 from convfor.functions.traits import Trait, Traits
 from convfor.numerics import Array, check_number
@@ -33,8 +33,9 @@ class ConvexFunction(Parametric, ABC):
     `gradient` for the fast solvers, and `conjugate` if that has a closed form. These methods
     receive ``R`` with one curve a row, in order of location, and ``mu``, which broadcasts against
     it and sums to 1 along each row. ``mu`` is zero at a gap. There `conic` gets a free variable,
-    which is minimised out, and the other methods get a zero. Test a new atom with
-    `check_function`.
+    which is minimised out, and the other methods get a zero. A method with a further parameter
+    named ``y`` or ``theta`` gets the observed values or their locations, in the shape of ``R``.
+    Test a new atom with `check_function`.
 
     Attributes
     ----------

@@ -6,12 +6,16 @@ All work in the inner product of μ, on all rows at once. Rows are zero wherever
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from convfor.functions.measure import dual_exponent, integral, norm
 from convfor.functions.sites import Polyline
 from convfor.numerics import Array
+
+if TYPE_CHECKING:
+    from convfor.functions.base import ConvexFunction
 
 _MAX_STEPS = 200  # of a projection from scratch; bisection alone reaches rounding level in fewer
 _MAX_WARM_STEPS = 8  # from the last solution, after which a row starts from scratch
@@ -20,6 +24,8 @@ _MAX_WARM_STEPS = 8  # from the last solution, after which a row starts from scr
 _BOLD_ROUNDS = 100
 _ROOT_ACCURACY = 2e-15  # relative
 _MAX_ROOT_STEPS = 100
+_MAX_GRADIENT_STEPS = 5000
+_PATIENCE = 30  # of those without progress, after which rounding is taken to be the limit
 
 
 def project_ball(R: Array, q: float, radius: float, mu: Array) -> Array:
@@ -342,3 +348,44 @@ def increasing_root(function: Callable[[Array], Array], low: Array, high: Array)
             margin = np.fmin(margin, 0.5)
             share = np.fmin(np.fmax(np.where(safe, fa * quadratic, 0.5), margin), 1 - margin)
     return np.where(np.abs(fa) <= np.abs(fb), a, b)
+
+
+def prox_by_gradient(function: ConvexFunction, R: Array, step: float, mu: Array) -> Array:
+    """Solve u + step·∇f(u) = r for each row, by Barzilai–Borwein steps.
+
+    The left side is strongly monotone, so its error bounds that of u. A step that raises the
+    error a hundredfold, or overshoots the least cost along its line by far, is taken back.
+    """
+    seen = mu > 0
+
+    def error(U: Array) -> Array:
+        return np.where(seen, U - R + step * function.gradient(U, mu), 0.0)
+
+    U = best = np.zeros_like(R)
+    E = error(U)
+    lengths = np.full(len(R), 0.5)
+    scale = np.maximum(integral(R * R, mu), 1e-300)
+    sizes = least = integral(E * E, mu) / scale
+    idle = 0
+    with np.errstate(over="ignore", invalid="ignore"):
+        for _ in range(_MAX_GRADIENT_STEPS):
+            if least.max() <= 1e-29 or (idle > _PATIENCE and least.max() <= 1e-18):
+                return best
+            trial = U - lengths[:, None] * E
+            new = error(trial)
+            along = integral(E * (E - new), mu)
+            squares = integral((E - new) ** 2, mu)
+            kept = (along <= 2 * sizes * scale) & (squares <= 1e4 * sizes * scale)
+            # 1 is the step of a flat function, and the longest that can be right.
+            ratio = np.divide(along, squares, out=np.full(len(R), 2.0), where=along * squares > 0)
+            lengths = np.minimum(lengths * np.where(kept, ratio, 0.25), 1.0)
+            U = np.where(kept[:, None], trial, U)
+            E = np.where(kept[:, None], new, E)
+            sizes = integral(E * E, mu) / scale
+            idle = 0 if ((sizes < least / 2) & (least > 1e-29)).any() else idle + 1
+            best = np.where((sizes < least)[:, None], U, best)
+            least = np.minimum(sizes, least)
+    raise ValueError(
+        f"The proximal map of {function!r} could not be found from its gradient, which must be "
+        "that of a smooth convex function. Run check_function, or define proximal()."
+    )

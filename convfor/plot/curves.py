@@ -150,8 +150,8 @@ def fan(
         hidden = "_" if i else ""  # such a label stays out of the legend
         colour = ax.plot(theta, curves[len(_FAN)], label=hidden + "median")[0].get_color()
         for k, share in enumerate(_FAN):
-            style = {"color": colour, "alpha": 0.12 * (k + 1), "lw": 0}
-            ax.fill_between(theta, curves[k], curves[-1 - k], label=f"{hidden}{share:.0%}", **style)
+            shade = ax.fill_between(theta, curves[k], curves[-1 - k], label=f"{hidden}{share:.0%}")
+            shade.set(color=colour, alpha=0.12 * (k + 1), lw=0)
     for table, name, face in ((Y, "came true", "none"), (observed, "known", "0.15")):
         if table is not None:
             values, there = read_observed(schema, table, n, grid, locations, domain)

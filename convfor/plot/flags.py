@@ -144,7 +144,7 @@ def _overview(ax: Axes, places: Array, values: Array, flags: Flags, labels: Arra
     low = np.nanmin(others)
     high = np.nanmax(others)
     if high > low:  # an absurd value must not flatten all the rest
-        ax.set_ylim(np.clip(ax.get_ylim(), 2 * low - high, 2 * high - low))
+        ax.set_ylim(*np.clip(ax.get_ylim(), 2 * low - high, 2 * high - low))
 
     named = np.flatnonzero(flags.curves & ~np.isnan(values).all(axis=1))
     backing = {"color": "white", "alpha": 0.7, "pad": 0.5, "lw": 0}

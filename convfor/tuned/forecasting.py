@@ -74,15 +74,15 @@ def forecast_residuals(
         for table in (residuals, sizes)
     )
     # The residual at the same place: the latest, its running means, and on the same weekday.
-    features = [*map(earlier, means), earlier(residuals, math.ceil(lead / season) * season)]
+    tables = [*map(earlier, means), earlier(residuals, math.ceil(lead / season) * season)]
     # Its mean over ever shorter ends of the latest period, which show where it was heading.
-    features += [
+    tables += [
         earlier(residuals[:, -max(m // k, 1) :].mean(axis=1))[:, None] for k in (1, 2, 6, 12, m)
     ]
     # The latest and the running means as shares of the prediction. A share is less than 4, also
     # where almost nothing was predicted.
     shares = np.mean(means, axis=2) / (np.mean(levels + np.abs(means) / 4, axis=2) + 1e-100)
-    features = np.stack(np.broadcast_arrays(*features, *earlier(shares.T).T[..., None]), axis=-1)
+    features = np.stack(np.broadcast_arrays(*tables, *earlier(shares.T).T[..., None]), axis=-1)
     relative = np.arange(features.shape[2]) >= features.shape[2] - len(shares)
     past = features[:n] * np.where(relative, sizes[..., None], 1)
 

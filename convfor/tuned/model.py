@@ -223,7 +223,7 @@ class TunedModel(FittedModel):
         return np.ones(n, bool) if dates is None else dates[:n] >= dates[n]
 
     def curves(self, X: Array, domain: Domain, groups: Array, changed: Array) -> Array:
-        """The predictions for rows whose groups are given by number, some at a ``changed`` level."""
+        """The predictions for rows of groups given by number, some at a ``changed`` level."""
         curves = self.predictor(X, domain)
         rows = np.flatnonzero(groups >= 0)
         if len(rows) and self.subjects:

@@ -245,7 +245,7 @@ def fit_spread(table: Residuals) -> Spread:
 
     # A band must hold each curve's largest residual, so the factor is fitted to those.
     scores = np.maximum(peaks(np.abs(table.values), middle), 1e-3)
-    factor = fit_factor(table, scores, used.any(axis=1))
+    factor = fit_factor(table, scores, np.any(used, axis=1))
     residuals = table.values / factor(table.inputs)[:, None]
 
     def side(sizes: Array) -> NoiseScale:

@@ -62,7 +62,12 @@ def test_new_values_give_the_optimum_of_a_new_fit(loss, names, settings, gappy):
         for name in names.split():
             program.param_dict[name].value = value
             model.set_params(**{f"loss__{name}": value})
-        assert_allclose(program.solve("CLARABEL"), model.fit(X, Y).objective_, 1e-5, 2e-8)
+        solved = (
+            program.solve("SCS", eps=1e-9)
+            if loss.simplify().likelihood
+            else program.solve("CLARABEL")
+        )
+        assert_allclose(solved, model.fit(X, Y).objective_, 1e-5, 2e-8)
 
 
 def test_curves_with_their_own_locations(gappy, rng):

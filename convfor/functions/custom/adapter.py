@@ -228,7 +228,8 @@ class UserAtom(Node):
         if not (own and self._varies_at_gaps(atom.value) and self._reads_gaps):
             return "zeros"
         R, mu = self._probes
-        U, sizes = cp.Variable(R.shape), np.abs(R).max(axis=1)
+        U = cp.Variable(R.shape)
+        sizes = np.abs(R).max(axis=1)
         form = UserAtom(atom).form(_filled(U, mu, free=True), mu)
         costs = form.value + cp.sum(cp.multiply(mu / 2, cp.square(U - R)), axis=1)
         if not minimise(costs @ sizes**-2.0, form.constraints):
@@ -262,7 +263,8 @@ def _call(method: Callable[[Array, Array], Array], way: Calling, R: Array, mu: A
     """Call a method that gives a number or a curve for each row."""
     if way == "zeros" or mu.all():
         return method(R, mu)
-    mu, result = np.broadcast_to(mu, R.shape), None
+    mu = np.broadcast_to(mu, R.shape)
+    result = None
     counts = np.count_nonzero(mu, axis=1)
     for count in np.unique(counts):
         rows = np.flatnonzero(counts == count)

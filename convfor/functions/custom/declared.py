@@ -143,7 +143,8 @@ class Declared(ConvexFunction):
         R = np.repeat(_TRIAL_SIZES, 2)[:, None] * rng.standard_normal(mu.shape)
         with np.errstate(all="ignore"):
             some = {name: table[rows] for name, table in tables.items()}
-            wanted = self.conic(cp.Constant(R), mu, **some)[0].value
+            values: Expression = self.conic(cp.Constant(R), mu, **some)[0]
+            wanted = values.value
             found = integral(formula.rows(rows)(R)[0], mu)
         return formula if wanted is not None and np.allclose(found, wanted, 1e-9, 1e-15) else None
 

@@ -71,7 +71,7 @@ def _huber(node: Any, x: Array, value: Array) -> Array:
 
 # By the name of CVXPY's class. A sum and a product of two vectors are left undone, which leaves
 # each entry's own term.
-_RULES: dict[str, Rule] = {
+_RULES: dict[str, Any] = {
     "AddExpression": lambda _, *pairs: tuple(map(sum, zip(*pairs, strict=True))),
     "NegExpression": lambda _, a: (-a[0], -a[1]),
     "MulExpression": lambda _, a, b: (a[0] * b[0], a[0] * b[1] + a[1] * b[0]),

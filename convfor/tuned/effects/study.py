@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import reduce
 from itertools import combinations, product
 from math import comb, prod
@@ -63,7 +63,7 @@ class Study:
             records[0].sample.variables,
             Holdout.tying(*units, in_order=records[0].holdout.in_order),
             records[0].sample.guessed,
-            sum(faults),
+            np.sum(faults, axis=0),
             dict(zip(models, zip(locations, labels, strict=True), strict=True)),
         )
 
@@ -140,7 +140,7 @@ class Study:
 
     def significance(self, questions: Sequence[tuple[Variable, ...]]) -> pd.DataFrame:
         """Each question's p-value, plain and by Holm's method, or a note on why it has none."""
-        self[self.weights.any(axis=1)]._units()  # too few groups are an error, not a note
+        self[np.any(self.weights, axis=1)]._units()  # too few groups are an error, not a note
         lines = []
         for variables in questions:
             try:
@@ -337,20 +337,22 @@ class Study:
 
     def _labelled(self, tables: Array, rows: pd.Index, facts: dict) -> Contrast:
         """The five tables of a contrast, with the labels of each output."""
+        names = [field.name for field in fields(Contrast)[: len(tables)]]
 
-        def frames(columns: Array | slice, labels: pd.Index) -> list:
-            return [pd.DataFrame(table[:, columns], rows, labels) for table in tables]
+        def frames(columns: Array | slice, labels: pd.Index) -> dict[str, pd.DataFrame]:
+            pairs = zip(names, tables, strict=True)
+            return {name: pd.DataFrame(table[:, columns], rows, labels) for name, table in pairs}
 
         outputs = zip(self.outputs.items(), self._output_columns(), strict=True)
         parts = {
-            name: Contrast(*frames(columns, labels), locations=locations, **facts)
+            name: Contrast(**frames(columns, labels), locations=locations, **facts)
             for (name, (locations, labels)), columns in outputs
         }
         if list(parts) == [None]:
             return parts[None]
         both = [(name, label) for name, (_, labels) in self.outputs.items() for label in labels]
         joint = frames(slice(None), pd.MultiIndex.from_tuples(both, names=["output", None]))
-        return JointContrast(*joint, locations=np.arange(len(both)), outputs=parts, **facts)
+        return JointContrast(**joint, locations=np.arange(len(both)), outputs=parts, **facts)
 
 
 def _is_simple(variable: Variable) -> bool:

@@ -120,7 +120,7 @@ class FaultDetector:
 
 def exact_faults(table: Residuals, habits: Habits) -> Array:
     """The code of each entry that is of an exact kind, and 0 elsewhere."""
-    blocks = row_blocks(*table.Y.shape, ENOUGH_ENTRIES)
+    blocks = row_blocks(len(table.Y), table.Y.shape[1], ENOUGH_ENTRIES)
     return np.vstack([classify(Evidence(table[rows], habits), EXACT) for rows in blocks])
 
 
@@ -187,11 +187,11 @@ def _verdict(
     """The flags of curves from which the ``exact`` faults were taken out."""
     flags = Flags.none(table.Y.shape)
     faults = fault_codes(masking)
-    for rows in row_blocks(*table.Y.shape, ENOUGH_ENTRIES):
+    for rows in row_blocks(len(table.Y), table.Y.shape[1], ENOUGH_ENTRIES):
         part = table[rows]
         evidence, chances = model.judge(part)
         if training:
-            evidence = evidence.sparing(_shared_by_a_level(part, evidence.far))
+            evidence = evidence.sparing(_shared_by_a_level(part, evidence.far & part.seen))
         kinds = exact[rows] + classify(evidence, FAR)
         whole = kinds.any(axis=1) & ~(part.free & (kinds == 0)).any(axis=1)
         faulty = np.isin(kinds, faults)

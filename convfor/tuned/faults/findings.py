@@ -63,7 +63,7 @@ def _output_lines(
     masked = part.masked
     for k, seen in enumerate(weighted_entries(sample)):
         columns = np.flatnonzero(seen)
-        names = labels or [tuple(point) for point in locations[k]]
+        names: Any = labels or [tuple(point) for point in locations[k]]
         if sample.domain.dimension == 1:
             columns = columns[np.argsort(locations[k, columns, 0], kind="stable")]
             names = labels or locations[k, :, 0]
@@ -75,7 +75,7 @@ def _output_lines(
         for run in runs:
             code = np.bincount(flags.kinds[run], flags.kinds[run] > 0).argmax()
             shown = run[flags.kinds[run] == code]
-            kind = BY_CODE.get(code, UNUSUAL)
+            kind = BY_CODE.get(int(code), UNUSUAL)
             reason = kind.reason(sample.Y[k, shown], part.predicted[k, shown])
             yield {
                 "row": part.labels[k],

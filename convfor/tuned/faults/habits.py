@@ -55,7 +55,9 @@ class Habits:
     def _fills_a_column(self, value: float) -> bool:
         table = self.table
         observed = np.bincount(table.place[table.seen], minlength=table.width)
-        return bool(((table.rates(value == table.Y) == 1) & (2 * observed > len(table.Y))).any())
+        return bool(
+            ((table.rates(np.equal(table.Y, value)) == 1) & (2 * observed > len(table.Y))).any()
+        )
 
     @cached_property
     def _readings(self) -> Residuals:
@@ -94,7 +96,8 @@ class Habits:
             return None
         heights = table.Y / self.heights(table)
         before, after = neighbours(table.along(heights))
-        steps = np.abs(heights - table.back(np.where(np.isnan(after), before, after)))
+        after[np.isnan(after)] = before[np.isnan(after)]
+        steps = np.abs(heights - table.back(after))
         levels = np.abs(np.nan_to_num(heights)).clip(max=1)
         sizes = MEDIAN_TO_SIGMA * steps
         return by_place_and_level(table.domain, sizes, levels, ~np.isnan(steps), NEGLIGIBLE)

@@ -74,9 +74,11 @@ class InputDetector:
         kinds = np.zeros(X.shape, np.int8)
         for column, values in self.sentinels.items():
             kinds[:, column] = SENTINEL.code * np.isin(X[:, column], values)
-        for columns, *learned in self.curves:
+        for columns, habits, training, limit in self.curves:
             for rows in row_blocks(len(X), len(columns), ENOUGH_ENTRIES):
-                kinds[rows, columns] = _judge_curve(_as_table(X[rows, columns]), *learned)
+                kinds[rows, columns] = _judge_curve(
+                    _as_table(X[rows, columns]), habits, training, limit
+                )
         faulty = np.isin(kinds, fault_codes(self.masking)) & (self.masking != "report")
         return InputFlags(X, kinds, faulty)
 

@@ -105,8 +105,10 @@ class Mixture:
         bad = masses(bads if agreeing else bads[:1], widths)
         (_, form, width), _ = likeliest(good[:, median, None, None], bad)
         (shape, median), share = likeliest(good[:, : median + 2], bad[form, width])
-        centres = np.exp(origin + _STEP * np.array([medians[median], widths[width]]))
-        return cls(goods[shape], bads[form], *centres, share)
+        good_median, bad_median = np.exp(
+            origin + _STEP * np.array([medians[median], widths[width]])
+        )
+        return cls(goods[shape], bads[form], good_median, bad_median, share)
 
     def chance(self, sizes: Array, scales: Array | float = 1.0) -> Array:
         """The probability that each size is an outlier's.
@@ -305,14 +307,14 @@ def _shrunk(sizes: Array, table: Residuals) -> Array:
 
 
 def _like_residuals(table: Residuals, members: Array) -> Array:
-    """A number for each entry, shared by neighbouring members within a factor of 2 of each other."""
+    """A number for each entry, which neighbouring members within a factor of 2 share."""
     residuals = table.along(np.where(members, table.values, np.nan))
     ratios = residuals[:, 1:] / residuals[:, :-1]
     return table.back(table.stretches((ratios > 0.5 + 1e-9) & (ratios < 2 - 1e-9)))
 
 
 def _only_predictions_jump(table: Residuals, far: Array) -> Array:
-    """The runs of far entries at which the residual jumps, but the curve itself goes on smoothly."""
+    """The runs of far entries at which the residual jumps, but the curve goes on smoothly."""
     runs = runs_of(table, far)
     jumps = []
     for values in map(table.along, (table.Y, table.values)):

@@ -82,7 +82,7 @@ class Subjects:
         forecast = at_knots(table.predicted)
         power = np.sum(within(forecast) ** 2) + 1e-9 * np.sum(within(Y) ** 2) or 1.0
         gain = float(np.clip(np.sum(within(Y - forecast) * within(forecast)) / power, -1, 0))
-        changes = within(np.where(table.seen.any(axis=1)[:, None], features, np.nan))
+        changes = within(np.where(table.seen.any(axis=1, keepdims=True), features, np.nan))
         changes = changes.round(9)  # a trait of the group leaves only rounding
         slopes, held_out_h = _within_groups(changes, within(Y - (1 + gain) * forecast), numbers)
 

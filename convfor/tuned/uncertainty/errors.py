@@ -142,7 +142,7 @@ def _counted(values: Array, masses: Array, holdout: Holdout) -> Calibration:
     ever = shares(curve_weights(Holdout(holdout.units)))
     if holdout.in_order and ever[-1] > _BY_RECENT:
         # The recent curves set the band's size, but are too few for the shape of the far tail.
-        end = min(np.searchsorted(below, _BY_RECENT), len(below) - 1)
+        end = min(int(np.searchsorted(below, _BY_RECENT)), len(below) - 1)
         start = np.searchsorted(ever, _BY_RECENT)
         scores = np.r_[scores[:end], scores[start:] * scores[end] / (scores[start] or 1.0)]
         below = np.r_[below[:end], ever[start:]]
@@ -290,7 +290,7 @@ class ErrorModel:
         if unusual.all() or not width > 2 * without > 0:
             return None
         return (
-            f"{unusual.sum()} of {len(unusual)} curves are unusual, with no sign of a fault, and "
+            f"{unusual.sum()} of {len(peaks)} curves are unusual, with no sign of a fault, and "
             f"make the 90 % band {width / without:.1f} times as wide. The fit leaves them out, but "
             "bands and samples count them, as they may be real. See model.outliers(). If they are "
             "faults, pass mask_outliers='all'; if not, add an input that foretells them."

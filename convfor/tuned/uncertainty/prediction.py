@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from convfor.data.domains import Domain
 from convfor.data.labels import are_positions, check_alignment
@@ -217,7 +218,7 @@ def _predicted(
     draws = at(inputs.swapaxes(0, 1).reshape(-1, inputs.shape[2]), np.repeat(rows, _DRAWS))
     centre = prediction.centre.copy()
     centre[rows] = draws.centre.reshape(len(rows), _DRAWS, -1).mean(axis=1)
-    return replace(prediction, centre=centre, uncertain=sample.missing.any(axis=1), draws=draws)
+    return replace(prediction, centre=centre, uncertain=np.any(sample.missing, axis=1), draws=draws)
 
 
 def _variance(
@@ -246,7 +247,7 @@ def _where_they_meet(sample: Sample, domain: Domain) -> Array:
     """A sample's values at those locations of a domain that it has too; NaN at the others."""
     asked = domain.locations.reshape(-1, domain.width, 1, domain.dimension)
     given = sample.domain.locations.reshape(-1, 1, sample.domain.width, domain.dimension)
-    same = np.isclose(asked, given, rtol=1e-12, atol=0).all(axis=3)
+    same = np.all(np.isclose(asked, given, rtol=1e-12, atol=0), axis=3)
     values = np.take_along_axis(sample.Y, same.argmax(axis=2), axis=1)
     return np.where(same.any(axis=2), values, np.nan)
 
@@ -297,7 +298,7 @@ def read_observed(
     if labels and (schema.own_locations or schema.by_label):
         numbers = all(isinstance(label, Real) for label in labels) and not are_positions(labels)
         if numbers or values.shape[1] != domain.width:
-            return values, schema.domain(n, list(labels))
+            return values, schema.domain(n, pd.Index(labels))
     if values.shape[1] != domain.width:
         raise ValueError(
             f"observed has {values.shape[1]} columns but grid has {domain.width} locations. Pass "
