@@ -191,8 +191,15 @@ class Site:
         if plain.draws:  # gaps in the inputs widen the forecast
             rows = np.flatnonzero(plain.uncertain)
             variance[rows] = plain.drawn(plain.draws.centre, rows).var(axis=1)
+        low, high = plain.limits
         return replace(
-            plain, errors=errors, centre=centre, variance=variance.copy, uncertain=False, draws=None
+            plain,
+            errors=errors,
+            centre=centre,
+            limits=(max(low, 0.0) if self.plain.record.non_negative else low, high),
+            variance=variance.copy,
+            uncertain=False,
+            draws=None,
         )
 
     @property

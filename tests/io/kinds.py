@@ -15,18 +15,22 @@ from sklearn.model_selection import KFold
 
 from convfor import (
     Between,
+    CurveForecaster,
     FunctionalRegressor,
     FunctionalRegressorCV,
+    Gamma,
     Huber,
     Increasing,
     Logistic,
     MultiCurveRegressor,
     Norm,
+    Parameter,
     Pinball,
     Poisson,
     SquaredNorm,
     TotalVariation,
     Trend,
+    Tweedie,
 )
 from convfor.kernels import Concurrent, Gaussian
 
@@ -135,7 +139,31 @@ def kinds():
         "tuned_precomputed": (tuned(kernel="precomputed"), gram, faulty, {}, {}),
         "tuned_change": (tuned(time_ordered=True), X, changed, {}, {}),
         "several_outputs": (MultiCurveRegressor(), X, both, {}, {}),
+        # From format 4 on.
+        "gamma": (plain(Gamma() | Parameter("a", 0.5) * Norm(1)), X, Y, {}, {}),
+        "tweedie": (plain(Tweedie(1.5)), X, counts, {}, {}),
+        "of_matrix": (plain(Huber(0.3).of(np.tri(6))), X, faulty, {}, {}),
+        "tuned_blank": (tuned(Huber(Parameter("k")), scoring=Norm(1)), X, Y, {}, {}),
+        "tuned_kinds": (tuned(mask_outliers=["sentinel"]), X - 999 * (X < -2), faulty, {}, {}),
     }
+
+
+def forecaster():
+    """A forecaster of two sites with a time zone, a number and a text, after an update."""
+    rng = np.random.RandomState(0)
+    times = pd.date_range("2024-03-04", periods=4 * 26, freq="6h").tz_localize("Europe/Paris")
+    X = pd.DataFrame({"heat": rng.normal(size=len(times))}, times)
+    X["shift"] = np.where(times.day % 2, "early", "late")
+    y = pd.DataFrame(
+        rng.normal(9, 0.1, (len(times), 2)) + X[["heat"]].to_numpy(), times, ["a", "b"]
+    )
+    return CurveForecaster().fit(y[:96], X).update(y[96:100])
+
+
+def forecasts(model):
+    """What that forecaster says."""
+    found = model.predict(), model.predict_band(coverage=0.7), model.history_["error"]
+    return [np.asarray(value).tolist() for value in found]
 
 
 def answers(model, X, options):
@@ -163,3 +191,6 @@ if __name__ == "__main__":
         model.fit(X[:N], Y[:N], **fitting).save(path)
         expected[name] = answers(model, X, options)
     (folder / f"format{FORMAT_VERSION}_kinds.json").write_text(json.dumps(expected))
+    model = forecaster()
+    model.save(folder / f"format{FORMAT_VERSION}_forecaster.convfor")
+    (folder / f"format{FORMAT_VERSION}_forecaster.json").write_text(json.dumps(forecasts(model)))

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from kinds import N, answers, kinds
+from kinds import N, answers, forecasts, kinds
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn import model_selection
 from sklearn.exceptions import NotFittedError
@@ -147,7 +147,7 @@ def test_format_2_keeps_opening(name):
 
 ANSWERS = {
     (version, kind): expected
-    for version in (2, 3)
+    for version in (2, 3, 4)
     for kind, expected in json.loads((FILES / f"format{version}_kinds.json").read_text()).items()
 }
 
@@ -163,10 +163,18 @@ def test_every_kind_of_saved_model_answers_as_it_did(version, kind, tmp_path):
     for each in (model, load(tmp_path / "migrated")):
         for name, found in answers(each, X, options).items():
             # Gaps in X are drawn, and a lasting change is followed. The next test checks those.
-            if not (kind in ("tuned_gaps_in_x", "tuned_change") and name in ("predicted", "band")):
+            corrected = kind in ("tuned_gaps_in_x", "tuned_change") and version < 4
+            if not (corrected and name in ("predicted", "band")):
                 assert_allclose(found, expected[name], rtol=1e-7, err_msg=name)
     if kind in ("tuned_in_order", "tuned_transform"):
         assert len(model.update(X[N:], Y[N:]).outlier_curves_) == len(X)
+
+
+def test_a_saved_forecaster_answers_as_it_did():
+    expected = json.loads((FILES / "format4_forecaster.json").read_text())
+    found = forecasts(load(FILES / "format4_forecaster.convfor"))
+    for now, then in zip(found, expected, strict=True):
+        assert_allclose(now, then, rtol=1e-5)
 
 
 def test_old_files_draw_gaps_and_follow_a_change_and_are_otherwise_the_same():
