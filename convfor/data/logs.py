@@ -133,6 +133,13 @@ class Schedule:
             return "two periods ago"
         return "a week ago" if self.period == _DAY else "a day ago"
 
+    @property
+    def years_ago(self) -> tuple[int, ...]:
+        """How many periods back the same weekday lies a year ago; with every day, also the date."""
+        if self.period != _DAY:
+            return ()
+        return (364, 365) if len(self.weekdays) == 7 else (52 * len(self.weekdays),)
+
     def starts(self, stamps: pd.DatetimeIndex) -> pd.DatetimeIndex:
         """The start of each stamp's period, on the wall clock and without a zone."""
         return _MONDAY + (stamps.tz_localize(None) - _MONDAY).floor(self.period)

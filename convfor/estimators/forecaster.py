@@ -340,11 +340,7 @@ class CurveForecaster(BaseEstimator):
 
     @cached_property
     def _sites(self) -> list[Site]:
-        schedule = self.schedule_
-        return [
-            Site(tuned(a), tuned(b), schedule.season, schedule.season_ago)
-            for a, b in self.estimators_
-        ]
+        return [Site(tuned(a), tuned(b), self.schedule_) for a, b in self.estimators_]
 
     def _keep(self, log: Log, estimators: list[Models], history: pd.DataFrame) -> Self:
         """Take on a result. Nothing changes before this, so a failure loses nothing."""

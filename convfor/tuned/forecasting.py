@@ -22,6 +22,7 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
+from convfor.data.logs import Schedule
 from convfor.data.sample import Sample
 from convfor.numerics import Array
 from convfor.tuned.evaluation import Outcome
@@ -56,7 +57,7 @@ def past_of(model: TunedModel) -> tuple[Array, Array]:
 
 
 def forecast_residuals(
-    predicted: Array, residuals: Array, known: Array, season: int, lead: int
+    predicted: Array, residuals: Array, known: Array, schedule: Schedule, lead: int
 ) -> tuple[Array, Array]:
     """Forecast each period's residual ``lead`` periods ahead, as offset + factor·|prediction|.
 
@@ -73,8 +74,10 @@ def forecast_residuals(
         [table, *(_running_mean(table, half_life) for half_life in _HALF_LIVES)]
         for table in (residuals, sizes)
     )
-    # The residual at the same place: the latest, its running means, and on the same weekday.
-    tables = [*map(earlier, means), earlier(residuals, math.ceil(lead / season) * season)]
+    # The residual at the same place: the latest, its running means, on the same weekday, and a
+    # year ago, where holidays and fairs come back.
+    lags = math.ceil(lead / schedule.season) * schedule.season, *schedule.years_ago
+    tables = [*map(earlier, means), *(earlier(residuals, max(lag, lead)) for lag in lags)]
     # Its mean over ever shorter ends of the latest period, which show where it was heading.
     tables += [
         earlier(residuals[:, -max(m // k, 1) :].mean(axis=1))[:, None] for k in (1, 2, 6, 12, m)
@@ -118,8 +121,7 @@ class Site:
 
     plain: TunedModel
     lagged: TunedModel
-    season: int  # the periods after which the calendar repeats
-    season_ago: str  # so long ago, in words
+    schedule: Schedule
     memo: dict[Hashable, Any] = field(default_factory=dict, init=False)  # found when needed
 
     def forecasts(self, lead: int, rows: Array, plain: Array, lagged: Array) -> Array:
@@ -139,7 +141,7 @@ class Site:
             known = ~np.isnan(record.sample.Y) & ~record.faults.faulty
             # The residuals of a quantile are meant to keep to one side, so none is learned from.
             known &= record.quantile is None
-            self.memo[model, lead] = forecast_residuals(*past_of(model), known, self.season, lead)
+            self.memo[model, lead] = forecast_residuals(*past_of(model), known, self.schedule, lead)
         offsets, factors = self.memo[model, lead]
         return predicted + offsets[rows] + factors[rows] * np.abs(predicted)
 
@@ -151,7 +153,7 @@ class Site:
 
     def errors(self, horizon: int) -> list[ErrorModel]:
         """The errors at each lead. Row k of each is from the same origin, so they line up."""
-        origins = np.arange(self.season, len(self._past[0]) - horizon + 1)
+        origins = np.arange(self.schedule.season, len(self._past[0]) - horizon + 1)
         if ("errors", horizon) not in self.memo:
             models = [ErrorModel(self.backtest(k + 1)[origins + k]) for k in range(horizon)]
             self.memo["errors", horizon] = models
@@ -246,6 +248,7 @@ def outcome_since(
     parts = []
     for old, new, sample in zip(before, after, coming, strict=True):
         past = new.repaired
+        season = new.schedule.season
         origins = np.arange(len(old.repaired), len(past))
         for k, prediction in enumerate(old.hindcasts(new, sample, horizon)):
             truth = sample.Y[k : k + len(origins)]
@@ -253,7 +256,7 @@ def outcome_since(
                 "model": prediction.centre,
                 "mean curve": np.broadcast_to(old.repaired.mean(axis=0), truth.shape),
                 "previous curve": past[origins - 1],
-                new.season_ago: past[origins + k - (k // new.season + 1) * new.season],
+                new.schedule.season_ago: past[origins + k - (k // season + 1) * season],
             }
             no_band = np.full(truth.shape, np.nan)
             parts.append(Outcome(truth, np.ones(truth.shape), no_band, no_band, forecasts))

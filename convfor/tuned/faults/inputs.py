@@ -7,7 +7,7 @@ No row's verdict depends on the rows that it comes with.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -115,7 +115,10 @@ def _learn_curve(values: Array) -> tuple[Habits, Residuals, float]:
     table = table.without(classify(Evidence(table, habits), EXACT) > 0)
     typical = _column_quantile(table.Y, 0.5)
     peaks = _against_neighbours(table, habits, typical)[1].max(axis=1)
-    limit = _GROSS * max(np.quantile(peaks, _ROUGH), WIDER / 2)
+    usual = np.quantile(peaks, _ROUGH)
+    limit = _GROSS * max(usual, WIDER / 2)
+    if 2 * usual > _GROSS:  # curves that often jump, as cloud cover does, may also jump to zero
+        habits = replace(habits, jump=2 * usual)
     return habits, table.against(np.broadcast_to(typical, table.Y.shape)), limit
 
 
