@@ -247,7 +247,8 @@ def _flip(
     # `uneven` is 0 for equal noise. Without it, 8 noisy curves of 32 give 9 % false alarms.
     uneven = 1 - max(np.mean(sandwich / pooled), 1) ** -3
     origin = (1 - uneven) * influence**2 + uneven * influence**4 / np.sum(influence**4)
-    jackknife = (np.sum(influence**2 / kept) * kept.mean()) ** (2 * uneven)
+    # The jackknife's factor on t² allows for that. The band's law holds no slope, and needs more.
+    jackknife = (np.sum(influence**2 / kept) * kept.mean()) ** uneven
 
     # A flipped slope is divided by its own standard deviation, as the model takes more from some
     # flips than from others. With equal Gaussian noise every flip then has the law of the data.
@@ -260,13 +261,13 @@ def _flip(
     # The residuals with the slope have lost one more degree of freedom.
     shares = flipped**2 / squares / variance[:, None]
     shares[repeats] = 1  # the data count as one flip
-    band_law = test_law = _statistic(shares, freedom - 1, jackknife)
+    band_law = test_law = _statistic(shares, freedom - 1, jackknife**4)
     if uneven > _UNEVEN:
         shares = (flipped + remaining[:, None] * observed) ** 2 / (squares + observed**2)
         shares /= (variance + remaining**2)[:, None]
         shares[repeats] = share
         widening = (variance + remaining**2) / np.maximum(variance + overlap**2, remaining**2)
-        test_law = _statistic(shares, freedom, widening[:, None])
+        test_law = _statistic(shares, freedom, jackknife * widening[:, None])
 
     # Where most values tie, as rare counts do at 0, a small level may show no spread by chance.
     errors = length * np.sqrt([np.maximum(sandwich, pooled * tied), pooled]) * values.any(axis=0)
