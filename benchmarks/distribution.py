@@ -56,7 +56,7 @@ def one_split(folder, name, k):
     X, Y = real_table(folder, name)
     old, new = weeks(len(X), k)
     started, rng = time.process_time(), np.random.default_rng(k)
-    model = FunctionalRegressorCV().fit(X[old], Y[old])
+    model = FunctionalRegressorCV(time_ordered=False).fit(X[old], Y[old])
     fitted = time.process_time()
     model.sample(X[:250], 1000)
     scores = {"fit": fitted - started, "sample": time.process_time() - fitted}
@@ -75,7 +75,7 @@ def one_split(folder, name, k):
     )
     first = pd.concat({"first half": interpolated(Y.iloc[:, :half], Y[old])}, axis=1)
     wide = pd.concat([X, first], axis=1)
-    rival = FunctionalRegressorCV().fit(wide[old], Y[old].iloc[:, half:])
+    rival = FunctionalRegressorCV(time_ordered=False).fit(wide[old], Y[old].iloc[:, half:])
     scores["rival"] = metrics.nmse(y[:, half:], rival.predict(wide[new]))
 
     gaps = stretches(y.shape, 0.25, rng)
@@ -113,13 +113,13 @@ def forecasts(folder, name):
 def several_outputs(folder, k):
     X, Y = (table[:800] for table in real_table(folder, "london", None))
     old, new = weeks(len(X), k)
-    model = MultiCurveRegressor(FunctionalRegressorCV()).fit(X[old], Y[old])
+    model = MultiCurveRegressor(FunctionalRegressorCV(time_ordered=False)).fit(X[old], Y[old])
     x, y = X[new], Y[new]
     scores = {"held": holds(model.predict_band(x), y.to_numpy())}
     given = model.predict(x, observed=y.drop(columns="nox", level=0), as_frame=True)
     scores["given"], joint = metrics.nmse(y["nox"], given["nox"]), model.predict(x, as_frame=True)
     for name in model.outputs_:
-        own = FunctionalRegressorCV().fit(X[old], Y[old][name]).predict(x)
+        own = FunctionalRegressorCV(time_ordered=False).fit(X[old], Y[old][name]).predict(x)
         scores[name], scores[f"own {name}"] = (metrics.nmse(y[name], p) for p in (joint[name], own))
     return pd.Series(scores)
 

@@ -118,7 +118,8 @@ def noisy_group(seed):
 
 def nights(seed):
     X, Y, X_new, Y_new = awkward("nights", 100, rng := np.random.default_rng(seed), m=48)
-    return held(fitted(X, spiked(Y, rng))[0], X_new, Y_new).mean()
+    Y = spiked(Y, rng)
+    return [held(fitted(X, Y, mask_outliers=k)[0], X_new, Y_new).mean() for k in (True, "all")]
 
 
 def real_rows(tables, river, results):
@@ -151,7 +152,8 @@ def generated_rows():
     seeds = [(seed,) for seed in range(10)]
     shares = np.mean(each(noisy_group, seeds), axis=0)
     yield row("Band in a noisy group of 35 among 150; in the rest", "; ".join(map(percent, shares)))
-    yield row("Band with nights, after 10 % spikes", percent(np.mean(each(nights, seeds))))
+    shares = np.mean(each(nights, seeds), axis=0)
+    yield row('Band with nights, after 10 % spikes; with `"all"`', "; ".join(map(percent, shares)))
 
 
 def fault_rows(tables, results):

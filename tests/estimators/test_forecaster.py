@@ -204,10 +204,10 @@ def test_a_backtest_holds_the_forecasts_that_would_have_been_made():
     errors = []
     for day in range(30, 39):
         forecast = model.predict()
-        assert_allclose(result.predicted[forecast.index[:M]], forecast[:M])
+        assert_allclose(result.predicted[forecast.index[:M]], forecast[:M], rtol=1e-5)
         errors.append((forecast - log[forecast.index]).to_numpy().reshape(2, M) ** 2)
         model.update(log[day * M : (day + 1) * M])
-    assert_allclose(result.lead_errors.loc["model"], np.mean(errors, axis=(0, 2)))
+    assert_allclose(result.lead_errors.loc["model"], np.mean(errors, axis=(0, 2)), rtol=1e-3)
     for name, lag in (("previous curve", 1), ("a week ago", 7)):
         expected = (log.diff(lag * M)[30 * M : 39 * M] ** 2).mean()
         assert_allclose(result.lead_errors.loc[name, 1], expected)

@@ -20,6 +20,7 @@ from convfor.tuned.model import TunedModel
 
 _MOST_SHUFFLED = 300  # curves
 _MOST_TESTED = 8  # variables
+_MOST_LOCATIONS = 250  # that are tested; with gaps, each takes a regression of its own
 _MOST_DRAWN = 4  # contrasts
 _MOST_PANELS = 12  # of one contrast
 _LEVEL = 0.05
@@ -49,7 +50,7 @@ def effects(model: TunedModel, check: Check) -> Iterator[Html]:
 def _contrasts(model: TunedModel, names: list[Hashable]) -> Iterator[Html]:
     """A table of tests, and pictures of the effects and interactions that are not chance."""
     try:
-        study = Study.of({None: model}, "report")
+        study = Study.of({None: model}, "report").thinned(_MOST_LOCATIONS)
         questions = study.questions(list(map(model.variable, names)))
         tests = study.significance(questions)
     except ValueError as cause:  # too few groups, or an old file that does not know them
@@ -78,8 +79,8 @@ def _contrasts(model: TunedModel, names: list[Hashable]) -> Iterator[Html]:
     if len(names) < len(study.variables):
         which = f"the {len(names)} variables that matter most"
     yield paragraph(
-        f"All training curves test {which}, with the others held fixed. A small p-value says that "
-        "chance is an unlikely explanation. It does not prove a cause."
+        f"All training curves test {which}, at {study.Y.shape[1]} locations, with the others held "
+        "fixed. A small p-value says that chance is an unlikely explanation. It proves no cause."
     )
     yield table(["Variable", "p-value", ""], lines)
     if pictures:

@@ -16,7 +16,7 @@ from convfor.data.domains import Domain
 from convfor.data.holdout import Holdout
 from convfor.data.notice import warn
 from convfor.data.variables import Variable
-from convfor.numerics import Array, check_number, is_constant, standardiser
+from convfor.numerics import Array, check_number, evenly, is_constant, standardiser
 from convfor.tuned.effects import design
 from convfor.tuned.effects.contrast import Contrast, JointContrast
 from convfor.tuned.effects.inspection import check_variables
@@ -121,6 +121,19 @@ class Study:
         middle = slopes.estimate
         tables = [middle, slopes.standard_error, middle - margins, middle + margins, p_values]
         return self._labelled(np.array(tables), _row_labels(names, terms, pairs), facts)
+
+    def thinned(self, count: int) -> Study:
+        """The study at no more than so many locations of each output, evenly spread."""
+        columns = []
+        outputs = {}
+        for name, own in zip(self.outputs, self._output_columns(), strict=True):
+            kept = evenly(np.arange(len(own)), count)
+            locations, labels = self.outputs[name]
+            outputs[name] = locations[kept], labels[kept]
+            columns += own[kept].tolist()
+        return replace(
+            self, Y=self.Y[:, columns], weights=self.weights[:, columns], outputs=outputs
+        )
 
     def p_value(self, *variables: Variable) -> float:
         """The p-value for no effect of a variable, straight or bent; or for no interaction."""

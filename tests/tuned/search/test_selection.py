@@ -230,13 +230,12 @@ def test_own_locations_weights_and_an_empty_curve(rng):
     assert model.predict_band(x, locations=locations)[0].shape == Y.shape
 
 
-@pytest.mark.filterwarnings("ignore:.*far outside the training inputs")
 @pytest.mark.parametrize("n", [2, 3, 12])
 def test_tiny_and_constant_data(n):
     model = FunctionalRegressorCV().fit(X[:n], np.full((n, 5), 0.7))
     assert (model.predict(0.9 * X[:n]) == 0.7).all()
     assert not model.outlier_curves_.any()
-    assert FunctionalRegressorCV().fit(X[:n], NOISY[:n, 0]).predict(X[:2]).shape == (2,)
+    assert FunctionalRegressorCV().fit(X[:n], NOISY[:n, 0]).predict(X[:1]).shape == (1,)
 
 
 def test_a_list_of_values_is_sent_to_param_grid(data):
