@@ -29,7 +29,8 @@ print(f"\nThe longest of {len(flags)} flagged stretches:")
 print(longest[["row", "from", "to", "reason"]].to_string(index=False))
 
 figure, axes = plt.subplots(1, 3, figsize=(11, 3), sharey=True, layout="constrained")
-energy = model.predict(inputs[held_out], as_frame=True).sum(axis=1).sort_values()
+shown = held_out & power.notna().all(axis=1)
+energy = model.predict(inputs[shown], as_frame=True).sum(axis=1).sort_values()
 flagged = flags.loc[flags["points"].idxmax(), "row"]
 for ax, day, title in (
     (axes[0], energy.index[len(energy) * 3 // 4], "A bright day"),
