@@ -9,8 +9,9 @@ demo: $(READY)
 	$(BIN)/python examples/solar.py
 	$(BIN)/python examples/forecast.py
 
+# One thread for each process, as the processes already fill the cores.
 test: $(READY)
-	$(BIN)/python -m pytest -q -n auto
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto
 
 lint: $(READY)
 	$(BIN)/ruff check .
