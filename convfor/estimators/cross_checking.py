@@ -6,22 +6,21 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
+from convfor.data.domains import Grid
 from convfor.estimators.regressor import FunctionalRegressor, recipe_of, training_set
 from convfor.fit.fit import Fit, fit
-from convfor.fit.posing import Posed
 from convfor.fit.programs.dense import DenseProblem, best_primal, judged
 from convfor.fit.programs.primal import PrimalProgram
 from convfor.fit.solvers.choice import REFERENCE, applicable
 from convfor.numerics import Array
 
-_Result = TypeVar("_Result")
 _ROUNDING = 1e-9  # the relative difference that is allowed beyond the gaps
 _CONIC_ACCURACY = 1e-6  # to which the primal program's value is taken to be right
 
@@ -101,21 +100,6 @@ class CrossCheck:
         return "\n".join(lines)
 
 
-class _Run(NamedTuple):
-    """One solver's fit, before it is compared with the reference."""
-
-    name: str
-    fit: Fit
-    seconds: float
-    converged: bool
-
-    @property
-    def values(self) -> Array:
-        """The fitted values that carry weight."""
-        data = self.fit.posed.data
-        return self.fit.predictor.raw(data.X, data.domain)[data.weights.table() > 0]
-
-
 def cross_check(
     model: FunctionalRegressor | Pipeline,
     X: ArrayLike,
@@ -169,72 +153,69 @@ def cross_check(
     recipe = recipe_of(model)
     data, tables = training_set(model, X, Y, sample_weight, locations)
 
-    def built_in(name: str, **limits: float | None) -> _Run:
+    def built_in(name: str, **limits: float | None) -> tuple[Fit, float]:
         # Each gets its own copy of a random state, so that all solve the same low-rank problem.
         state = clone(recipe.random_state, safe=False)
         each = recipe.updated(solver=name, record_history=True, random_state=state, **limits)
-        result, seconds = _timed(partial(fit, each, data))
-        return _Run(name, result, seconds, result.solution.relative_gap <= recipe.tol)
+        return _timed(partial(fit, each, data))
 
     # The reference is not held to limits meant for another solver.
-    reference = built_in(REFERENCE.name, tol=min(recipe.tol, 1e-8), max_iter=None)
-    posed = reference.fit.posed
+    reference, seconds = built_in(REFERENCE.name, tol=min(recipe.tol, 1e-8), max_iter=None)
+    compare = partial(_compared, reference, recipe.tol)
+    results = [compare(REFERENCE.name, reference, seconds)]
+    posed = reference.posed
     able = applicable(posed.problem.loss, posed.problem.envelope, data.complete)
     others = [solver.name for solver in able if solver is not REFERENCE]
-    runs = [reference, *map(built_in, others)]
-    runs += [_users(str(name), solve, posed, recipe.tol) for name, solve in solvers.items()]
-    primal = None
-    if not others:
-        program = PrimalProgram(posed, None, tables.default_grid, lambda result: result)
-        primal = _compared(_primal(program, reference), reference)
-    return CrossCheck(tuple(_compared(run, reference) for run in runs), primal)
+    results += [compare(name, *built_in(name)) for name in others]
+    for name, solve in solvers.items():
+        dual, seconds = _timed(partial(solve, DenseProblem(posed)))
+        certified = judged(posed, dual, partial(best_primal, posed))
+        results.append(compare(str(name), certified, seconds))
+    return CrossCheck(tuple(results), None if others else _primal(reference, tables.default_grid))
 
 
-def _timed(call: Callable[[], _Result]) -> tuple[_Result, float]:
+def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
     """The result of a call, and the seconds that it took."""
     started = time.perf_counter()
     return call(), time.perf_counter() - started
 
 
-def _primal(program: PrimalProgram[Fit], dual: _Run) -> _Run:
-    """The primal program's solution, whose gap is its distance from the value of the dual."""
-    result, seconds = _timed(program.solve)
+def _primal(dual: Fit, grid: Grid | None) -> SolverResult:
+    """The primal program's row. Its gap is its distance from the value of the dual."""
+    result, seconds = _timed(PrimalProgram(dual.posed, None, grid, lambda result: result).solve)
     value = result.solution.objective
-    bound = dual.fit.solution.objective - dual.fit.solution.gap
+    bound = dual.solution.objective - dual.solution.gap
     scale = max(abs(value), abs(bound), 1e-300)
-    # A larger distance is no inaccuracy, but a disagreement.
+    # A larger distance than the conic solver's accuracy is to count as a disagreement.
     gap = float(np.clip(abs(value - bound) / scale, _ROUNDING, _CONIC_ACCURACY))
     solution = replace(result.solution, gap=gap * scale, relative_gap=gap)
-    return _Run("primal", replace(result, solution=solution), seconds, True)
+    return _compared(dual, _CONIC_ACCURACY, "primal", replace(result, solution=solution), seconds)
 
 
-def _users(name: str, solve: Callable[[DenseProblem], ArrayLike], posed: Posed, tol: float) -> _Run:
-    """Run a user's solver, and certify the dual point that it returns."""
-    dual, seconds = _timed(partial(solve, DenseProblem(posed)))
-    result = judged(posed, dual, partial(best_primal, posed))
-    return _Run(name, result, seconds, result.solution.relative_gap <= tol)
-
-
-def _compared(run: _Run, reference: _Run) -> SolverResult:
-    """A run beside the reference. It agrees if they differ by no more than their gaps allow."""
-    found = run.fit.solution
-    best = reference.fit.solution
-    exact = reference.values
-    difference = float(np.abs(run.values - exact).max())
-    allowed = run.fit.error_bound + reference.fit.error_bound + _ROUNDING * np.abs(exact).max()
+def _compared(reference: Fit, tol: float, name: str, result: Fit, seconds: float) -> SolverResult:
+    """A solver's row. It agrees with the reference if both gaps allow for their difference."""
+    found = result.solution
+    best = reference.solution
+    data = reference.posed.data
+    values, exact = (
+        each.predictor.raw(data.X, data.domain)[data.weights.table() > 0]
+        for each in (result, reference)
+    )
+    difference = float(np.abs(values - exact).max())
+    allowed = result.error_bound + reference.error_bound + _ROUNDING * np.abs(exact).max()
     slack = (found.relative_gap + best.relative_gap + _ROUNDING) * best.objective
     slack += found.relative_gap * found.objective
     close = difference <= allowed and abs(found.objective - best.objective) <= slack
-    only_end = np.array([[run.seconds, found.relative_gap]])
+    only_end = np.array([[seconds, found.relative_gap]])
     return SolverResult(
-        run.name,
+        name,
         found.objective,
         found.relative_gap,
         difference,
         float(allowed),
         found.n_iter,
-        run.seconds,
-        bool(run.converged),
+        seconds,
+        converged=bool(found.relative_gap <= tol),
         agrees=bool(close and np.isfinite(found.gap)),
         history=only_end if found.history is None else found.history,
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,16 @@ from convfor.data.tables import is_lazy
 from convfor.estimators.forecaster import CurveForecaster, evaluate_forecaster
 from convfor.estimators.multi import MultiCurveRegressor, read_outputs
 from convfor.estimators.regressor import FunctionalRegressor, recipe_of
-from convfor.estimators.tuned import FunctionalRegressorCV, settings_of
-from convfor.fit.recipe import Recipe
+from convfor.estimators.tuned import FunctionalRegressorCV
 from convfor.numerics import Array, check_count, check_number
-from convfor.tuned.evaluation import Evaluation, Outcome, cross_validate, outcome_of
-from convfor.tuned.procedure import Rows, Settings, all_outputs, time_order
+from convfor.tuned.evaluation import (
+    Evaluation,
+    Outcome,
+    cross_validate,
+    outcome_of,
+    outcome_of_recipe,
+)
+from convfor.tuned.procedure import Rows, all_outputs, time_order
 from convfor.tuned.search.validation import holdout_of
 
 Model = CurveForecaster | FunctionalRegressor | FunctionalRegressorCV | MultiCurveRegressor
@@ -83,41 +88,46 @@ def evaluate(
             raise ValueError("A CurveForecaster takes no groups, locations or sample_weight.")
         return evaluate_forecaster(model, X, Y, coverage, every)
 
-    method: Settings | Recipe
     layout = None
     if isinstance(model, MultiCurveRegressor):
-        method = settings_of(model._template)
         layout, outputs = read_outputs(model, X, Y, sample_weight, locations, groups)
     else:
-        method = recipe_of(model) if isinstance(model, FunctionalRegressor) else settings_of(model)
         sample, schema = model._read(X, Y, sample_weight, locations)
         outputs = [Rows.read(schema, sample, X, Y, groups)]
 
-    splits = list(_splits(method, all_outputs(outputs), every))
-    parts = [outcome_of(checks, coverage) for checks in cross_validate(method, outputs, splits)]
+    rows = all_outputs(outputs)
+    if isinstance(model, FunctionalRegressor):
+        splits = _splits(rows, None, every)
+        parts = [outcome_of_recipe(recipe_of(model), rows[old], rows[new]) for old, new in splits]
+    else:
+        splits = _splits(rows, time_order(model._settings, rows), every)
+        folds = cross_validate(model._settings, outputs, splits)
+        parts = [outcome_of(checks, coverage) for checks in folds]
     outcome = Outcome.joined(parts, axis=0)
     tested = np.concatenate([test for _, test in splits])
 
     def like_y(curves: Array) -> Array | pd.DataFrame:
-        table = np.full((len(outputs[0]), curves.shape[1]), np.nan)
+        table = np.full((len(rows), curves.shape[1]), np.nan)
         table[tested] = curves if layout is None else curves[:, layout.order]
         if isinstance(Y, pd.DataFrame):
             return pd.DataFrame(table, Y.index, Y.columns)
         if isinstance(Y, pd.Series):
             return pd.Series(table[:, 0], Y.index, name=Y.name)
-        return table[:, 0] if outputs[0].tables.y.flat else table
+        return table[:, 0] if rows.tables.y.flat else table
 
     output_errors = None
     if layout is not None:
-        owners = np.repeat(range(len(outputs)), [rows.sample.Y.shape[1] for rows in outputs])
+        owners = np.repeat(range(len(outputs)), [each.sample.Y.shape[1] for each in outputs])
         output_errors = outcome.errors_by(owners, layout.names)
     tables = map(like_y, (outcome.forecasts["model"], outcome.lower, outcome.upper))
     return outcome.summary(coverage, *tables, output_errors=output_errors)
 
 
-def _splits(method: Settings | Recipe, rows: Rows, every: int) -> Iterator[Split]:
-    """Five folds; or in time order, the last quarter in blocks that each follow all before them."""
-    times = time_order(method, rows) if isinstance(method, Settings) else None
+def _splits(rows: Rows, times: Array | None, every: int) -> list[Split]:
+    """Five folds; or given the rows' steps in time, the last quarter in blocks of ``every`` steps.
+
+    Each of those blocks is forecast from all rows before it.
+    """
     holdout = holdout_of(rows.sample, rows.groups, False)
     count = holdout.count if times is None else times.max() + 1
     if count < 3:
@@ -125,9 +135,7 @@ def _splits(method: Settings | Recipe, rows: Rows, every: int) -> Iterator[Split
             f"evaluate needs at least 3 different curves, groups or dates, but has {count}."
         )
     if times is None:
-        yield from holdout.folds(_FOLDS)
-        return
+        return holdout.folds(_FOLDS)
     order = np.argsort(times, kind="stable")
-    for start in range(3 * count // 4, count, every):
-        first, last = np.searchsorted(times[order], [start, start + every])
-        yield order[:first], order[first:last]
+    cuts = np.searchsorted(times[order], range(3 * count // 4, count + every, every))
+    return [(order[:first], order[first:last]) for first, last in pairwise(cuts)]

@@ -14,26 +14,26 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from convfor.data.logs import HOUR, Log, Schedule, uncovered
 from convfor.data.notice import collected, warn
 from convfor.data.tables import Table
+from convfor.estimators.self_tuning import as_random_state
 from convfor.estimators.tuned import FunctionalRegressorCV
 from convfor.fit.memory import check_result_size
 from convfor.io import archive
 from convfor.numerics import Array, check_count, check_levels
+from convfor.plot.report.accuracy import COVERAGE
 from convfor.plot.report.forecasts import forecast_sections
 from convfor.plot.report.sections import write_page
 from convfor.tuned.evaluation import LONGEST_FORECAST, Evaluation, Outcome
 from convfor.tuned.forecasting import Backtest, Site, outcome_since, past_of
-from convfor.tuned.model import TunedModel, tuned
+from convfor.tuned.model import tuned
 from convfor.tuned.uncertainty.distribution import Distribution
 from convfor.tuned.uncertainty.prediction import Prediction
 
-_COVERAGE = 0.9  # of the band in ``history_``
-_FEWEST_SEASONS = 3
+_FEWEST_SEASONS = 3  # weeks of daily curves, or days of shorter ones, that a fit needs
 _REFITTED_EVERY = 7  # periods, in the backtest of a report
 
 Tables = tuple[pd.DataFrame, pd.DataFrame]  # X and Y
@@ -152,12 +152,10 @@ class CurveForecaster(BaseEstimator):
         later = self._updated(log)
         lines = [self._history]
         if len(ended) and log.periods[0] == self._log.periods[0]:
-            for name, before, after in zip(log.readings, self._sites, later._sites, strict=True):
-                line = _checked(before, after).assign(site=[name] * len(ended))
-                lines.append(line.set_axis(_in_zone(ended, log)))
-        later._history = pd.concat(lines).sort_index(kind="stable")
-        self.__dict__.pop("_sites", None)
-        self.__dict__.update(later.__dict__)
+            sites = zip(log.readings, self._sites, later._sites, strict=True)
+            lines += [_history_lines(*site).set_axis(_in_zone(ended, log)) for site in sites]
+        self._keep(log, later.estimators_, pd.concat(lines).sort_index(kind="stable"))
+        self._sites = later._sites  # they hold work that the next forecast needs again
         return self
 
     def _updated(self, log: Log) -> Self:
@@ -225,9 +223,7 @@ class CurveForecaster(BaseEstimator):
         distribution = self._distribution(X)
         limit = self.estimators_[0][0].max_memory
         check_result_size("sample", (n_samples, distribution.width), limit, "lower n_samples", 4)
-        if isinstance(random_state, np.random.Generator):
-            random_state = np.random.RandomState(random_state.bit_generator)
-        samples = distribution.samples(n_samples, check_random_state(random_state))
+        samples = distribution.samples(n_samples, as_random_state(random_state))
         return self._side_by_side(samples, pd.RangeIndex(n_samples, name="sample"))
 
     def predict_interval(
@@ -310,7 +306,7 @@ class CurveForecaster(BaseEstimator):
         """
         check_is_fitted(self)
         count = min(math.ceil(len(self._log.periods) / 4), LONGEST_FORECAST)
-        backtest = partial(_backtest, self, self._log, count, _COVERAGE, _REFITTED_EVERY)
+        backtest = partial(_backtest, self, self._log, count, COVERAGE, _REFITTED_EVERY)
         write_page(path, title, forecast_sections(backtest, self.outliers()))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -366,7 +362,9 @@ class CurveForecaster(BaseEstimator):
         predictions: list[Prediction] = []
         for name, site in zip(log.readings, self._sites, strict=True):
             coming = site.plain.sample(inputs, log.curves(name, periods))
-            predictions += site.predictions(coming, _lags(site.plain, log.schedule).to_numpy()[-1:])
+            lags = _lags(pd.DataFrame(site.repaired), log.schedule).to_numpy()[-1:]
+            lagged = site.lagged.predictor(np.hstack([lags, coming.X[:1]]), coming.domain)
+            predictions += site.predictions(coming, lagged, self.horizon, site)
         return Distribution(predictions)
 
     def _stamps(self) -> tuple[pd.DatetimeIndex, Array]:
@@ -424,10 +422,8 @@ def _in_zone(wall: pd.DatetimeIndex, log: Log) -> pd.DatetimeIndex:
     return wall.tz_localize(log.readings.index.tz, ambiguous=first, nonexistent="shift_forward")
 
 
-def _lags(plain: TunedModel, schedule: Schedule) -> pd.DataFrame:
-    """The repaired curves before each period so far, and before the next, as columns of X."""
-    predicted, residuals = past_of(plain)
-    curves = pd.DataFrame(predicted + residuals, columns=pd.Index(schedule.slots) / HOUR)
+def _lags(curves: pd.DataFrame, schedule: Schedule) -> pd.DataFrame:
+    """The curves before each period so far, and before the next, as columns of X."""
     curves = curves.reindex(range(len(curves) + 1))
     lags = {"latest curve": curves.shift(1), "curve a season ago": curves.shift(schedule.season)}
     return pd.concat(lags, axis=1).bfill()
@@ -439,7 +435,8 @@ def _with_lags(plain: FunctionalRegressorCV, log: Log, site: Hashable) -> Tables
     The first periods have no past to read, so their curves are gaps too.
     """
     model = tuned(plain)
-    lags = _lags(model, log.schedule)[:-1].set_axis(log.periods)
+    repaired = pd.DataFrame(np.add(*past_of(model)), columns=plain.grid_)
+    lags = _lags(repaired, log.schedule)[:-1].set_axis(log.periods)
     inputs = log.past_inputs.mask(model.in_given_columns(model.record.input_flags.faulty))
     curves = log.curves(site, log.periods).mask(model.record.faults.faulty)
     return pd.concat([lags, inputs], axis=1), curves[log.schedule.season :].reindex(log.periods)
@@ -458,7 +455,7 @@ def _learn(
 ) -> FunctionalRegressorCV:
     """A copy of a model after ``fit`` or ``update``, if there are any rows.
 
-    Its warnings are passed on, but for that of a lasting change: residuals that last are forecast.
+    Its warnings are passed on, except that of a lasting change, which a forecaster follows anyway.
     """
     if Y.empty:
         return model
@@ -471,14 +468,14 @@ def _learn(
     return model
 
 
-def _checked(before: Site, after: Site) -> pd.DataFrame:
-    """The error of the new periods' forecasts, and whether the band that they had held."""
+def _history_lines(name: Hashable, before: Site, after: Site) -> pd.DataFrame:
+    """A site's new lines of ``history_``: each forecast's error, and whether its band held."""
     new = after.plain.record[np.arange(len(before.repaired), len(after.repaired))]
     coming = new.sample.without(new.faults.faulty)
-    outcome = outcome_since([before], [after], [coming], 1, _COVERAGE)
+    outcome = outcome_since([before], [after], [coming], 1, COVERAGE)
     errors = pd.DataFrame((outcome.truth - outcome.forecasts["model"]) ** 2).mean(axis=1)
     held = pd.Series(outcome.held()).map({1: True, 0: False}).astype(object)
-    return pd.DataFrame({"error": errors, "held": held})
+    return pd.DataFrame({"error": errors, "held": held, "site": [name] * len(held)})
 
 
 def _backtest(
@@ -515,7 +512,7 @@ def _backtest(
         [r.faults.faulty[first + k : end + k] for r in records for k in range(horizon)]
     )
     stamps, places = log.stamps(log.periods[first:end])
-    hours = (pd.Index(log.schedule.slots) / HOUR).to_numpy()
+    hours = records[0].sample.domain.locations[:, 0]
 
     def by_time(curves: Array) -> pd.DataFrame:
         first_lead = curves.reshape(len(curves), len(records), horizon, len(hours))[:, :, 0]

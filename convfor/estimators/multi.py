@@ -11,25 +11,20 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
+from sklearn.base import clone
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from convfor.data.notice import collected, warn
 from convfor.data.outputs import OutputLayout
 from convfor.estimators.base import curves_given
-from convfor.estimators.predictive import PredictiveMixin
-from convfor.estimators.studying import Studying
-from convfor.estimators.tuned import FunctionalRegressorCV, curves_to_check, settings_of
+from convfor.estimators.self_tuning import SelfTuningRegressor, split_curves
+from convfor.estimators.tuned import FunctionalRegressorCV
 from convfor.io import archive
-from convfor.plot.report.sections import model_sections, write_page
-from convfor.tuned.procedure import Rows, tune, with_common_folds
-from convfor.tuned.updating import read_later
+from convfor.tuned.procedure import Rows, Settings, tune, with_common_folds
 
 
-class MultiCurveRegressor(
-    PredictiveMixin, Studying, MultiOutputMixin, RegressorMixin, BaseEstimator
-):
+class MultiCurveRegressor(SelfTuningRegressor):
     """Several output curves from the same inputs, with joint bands and samples.
 
     Each output gets a self-tuning model of its own, so their lengths and units may differ. Their
@@ -65,8 +60,6 @@ class MultiCurveRegressor(
     outputs_: list[Hashable]
     _layout: OutputLayout
 
-    __metadata_request__fit = {"locations": True, "groups": True, "trusted": True}
-    __metadata_request__predict = {"locations": True, "groups": True, "observed": True}
     __metadata_request__score = {"locations": True}
 
     def __init__(
@@ -89,17 +82,16 @@ class MultiCurveRegressor(
         y: ArrayLike | None = None,
     ) -> Self:
         """Fit a model to each output, as `FunctionalRegressorCV.fit` does, on the same folds."""
-        template = self._template
         layout, outputs = read_outputs(
             self, X, curves_given(Y, y), sample_weight, locations, groups, trusted
         )
-        settings = with_common_folds(settings_of(template), outputs)
+        settings = with_common_folds(self._settings, outputs)
+        template = copy.copy(self._template).set_params(cv=settings.cv)
         estimators = []
         for name, rows in zip(layout.names, outputs, strict=True):
-            estimator = clone(copy.copy(template).set_params(cv=settings.cv))
             with _naming(name):
                 tuning = tune(settings, rows)
-            estimators.append(estimator._keep_tuning(tuning, estimator._unfitted(settings)))
+            estimators.append(clone(template)._keep_tuning(tuning, settings.plan.fixed))
         return self._keep(estimators, layout)
 
     def update(
@@ -113,9 +105,8 @@ class MultiCurveRegressor(
         groups: ArrayLike | None = None,
     ) -> Self:
         """Add newer curves to each output, as `FunctionalRegressorCV.update` does."""
-        check_is_fitted(self)
-        estimators = list(map(copy.copy, self.estimators_))
-        parts = _parts(self._layout, Y, sample_weight, locations)
+        estimators = list(map(copy.copy, self._estimators.values()))
+        parts = split_curves(self._layout, Y, sample_weight, locations)
         for name, estimator, part in zip(self.outputs_, estimators, parts, strict=True):
             with _naming(name):
                 estimator.update(X, *part, trusted=trusted, groups=groups)
@@ -131,9 +122,8 @@ class MultiCurveRegressor(
         y: ArrayLike | None = None,
     ) -> float:
         """The mean of the outputs' own R², so that their units do not matter."""
-        check_is_fitted(self)
-        parts = _parts(self._layout, curves_given(Y, y), sample_weight, locations)
-        pairs = zip(self.estimators_, parts, strict=True)
+        parts = split_curves(self._layout, curves_given(Y, y), sample_weight, locations)
+        pairs = zip(self._estimators.values(), parts, strict=True)
         with collected() as caught:
             scores = [estimator.score(X, *part) for estimator, part in pairs]
         for message in dict.fromkeys(caught):  # all outputs share X, and so its warnings
@@ -142,30 +132,11 @@ class MultiCurveRegressor(
 
     def outliers(self) -> pd.DataFrame:
         """The tables of `FunctionalRegressorCV.outliers`, with the ``output`` as first column."""
-        check_is_fitted(self)
-        tables = [estimator.outliers() for estimator in self.estimators_]
-        table = pd.concat(tables, keys=range(len(tables))).reset_index(level=1, drop=True)
-        table.insert(0, "output", [self.outputs_[k] for k in table.index])
-        return table.reset_index(drop=True)
-
-    def report(
-        self,
-        path: str | os.PathLike[str],
-        title: str = "Report on a model of curves",
-        X: ArrayLike | None = None,
-        Y: ArrayLike | None = None,
-        *,
-        locations: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-    ) -> None:
-        """Write `FunctionalRegressorCV.report` of all outputs on one page, with the joint band."""
-        check_is_fitted(self)
-        tests = None
-        if curves_to_check(X, Y, locations, groups):
-            pairs = zip(self._models, _parts(self._layout, Y, None, locations), strict=True)
-            tests = [read_later(model, X, *part, groups) for model, part in pairs]
-        estimators = dict(zip(self.outputs_, self.estimators_, strict=True))
-        write_page(path, title, model_sections(estimators, settings_of(self._template), tests))
+        tables = [estimator.outliers() for estimator in self._estimators.values()]
+        table = pd.concat(tables, ignore_index=True)
+        names = [name for name, part in zip(self.outputs_, tables, strict=True) for _ in part.index]
+        table.insert(0, "output", names)
+        return table
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the models of all outputs to one file, which `convfor.load` reads."""
@@ -178,7 +149,13 @@ class MultiCurveRegressor(
         return tags
 
     @property
+    def _settings(self) -> Settings:
+        """What the parameters ask of the procedure, for every output."""
+        return self._template._settings
+
+    @property
     def _template(self) -> FunctionalRegressorCV:
+        """The estimator that is cloned for each output."""
         template = FunctionalRegressorCV() if self.estimator is None else self.estimator
         if not isinstance(template, FunctionalRegressorCV):
             raise TypeError(
@@ -207,30 +184,13 @@ def read_outputs(
 ) -> tuple[OutputLayout, list[Rows]]:
     """Which output each column of Y belongs to, and each output's rows as ``fit`` reads them."""
     layout = OutputLayout.of(Y, model.outputs)
-    parts = _parts(layout, Y, sample_weight, locations)
+    parts = split_curves(layout, Y, sample_weight, locations)
     outputs = []
     for name, (curves, weights, places) in zip(layout.names, parts, strict=True):
         with _naming(name):
             sample, tables = model._template._read(X, curves, weights, places)
         outputs.append(Rows.read(tables, sample, X, curves, groups, trusted))
     return layout, outputs
-
-
-def _parts(
-    layout: OutputLayout,
-    Y: ArrayLike | None,
-    sample_weight: ArrayLike | None,
-    locations: ArrayLike | None,
-) -> list[tuple[Any, Any, Any]]:
-    """Each output's Y, weights and locations."""
-    curves = layout.parts(Y, "Y")
-    for name, part in zip(layout.names, curves, strict=True):
-        if part is None:
-            raise ValueError(f"Y lacks the output {name!r}. Pass all outputs, with NaN at gaps.")
-    weights = [sample_weight] * len(layout.names)
-    if np.asarray(sample_weight).shape[1:] > (1,):  # a weight for each entry
-        weights = layout.parts(sample_weight, "sample_weight")
-    return list(zip(curves, weights, layout.parts(locations, "locations"), strict=True))
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The estimator."""
+"""The estimator that makes one certified fit, with the parameters that the user gives."""
 
 from __future__ import annotations
 
@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 
-from convfor.data.notice import warn
 from convfor.data.sample import TableSchema
 from convfor.data.tables import is_lazy
 from convfor.estimators.base import CurveRegressor, curves_given
@@ -20,7 +18,6 @@ from convfor.fit.cluster.rounds import refusal
 from convfor.fit.constraints import Constraint
 from convfor.fit.fit import Fit, fit, path
 from convfor.fit.posing import pose
-from convfor.fit.problem.problem import WarmStart
 from convfor.fit.programs.dense import DenseProblem
 from convfor.fit.programs.dual import dual_program
 from convfor.fit.programs.primal import PrimalProgram, pose_exactly
@@ -33,6 +30,7 @@ from convfor.functions.base import ConvexFunction
 from convfor.kernels.base import Kernel, Shifted
 from convfor.kernels.given import KernelLike
 from convfor.numerics import Array, check_number
+from convfor.tuned.evaluation import warn_unless_converged
 from convfor.tuned.model import FittedModel
 
 if TYPE_CHECKING:
@@ -158,7 +156,7 @@ class FunctionalRegressor(CurveRegressor):
     warm_start: bool
     dual_coef_: Array
     _memory: object = None  # the solver's own state, for a warm start
-    _basis: Basis | None = None  # the features, that an update of a tuned model keeps
+    _basis: Basis | None = None  # low-rank features, which an update of a tuned model reuses
 
     def __init__(
         self,
@@ -231,7 +229,10 @@ class FunctionalRegressor(CurveRegressor):
         if is_lazy(X, Y, sample_weight):
             return self._fit_on_workers(X, Y, sample_weight, locations)
         data, tables = training_set(self, X, Y, sample_weight, locations)
-        return with_fit(self, fit(recipe_of(self), data, start=self._start(data)), tables)
+        start = None
+        if self.warm_start and isinstance(getattr(self, "dual_coef_", None), np.ndarray):
+            start = start_from(self._model.predictor, self.dual_coef_, self._memory, data)
+        return with_fit(self, fit(recipe_of(self), data, start=start), tables)
 
     def path(
         self,
@@ -361,7 +362,7 @@ class FunctionalRegressor(CurveRegressor):
         4.0
         """
         data, tables = training_set(self, X, Y, sample_weight, locations)
-        if at is not None and self.__sklearn_tags__().input_tags.pairwise:
+        if at is not None and self._precomputed:
             raise ValueError(
                 "With kernel='precomputed', the kernel among the new inputs is unknown. Add them "
                 "to X, with rows of NaN in Y, and constrain those rows of fitted."
@@ -403,16 +404,10 @@ class FunctionalRegressor(CurveRegressor):
         data = training_set(self, X, Y, sample_weight)[0]
         return DenseProblem(pose_exactly(recipe_of(self), data))
 
-    def _start(self, data: TrainingSet) -> WarmStart | None:
-        """The previous fit, if it is wanted and can be carried over to this data."""
-        if not (self.warm_start and isinstance(getattr(self, "dual_coef_", None), np.ndarray)):
-            return None
-        return start_from(self._model.predictor, self.dual_coef_, self._memory, data)
-
 
 def recipe_of(model: FunctionalRegressor) -> Recipe:
     """The fit that an estimator's parameters describe."""
-    return _DEFAULTS.updated(**{name: vars(model)[name] for name in _PARAMETERS})
+    return Recipe().updated(**{name: vars(model)[name] for name in _PARAMETERS})
 
 
 def training_set(
@@ -429,8 +424,7 @@ def training_set(
 
 def with_fit(model: _Model, result: Fit, tables: TableSchema) -> _Model:
     """Make ``model`` the fitted estimator of a result. It warns first if that did not converge."""
-    if not result.converged:
-        warn(result.shortfall, ConvergenceWarning)
+    warn_unless_converged(result)
     posed = result.posed
     solution = result.solution
     data = posed.data
@@ -465,5 +459,5 @@ def _width(kernel: Kernel, gamma: float | None) -> float | None:
     return getattr(kernel, "gamma", gamma or 1.0) if kernel.has_width else None
 
 
-_DEFAULTS = Recipe()
+# The parameters that describe a fit. A subclass may have more.
 _PARAMETERS = tuple(FunctionalRegressor().get_params(deep=False))

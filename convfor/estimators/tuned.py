@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,21 +15,19 @@ from sklearn.base import clone
 from convfor.data.sample import Sample
 from convfor.data.tables import is_lazy
 from convfor.estimators.base import CurveRegressor, curves_given
-from convfor.estimators.predictive import PredictiveMixin
 from convfor.estimators.regressor import FunctionalRegressor, recipe_of, with_fit
-from convfor.estimators.studying import Studying
+from convfor.estimators.self_tuning import SelfTuningRegressor
 from convfor.fit.cluster.arrays import blockwise
 from convfor.numerics import Array
-from convfor.plot.report.sections import model_sections, write_page
 from convfor.tuned.effects import inspection
-from convfor.tuned.model import fitted, tuned
+from convfor.tuned.model import tuned
 from convfor.tuned.procedure import Rows, Settings, Tuning, tune
 from convfor.tuned.search.pattern import as_cv_results
 from convfor.tuned.updating import LIMITS, read_later, update
 from convfor.tuned.workers import refuse_arguments, tune_on_workers
 
 
-class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
+class FunctionalRegressorCV(SelfTuningRegressor, CurveRegressor):
     """A `FunctionalRegressor` that tunes itself, masks outliers and gives prediction bands.
 
     Bad curves, stretches and points are found first, by a model of the noise, and are masked.
@@ -116,9 +113,6 @@ class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
 
     best_estimator_: FunctionalRegressor
 
-    __metadata_request__fit = {"locations": True, "groups": True, "trusted": True}
-    __metadata_request__predict = {"locations": True, "groups": True, "observed": True}
-
     def __init__(
         self,
         loss: Any = None,
@@ -192,23 +186,23 @@ class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
         >>> model.outlier_curves_[:3]
         array([False,  True, False])
         """
-        settings = settings_of(self)
+        settings = self._settings
         Y = curves_given(Y, y)
         if is_lazy(X, Y, sample_weight):
             refuse_arguments(locations=locations, groups=groups, trusted=trusted)
             return self._fit_on_workers(settings, X, Y, sample_weight)
         sample, tables = self._read(X, Y, sample_weight, locations)
         rows = Rows.read(tables, sample, X, Y, groups, trusted)
-        return self._keep_tuning(tune(settings, rows), self._unfitted(settings))
+        return self._keep_tuning(tune(settings, rows), settings.plan.fixed)
 
     def _fit_on_workers(
         self, settings: Settings, X: ArrayLike, Y: ArrayLike, sample_weight: ArrayLike | None
     ) -> Self:
+        """`fit` for Dask arrays: tune on a sample, and then fit all rows on the workers."""
         read = partial(self._read, locations=None)
         tuning, arrays, flags = tune_on_workers(settings, read, X, Y, sample_weight)
-        best = self._unfitted(settings).set_params(**clone(tuning.parameters, safe=False))
-        final = fitted(best.fit(*arrays))
-        model = replace(tuning.model, tables=final.tables, predictor=final.predictor)
+        best = _regressor(settings.plan.fixed | tuning.parameters).fit(*arrays)
+        model = replace(tuning.model, tables=best._model.tables, predictor=best._model.predictor)
         return self._keep(model, _attributes(tuning, best, flags))
 
     def update(
@@ -262,12 +256,12 @@ class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
         rows = read_later(earlier.model, X, Y, sample_weight, locations, groups, trusted)
         arguments = {"sample_weight": sample_weight, "trusted": trusted}
         omitted = [name for name, value in arguments.items() if value is None]
-        settings = settings_of(self)
+        settings = self._settings
         tuning = update(settings, earlier, rows, omitted)
         if tuning.selection:  # it had to search again
-            return self._keep_tuning(tuning, self._unfitted(settings))
+            return self._keep_tuning(tuning, settings.plan.fixed)
         limits = {name: getattr(tuning.recipe, name) for name in LIMITS}
-        return self._keep_tuning(tuning, clone(best).set_params(**limits))
+        return self._keep_tuning(tuning, best.get_params(deep=False) | limits)
 
     @blockwise()
     def outlier_score(
@@ -352,58 +346,21 @@ class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
         table["position"] = model.record.sample.ids[table["position"]]  # as the user gave the rows
         return table.sort_values("position", kind="stable", ignore_index=True)
 
-    def report(
-        self,
-        path: str | os.PathLike[str],
-        title: str = "Report on a model of curves",
-        X: ArrayLike | None = None,
-        Y: ArrayLike | None = None,
-        *,
-        locations: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-    ) -> None:
-        """Write one self-contained HTML page about the model. It needs matplotlib.
-
-        On unseen curves it shows the error beside that of simple forecasts, whether the band
-        holds, and what matters where. Then come the contrasts, the faults, the unusual curves, and
-        the chosen model with its certificate. It loads nothing from elsewhere, and runs no script.
-
-        Parameters
-        ----------
-        path : str or path-like
-        title : str, optional
-        X, Y, locations, groups : optional
-            New curves to check the model on. Without them the whole fit is repeated once, with a
-            quarter of the groups held out, or in time order of the dates, up to the latest 91.
-
-        Examples
-        --------
-        >>> import tempfile
-        >>> from convfor import FunctionalRegressorCV
-        >>> from convfor.datasets import make_curves
-        >>> X, Y = make_curves(30, 10, n_features=3, noise=0.1, random_state=0)
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     FunctionalRegressorCV().fit(X, Y).report(f"{folder}/report.html")
-        """
-        tests = None
-        if curves_to_check(X, Y, locations, groups):
-            tests = [read_later(tuned(self), X, Y, None, locations, groups)]
-        write_page(path, title, model_sections({None: self}, settings_of(self), tests))
+    @property
+    def _settings(self) -> Settings:
+        """What the parameters ask of the procedure."""
+        return Settings.of(self.get_params(deep=False))
 
     def _shares(self, sample: Sample) -> list[Array]:
         if self.best_params_.get("output_transform"):  # the user did not rule out negative values
             sample = replace(sample, Y=np.maximum(sample.Y, 0))
         return inspection.shares(self._model.predictor, self.best_estimator_.loss, sample)
 
-    def _unfitted(self, settings: Settings) -> FunctionalRegressor:
-        """A `FunctionalRegressor` with the parameters that the user fixed."""
-        return clone(FunctionalRegressor().set_params(**settings.plan.fixed))
-
-    def _keep_tuning(self, tuning: Tuning, best: FunctionalRegressor) -> Self:
-        """Take on the result of `tune` or `update`. ``best`` becomes ``best_estimator_``."""
+    def _keep_tuning(self, tuning: Tuning, fixed: dict[str, Any]) -> Self:
+        """Take on the result of `tune` or `update`. ``fixed`` holds what it did not choose."""
         assert tuning.fit is not None
         model = tuning.model
-        best.set_params(**clone(tuning.parameters, safe=False))
+        best = _regressor(fixed | tuning.parameters)
         with_fit(best, tuning.fit, model.tables)._basis = tuning.basis
         as_given = model.record.given_order
         best.dual_coef_ = best.dual_coef_[as_given]
@@ -415,17 +372,9 @@ class FunctionalRegressorCV(PredictiveMixin, Studying, CurveRegressor):
         return self._keep(model, _attributes(tuning, best, found))
 
 
-def settings_of(estimator: FunctionalRegressorCV) -> Settings:
-    """What an estimator's parameters ask of the procedure."""
-    return Settings.of(estimator.get_params(deep=False))
-
-
-def curves_to_check(X: ArrayLike | None, Y: ArrayLike | None, *others: ArrayLike | None) -> bool:
-    """Whether ``report`` was given curves to check the model on."""
-    given = any(table is not None for table in (X, Y, *others))
-    if given and (X is None or Y is None):
-        raise ValueError("Pass both X and Y, or neither to check the model on an outer fold.")
-    return given
+def _regressor(parameters: dict[str, Any]) -> FunctionalRegressor:
+    """An unfitted `FunctionalRegressor` with copies of these parameters."""
+    return clone(FunctionalRegressor().set_params(**parameters))
 
 
 def _attributes(

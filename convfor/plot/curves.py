@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -135,8 +135,10 @@ def fan(
         as_trained = grid is None and quantiles.shape[1] == len(model._layout.owners)
         owners = model._layout.owners if as_trained else quantiles.columns.get_level_values(0)
         quantiles = quantiles.loc[:, [owner == output for owner in owners]]
-        Y, observed, locations = (model._parts(table, "Y")[k] for table in (Y, observed, locations))
-        grid = model._parts(grid, "grid")[k]
+        Y, observed, locations = (
+            model._layout.parts(table, "Y")[k] for table in (Y, observed, locations)
+        )
+        grid = grid.get(output) if isinstance(grid, Mapping) else grid
         model = model.estimators_[k]
     quantiles = quantiles.to_numpy().reshape(len(levels), -1, quantiles.shape[1])
     n = quantiles.shape[1]

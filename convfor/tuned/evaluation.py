@@ -33,7 +33,7 @@ from convfor.tuned.uncertainty.errors import TooFewCurves
 from convfor.tuned.uncertainty.prediction import Prediction, prediction_of
 from convfor.tuned.updating import as_known, update
 
-LONGEST_FORECAST = 91  # steps in time; an outer fold is not updated, and a model in use would be
+LONGEST_FORECAST = 91  # the most steps in time that a report holds out
 _WEEK = 7  # so many consecutive rows tend to miss their band together
 
 
@@ -46,6 +46,14 @@ class Outcome:
     lower: Array
     upper: Array
     forecasts: Mapping[str, Array]  # "model" comes first
+
+    @classmethod
+    def of(cls, sample: Sample, forecasts: Mapping[str, Array]) -> Outcome:
+        """A sample's curves and weights beside their forecasts, as yet without a band."""
+        truth = sample.Y
+        weights = np.broadcast_to(sample.given_weights.reshape(len(truth), -1), truth.shape)
+        no_band = np.full(truth.shape, np.nan)
+        return cls(truth, weights, no_band, no_band, forecasts)
 
     @classmethod
     def joined(cls, parts: Sequence[Outcome], axis: int) -> Outcome:
@@ -80,11 +88,12 @@ class Outcome:
         """The errors with a column for each name, over the entries whose key is its number."""
         return pd.DataFrame({name: self.errors(keys == k) for k, name in enumerate(names)})
 
-    def summary(self, nominal: float, *tables: Any, **details: pd.DataFrame | None) -> Evaluation:
-        """The public result. ``tables`` are the forecasts and their band, labelled as Y is."""
+    def summary(
+        self, nominal: float, predicted: Any, lower: Any, upper: Any, **details: pd.DataFrame | None
+    ) -> Evaluation:
+        """The public result, given the forecasts and their band with the labels of Y."""
         errors = pd.Series(self.errors(), name="mean squared error")
         count = int(self.tested.any(axis=1).sum())
-        predicted, lower, upper = tables
         return Evaluation(
             predicted, lower, upper, self.coverage(), errors, nominal, count, **details
         )
@@ -122,28 +131,19 @@ class Outcome:
 
 @dataclass(frozen=True, eq=False)
 class Check:
-    """The model of one output, and rows that it has not seen."""
+    """The self-tuned model of one output, and rows that it has not seen."""
 
-    model: FittedModel
-    train: Sample  # as the fit saw it, with gaps at what was masked
-    holdout: Holdout  # of those training rows
+    model: TunedModel
     test: Rows
-
-    @classmethod
-    def of(cls, model: TunedModel, test: Rows) -> Check:
-        """A check of a model that has kept its training rows."""
-        record = model.record
-        return cls(model, record.unmasked, record.holdout, test)
 
     @cached_property
     def sample(self) -> Sample:
         """The test pairs, as the model reads them."""
-        return self.model.screened(as_known(self.test.sample, self.train))
+        return self.model.screened(as_known(self.test.sample, self.model.record.sample))
 
     @cached_property
     def prediction(self) -> Prediction:
-        """What a self-tuned model expects of the test rows."""
-        assert isinstance(self.model, TunedModel)
+        """What the model expects of the test rows, before it sees any of their curves."""
         groups = self.model.group_numbers(self.test.groups, len(self.test))
         return prediction_of(
             self.model, self.sample.without(np.array(True)), groups, labels=self.test.labels
@@ -152,14 +152,11 @@ class Check:
     @cached_property
     def predicted(self) -> Array:
         """The model's forecasts."""
-        if isinstance(self.model, TunedModel):
-            return Distribution([self.prediction]).point()
-        return self.model.predictor(self.sample.X, self.sample.domain)
+        return Distribution([self.prediction]).point()
 
     @cached_property
     def faulty(self) -> Array:
-        """The test values that a self-tuned model takes for faults."""
-        assert isinstance(self.model, TunedModel)
+        """The test values that the model takes for faults."""
         flags = self.model.flags(self.model.record.of_later(self.sample, self.predicted))
         return flags.sparing(self.test.trusted).faulty
 
@@ -172,11 +169,13 @@ class Check:
     @cached_property
     def forecasts(self) -> dict[str, Array]:
         """The model's forecasts, and simple ones that learn from the same values."""
+        record = self.model.record
         forecasts = {"model": self.predicted}
-        forecasts |= fitted_baselines(self.train, self.sample, self.holdout, self.model.precomputed)
-        if isinstance(self.model, TunedModel) and self.holdout.in_order:
+        forecasts |= fitted_baselines(
+            record.unmasked, self.sample, record.holdout, self.model.precomputed
+        )
+        if record.holdout.in_order:
             # A fault is not carried forward: no one would forecast −999 for tomorrow.
-            record = self.model.record
             test = replace(self.test, sample=self.sample.without(self.faulty))
             past = replace(record, sample=record.sample.without(record.faults.faulty))
             both = past.followed_by(test.as_later(record, self.predicted))
@@ -187,15 +186,7 @@ class Check:
 
 def outcome_of(checks: Sequence[Check], coverage: float) -> Outcome:
     """How the forecasts of some outputs turned out, with one band that is to hold them all."""
-    parts = []
-    for check in checks:
-        truth = check.sample.Y
-        weights = np.broadcast_to(check.sample.given_weights.reshape(len(truth), -1), truth.shape)
-        no_band = np.full(truth.shape, np.nan)
-        parts.append(Outcome(truth, weights, no_band, no_band, check.forecasts))
-    outcome = Outcome.joined(parts, axis=1)
-    if not isinstance(checks[0].model, TunedModel):
-        return outcome
+    outcome = Outcome.joined([Outcome.of(each.sample, each.forecasts) for each in checks], axis=1)
     try:
         lower, upper = Distribution([check.prediction for check in checks]).band(coverage)
     except TooFewCurves as error:
@@ -204,33 +195,40 @@ def outcome_of(checks: Sequence[Check], coverage: float) -> Outcome:
     return replace(outcome, lower=lower, upper=upper)
 
 
-def cross_validate(
-    method: Settings | Recipe, outputs: Sequence[Rows], splits: Iterable[Split]
-) -> Iterator[list[Check]]:
-    """For each split, train on its first part, and yield each output's check on the second.
+def outcome_of_recipe(recipe: Recipe, train: Rows, test: Rows) -> Outcome:
+    """How a fit with fixed parameters predicts other rows. It has no band."""
+    result = fit(recipe, TrainingSet(train.sample))
+    warn_unless_converged(result)
+    model = FittedModel(train.tables, result.predictor)
+    sample = model.screened(as_known(test.sample, train.sample))
+    holdout = holdout_of(train.sample, train.groups, False)
+    baselines = fitted_baselines(train.sample, sample, holdout, model.precomputed)
+    return Outcome.of(sample, {"model": model.predictor(sample.X, sample.domain)} | baselines)
 
-    A recipe is fitted as it is, and settings are tuned. In time order each split's training rows
-    go on from those of the split before, so the model is updated, as it would be in use.
+
+def cross_validate(
+    settings: Settings, outputs: Sequence[Rows], splits: Iterable[Split]
+) -> Iterator[list[Check]]:
+    """For each split, tune on its first part, and yield each output's check on the second.
+
+    In time order each split's training rows go on from those of the split before, so the model is
+    updated, as it would be in use.
     """
     tunings: list[Tuning] = []
     seen = 0
     for train, test in splits:
-        if isinstance(method, Recipe):
-            yield [_check_of_recipe(method, rows[train], rows[test]) for rows in outputs]
-            continue
         if tunings and tunings[0].model.record.holdout.in_order:
             pairs = zip(tunings, outputs, strict=True)
-            tunings = [update(method, tuning, rows[train[seen:]]) for tuning, rows in pairs]
+            tunings = [update(settings, tuning, rows[train[seen:]]) for tuning, rows in pairs]
         else:
             parts = [rows[train] for rows in outputs]
-            settings = with_common_folds(method.for_other_rows(), parts)
-            tunings = [tune(settings, rows) for rows in parts]
+            common = with_common_folds(settings.for_other_rows(), parts)
+            tunings = [tune(common, rows) for rows in parts]
         seen = len(train)
         for tuning in tunings:
-            _warn_unless_converged(tuning.fit)
+            warn_unless_converged(tuning.fit)
         yield [
-            Check.of(tuning.model, rows[test])
-            for tuning, rows in zip(tunings, outputs, strict=True)
+            Check(tuning.model, rows[test]) for tuning, rows in zip(tunings, outputs, strict=True)
         ]
 
 
@@ -264,22 +262,16 @@ def check_on(model: TunedModel, test: Rows) -> Check:
             f"{again:,} of these curves were among the training curves, so the check flatters the "
             "model. Pass new curves, or none."
         )
-    return Check.of(model, test)
+    return Check(model, test)
 
 
 def _marks(sample: Sample) -> Array:
-    """A number for each observed pair, which only its copies share."""
+    """A fingerprint of each observed pair of input and curve, which only its copies share."""
     return (fingerprints(sample.X) + 1j * fingerprints(np.nan_to_num(sample.Y)))[sample.mass > 0]
 
 
-def _check_of_recipe(recipe: Recipe, train: Rows, test: Rows) -> Check:
-    result = fit(recipe, TrainingSet(train.sample))
-    _warn_unless_converged(result)
-    holdout = holdout_of(train.sample, train.groups, False)
-    return Check(FittedModel(train.tables, result.predictor), train.sample, holdout, test)
-
-
-def _warn_unless_converged(result: Fit | None) -> None:
+def warn_unless_converged(result: Fit | None) -> None:
+    """Warn of a fit that stopped short of its tolerance."""
     if result and not result.converged:
         warn(result.shortfall, ConvergenceWarning)
 

@@ -27,7 +27,6 @@ from convfor.data.sample import Sample
 from convfor.numerics import Array
 from convfor.tuned.evaluation import Outcome
 from convfor.tuned.model import TunedModel
-from convfor.tuned.record import Record
 from convfor.tuned.uncertainty.distribution import Distribution
 from convfor.tuned.uncertainty.errors import ErrorModel, TooFewCurves
 from convfor.tuned.uncertainty.prediction import Prediction, prediction_of
@@ -49,10 +48,7 @@ def past_of(model: TunedModel) -> tuple[Array, Array]:
     if empty.any():
         predicted[empty] = model.predictor(record.sample.X[empty], record.sample.domain)
     residuals = np.where(record.faults.faulty, np.nan, record.sample.Y - predicted)
-    for row in residuals:
-        gaps = np.isnan(row)
-        if gaps.any() and not gaps.all():
-            row[gaps] = np.interp(np.flatnonzero(gaps), np.flatnonzero(~gaps), row[~gaps])
+    residuals = pd.DataFrame(residuals).interpolate(axis=1, limit_direction="both").to_numpy()
     return predicted, np.where(np.isnan(residuals), _running_mean(residuals, 1), residuals)
 
 
@@ -141,52 +137,37 @@ class Site:
             known = ~np.isnan(record.sample.Y) & ~record.faults.faulty
             # The residuals of a quantile are meant to keep to one side, so none is learned from.
             known &= record.quantile is None
-            self.memo[model, lead] = forecast_residuals(*past_of(model), known, self.schedule, lead)
+            past = self._past if model is self.plain else past_of(model)
+            self.memo[model, lead] = forecast_residuals(*past, known, self.schedule, lead)
         offsets, factors = self.memo[model, lead]
         return predicted + offsets[rows] + factors[rows] * np.abs(predicted)
 
-    def backtest(self, lead: int) -> Record:
-        """The plain model's record, with each period's forecast from ``lead`` periods before."""
-        rows = np.arange(len(self._past[0]))
-        forecasts = self.forecasts(lead, rows, self._past[0], self.lagged.record.predicted)
-        return replace(self.plain.record, predicted=forecasts)
+    def errors(self, lead: int, horizon: int) -> ErrorModel:
+        """The errors of past forecasts at one lead. All leads of a horizon use the same origins."""
+        if (lead, horizon) not in self.memo:
+            rows = np.arange(self.schedule.season, len(self.repaired) - horizon + 1) + lead - 1
+            lagged = self.lagged.record.predicted[rows]
+            forecasts = self.forecasts(lead, rows, self._past[0][rows], lagged)
+            record = replace(self.plain.record[rows], predicted=forecasts)
+            self.memo[lead, horizon] = ErrorModel(record)
+        return self.memo[lead, horizon]
 
-    def errors(self, horizon: int) -> list[ErrorModel]:
-        """The errors at each lead. Row k of each is from the same origin, so they line up."""
-        origins = np.arange(self.schedule.season, len(self._past[0]) - horizon + 1)
-        if ("errors", horizon) not in self.memo:
-            models = [ErrorModel(self.backtest(k + 1)[origins + k]) for k in range(horizon)]
-            self.memo["errors", horizon] = models
-        return self.memo["errors", horizon]
+    def predictions(
+        self, coming: Sample, lagged: Array, horizon: int, later: Site
+    ) -> Iterator[Prediction]:
+        """For each lead, the predictions from the start of the next period, or of the next few.
 
-    def predictions(self, coming: Sample, lags: Array) -> Iterator[Prediction]:
-        """One prediction for each period to come. Their Y is what has been read of them.
-
-        ``lags`` holds the further inputs that the lagged model takes for the first period.
+        ``coming`` has the inputs of all periods that are forecast, and what has been read of them.
+        ``lagged`` has the lagged model's prediction for the first period from each origin. The
+        residuals up to each origin come from ``later``: this site, or one with more periods.
         """
         plain = self.plain.predictor(coming.X, coming.domain)
-        lagged = self.lagged.predictor(np.hstack([lags, coming.X[:1]]), coming.domain)
-        for k, errors in enumerate(self.errors(len(plain))):
-            rows = np.array([k])
-            centre = self.forecasts(k + 1, len(self._past[0]) + rows, plain[rows], lagged)
-            yield self.about(centre, coming[rows], errors)
+        for lead in range(1, horizon + 1):
+            rows = np.arange(len(lagged)) + lead - 1
+            centre = later.forecasts(lead, len(self.repaired) + rows, plain[rows], lagged)
+            yield self._centred_on(centre, coming[rows], self.errors(lead, horizon))
 
-    def hindcasts(self, later: Site, coming: Sample, horizon: int) -> Iterator[Prediction]:
-        """For each lead, the predictions from each period that a ``later`` state has added.
-
-        They are made by the models of this state, from the readings before each period.
-        ``coming`` has the inputs of those periods, and of as many more as the horizon needs.
-        """
-        first = len(self._past[0])
-        origins = np.arange(len(later._past[0]) - first)
-        plain = self.plain.predictor(coming.X, coming.domain)
-        lagged = later.lagged.record.predicted[first:]
-        unseen = coming.without(np.array(True))
-        for k, errors in enumerate(self.errors(horizon)):
-            centre = later.forecasts(k + 1, first + origins + k, plain[origins + k], lagged)
-            yield self.about(centre, unseen[origins + k], errors)
-
-    def about(self, centre: Array, sample: Sample, errors: ErrorModel) -> Prediction:
+    def _centred_on(self, centre: Array, sample: Sample, errors: ErrorModel) -> Prediction:
         """The plain model's prediction for some periods, with another centre and other errors."""
         plain = prediction_of(self.plain, sample)
         variance = np.zeros(centre.shape)
@@ -204,7 +185,7 @@ class Site:
             draws=None,
         )
 
-    @property
+    @cached_property
     def repaired(self) -> Array:
         """The curves so far, with their gaps and faults filled in."""
         return np.add(*self._past)
@@ -243,23 +224,27 @@ def outcome_since(
     horizon: int,
     coverage: float,
 ) -> Outcome:
-    """How the `Site.hindcasts` of some sites turned out, with one band that is to hold them all."""
+    """How the forecasts from each period that some sites have gained since ``before`` turned out.
+
+    They are made by the earlier models, from the readings before each period. ``coming`` has each
+    site's new periods, and as many more as the horizon needs. One band is to hold all sites.
+    """
     predictions: list[Prediction] = []
     parts = []
     for old, new, sample in zip(before, after, coming, strict=True):
         past = new.repaired
         season = new.schedule.season
         origins = np.arange(len(old.repaired), len(past))
-        for k, prediction in enumerate(old.hindcasts(new, sample, horizon)):
-            truth = sample.Y[k : k + len(origins)]
+        lagged = new.lagged.record.predicted[origins]
+        unseen = sample.without(np.array(True))
+        for k, prediction in enumerate(old.predictions(unseen, lagged, horizon, new)):
             forecasts = {
                 "model": prediction.centre,
-                "mean curve": np.broadcast_to(old.repaired.mean(axis=0), truth.shape),
+                "mean curve": np.tile(old.repaired.mean(axis=0), (len(origins), 1)),
                 "previous curve": past[origins - 1],
                 new.schedule.season_ago: past[origins + k - (k // season + 1) * season],
             }
-            no_band = np.full(truth.shape, np.nan)
-            parts.append(Outcome(truth, np.ones(truth.shape), no_band, no_band, forecasts))
+            parts.append(Outcome.of(sample[k + np.arange(len(origins))], forecasts))
             predictions.append(prediction)
     outcome = Outcome.joined(parts, axis=1)
     with suppress(TooFewCurves):

@@ -1,24 +1,29 @@
-"""The questions that a self-tuned model answers about the whole distribution of a curve."""
+"""What the self-tuning estimators share: their distribution, their studies and their report."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from convfor.data.labels import check_alignment, row_labels
-from convfor.data.notice import collected
+from convfor.data.notice import collected, warn
 from convfor.data.outputs import OutputLayout
 from convfor.data.rows import dates_of, read_row_labels
 from convfor.fit.cluster.arrays import blockwise
 from convfor.fit.memory import check_result_size
 from convfor.numerics import Array, check_count, check_levels
+from convfor.plot.report.sections import model_sections, write_page
+from convfor.tuned.effects.contrast import Contrast
+from convfor.tuned.effects.study import Study
 from convfor.tuned.model import TunedModel, tuned
 from convfor.tuned.uncertainty.distribution import Distribution
 from convfor.tuned.uncertainty.prediction import (
@@ -30,10 +35,19 @@ from convfor.tuned.uncertainty.prediction import (
     warn_of_ignored_rows,
     warn_of_unseen_locations,
 )
+from convfor.tuned.updating import read_later
 
 
-class PredictiveMixin:
-    """The views of the predictive distribution, for an estimator of one output or of several."""
+class SelfTuningRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """An estimator with a `TunedModel` for each output. A single output is a list of one.
+
+    A subclass states the ``_settings`` that its parameters ask of the procedure.
+    """
+
+    _layout: OutputLayout | None = None  # the output of each column of Y, if there are several
+
+    __metadata_request__fit = {"locations": True, "groups": True, "trusted": True}
+    __metadata_request__predict = {"locations": True, "groups": True, "observed": True}
 
     @blockwise()
     def predict(
@@ -171,14 +185,10 @@ class PredictiveMixin:
         (3, 500, 10)
         """
         check_count(n_samples or 0, "n_samples")
-        if isinstance(random_state, np.random.Generator):
-            random_state = np.random.RandomState(random_state.bit_generator)
         law = self._distribution(X, grid, locations, groups, observed, exposure, n_samples)
         dates = dates_of(read_row_labels(X, observed))
         steps = None if dates is None else np.unique(dates, return_inverse=True)[1]
-        samples = Distribution(law.outputs, steps).samples(
-            n_samples, check_random_state(random_state)
-        )
+        samples = Distribution(law.outputs, steps).samples(n_samples, as_random_state(random_state))
         if not as_frame:
             return self._labelled(samples, law, X, grid, locations, False)
         first = self._labelled(samples[:, 0], law, X, grid, locations, True)
@@ -325,9 +335,8 @@ class PredictiveMixin:
             raise ValueError("Pass both X and Y, or nothing to repair the training curves.")
         law = self._distribution(X, None, locations, groups, Y, repairing=True)
         curves = Distribution([output.source or output for output in law.outputs]).repaired()
-        layout = self._outputs
-        if layout:
-            curves = curves[:, layout.order[layout.places(Y, "Y")]]
+        if self._layout:
+            curves = curves[:, self._layout.order[self._layout.places(Y, "Y")]]
         else:
             curves = self._models[0].tables.y.as_given(curves, Y, locations)
         curves = curves.reshape(np.shape(Y))
@@ -351,35 +360,170 @@ class PredictiveMixin:
         records = [model.whole("residuals_") for model in self._models]
         return self._as_trained(np.hstack([r.sample.Y - r.predicted for r in records]), False)
 
+    def contrast(
+        self,
+        variable: Hashable | list[Hashable],
+        reference: Hashable | Mapping[Hashable, Hashable] = None,
+        coverage: float = 0.95,
+        simultaneous: bool = True,
+        *,
+        at: Mapping[Hashable, Hashable] | None = None,
+        pairs: bool = False,
+    ) -> Contrast:
+        """What a category or a number does to the curve, with the other variables held fixed.
+
+        It is β in y(θ) = d·β(θ) + g(other variables, θ) + noise, where g may be curved. Unlike
+        `effect` it is not shrunk. It is in Y's units, and leaves out faults but no value that is
+        only unusual. The band and the test come from flipping the signs of whole groups' residuals,
+        or in time order those of long stretches. Several outputs get one band and one test.
+
+        Parameters
+        ----------
+        variable : label, or list of labels
+            Its name; in a plain array, the number of its column. A list asks for the interaction:
+            how the effect of the first differs with the second.
+        reference : label, or dict, optional
+            The level that the others are compared with; by default the first. A dict gives it by
+            the name of the variable.
+        coverage : float, default=0.95
+        simultaneous : bool, default=True
+            The band holds all locations and levels at once, instead of each on its own.
+        at : dict, optional
+            A level or a value of other variables, by name. The effect is the one there.
+        pairs : bool, default=False
+            Compare every pair of levels, and not only each with the reference.
+
+        Returns
+        -------
+        Contrast
+            With the DataFrames ``estimate``, ``standard_error``, ``lower``, ``upper`` and
+            ``stretches``, the ``p_value`` for no effect anywhere, and ``n_curves``, ``n_groups``
+            and ``left_out``. With several outputs, ``result[name]`` is the part of one.
+
+        Raises
+        ------
+        ValueError
+            If the other variables determine this one, or there are too few groups.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from convfor import FunctionalRegressorCV
+        >>> X, Y = np.arange(40)[:, None] % 2, np.random.default_rng(0).normal(size=(40, 10))
+        >>> Y[:, 3:6] += 3 * X
+        >>> FunctionalRegressorCV(grid=range(10)).fit(X, Y).contrast(0).stretches[["from", "to"]]
+           from   to
+        0   3.0  5.0
+        """
+        study = Study.of(dict(zip(self._estimators, self._models, strict=True)), "contrast")
+        find = self._models[0].variable
+        asked = list(map(find, variable if isinstance(variable, list) else [variable]))
+        if not isinstance(at, Mapping | None) or None in (at or {}).values():
+            raise TypeError(f"at must be a dict such as {{'group': 'novice'}}, got {at!r}.")
+        given = {find(name): value for name, value in (at or {}).items()}
+        if not asked or len({*asked, *given}) < len(asked) + len(given):
+            raise ValueError("Name at least one variable, and each only once, in variable and at.")
+        names = [each.name for each in asked]
+        if not isinstance(reference, Mapping) and len(asked) == 1:
+            reference = {names[0]: reference}
+        if not isinstance(reference, Mapping | None) or set(reference or ()) - set(names):
+            raise ValueError(
+                f"reference must give levels of {names} by name, as in {{{names[0]!r}: level}}. "
+                f"Got {reference!r}."
+            )
+        references = {each: (reference or {}).get(each.name) for each in asked}
+        return study.contrast(references, given, bool(pairs), coverage, bool(simultaneous))
+
+    def significance(self) -> pd.DataFrame:
+        """For each variable, the p-value for no effect anywhere once the others are known.
+
+        A category is tested as in `contrast`. A number is tested with its square, and an input
+        curve through its main components, so that a bent effect is found too. If there are at most
+        six numbers and categories, each pair has a row ``"a × b"`` for its interaction. Several
+        outputs get one test. The sign flips can give no p-value under 1/2048.
+
+        Returns
+        -------
+        DataFrame
+            With the columns ``p_value``; ``adjusted``, which is corrected for the number of rows by
+            Holm's method; and ``note``, which says why a p-value is NaN.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from convfor import FunctionalRegressorCV
+        >>> X, Y = np.hsplit(np.random.default_rng(0).normal(size=(40, 10)), [2])
+        >>> model = FunctionalRegressorCV().fit(X, Y + 2 * X[:, :1])
+        >>> (model.significance()["adjusted"] < 0.01).to_dict()
+        {0: True, 1: False, '0 × 1': False}
+        """
+        study = Study.of(dict(zip(self._estimators, self._models, strict=True)), "significance")
+        table = study.significance(study.questions(study.variables))
+        # Nobody asked for a particular interaction, so one without an answer is no cause to warn.
+        notes = list(filter(None, table["note"].iloc[: len(study.variables)]))
+        if notes:
+            warn(
+                f"{len(notes)} variable(s) have no p-value; the column 'note' says why. {notes[0]}"
+            )
+        return table
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        title: str = "Report on a model of curves",
+        X: ArrayLike | None = None,
+        Y: ArrayLike | None = None,
+        *,
+        locations: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> None:
+        """Write one self-contained HTML page about the model. It needs matplotlib.
+
+        On unseen curves it shows the error beside that of simple forecasts, whether the band
+        holds, and what matters where. Then come the contrasts, the faults, the unusual curves, and
+        the chosen model with its certificate. It loads nothing from elsewhere, and runs no script.
+        Several outputs share one page, which begins with their joint band.
+
+        Parameters
+        ----------
+        path : str or path-like
+        title : str, optional
+        X, Y, locations, groups : optional
+            New curves to check the model on. Without them the whole fit is repeated once, with a
+            quarter of the groups held out, or in time order of the dates, up to the latest 91.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from convfor import FunctionalRegressorCV
+        >>> from convfor.datasets import make_curves
+        >>> X, Y = make_curves(30, 10, n_features=3, noise=0.1, random_state=0)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     FunctionalRegressorCV().fit(X, Y).report(f"{folder}/report.html")
+        """
+        estimators = self._estimators
+        tests = None
+        if any(table is not None for table in (X, Y, locations, groups)):
+            if X is None or Y is None:
+                raise ValueError(
+                    "Pass both X and Y, or neither to check the model on an outer fold."
+                )
+            pairs = zip(self._models, split_curves(self._layout, Y, None, locations), strict=True)
+            tests = [read_later(model, X, *part, groups) for model, part in pairs]
+        write_page(path, title, model_sections(estimators, self._settings, tests))
+
     @property
-    def _estimators(self) -> list[Any]:
-        """The fitted estimator of each output."""
+    def _estimators(self) -> dict[Hashable, Any]:
+        """The fitted estimator of each output, by name. A single output has the name None."""
         check_is_fitted(self)
-        return getattr(self, "estimators_", [self])
+        if self._layout is None:
+            return {None: self}
+        return dict(zip(self.outputs_, self.estimators_, strict=True))
 
     @property
     def _models(self) -> list[TunedModel]:
-        return [tuned(estimator) for estimator in self._estimators]
-
-    @property
-    def _outputs(self) -> OutputLayout | None:
-        """Which output each column of Y belongs to, if there are several."""
-        return getattr(self, "_layout", None)
-
-    def _parts(self, table: Any, name: str) -> list[Any]:
-        """Each output's part of an argument: its columns of a table, or its entry in ``grid``."""
-        layout = self._outputs
-        if layout is None:
-            return [table]
-        if name == "grid" and isinstance(table, Mapping):
-            unknown = table.keys() - set(layout.names)
-            if unknown:
-                raise ValueError(
-                    f"grid names {unknown.pop()!r}, but the outputs are {layout.names}."
-                )
-            return [table.get(output) for output in layout.names]
-        for_all = name == "grid" or (name == "exposure" and np.shape(table)[1:] <= (1,))
-        return [table] * len(layout.names) if for_all else layout.parts(table, name)
+        """The model of each output."""
+        return [tuned(estimator) for estimator in self._estimators.values()]
 
     def _distribution(
         self,
@@ -393,22 +537,23 @@ class PredictiveMixin:
         plain: bool = False,
         repairing: bool = False,
     ) -> Distribution:
-        """Read the user's tables, for ``count`` curves of each row.
+        """Read the arguments of a prediction, whose result has ``count`` curves for each row.
 
-        A ``plain`` question needs no training data.
+        A ``plain`` prediction or band can be made by a model that was saved without its training
+        data. When ``repairing``, faults in ``observed`` are expected, and cause no warning.
         """
         models = self._models
         if not plain:
             models[0].check_kept()
         check_alignment(X=X, groups=groups, observed=observed, exposure=exposure)
         given = {"grid": grid, "locations": locations, "observed": observed, "exposure": exposure}
-        parts = zip(
-            models, *(self._parts(table, name) for name, table in given.items()), strict=True
-        )
+        parts = [_split(self._layout, table, name) for name, table in given.items()]
         labels = read_row_labels(X, observed) if any(model.change for model in models) else None
         outputs: list[Prediction] = []
         width = 0
-        for model, its_grid, its_locations, its_observed, its_exposure in parts:
+        for model, its_grid, its_locations, its_observed, its_exposure in zip(
+            models, *parts, strict=True
+        ):
             with collected() if outputs else nullcontext():  # all outputs share X and its warnings
                 sample, domain = read_rows(model, X, its_grid, its_locations, its_observed)
                 numbers = model.group_numbers(groups, len(sample.X))
@@ -416,7 +561,7 @@ class PredictiveMixin:
             check_result_size(
                 f"A result of {len(sample.X):,} rows, {count:,} curves a row and {width:,} points",
                 (len(sample.X), count + 4, width),
-                self._estimators[0].max_memory,
+                next(iter(self._estimators.values())).max_memory,
                 "ask for fewer rows or locations, or for fewer curves (n_samples or levels)",
                 copies=2,
             )
@@ -433,7 +578,7 @@ class PredictiveMixin:
     ) -> Any:
         """A result of the distribution, in the shape and with the labels that the call implies."""
         locations = locations if grid is None else None  # beside a grid, they are of ``observed``
-        layout = self._outputs
+        layout = self._layout
         models = self._models
         if layout is None:
             return models[0].labelled(curves, X, grid, locations, as_frame)
@@ -441,26 +586,63 @@ class PredictiveMixin:
         if not as_frame:
             return curves[..., layout.order] if like_y else curves
         ends = np.cumsum([output.domain.width for output in law.outputs])
-        places = self._parts(grid, "grid"), self._parts(locations, "locations")
+        places = _split(layout, grid, "grid"), _split(layout, locations, "locations")
         parts = zip(models, np.hsplit(curves, ends[:-1]), *places, strict=True)
         frames = [model.labelled(part, X, at, own, True) for model, part, at, own in parts]
         return layout.frame(frames, like_y)
 
     def _as_trained(self, curves: Array, as_frame: bool) -> Any:
         """A result for the rows of the record, in the order and the shape of the training Y."""
-        layout = self._outputs
         first = self._models[0]
         order = first.record.given_order
-        curves = curves[order][:, layout.order] if layout else curves[order]
+        curves = curves[order][:, self._layout.order] if self._layout else curves[order]
         if not as_frame:
-            return curves[:, 0] if first.tables.y.flat and not layout else curves
+            return curves[:, 0] if first.tables.y.flat and not self._layout else curves
         rows = pd.Index(list(first.record.labels[order]))
-        schemas = [model.tables.y for model in self._models]
-        widths = [model.record.predicted.shape[1] for model in self._models]
-        columns = [
-            pd.RangeIndex(width) if schema.own_locations else schema.columns()
-            for schema, width in zip(schemas, widths, strict=True)
+        # Tables without rows carry each output's column labels.
+        headers = [
+            pd.DataFrame(model.record.predicted[:0])
+            if model.tables.y.own_locations
+            else pd.DataFrame(columns=model.tables.y.columns())
+            for model in self._models
         ]
-        if layout:
-            columns = [layout.frame([pd.DataFrame(columns=c) for c in columns], True).columns]
-        return pd.DataFrame(curves, rows, columns[0])
+        header = self._layout.frame(headers, True) if self._layout else headers[0]
+        return pd.DataFrame(curves, rows, header.columns)
+
+
+def as_random_state(seed: Any) -> np.random.RandomState:
+    """The ``random_state`` of ``sample``, which may also be a NumPy ``Generator``."""
+    if isinstance(seed, np.random.Generator):
+        return np.random.RandomState(seed.bit_generator)
+    return check_random_state(seed)
+
+
+def split_curves(
+    layout: OutputLayout | None,
+    Y: ArrayLike | None,
+    sample_weight: ArrayLike | None,
+    locations: ArrayLike | None,
+) -> list[tuple[Any, Any, Any]]:
+    """Each output's Y, weights and locations."""
+    curves = _split(layout, Y, "Y")
+    weights = _split(layout, sample_weight, "sample_weight")
+    for k, part in enumerate(curves):
+        if layout and part is None:
+            raise ValueError(
+                f"Y lacks the output {layout.names[k]!r}. Pass all outputs, with NaN at gaps."
+            )
+    return list(zip(curves, weights, _split(layout, locations, "locations"), strict=True))
+
+
+def _split(layout: OutputLayout | None, table: Any, name: str) -> list[Any]:
+    """Each output's part of an argument: its columns of a table, or its entry in ``grid``."""
+    if layout is None:
+        return [table]
+    if name == "grid" and isinstance(table, Mapping):
+        unknown = table.keys() - set(layout.names)
+        if unknown:
+            raise ValueError(f"grid names {unknown.pop()!r}, but the outputs are {layout.names}.")
+        return [table.get(output) for output in layout.names]
+    # One grid, and one number for each row, apply to all outputs.
+    by_row = name in ("exposure", "sample_weight") and np.asarray(table).shape[1:] <= (1,)
+    return [table] * len(layout.names) if by_row or name == "grid" else layout.parts(table, name)
