@@ -15,8 +15,8 @@ from typing import IO, Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from convfor.io.codec import Decoder, Encoder
-from convfor.io.migrations import decoder_for
+from convfor.io.codec import encode
+from convfor.io.migrations import decode_version
 from convfor.io.schema import FORMAT_VERSION, SCHEMA
 from convfor.io.version import __version__
 from convfor.numerics import Array
@@ -40,18 +40,18 @@ _DAMAGE = (
 
 def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     """Write a model beside ``path``, and move it there only once it is whole."""
-    encoder = Encoder(SCHEMA)
+    arrays: list[Array] = []
     manifest = json.dumps(
         {
             "format": "convfor",
             "version": FORMAT_VERSION,
             "written_by": __version__,
-            "model": encoder(model, "model"),
+            "model": encode(model, "model", {entry.type: entry for entry in SCHEMA}, arrays),
         },
         allow_nan=False,
     )
     try:  # a file that cannot be read back would lose the model
-        Decoder(SCHEMA, encoder.arrays.__getitem__)(json.loads(manifest)["model"])
+        decode_version(json.loads(manifest)["model"], FORMAT_VERSION, arrays.__getitem__)
     except _DAMAGE as error:
         raise TypeError(
             f"Cannot save this model, because it could not be read back ({error}). "
@@ -64,7 +64,7 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     try:
         scratch.touch(0o600 if target.exists() else 0o666, exist_ok=False)
         with scratch.open("wb") as file:
-            _write(file, manifest, encoder.arrays)
+            _write(file, manifest, arrays)
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
@@ -83,12 +83,13 @@ def _write(file: IO[bytes], manifest: str, arrays: list[Array]) -> None:
                     np.lib.format.write_array(member, array, allow_pickle=False)
     except Exception as error:
         # Interrupted with a member open, an archive raises an error of its own as it closes.
-        cause: BaseException | None = error
-        while cause is not None and not isinstance(cause, KeyboardInterrupt):
+        # The user must get the KeyboardInterrupt behind it.
+        cause = error.__context__
+        while isinstance(cause, Exception):
             cause = cause.__context__
-        if cause is None:
-            raise
-        raise cause from None
+        if isinstance(cause, KeyboardInterrupt):
+            raise cause from None
+        raise
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -120,7 +121,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
-                # A checksum is compared only at a member's end, where a bad header never leads.
+                # zipfile compares a checksum once a member is read to its end. An array with a
+                # damaged header may be read only in part, so all members are tested first.
                 damaged = archive.testzip()
                 if damaged:
                     raise ValueError(f"{damaged} fails its checksum")
@@ -130,7 +132,7 @@ def load(path: str | os.PathLike[str]) -> Any:
                 if manifest["version"] <= FORMAT_VERSION:
                     # The cache keeps an array that was shared in the saved model shared.
                     array = cache(partial(_read_array, archive))
-                    model = decoder_for(manifest["version"], array)(manifest["model"])
+                    model = decode_version(manifest["model"], manifest["version"], array)
                     if not isinstance(model, BaseEstimator):
                         raise ValueError("it holds no estimator")
                     return model

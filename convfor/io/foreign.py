@@ -51,7 +51,6 @@ _SPLITTERS = {
     "StratifiedShuffleSplit": "n_splits test_size train_size random_state",
     "TimeSeriesSplit": "n_splits max_train_size test_size gap",
 }
-_REPEATED_SPLITTERS = ("RepeatedKFold", "RepeatedStratifiedKFold")
 
 
 def _write_moment(value: Any) -> dict[str, Any]:
@@ -114,7 +113,7 @@ def _as_text(cls: type, read: Callable[[str], Any], write: Callable[[Any], str] 
 
 
 def _write_frame(table: pd.DataFrame) -> dict[str, Any]:
-    """A table's arrays. A time index is held in UTC, and one time stands for its zone."""
+    """A table's arrays. A time index is held in UTC, and its zone as a Timestamp in that zone."""
     zone = getattr(table.index, "tz", None)
     return {
         "index": np.asarray(table.index.tz_convert(None) if zone else table.index),
@@ -132,7 +131,8 @@ def _read_frame(index: Any, zone: Any, labels: Any, names: Any, columns: Any) ->
     return table.set_axis(pd.Index(labels).set_names(names[1:]), axis=1)
 
 
-LABELS = [
+ENTRIES = [
+    # Labels and tables.
     _as_text(bytes, bytes.fromhex, bytes.hex),
     _as_text(Decimal, Decimal),
     _as_text(UUID, UUID),
@@ -170,9 +170,7 @@ LABELS = [
     Entry("pandas.Interval", pd.Interval, "left right closed"),
     Entry("pandas.NA", type(pd.NA), read=lambda: pd.NA),
     Entry("pandas.NaT", type(pd.NaT), read=lambda: pd.NaT),
-]
-
-PARAMETER_VALUES = [
+    # Values of parameters.
     *(
         Entry(f"sklearn.{name}", getattr(kernels, name), fields)
         for name, fields in _KERNELS.items()
@@ -188,7 +186,7 @@ PARAMETER_VALUES = [
             "n_splits n_repeats random_state",
             write=_write_repeated,
         )
-        for name in _REPEATED_SPLITTERS
+        for name in ("RepeatedKFold", "RepeatedStratifiedKFold")
     ),
     Entry(
         "numpy.RandomState",

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from convfor.functions.atoms.families import Logistic, Poisson
 from convfor.functions.atoms.shapes import Complement, Trend
 from convfor.functions.calculus.composition import Composed, Transposed
 from convfor.functions.calculus.maps import Slopes
-from convfor.io.codec import Decoder, Entry, Stored, Upgrade
+from convfor.io.codec import Entry, Stored, Upgrade, decode
 from convfor.io.schema import SCHEMA
 from convfor.numerics import Array
 from convfor.tuned.faults.flags import InputFlags
@@ -38,14 +39,16 @@ from convfor.tuned.search.validation import find_duplicates
 from convfor.tuned.uncertainty.errors import Bands
 
 
-def decoder_for(version: int, array: Callable[[int], Array]) -> Decoder:
-    """The decoder of a format version. ``array`` reads the file's array of a number."""
-    schema = list(SCHEMA)
-    for last in sorted(_RETIRED, reverse=True):  # of two entries with one name, the later counts
-        if version <= last:
-            schema += _RETIRED[last]
+def decode_version(node: Any, version: int, array: Callable[[int], Array]) -> Any:
+    """The value of some JSON in a format version. ``array`` reads the file's array of a number."""
+    retired = [entry for last, listed in _RETIRED.items() if version <= last for entry in listed]
+    entries = {entry.name: entry for entry in SCHEMA + retired}
     upgrades = [(name, step) for last, name, step in _UPGRADES if version <= last]
-    return Decoder(schema, array, upgrades)
+    return decode(node, entries, array, upgrades)
+
+
+def _rename(old: str, new: str, fields: Stored, state: Stored) -> None:
+    fields[new] = fields.pop(old)
 
 
 # Format 1.
@@ -111,9 +114,9 @@ def _add_holdout(fields: Stored, state: Stored) -> None:
 
 def _add_likelihood(fields: Stored, state: Stored) -> None:
     """Up to format 3, a link was stored by its name."""
-    likelihood = {"log": Poisson(), "logit": Logistic()}.get(fields["name"])
-    if likelihood:
-        fields.update(name="link", likelihood=likelihood)
+    likelihoods = {"log": Poisson(), "logit": Logistic()}
+    if fields["name"] in likelihoods:
+        fields.update(name="link", likelihood=likelihoods[fields["name"]])
 
 
 def _name_solver(fields: Stored, state: Stored) -> None:
@@ -131,7 +134,7 @@ def _add_faulty(fields: Stored, state: Stored) -> None:
 
 
 def _name_kinds(fields: Stored, state: Stored) -> None:
-    """Up to format 3, dropouts and wrong units were told only when they were put into words."""
+    """Up to format 3, dropouts and wrong units had no kinds of their own. Find them again."""
     flags = fields["flags"]
     Y = fields["sample"].Y
     kinds = np.where((flags.kinds == STUCK.code) & (Y == 0), DROPOUT.code, flags.kinds)
@@ -144,14 +147,6 @@ def _name_kinds(fields: Stored, state: Stored) -> None:
         kinds[row, far] = UNIT.code if undone and factor != 1 else UNUSUAL.code
     fields["flags"] = replace(flags, kinds=kinds.astype(np.int8))
     fields.pop("doubtful", None)
-
-
-def _name_novelty_share(fields: Stored, state: Stored) -> None:
-    fields["novelty_share"] = fields.pop("doubt")
-
-
-def _name_imputation_errors(fields: Stored, state: Stored) -> None:
-    fields["errors"] = fields.pop("doubts")
 
 
 def _add_missing(fields: Stored, state: Stored) -> None:
@@ -185,15 +180,16 @@ _UPGRADES: list[tuple[int, str, Upgrade]] = [
     (3, "FunctionalRegressorCV", _name_solver),
     (3, "FunctionalRegressorCV", _add_rates),
     (3, "Transform", _add_likelihood),
-    (3, "Imputer", _name_imputation_errors),
+    (3, "Imputer", partial(_rename, "doubts", "errors")),
     (3, "Sample", _add_missing),
     (3, "Record", _add_input_flags),
     (3, "Record", _name_kinds),
     (3, "Flags", _add_faulty),
-    (3, "InputFactor", _name_novelty_share),
+    (3, "InputFactor", partial(_rename, "doubt", "novelty_share")),
 ]
 
-# Entries that today's format lacks, under the last format that had them.
+# Entries that today's format lacks, under the last format that had them. The newest format comes
+# first, because of two entries with one name the later counts.
 _RETIRED = {
     3: [
         Entry(

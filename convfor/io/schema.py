@@ -93,7 +93,8 @@ def _write_map_values(name: str, held: Any) -> dict[str, Any]:
     return {name: np.array(held)}
 
 
-_ESTIMATORS = [
+SCHEMA = [
+    # Estimators.
     EstimatorEntry(
         "FunctionalRegressor",
         "convfor:FunctionalRegressor",
@@ -121,9 +122,7 @@ _ESTIMATORS = [
         "estimator outputs",
         state="estimators_ outputs_ _layout n_features_in_ feature_names_in_ outlier_inputs_",
     ),
-]
-
-_PREDICTORS = [
+    # Predictors.
     Entry(
         "Predictor",
         Predictor,
@@ -140,10 +139,7 @@ _PREDICTORS = [
     Entry("Between", Between, "lower upper"),
     Entry("Increasing", Increasing),
     Entry("Decreasing", Decreasing),
-]
-
-# Anchors are stored as the kernel's ``prepare`` gives them.
-_KERNELS = [
+    # Kernels. Anchors are stored as the kernel's ``prepare`` gives them.
     Entry("kernel.Gaussian", kernels.Gaussian, "gamma centre"),
     Entry("kernel.Matern", kernels.Matern, "nu gamma centre"),
     Entry("kernel.Linear", kernels.Linear, "centre"),
@@ -162,9 +158,7 @@ _KERNELS = [
     Entry("concurrent.Map", ConcurrentMap, "context features probes"),
     Entry("concurrent.Context", Context, "readings origin span factor lag"),
     Entry("concurrent.Reading", Reading, "columns places factor"),
-]
-
-_LOSSES = [
+    # Losses.
     Entry("Ball", Ball, "p radius"),
     Entry("Box", Box, "lower upper"),
     Entry("Gamma", Gamma),
@@ -192,9 +186,7 @@ _LOSSES = [
     Entry("Product", Product, "coefficient powers"),
     Entry("Huber", losses.Huber, "kappa p"),
     Entry("EpsilonInsensitive", losses.EpsilonInsensitive, "epsilon p"),
-]
-
-_TABLES = [
+    # Tables and logs.
     Entry("Log", Log, "schedule readings unit inputs forms"),
     Entry("Schedule", Schedule, "period step slots weekdays"),
     Entry("TableSchema", TableSchema, "x y"),
@@ -211,9 +203,7 @@ _TABLES = [
     Entry("Grid", Grid, "points measure rulers rule period"),
     Entry("OwnLocations", OwnLocations, "locations rulers period"),
     Entry("Sample", Sample, "X Y sample_weight domain variables ids grouped entry_weight missing"),
-]
-
-_TUNED = [
+    # The self-tuning fit.
     Entry(
         "Record",
         Record,
@@ -232,15 +222,5 @@ _TUNED = [
     Entry("NoiseScale", NoiseScale, "profile levels gains floor"),
     Entry("InputFactor", InputFactor, "novelty_share slopes coef intercept limits"),
     Entry("Calibration", Calibration, "scores counts n_curves exponent n_groups width"),
-]
-
-SCHEMA = [
-    *_ESTIMATORS,
-    *_PREDICTORS,
-    *_KERNELS,
-    *_LOSSES,
-    *_TABLES,
-    *_TUNED,
-    *foreign.LABELS,
-    *foreign.PARAMETER_VALUES,
+    *foreign.ENTRIES,
 ]

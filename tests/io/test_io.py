@@ -35,8 +35,9 @@ from convfor import (
     inf,
     load,
 )
-from convfor.io.codec import Decoder, Encoder
-from convfor.io.schema import SCHEMA
+from convfor.io.codec import encode
+from convfor.io.migrations import decode_version
+from convfor.io.schema import FORMAT_VERSION, SCHEMA
 from convfor.kernels import Gaussian, Identity
 
 FILES = Path(__file__).parents[1] / "saved"
@@ -217,7 +218,7 @@ def test_an_old_file_answers_new_questions_or_asks_for_a_refit():
 )
 def test_periods_open_whichever_pandas_wrote_them(old, new):
     first, second = (
-        Decoder(SCHEMA, None)({"class": "pandas.Period", "fields": {"ordinal": 54, "freq": freq}})
+        decode_version({"class": "pandas.Period", "fields": {"ordinal": 54, "freq": freq}}, 3, None)
         for freq in (old, new)
     )
     assert first == second and first.freqstr in (old, new)
@@ -249,9 +250,9 @@ def test_every_splitter_of_scikit_learn_comes_back(cls):
     required = {"p": 2, "n_groups": 2, "test_fold": [0, 1, 0], "n_splits": 3}
     arguments = inspect.signature(cls).parameters
     splitter = cls(**{name: value for name, value in required.items() if name in arguments})
-    encoder = Encoder(SCHEMA)
-    stored = encoder(splitter, "cv")
-    assert repr(Decoder(SCHEMA, encoder.arrays.__getitem__)(stored)) == repr(splitter)
+    arrays = []
+    stored = encode(splitter, "cv", {entry.type: entry for entry in SCHEMA}, arrays)
+    assert repr(decode_version(stored, FORMAT_VERSION, arrays.__getitem__)) == repr(splitter)
 
 
 def test_a_generator_of_splits_is_refused_and_a_list_is_saved(data, path):
