@@ -39,12 +39,25 @@ class Kernel(ABC):
     2 * Gaussian(gamma=0.5).on('temperature') + 1
     """
 
-    positive = True  # positive semidefinite by construction, so it needs no check
-    has_width = False  # it reads ``gamma``
-    linear = False  # its functions are affine in x
+    terms: tuple[Kernel, ...] = ()  # the kernels that it is made of, whose traits it shares
     grid_only = False  # an output kernel of the columns' numbers, not of their locations
 
     __array_ufunc__ = None  # NumPy scalars then leave `c * k` to __rmul__
+
+    @property
+    def positive(self) -> bool:
+        """Whether it is positive semidefinite by construction, and so needs no check."""
+        return all(term.positive for term in self.terms)
+
+    @property
+    def has_width(self) -> bool:
+        """Whether it reads ``gamma``."""
+        return any(term.has_width for term in self.terms)
+
+    @property
+    def linear(self) -> bool:
+        """Whether its functions are affine in x."""
+        return bool(self.terms) and all(term.linear for term in self.terms)
 
     def __add__(self, other: Kernel | float) -> Kernel:
         if isinstance(other, Kernel):
@@ -54,7 +67,7 @@ class Kernel(ABC):
     def __mul__(self, other: Kernel | float) -> Kernel:
         if isinstance(other, Kernel):
             return KernelProduct.of(self, other)
-        return ScaledKernel(float(other), self) if isinstance(other, Real) else NotImplemented
+        return ScaledKernel(self, float(other)) if isinstance(other, Real) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -89,7 +102,7 @@ class Kernel(ABC):
         return WeightedKernel(self, weights)
 
     def with_gamma(self, gamma: float) -> Kernel:
-        """The kernel whose open widths are ``gamma``, and whose given ones are multiplied by it."""
+        """The kernel with ``gamma`` for each width that is None, and as a factor on the others."""
         return self
 
     def bind(self, points: TrainingPoints) -> Kernel:
@@ -134,25 +147,8 @@ def _operand(kernel: Kernel, of_method: bool = False) -> str:
     return f"({kernel!r})" if isinstance(kernel, loose) else repr(kernel)
 
 
-class _Composite(Kernel):
-    """A kernel made of others, whose traits it shares."""
-
-    terms: tuple[Kernel, ...]
-
-    @property
-    def positive(self) -> bool:  # type: ignore[override]
-        return all(term.positive for term in self.terms)
-
-    @property
-    def has_width(self) -> bool:  # type: ignore[override]
-        return any(term.has_width for term in self.terms)
-
-    @property
-    def linear(self) -> bool:  # type: ignore[override]
-        return not isinstance(self, KernelProduct) and all(term.linear for term in self.terms)
-
-
-class _Wrapper(_Composite):
+@dataclass(frozen=True, repr=False)
+class _Wrapper(Kernel):
     """A kernel that wraps one other. It passes on every call that a subclass does not override."""
 
     kernel: Kernel
@@ -161,14 +157,11 @@ class _Wrapper(_Composite):
     def terms(self) -> tuple[Kernel, ...]:  # type: ignore[override]
         return (self.kernel,)
 
-    def _around(self, kernel: Kernel) -> Self:
-        return replace(self, kernel=kernel)  # type: ignore[type-var]
-
     def with_gamma(self, gamma: float) -> Kernel:
-        return self._around(self.kernel.with_gamma(gamma))
+        return replace(self, kernel=self.kernel.with_gamma(gamma))
 
     def bind(self, points: TrainingPoints) -> Kernel:
-        return self._around(self.kernel.bind(points))
+        return replace(self, kernel=self.kernel.bind(points))
 
     def prepare(self, points: Array) -> Array:
         return self.kernel.prepare(points)
@@ -186,14 +179,13 @@ class _Wrapper(_Composite):
         return self.kernel.anchors(points, rows)
 
     def restricted(self, rows: Array) -> Kernel:
-        return self._around(self.kernel.restricted(rows))
+        return replace(self, kernel=self.kernel.restricted(rows))
 
 
 @dataclass(frozen=True, repr=False)
 class Shifted(_Wrapper):
     """k + c. With c = 1, a fit can correct its intercept."""
 
-    kernel: Kernel
     constant: float = 1.0
 
     def __post_init__(self) -> None:
@@ -220,7 +212,6 @@ class ScaledKernel(_Wrapper):
     """c·k."""
 
     factor: float
-    kernel: Kernel
 
     def __post_init__(self) -> None:
         check_number(self.factor, "The factor of a kernel")
@@ -245,7 +236,6 @@ class ScaledKernel(_Wrapper):
 class OnVariables(_Wrapper):
     """A kernel that reads only some variables."""
 
-    kernel: Kernel
     names: tuple[Hashable, ...]
     columns: tuple[int, ...] = field(default=(), compare=False)  # filled in by `bind`
 
@@ -265,7 +255,6 @@ class OnVariables(_Wrapper):
 class WeightedKernel(_Wrapper):
     """A kernel of the variables √w_v·(x_v − mean) / σ_v, with σ_v² the total variance of x_v."""
 
-    kernel: Kernel
     weights: NamedWeights  # pairs of a name and its weight, once they are checked
     # `bind` fills in the rest. These three have an entry for each column that is read.
     columns: Array = bound_later()
@@ -280,26 +269,23 @@ class WeightedKernel(_Wrapper):
         weights = dict(self.weights)
         columns = np.concatenate([in_order(points.variable(name)) for name in weights])
         variables = points.select(list(weights))[1]
-        factors = []
+        factors = np.empty(len(columns))
         curves = []
         for variable, weight in zip(variables, weights.values(), strict=True):
             places = np.array(variable.columns)  # among the columns that are read
             if isinstance(weight, tuple):  # each cosine takes the weight of its band
                 curves.append((variable.columns[0], variable.columns[-1] + 1))
                 weight = np.take(weight, np.digitize(places - places[0], BANDS[len(weight)]))
-            factors.append(
-                np.sqrt(weight) * np.full(len(places), points.unit_factor(columns[places]))
-            )
-        bound = WeightedKernel(
-            self.kernel,
-            self.weights,
-            columns,
-            points.mean[columns],
-            np.concatenate(factors),
-            tuple(curves),
+            factors[places] = np.sqrt(weight) * points.unit_factor(columns[places])
+        bound = replace(
+            self,
+            columns=columns,
+            centre=points.mean[columns],
+            factors=factors,
+            curves=tuple(curves),
         )
         scaled = replace(points, values=bound._scaled(points.values), variables=variables)
-        return bound._around(self.kernel.bind(scaled))
+        return replace(bound, kernel=self.kernel.bind(scaled))
 
     def _scaled(self, points: Array) -> Array:
         values = points[:, self.columns] - self.centre
@@ -316,7 +302,7 @@ class WeightedKernel(_Wrapper):
 
 
 @dataclass(frozen=True, repr=False)
-class _Combination(_Composite):
+class _Combination(Kernel):
     """A sum or a product. A prepared point holds those of all terms, side by side."""
 
     terms: tuple[Kernel, ...]
@@ -369,6 +355,7 @@ class KernelProduct(_Combination):
     """k·l: the terms interact."""
 
     operation = np.multiply
+    linear = False
 
     def __repr__(self) -> str:
         return " * ".join(map(_operand, self.terms))

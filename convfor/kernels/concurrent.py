@@ -83,7 +83,7 @@ def summands(kernel: Kernel) -> tuple[Kernel, list[tuple[float, Concurrent]]]:
     if isinstance(kernel, Concurrent):
         return _ZERO, [(1.0, kernel)]
     additive = isinstance(kernel, (KernelSum, ScaledKernel, Shifted))
-    parts = [summands(term) for term in kernel.terms] if additive else []  # type: ignore
+    parts = [summands(term) for term in kernel.terms] if additive else []
     concurrent = [term for _, terms in parts for term in terms]
     if not concurrent:
         return kernel, []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import cast
 
@@ -35,15 +36,15 @@ class Named(Kernel):
     gamma: float | None = None
 
     @property
-    def positive(self) -> bool:  # type: ignore[override]
+    def positive(self) -> bool:
         return self.name not in ("sigmoid", "additive_chi2")
 
     @property
-    def has_width(self) -> bool:  # type: ignore[override]
+    def has_width(self) -> bool:
         return "gamma" in KERNEL_PARAMS[self.name]
 
     @property
-    def linear(self) -> bool:  # type: ignore[override]
+    def linear(self) -> bool:
         return self.name == "linear"
 
     def with_gamma(self, gamma: float) -> Kernel:
@@ -128,23 +129,21 @@ class Matrix(Kernel):
 
 
 _NAMED: dict[str, Kernel] = {name: Named(name) for name in KERNEL_PARAMS} | {"rbf": Gaussian()}
-_INPUT_NAMES = _NAMED | {"precomputed": Precomputed()}
-_OUTPUT_NAMES = _NAMED | {"identity": Identity()}
 
 
 def as_input_kernel(kernel: KernelLike) -> Kernel:
     """The value that the parameter ``kernel`` stands for."""
-    return _as_kernel(kernel, "kernel", _INPUT_NAMES)
+    return _as_kernel(kernel, "kernel", _NAMED | {"precomputed": Precomputed()})
 
 
 def as_output_kernel(kernel: KernelLike | ArrayLike) -> Kernel:
     """The value that the parameter ``output_kernel`` stands for."""
     if not (kernel is None or isinstance(kernel, str) or callable(kernel)):
-        try:
+        with suppress(TypeError, ValueError):  # the error below names the choices
             return Matrix(np.array(kernel, dtype=float))
-        except (TypeError, ValueError):
-            pass  # the error below names the choices
-    return _as_kernel(kernel, "output_kernel", _OUTPUT_NAMES, "an m × m matrix, ")
+    return _as_kernel(
+        kernel, "output_kernel", _NAMED | {"identity": Identity()}, "an m × m matrix, "
+    )
 
 
 def _as_kernel(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -52,10 +51,10 @@ class Linear(Kernel):
 
 
 class Radial(Kernel):
-    """A function of the distance between prepared points, which is 1 where they meet."""
+    """A function of the distance between points, which is 1 where they meet."""
 
     gamma: float | None
-    centre: Array  # points are moved by it first, so that an offset costs no digits
+    centre: Array  # it is subtracted from the points first, so that an offset costs no digits
 
     has_width = True
 
@@ -63,19 +62,12 @@ class Radial(Kernel):
         if self.gamma is not None:
             check_number(self.gamma, "gamma", ends="()")
 
-    @abstractmethod
-    def profile(self, squares: Array) -> Array:
-        """The kernel at these squared distances, which it may overwrite."""
-
     def with_gamma(self, gamma: float) -> Kernel:
         return replace(self, gamma=gamma * (self.gamma or 1.0))  # type: ignore[type-var]
 
     def bind(self, points: TrainingPoints) -> Kernel:
         gamma = self.gamma or points.default_gamma()
         return replace(self, gamma=float(gamma), centre=points.mean)  # type: ignore[type-var]
-
-    def __call__(self, points: Array, anchors: Array) -> Array:
-        return self.profile(squared_distances(points, anchors))
 
     def diagonal(self, points: Array) -> Array:
         return np.ones(len(points))
@@ -101,11 +93,6 @@ class Gaussian(Radial):
     gamma: float | None = None
     centre: Array = bound_later()
 
-    def profile(self, squares: Array) -> Array:
-        np.minimum(squares, 400, out=squares)  # subnormal numbers are slow
-        squares *= -0.5
-        return np.exp(squares, out=squares)
-
     def prepare(self, points: Array) -> Array:
         # Rows are (u, −½‖u‖², 1) with u = √(2γ)·(x − centre): one product gives the exponent.
         prepared = np.ones((len(points), points.shape[1] + 2))
@@ -116,9 +103,11 @@ class Gaussian(Radial):
 
     def __call__(self, points: Array, anchors: Array) -> Array:
         if anchors[:, -2].min(initial=0) <= -20:  # far from the centre the product would cancel
-            return self.profile(cdist(points[:, :-2], anchors[:, :-2], "sqeuclidean"))
-        # With the anchors' last two columns swapped, the product is u·u' − ½‖u‖² − ½‖u'‖².
-        exponent = points @ np.hstack([anchors[:, :-2], anchors[:, [-1, -2]]]).T
+            exponent = cdist(points[:, :-2], anchors[:, :-2], "sqeuclidean")
+            np.minimum(exponent, 400, out=exponent)  # subnormal numbers are slow
+            exponent *= -0.5
+        else:  # with the anchors' last two columns swapped, the product is u·u' − ½‖u‖² − ½‖u'‖²
+            exponent = points @ np.hstack([anchors[:, :-2], anchors[:, [-1, -2]]]).T
         return np.exp(exponent, out=exponent)
 
 
@@ -156,7 +145,8 @@ class Matern(Radial):
     def prepare(self, points: Array) -> Array:
         return (points - self.centre) * (2 * np.sqrt(self.nu * cast(float, self.gamma)))
 
-    def profile(self, squares: Array) -> Array:
+    def __call__(self, points: Array, anchors: Array) -> Array:
+        squares = squared_distances(points, anchors)
         r = np.sqrt(squares, out=squares)
         np.minimum(r, 200, out=r)  # subnormal numbers are slow
         values = np.exp(-r)
@@ -196,9 +186,6 @@ class Identity(Kernel):
 
     def __call__(self, points: Array, anchors: Array) -> Array:
         return (points[:, :1] == anchors[:, 0]) * points[:, 1:] * anchors[:, 1]
-
-    def diagonal(self, points: Array) -> Array:
-        return points[:, 1] ** 2
 
 
 def squared_distances(points: Array, anchors: Array) -> Array:
