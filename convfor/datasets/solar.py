@@ -50,6 +50,7 @@ def load_solar() -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def _by_day(path: Path, time: str, value: str) -> pd.DataFrame:
+    """One column of a file, with a row for each date and a column for each time of day."""
     table = pd.read_parquet(path, columns=[time, value])
     clock = table[time].dt.tz_localize(None)
     table = table.assign(date=clock.dt.normalize(), time=clock.dt.time)
@@ -57,11 +58,12 @@ def _by_day(path: Path, time: str, value: str) -> pd.DataFrame:
 
 
 def _in_standard_time(power: pd.DataFrame) -> pd.DataFrame:
-    """The clock changes at night, when the plant is idle, so each day is moved as a whole."""
+    """The power, moved back by an hour on the days of summer time.
+
+    The clock changes at night, when the plant is idle, so each day is moved as a whole.
+    """
     noons = (power.index + pd.Timedelta(hours=12)).tz_localize(_ZONE)
     summer = [bool(noon.dst()) for noon in noons]
     readings_an_hour = power.shape[1] // 24
     later = pd.Series(power.to_numpy().ravel()).shift(-readings_an_hour).to_numpy()
-    moved = power.copy()
-    moved.loc[summer] = later.reshape(power.shape)[summer]
-    return moved
+    return power.mask(pd.Series(summer, power.index), later.reshape(power.shape), axis=0)
