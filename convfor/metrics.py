@@ -136,8 +136,7 @@ def _stacked(Y: ArrayLike, tables: ArrayLike, name: str, axis: int) -> tuple[Arr
     """The observed entries, and a row for each with its values in tables stacked along an axis."""
     true = as_outputs(Y)
     values = as_numbers(tables, name)
-    if len(values) % len(true) == 0:
-        _check_stacked_rows(Y, tables, name, axis)
+    _check_stacked_rows(Y, tables, name, axis)
     if column_labels(tables) and not values.size % true.size:  # one table below the other
         values = values[:, shared_order(column_labels(tables), column_labels(Y), name, "Y")]
         values = values.reshape(*true.shape[:axis], -1, *true.shape[axis:])
@@ -161,7 +160,7 @@ def _stacked(Y: ArrayLike, tables: ArrayLike, name: str, axis: int) -> tuple[Arr
 def _check_stacked_rows(Y: ArrayLike, tables: ArrayLike, name: str, axis: int) -> None:
     """Refuse row labels in another order than Y's, in a frame with lines for each row of Y."""
     ours, theirs = map(row_labels, (Y, tables))
-    if ours is None or theirs is None:
+    if ours is None or theirs is None or len(theirs) % len(ours):
         return
     if theirs.nlevels > ours.nlevels:  # the quantile's level comes first, the sample's number last
         theirs = theirs.droplevel(-1 if axis else 0)

@@ -24,8 +24,7 @@ _SINGLE_ROUNDING = 4e-7
 def row_blocks(n_rows: int, width: int, entries: int = _BLOCK_ENTRIES) -> Iterator[slice]:
     """Cut ``n_rows`` rows of ``width`` entries into even slices of about ``entries`` entries."""
     count = max(1, round(n_rows / max(32, entries // max(width, 1))))
-    for k in range(count):
-        yield slice(k * n_rows // count, (k + 1) * n_rows // count)
+    return (slice(k * n_rows // count, (k + 1) * n_rows // count) for k in range(count))
 
 
 def evenly(items: Array, count: int) -> Array:
@@ -35,11 +34,13 @@ def evenly(items: Array, count: int) -> Array:
 
 
 def scattered(items: Array, count: int) -> Array:
-    """At most ``count`` of the items, in order: evenly spread, but in step with no period."""
-    if len(items) <= count:
-        return items
+    """At most ``count`` of the items, in order: evenly spread, but not at a fixed stride.
+
+    A fixed stride could meet the same weekday, or the same column, every time.
+    """
+    # The fractional parts of the golden ratio's multiples fill [0, 1) evenly, and never repeat.
     golden = np.arange(len(items)) * (np.sqrt(5) - 1) / 2 % 1
-    return items[np.sort(np.argpartition(golden, count)[:count])]
+    return items[np.sort(np.argsort(golden)[:count])]
 
 
 def weighted_quantile(values: Array, weights: Array | None, level: float) -> Array:
@@ -54,9 +55,8 @@ def weighted_quantile(values: Array, weights: Array | None, level: float) -> Arr
     below = level - 1e-12
     above = level + 1e-12
     if weights is None:
-        ordered = np.array(values.T, order="C")
-        ordered.sort()
-        return (ordered[..., int(below * n)] + ordered[..., int(above * n)]) / 2
+        ordered = np.sort(values, axis=0)
+        return (ordered[int(below * n)] + ordered[int(above * n)]) / 2
     order = np.argsort(values, axis=0)
     mass = np.take_along_axis(weights, order, axis=0).cumsum(axis=0)
     ranks = np.stack([(mass < share * mass[-1]).sum(axis=0) for share in (below, above)])
@@ -113,16 +113,14 @@ def fingerprints(rows: Array) -> Array:
     return np.einsum("ij,j->i", rows, 2 + np.sin(np.arange(1.0, rows.shape[1] + 1) ** 2))
 
 
-def running_median(values: Array, size: int, axis: int = -1) -> Array:
-    """The median of an odd number ``size`` of neighbours along an axis, mirrored at its ends.
+def running_median(values: Array, size: int) -> Array:
+    """The median of an odd number ``size`` of neighbours in a vector, mirrored at its ends.
 
     SciPy's ``median_filter`` does the same, but in 1.15.0 to 1.15.2 it corrupts the heap on one
     dimension.
     """
-    lines = np.moveaxis(values, axis, -1)
-    padding = [(0, 0)] * (lines.ndim - 1) + [(size // 2, size // 2)]
-    windows = sliding_window_view(np.pad(lines, padding, mode="reflect"), size, axis=-1)
-    return np.moveaxis(np.median(windows, axis=-1), -1, axis)
+    padded = np.pad(values, size // 2, mode="reflect")
+    return np.median(sliding_window_view(padded, size), axis=1)
 
 
 def patterns(table: Array) -> Iterator[tuple[Array, Array]]:

@@ -48,7 +48,6 @@ def test_an_input_that_is_constant_up_to_rounding_changes_nothing(kernel, data, 
 )
 def test_a_running_median_mirrors_the_ends(values, size, medians):
     assert running_median(np.array(values), size).tolist() == medians
-    assert running_median(np.c_[values, values], size, axis=0).T.tolist() == [medians] * 2
 
 
 @pytest.mark.parametrize("form", [np.asarray, aslinearoperator])

@@ -192,9 +192,7 @@ class Shifted(_Wrapper):
         check_number(self.constant, "A number added to a kernel")
 
     def __call__(self, points: Array, anchors: Array) -> Array:
-        values = self.kernel(points, anchors)
-        values += self.constant
-        return values
+        return self.kernel(points, anchors) + self.constant
 
     def diagonal(self, points: Array) -> Array:
         return self.kernel.diagonal(points) + self.constant
@@ -217,9 +215,7 @@ class ScaledKernel(_Wrapper):
         check_number(self.factor, "The factor of a kernel")
 
     def __call__(self, points: Array, anchors: Array) -> Array:
-        values = self.kernel(points, anchors)
-        values *= self.factor
-        return values
+        return self.kernel(points, anchors) * self.factor
 
     def diagonal(self, points: Array) -> Array:
         return self.factor * self.kernel.diagonal(points)
