@@ -6,17 +6,18 @@ import re
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
-from convfor.data.labels import Labels, parse, places_among, tidy
+from convfor.data.labels import Labels, find_labels, parse, tidy
 from convfor.data.notice import warn
 from convfor.data.tables import NUMERIC, refuse_curves_in_cells, text_error
 from convfor.numerics import Array
 
 MOST_LEVELS = 1000
-_FEW_LEVELS = 20  # so few may each be rare by chance, in a small table
+_FEW_LEVELS = 20  # in a small table, up to so many levels may occur only once by chance
 # A number as people write it: with separators, a currency, a bound or a unit.
 _NUMBER = re.compile(
     r"[<>(]?\s*[-+−]?[$€£]?\s*[-+−]?[.,]?\d[\d.,'’\s]*(e[-+]?\d+)?\s*([%$€£)-]|[\s°]\D+)?", re.I
@@ -31,7 +32,7 @@ class Category:
     position: int  # in the user's table
     levels: Labels
     shares: tuple[float, ...]
-    gappy: bool = False  # training had gaps here, so the bands know what one costs
+    gappy: bool = False  # training had gaps here, so the bands are calibrated for them
 
     @classmethod
     def of(cls, column: pd.Series, position: int) -> Category:
@@ -45,31 +46,25 @@ class Category:
         else:
             refuse_numbers(counts, column)
             levels = sorted(counts, key=str)
-        _refuse_ids(counts, column)
-        _refuse_misspellings(counts, column)
+        _check_levels(counts, column)
         shares = tuple(counts[level] / counts.total() for level in levels)
         return cls(position, tuple(levels), shares, counts.total() < len(column))
 
     def extended(self, column: pd.Series) -> Category:
-        """With the levels that are new in a later column. They have no share in the average."""
+        """The category with the new levels of a later column. Their shares are zero."""
         found = dict.fromkeys(value for value in _entries(column) if value is not None)
-        added = tuple(level for level in found if places_among((level,), self.levels) is None)
+        added = tuple(compress(found, find_labels(found, self.levels) < 0))
         if added:
-            counts = Counter(2 * (self.levels + added))  # one new row is no sign of an id
-            _refuse_misspellings(counts, column)
-            _refuse_ids(counts, column)
+            # Each level is counted twice, or they would look like ids.
+            _check_levels(Counter(2 * (self.levels + added)), column)
         return replace(self, levels=self.levels + added, shares=self.shares + (0.0,) * len(added))
 
-    def encode(self, column: pd.Series, quiet: bool = False) -> Array:
+    def encode(self, column: pd.Series) -> Array:
         """One column for each level, all NaN where the level is unseen or missing."""
         entries = _entries(column)
-        code = {level: k for k, level in enumerate(self.levels)}
-        for value in set(entries) - code.keys():  # 1 may have come back from a file as "1"
-            places = places_among((value,), self.levels)
-            code[value] = -1 if places is None else places[0]
-        codes = np.array([code[value] for value in entries], dtype=int)[:, None]
-        odd = [v for v in entries if code[v] < 0 and (v is not None or not self.gappy)]
-        if odd and not quiet:
+        codes = find_labels(entries, self.levels)[:, None]
+        odd = [v for v in compress(entries, codes < 0) if v is not None or not self.gappy]
+        if odd:
             cause = "a missing value" if odd[0] is None else f"{odd[0]!r}, unseen in training"
             warn(
                 f"Column {column.name!r} of X has {cause}. The {len(odd)} row(s) with no known "
@@ -108,21 +103,8 @@ def refuse_numbers(counts: Counter[Hashable], column: pd.Series) -> None:
         raise text_error(texts, column.name, "X", _DECLARE)
 
 
-def _refuse_misspellings(counts: Counter[Hashable], column: pd.Series) -> None:
-    """Refuse undeclared levels that differ only in case or in a final full stop."""
-    spelled: dict[str, Hashable] = {}
-    for level in () if _is_declared(column) else counts:
-        other = spelled.setdefault(str(level).casefold().rstrip("."), level)
-        if other != level:
-            raise ValueError(
-                f"Column {column.name!r} of X has both {other!r} and {level!r}. Spell them alike "
-                "if they are one category, or convert the column with .astype('category') to keep "
-                "both."
-            )
-
-
-def _refuse_ids(counts: Counter[Hashable], column: pd.Series) -> None:
-    """Refuse levels that are too rare to be learned, or too many."""
+def _check_levels(counts: Counter[Hashable], column: pd.Series) -> None:
+    """Refuse levels that are too rare to be learned, too many, or two spellings of one."""
     rows = counts.total()
     single = sum(count == 1 for count in counts.values())
     few = len(counts) <= _FEW_LEVELS
@@ -137,3 +119,13 @@ def _refuse_ids(counts: Counter[Hashable], column: pd.Series) -> None:
             f"Column {column.name!r} of X has {len(counts)} categories, and the limit is "
             f"{MOST_LEVELS}. Merge the rare ones, or move an id column to the index."
         )
+    # Undeclared levels must differ in more than case or a final full stop.
+    spelled: dict[str, Hashable] = {}
+    for level in () if _is_declared(column) else counts:
+        other = spelled.setdefault(str(level).casefold().rstrip("."), level)
+        if other != level:
+            raise ValueError(
+                f"Column {column.name!r} of X has both {other!r} and {level!r}. Spell them alike "
+                "if they are one category, or convert the column with .astype('category') to keep "
+                "both."
+            )

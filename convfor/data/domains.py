@@ -101,9 +101,7 @@ class Grid(Domain):
         return self.points
 
     def at(self, points: Array) -> Grid:
-        """The grid of other points in the same domain."""
-        if np.array_equal(points, self.points):
-            return self
+        """The grid of other points, with the same rulers, rule and period."""
         rule = self.rule if points.shape[1] == 1 else "uniform"  # they need not form a mesh
         return replace(self, points=points, measure=quadrature_weights(rule, points))
 

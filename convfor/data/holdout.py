@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
@@ -28,12 +29,12 @@ class Holdout:
     @classmethod
     def tying(cls, *labels: Array, in_order: bool = False) -> Holdout:
         """The smallest units in which rows that share a label, of any kind, stay together."""
-        firsts = [_first_rows(each) for each in labels]
         n = len(labels[0])
-        # Each row is linked to the first row of each of its labels.
-        ends = np.tile(np.arange(n), len(labels)), np.concatenate(firsts)
-        links = coo_array((np.ones(n * len(labels)), ends), shape=(n, n))
-        return cls(connected_components(links, directed=False)[1], in_order)
+        # A graph links each row to its labels. Each kind of label has n nodes after those of rows.
+        nodes = np.concatenate([k * n + cls(each).codes for k, each in enumerate(labels, 1)])
+        rows = np.tile(np.arange(n), len(labels))
+        links = coo_array((np.ones(len(rows)), (rows, nodes)), shape=(n + len(rows),) * 2)
+        return cls(connected_components(links, directed=False)[1][:n], in_order)
 
     def __getitem__(self, rows: Array | slice) -> Holdout:
         return Holdout(self.units[rows], self.in_order)
@@ -41,7 +42,7 @@ class Holdout:
     @cached_property
     def codes(self) -> Array:
         """Each row's unit, numbered from 0 in the order of first appearance."""
-        return np.unique(_first_rows(self.units), return_inverse=True)[1]
+        return pd.factorize(self.units, use_na_sentinel=False)[0]
 
     @property
     def count(self) -> int:
@@ -83,9 +84,10 @@ class Holdout:
         return [(self._rows(train), self._rows(test)) for train, test in parts]
 
     def partition(self, count: int, seed: int = 0) -> list[Split]:
-        """The folds, and before them what it takes to hold out every row exactly once.
+        """The folds, after further splits that make them hold out every row exactly once.
 
-        The earliest rows have no past to speak of, so their blocks are predicted from all others.
+        In time order, the earlier half has too little past. Its blocks are predicted from all
+        other rows.
         """
         folds = self.folds(count, seed)
         if not folds or not self.in_order:
@@ -97,9 +99,3 @@ class Holdout:
 
     def _rows(self, units: Array) -> Array:
         return np.flatnonzero(np.isin(self.codes, units))
-
-
-def _first_rows(labels: Array) -> Array:
-    """For each row, the first row that has its label."""
-    _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
-    return first[inverse]

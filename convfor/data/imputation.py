@@ -22,8 +22,8 @@ _FEWEST_ROWS = 300
 _MOST_ENTRIES = 1_000_000
 
 _RIDGES = np.logspace(-4, 2, 19)  # the chain's weight, against the data's
-_TIGHTEST = 0.999  # correlation of neighbours
-_ROUNDS = 8
+_TIGHTEST = 0.999  # the largest correlation of neighbours
+_ROUNDS = 8  # of expectation maximisation
 
 Chains = tuple[tuple[int, ...], ...]  # the columns of each curve, in order
 
@@ -45,7 +45,7 @@ class Imputer:
             return cls(X[kept], X[:0].copy(), chains)
         X = X[np.union1d(kept, np.isnan(X).argmin(axis=0))]  # every column must be seen
         model = _Gaussian.chained(X, chains)
-        # In an order of their own, so that the order of the given rows changes nothing.
+        # The rows are sorted by their values, so that the noise does not depend on their order.
         X = X[np.argsort(fingerprints(np.nan_to_num(model.standard(X))))]
         gappy = np.isnan(X).any(axis=1)
         noise = np.random.RandomState(0).standard_normal((gappy.sum(), 1, X.shape[1]))
@@ -66,7 +66,8 @@ class Imputer:
         lines = None if noise is None else np.broadcast_to(noise, (len(X), *noise.shape))
         mean, errors = self._model.given(X, lines)
         drawn = mean if noise is None else mean + errors.swapaxes(0, 1)
-        # What has never been negative stays so, unless the row itself says otherwise.
+        # A column that was never negative is clipped at 0, unless the row has a negative value in
+        # such a column itself.
         positive = (self.rows >= 0).all(axis=0)
         bounded = positive & ~((X < 0) & positive).any(axis=1, keepdims=True)
         return np.where(bounded & (drawn < 0), 0.0, drawn)
@@ -78,7 +79,10 @@ class Imputer:
 
 @dataclass(frozen=True, eq=False)
 class _Gaussian:
-    """With w the innovations along the chains, minus twice the log density is |w|² − |w·axes|²."""
+    """The joint distribution of the columns.
+
+    With w the innovations along the chains, minus twice the log density is |w|² − |w·axes|².
+    """
 
     centre: Array
     factors: Array
@@ -125,7 +129,7 @@ class _Gaussian:
         return (X - self.centre) * self.factors
 
     def given(self, X: Array, noise: Array | None) -> tuple[Array, Array]:
-        """The rows with their conditional means, and each row's lines of noise as errors."""
+        """The rows with the conditional mean at each gap, and an error for each line of noise."""
         # As an operator, the precision takes no memory in the square of the number of columns.
         along = aslinearoperator(self.innovations.T @ self.axes)
         precision = aslinearoperator(self.innovations.T @ self.innovations) - along @ along.T

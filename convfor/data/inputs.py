@@ -28,9 +28,8 @@ from convfor.data.notice import warn
 from convfor.data.tables import (
     Table,
     as_inputs,
-    as_table,
-    check_header,
     column_labels,
+    read_table,
     refuse_empty_rows,
 )
 from convfor.data.variables import Variable, column_owners, in_order
@@ -60,12 +59,12 @@ class InputSchema:
 
         ``admit`` may refuse the shape of the encoded table, before that takes any memory.
         """
-        X = as_table(X, "X")
+        X = read_table(X, "X")
         booleans = []
         if isinstance(X, pd.DataFrame):
-            check_header(X, "X")
             categories = tuple(Category.of(X.iloc[:, k], k) for k in category_columns(X))
-            if len(categories) == X.shape[1]:  # a gap may leave nothing of a row, so each warns
+            # Without numbers beside them, a gap may leave nothing of a row. So every gap warns.
+            if len(categories) == X.shape[1]:
                 categories = tuple(replace(category, gappy=False) for category in categories)
             schema = cls(X.shape[1], column_labels(X), categories)
             admit(np.broadcast_to(0.0, (len(X), len(schema.sources))))
@@ -81,7 +80,7 @@ class InputSchema:
         return schema if precomputed else schema.relearned(values), values
 
     def relearned(self, values: Array) -> InputSchema:
-        """With gaps filled as these encoded training rows suggest. They may have gaps too."""
+        """The schema with an imputer learned from these encoded rows, which may have gaps."""
         self._refuse_empty_columns(values)
         curves = (tuple(in_order(variable).tolist()) for variable in self.variables)
         return replace(self, imputer=Imputer.of(values, tuple(curves) if self.grouped else None))
@@ -107,16 +106,16 @@ class InputSchema:
         """A later table, encoded as the training table was, with its gaps filled."""
         return self.filled(self.with_gaps(X), X)
 
-    def with_gaps(self, X: Table, quiet: bool = False) -> Array:
+    def with_gaps(self, X: Table) -> Array:
         """A later table, encoded, with NaN at gaps and at unknown levels, of which it warns."""
-        X = as_table(X, "X")
+        X = read_table(X, "X")
         if self.categories and not isinstance(X, pd.DataFrame):
             label = (self.labels or ())[self.categories[0].position]
             raise ValueError(
                 f"The model was fitted to a table with categories, such as column {label!r}. "
                 "Pass X as a DataFrame with the same columns."
             )
-        return self._encode(self._aligned(X if np.ndim(X) == 2 else as_inputs(X)), quiet)
+        return self._encode(self._aligned(X if np.ndim(X) == 2 else as_inputs(X)))
 
     def filled(self, values: Array, X: object = None) -> Array:
         """Encoded rows with the expected value at each gap. Errors name the rows as X does."""
@@ -159,23 +158,22 @@ class InputSchema:
         return rows, drawn
 
     def extended(self, X: Table) -> InputSchema:
-        """With a column for each new level in a later table, after all the columns that it had."""
-        X = as_table(X, "X")
+        """The schema with a column for each new level in a later table, after its old columns."""
+        X = read_table(X, "X")
         if not (self.categories and isinstance(X, pd.DataFrame)):
             return self
         table = self._aligned(X)
         categories = tuple(old.extended(table.iloc[:, old.position]) for old in self.categories)
-        sources = self.sources.tolist()
-        variables = list(self.variables)
-        for old, new in zip(self.categories, categories, strict=True):
-            added = range(len(sources), len(sources) + len(new.levels) - len(old.levels))
-            sources += [old.position] * len(added)
-            first = sources.index(old.position)
-            k, variable = next((k, v) for k, v in enumerate(variables) if first in v.columns)
-            levels = new.levels if variable.levels else None
-            variables[k] = replace(variable, columns=(*variable.columns, *added), levels=levels)
-        if len(sources) == len(self.sources):
+        counts = [len(each.levels) - len(self._encoded(each.position)) for each in categories]
+        if not any(counts):
             return self
+        sources = np.append(self.sources, np.repeat([each.position for each in categories], counts))
+        levels = {each.position: each.levels for each in categories}
+        variables = []
+        for variable in self.variables:
+            columns = np.flatnonzero(np.isin(sources, sources[list(variable.columns)])).tolist()
+            names = levels[sources[columns[0]]] if variable.levels else None
+            variables.append(replace(variable, columns=tuple(columns), levels=names))
         return replace(
             self,
             categories=categories,
@@ -190,7 +188,6 @@ class InputSchema:
 
     def _aligned(self, X: Any) -> Any:
         """A later table with its columns in the order of training."""
-        check_header(X, "X")
         labels = column_labels(X)
         named = _are_names(labels)
         named_in_fit = _are_names(self.labels)
@@ -211,7 +208,7 @@ class InputSchema:
             )
         return X if places is None else X.take(np.argsort(places), axis=1)
 
-    def _encode(self, X: Array | pd.DataFrame, quiet: bool = False) -> Array:
+    def _encode(self, X: Array | pd.DataFrame) -> Array:
         """A table whose columns are in the order of training as a matrix, with NaN at gaps."""
         if not self.categories:
             return as_inputs(X)
@@ -221,9 +218,7 @@ class InputSchema:
         if numeric.any() or not len(X):  # as_inputs refuses an empty table
             values[:, numeric] = as_inputs(table.iloc[:, self.sources[numeric]])
         for each in self.categories:
-            values[:, self._encoded(each.position)] = each.encode(
-                table.iloc[:, each.position], quiet
-            )
+            values[:, self._encoded(each.position)] = each.encode(table.iloc[:, each.position])
         return values
 
     def _describe(self, names: Labels | None, booleans: list[int]) -> tuple[Variable, ...]:
@@ -253,6 +248,7 @@ class InputSchema:
         return None if points is None else tuple(points.tolist())
 
     def _refuse_empty_columns(self, values: Array) -> None:
+        """Refuse encoded training rows in which a column, or a whole variable, is all NaN."""
         empty = np.isnan(values).all(axis=0)
         if not empty.any():
             return

@@ -21,8 +21,9 @@ from convfor.numerics import Array
 
 Labels = tuple[Hashable, ...]
 
-_CLOCK = re.compile(r"(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*(?:([ap])\.?m\.?)?", re.I)
-_DAYS = re.compile(r"(-?\d+) days?(?:,? \+?(.+))?")  # as pandas and Python print a duration
+_DIGITS = r"(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?"  # hours, minutes and maybe seconds
+_CLOCK = re.compile(rf"{_DIGITS}\s*(?:([ap])\.?m\.?)?", re.I)
+_DURATION = re.compile(rf"(-?\d+) days?(?:,? \+?{_DIGITS})?")  # as pandas and Python print one
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].+)?")  # the one spelling that is not ambiguous
 _SECOND = np.timedelta64(1, "s")
 
@@ -35,24 +36,21 @@ def is_missing(label: Hashable) -> bool:
 def parse(label: Any) -> tuple[str, Any]:
     """A label's kind and value.
 
-    A "number" is a float, a "duration" or a "clock" time is in hours, and a "date" is a datetime.
+    A "number" is a float, a "duration" or a "clock" time is in hours, and a "date" is a Timestamp.
     A label that is "missing" has no value, and any other is a "name".
     """
-    if is_missing(label):
-        return "missing", None
-    if isinstance(label, np.datetime64):
-        return "date", label.astype("datetime64[us]").item()
-    if isinstance(label, (dt.timedelta, np.timedelta64)):
-        exact = getattr(label, "asm8", label)  # pandas keeps nanoseconds there
-        return "duration", float(hours(np.timedelta64(exact)))
-    if isinstance(label, dt.time):
-        return "clock", _hours(label.hour, label.minute, label.second + label.microsecond / 1e6)
-    if isinstance(label, dt.datetime):
-        return "date", label
-    if isinstance(label, dt.date):
-        return "date", dt.datetime.combine(label, dt.time())
-    if isinstance(label, pd.Period):
-        return "date", label.start_time
+    match label:
+        case _ if is_missing(label):
+            return "missing", None
+        case dt.date() | np.datetime64():
+            return "date", pd.Timestamp(label)
+        case pd.Period():
+            return "date", label.start_time
+        case dt.timedelta() | np.timedelta64():
+            exact = getattr(label, "asm8", label)  # pandas keeps nanoseconds there
+            return "duration", float(hours(np.timedelta64(exact)))
+        case dt.time():
+            return "clock", _hours(label.hour, label.minute, label.second + label.microsecond / 1e6)
     try:
         kind, value = _parse_text(label.strip()) if isinstance(label, str) else ("number", label)
         if kind == "date":
@@ -69,13 +67,12 @@ def _parse_text(text: str) -> tuple[str, Any]:
         hour, minute, second, half = clock.groups()
         hour = int(hour) % 12 + 12 * (half.lower() == "p") if half else int(hour)
         return "clock", _hours(hour, int(minute), float(second or 0))
-    days = _DAYS.fullmatch(text)
-    clock = _CLOCK.fullmatch(days[2] or "0:00") if days else None
-    if days and clock:
-        hour = 24 * int(days[1]) + int(clock[1])
-        return "duration", _hours(hour, int(clock[2]), float(clock[3] or 0))
+    duration = _DURATION.fullmatch(text)
+    if duration:
+        days, hour, minute, second = duration.groups("0")
+        return "duration", _hours(24 * int(days) + int(hour), int(minute), float(second))
     if _DATE.fullmatch(text):
-        return "date", dt.datetime.fromisoformat(text)
+        return parse(dt.datetime.fromisoformat(text))
     return "number", math.nan if "_" in text else text  # float() would read "1_2" as 12
 
 
@@ -89,13 +86,8 @@ def hours(durations: Any) -> Array:
     return (whole / _SECOND + (durations - whole) / _SECOND) / 3600
 
 
-def instant(date: dt.datetime) -> np.datetime64:
-    """A date as NumPy holds it: in UTC, if it has a time zone."""
-    return pd.Timestamp(date).to_datetime64()
-
-
 def tidy(value: Hashable) -> Hashable:
-    """A label without what cannot be seen: outer spaces and Unicode's other spellings."""
+    """A label without outer spaces and in Unicode's normal form; None if it is blank."""
     if isinstance(value, str):
         return unicodedata.normalize("NFKC", value).strip() or None
     return None if is_missing(value) else value
@@ -111,8 +103,8 @@ def _meaning(label: Any) -> Hashable:
     if whole or (isinstance(label, str) and label.isdecimal()):
         return int(label)  # a long id has more digits than a float
     kind, value = parse(label)
-    if kind == "date":
-        return kind, int(instant(value).astype("datetime64[us]").astype(int)), value.tzinfo is None
+    if kind == "date":  # the instant, and whether it has a time zone
+        return kind, int(value.asm8.astype("datetime64[us]").astype(int)), value.tzinfo is None
     return ("hours", value) if kind in ("clock", "duration") else value
 
 
@@ -162,13 +154,26 @@ def check_alignment(**tables: object) -> None:
                 f"{first} and {name} have the same row labels in a different order: {place}. Align "
                 f"them with {name}.loc[{first}.index], or pass arrays to pair the rows by position."
             )
-        # A lag, or an index that was reset, looks the same and is meant.
+        # A lagged table looks the same and may be meant, so this is no error. An index that was
+        # reset to 0, 1, 2, ... says nothing about the rows.
         if not (are_positions(ours) or are_positions(theirs)):
             warn(
                 f"{first} and {name} share row labels that stand in different places: {place}. "
                 f"Rows are paired by position. To pair them by label, use {first}.align({name}, "
                 "join='inner', axis=0); if the shift is meant, pass arrays."
             )
+
+
+def find_labels(labels: Iterable[Hashable], known: Labels) -> Array:
+    """The place of each label among distinct known ones, or −1.
+
+    A label is also found in another spelling, unless two known labels mean the same, as 1 and "1".
+    """
+    exact = {label: k for k, label in enumerate(known)}
+    meant = {key: k for k, key in enumerate(meanings(known))}
+    meant = meant if len(meant) == len(exact) else {}
+    places = [exact[c] if c in exact else meant.get(meanings([c])[0], -1) for c in labels]
+    return np.array(places, dtype=int)
 
 
 def places_among(labels: Labels, known: Labels) -> Array | None:

@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from convfor.data.labels import Labels, are_positions, hours, instant, parse
+from convfor.data.labels import Labels, are_positions, hours, parse
 from convfor.data.notice import warn
-from convfor.data.tables import NUMERIC, as_cells, check_header, objects, refuse_infinity
+from convfor.data.tables import NUMERIC, as_cells, objects, read_table, refuse_infinity
 from convfor.numerics import Array
 
 _NOUNS = {"number": "numbers", "duration": "durations", "clock": "times of day", "date": "dates"}
@@ -51,7 +52,7 @@ class Ruler:
             labels = np.sort(labels)[:1]  # only the first date matters, and parsing is slow
         kind, values = _parse_all(labels, what)
         if kind == "date":
-            first = min((value for value in values if value is not None), key=instant)
+            first = min(value for value in values if value is not None)
             midnight = first.replace(hour=0, minute=0, second=0, microsecond=0)
             return cls(kind, origin=midnight.isoformat(timespec="seconds"))
         if kind != "clock":
@@ -75,8 +76,8 @@ class Ruler:
         return self._on_clock(points, labels, ordered) if kind == "clock" else points
 
     def _since_origin(self, dates: Array, what: str) -> Array:
-        """The hours that have passed until each of NumPy's or Python's dates."""
-        origin = dt.datetime.fromisoformat(str(self.origin))
+        """The hours that have passed until each date, in an array of NumPy's or of Timestamps."""
+        origin = pd.Timestamp(self.origin)
         zoned = dates.dtype == object and any(getattr(date, "tzinfo", None) for date in dates)
         if zoned != (origin.tzinfo is not None):
             raise ValueError(
@@ -84,10 +85,8 @@ class Ruler:
                 f"{self.origin} has {'none' if zoned else 'one'}. Use tz_localize to match them."
             )
         if dates.dtype == object:
-            dates = np.array(
-                [np.datetime64("NaT", "s") if d is None else instant(d) for d in dates]
-            )
-        return hours(dates - instant(origin))
+            dates = np.array([np.datetime64("NaT", "s") if d is None else d.asm8 for d in dates])
+        return hours(dates - origin.asm8)
 
     def _on_clock(self, points: Array, labels: Array, ordered: bool) -> Array:
         """Times of day in this ruler's zone, counted on past midnight."""
@@ -110,7 +109,7 @@ def _parse_all(labels: Array, what: str) -> tuple[str, Array]:
         return "number", labels
     if labels.dtype.kind == "m":
         return "duration", hours(labels)
-    parsed = [parse(label) for label in (labels.tolist() if labels.dtype.kind == "U" else labels)]
+    parsed = [parse(label) for label in labels]
     examples = dict(reversed(parsed))  # the first of each kind
     if "name" in examples:
         raise unreadable(examples["name"], what)
@@ -204,7 +203,7 @@ def read_grid(grid: Any, m: int | None = None, rulers: Rulers = ()) -> tuple[Arr
     """A ``grid`` argument as an m × d array; ``None`` spreads ``m`` locations over [0, 1]."""
     if grid is None and m is not None:
         return even_grid(m), (Ruler(),)
-    if grid is None or (isinstance(grid, str) and parse(grid)[0] == "name"):
+    if isinstance(grid, str) and parse(grid)[0] == "name":
         raise ValueError(
             f"grid must be an array of numbers, or 'columns' in the constructor; got {grid!r}."
         )
@@ -227,8 +226,7 @@ def read_locations(
     locations: ArrayLike, n: int, Y: Array | None = None, rulers: Rulers = ()
 ) -> tuple[Array, Rulers]:
     """Each curve's own locations as an n × m × d array, padded with NaN."""
-    check_header(locations, "locations")
-    table = as_cells(locations, "locations")
+    table = as_cells(read_table(locations, "locations"))
     if table.ndim == 1 and (Y is None or Y.shape[1] == 1):
         table = table[:, None]
     wanted = (n,) if Y is None else Y.shape
@@ -275,6 +273,7 @@ def warn_if_uneven(labels: Labels | None, name: str) -> None:
 
 
 def _is_uneven(points: Array) -> bool:
+    """Whether points on a line are not evenly spaced."""
     even = np.linspace(points[0], points[-1], len(points))
     # Labels are often rounded, by a fraction of the step.
     return bool(np.abs(points - even).max() > 0.1 * abs(even[1] - even[0]))
@@ -290,7 +289,10 @@ def _sorted_as_text(labels: list[str]) -> bool:
 
 
 def _coordinates(labels: Array) -> Array:
-    """Labels with a column for each level, less those that only name the table, as pivot adds."""
+    """Labels as a table with a column for each level.
+
+    A level that holds one name throughout, such as ``pivot`` adds, is left out.
+    """
     if labels.dtype != object or not len(labels) or {type(c) for c in labels} != {tuple}:
         return labels[:, None]
     levels = [objects(level) for level in zip(*labels, strict=False)]

@@ -18,7 +18,7 @@ import pandas as pd
 from convfor.data.categories import category_columns, refuse_numbers
 from convfor.data.labels import match_columns, row_labels, tidy
 from convfor.data.notice import warn
-from convfor.data.tables import as_numbers, as_table, check_header, refuse_infinity
+from convfor.data.tables import as_numbers, as_table, read_table, refuse_infinity
 from convfor.numerics import Array
 
 HOUR = pd.Timedelta(hours=1)
@@ -40,14 +40,14 @@ def read_log(data: Any, name: str, like: pd.DataFrame | None = None) -> pd.DataF
     """
     given = as_table(data, name)
     table = _with_time_index(pd.DataFrame(given), name)
-    if like is not None:
-        single = given.ndim == 1 and like.shape[1] == 1  # its name does not matter
-        places = (
-            None if single else match_columns(tuple(table), tuple(like), name, "the log of fit")
-        )
+    if like is None:
+        texts = table.columns[category_columns(table) if name == "X" else []]
+    else:
+        # The name of a single Series does not matter.
+        labels = None if given.ndim == 1 and like.shape[1] == 1 else tuple(table)
+        places = match_columns(labels, tuple(like), name, "the log of fit")
         table = table.set_axis(like.columns if places is None else like.columns[places], axis=1)
-    texts = table.columns[category_columns(table) if name == "X" else []]
-    if like is not None:  # a later stretch may be blank, or hold levels that look like numbers
+        # A later stretch may be blank, or hold levels that look like numbers.
         texts = like.columns[like.dtypes == np.dtype(object)]
     columns = {
         label: _texts(column, like is None) if label in texts else _numbers(column, name)
@@ -61,7 +61,7 @@ def _with_time_index(table: pd.DataFrame, name: str) -> pd.DataFrame:
     timed = [label for label, dtype in table.dtypes.items() if dtype.kind == "M"]
     if len(timed) == 1 and table.index.dtype.kind in "iu":
         table = table.set_index(timed[0])
-    check_header(table, name)
+    table = read_table(table, name)  # only now: a column of times may have had no header
     if table.columns.has_duplicates:
         raise ValueError(f"{name} has several columns of one name, in {list(table)}. Rename them.")
     table = table[table.index.notna() | table.notna().any(axis=1)]  # without blank lines
@@ -83,6 +83,7 @@ def _with_time_index(table: pd.DataFrame, name: str) -> pd.DataFrame:
 
 
 def _numbers(column: pd.Series, name: str) -> pd.Series:
+    """A column as floats. At a repeated stamp, they are averaged."""
     values = as_numbers(column, name)
     refuse_infinity(values, column, name)
     return pd.Series(values, column.index).groupby(level=0).mean()
@@ -113,7 +114,7 @@ class Schedule:
     def of(cls, stamps: pd.DatetimeIndex, period: pd.Timedelta, step: pd.Timedelta) -> Schedule:
         """The times that the stamps keep to, if they are taken to the nearest step."""
         since = stamps.tz_localize(None) - _MONDAY
-        # Readings may come at half past. Their mean phase on a circle is blind to jitter.
+        # Readings may come at half past. Jitter cancels in their mean phase on a circle.
         turn = np.angle(np.exp(2j * np.pi * (since % step / step).to_numpy()).sum()) / (2 * np.pi)
         phase = (turn * step).round(min(step / 2, 60 * _SECOND)) % step
         since = (since - phase).round(step) + phase
@@ -128,7 +129,7 @@ class Schedule:
 
     @property
     def season_ago(self) -> str:
-        """Words for the period that lies one `season` back."""
+        """What a report calls the period that lies one `season` back."""
         if self.period > _DAY or self.weekdays == self.weekdays[:1]:
             return "two periods ago"
         return "a week ago" if self.period == _DAY else "a day ago"
@@ -372,7 +373,7 @@ class Log:
 
 
 def uncovered(inputs: pd.DataFrame) -> str | None:
-    """Words for the first input that lacks a whole period of a table, or the end of the last."""
+    """A message if an input lacks a whole period of a table, or the last third of the last."""
     for label in inputs.columns.unique(0) if len(inputs) else ():
         gaps = inputs[[label]].isna().to_numpy()
         lacking = gaps.all(axis=1)

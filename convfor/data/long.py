@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import math
 from collections.abc import Hashable
 
 import numpy as np
@@ -92,11 +93,22 @@ def from_long(
             f"origin is for dates, but {location!r} holds none. Leave origin out, or convert the "
             "column with pd.to_datetime."
         )
-    keys = np.column_stack([codes[seen], *coordinates])
-    order = np.lexsort(keys.T[::-1])
-    keys, values = _merge_repeats(keys[order], values[seen][order], ids, repeated)
-    Y, locations = _pad(keys, values, ids, max_memory)
-    return Y, locations[..., 0] if len(axes) == 1 else locations, pd.Index(ids, name=curve)
+    # Each row holds a curve's number, then a location, and last the value.
+    rows = DataFrame(np.column_stack([codes[seen], *coordinates, values[seen]]))
+    keys = list(rows.columns[:-1])
+    rows = rows.sort_values(keys)
+    repeats = rows.loc[rows.duplicated(keys), keys].to_numpy()
+    if repeated == "error" and len(repeats):
+        raise ValueError(
+            f"Curve {ids[int(repeats[0, 0])]!s} has repeated rows at location "
+            f"{repeats[0, 1:].tolist()} ({len(repeats)} duplicate(s) in the table). Pass "
+            "repeated='mean' to average them, or repeated='keep' to fit each as an observation."
+        )
+    if repeated == "mean":
+        rows = rows.groupby(keys, as_index=False).mean()
+    padded = _pad(rows.to_numpy(), ids, max_memory)
+    locations = padded[..., 0] if len(axes) == 1 else padded[..., :-1]
+    return padded[..., -1], locations, pd.Index(ids, name=curve)
 
 
 def _observed_values(frame: DataFrame, keys: list[Hashable], value: Hashable) -> Array:
@@ -121,7 +133,7 @@ def _observed_values(frame: DataFrame, keys: list[Hashable], value: Hashable) ->
 
 
 def _check_ids(ids: Index, codes: Array, values: Array) -> None:
-    """Refuse ids that would make a curve of something that is none."""
+    """Refuse a curve that is the total of the others, and two spellings of one id."""
     spelled: dict[Hashable, Hashable] = {}
     for code, label in enumerate(ids):
         if names_a_total(label) and _sums_up(values[codes == code], values[codes != code]):
@@ -142,7 +154,7 @@ def _sums_up(values: Array, others: Array) -> bool:
 
 
 def _coordinates(column: Series, curves: Array, seen: Array, origin: str | dt.date | None) -> Array:
-    """One coordinate of each row that has a value."""
+    """One coordinate of each row that has a value, as a number."""
     what = f"column {column.name!r}"
     if column.dtype.kind in "fiu":
         values = as_cells(column)[seen]
@@ -175,47 +187,29 @@ def _since_start(column: Series, curves: Array, midnight: bool, ruler: Ruler, wh
     """The hours since each curve's first row, even if that row is a gap, or since its midnight."""
     codes, distinct = column.factorize()
     hours = np.append(ruler.read(as_cells(distinct), what), np.nan)[codes]
-    order = np.lexsort([hours, curves])
-    _, firsts, which = np.unique(curves[order], return_index=True, return_inverse=True)
-    starts = hours[order[firsts]]
+    rows = DataFrame({"curve": curves, "hours": hours}).dropna()
+    firsts = rows.groupby("curve")["hours"].idxmin()
+    starts = hours[firsts]
     if midnight:
-        dates = [parse(label)[1] for label in column.iloc[order[firsts]]]
-        days = [None if date is None else pd.Timestamp(date).normalize() for date in dates]
+        days = (parse(label)[1].normalize() for label in column.iloc[firsts])
         starts = ruler.read(objects(days), what)
-    hours[order] -= starts[which]
+    hours -= Series(starts, firsts.index).reindex(curves).to_numpy()
     return np.round(hours * 3.6e9) / 3.6e9  # equal times of different days must be equal hours
 
 
-def _merge_repeats(keys: Array, values: Array, ids: Index, repeated: str) -> tuple[Array, Array]:
-    """Sorted rows, of which those with one curve and location are treated as ``repeated`` says."""
-    first = np.r_[True, (keys[1:] != keys[:-1]).any(axis=1)]
-    if repeated == "error" and not first.all():
-        key = keys[first.argmin()]
-        raise ValueError(
-            f"Curve {ids[int(key[0])]!s} has repeated rows at location {key[1:].tolist()} "
-            f"({np.count_nonzero(~first)} duplicate(s) in the table). Pass repeated='mean' to "
-            "average them, or repeated='keep' to fit each as an observation."
-        )
-    if repeated != "mean":
-        return keys, values
-    group = first.cumsum() - 1
-    return keys[first], np.bincount(group, values) / np.bincount(group)
-
-
-def _pad(keys: Array, values: Array, ids: Index, max_memory: float) -> tuple[Array, Array]:
-    """One row for each curve, from sorted rows of a curve's number and a location."""
-    rows = keys[:, 0].astype(int)
-    columns = np.arange(len(rows)) - np.searchsorted(rows, rows)
-    n = len(ids)
-    m = int(columns.max()) + 1
-    size = n * m * keys.shape[1] * values.itemsize
+def _pad(rows: Array, ids: Index, max_memory: float) -> Array:
+    """Sorted rows that start with a curve's number, as one line for each curve, padded with NaN."""
+    curves = rows[:, 0].astype(int)
+    places = np.arange(len(rows)) - np.searchsorted(curves, curves)
+    shape = (len(ids), int(places.max()) + 1, rows.shape[1] - 1)
+    size = math.prod(shape) * rows.itemsize
     if size > max_memory:
-        longest = ids[rows[columns.argmax()]]
+        longest = ids[curves[places.argmax()]]
         raise ValueError(
-            f"Padding {n:,} curves to the {m:,} rows of the longest, {longest!s}"
-            f", would take {size / 1e9:.3g} GB, above the limit max_memory={max_memory:.3g} bytes. "
+            f"Padding {shape[0]:,} curves to the {shape[1]:,} rows of the longest, {longest!s}, "
+            f"would take {size / 1e9:.3g} GB, above the limit max_memory={max_memory:.3g} bytes. "
             "Check the column of curve ids, thin out the longest curves, or raise max_memory."
         )
-    padded = np.full((n, m, keys.shape[1]), np.nan)
-    padded[rows, columns] = np.column_stack([values, keys[:, 1:]])
-    return padded[..., 0], padded[..., 1:]
+    padded = np.full(shape, np.nan)
+    padded[curves, places] = rows[:, 1:]
+    return padded

@@ -21,15 +21,16 @@ from convfor.data.locations import (
     warn_if_uneven,
 )
 from convfor.data.notice import warn
+from convfor.data.rows import group_codes
 from convfor.data.tables import (
     NUMERIC,
     Table,
     as_cells,
     as_outputs,
     as_table,
-    check_header,
     column_labels,
     objects,
+    read_table,
 )
 from convfor.data.variables import column_owners
 from convfor.numerics import Array
@@ -149,6 +150,7 @@ class OutputSchema:
         return axes[0] if len(axes) == 1 else pd.MultiIndex.from_arrays(axes)
 
     def _training_grid(self) -> Grid:
+        """The default grid, or an error if the model has none."""
         if self.grid is None:
             raise ValueError(_NO_GRID)
         return self.grid
@@ -211,6 +213,7 @@ def _level_names(table: object) -> Labels:
 
 
 def _index(labels: Labels, level_names: Labels) -> pd.Index:
+    """Column labels as pandas holds them."""
     index = pd.Index(list(labels))
     return index.set_names(list(level_names)) if index.nlevels == len(level_names) else index
 
@@ -226,13 +229,14 @@ def _own_locations(Y: Table, curves: Array, locations: ArrayLike, rulers: Rulers
 
 
 def _default_grid(grid: ArrayLike | None, domain: OwnLocations) -> tuple[Grid | None, bool]:
-    """The model's grid or else one that the locations come from, and whether it is a guess."""
+    """Where to predict by default, and whether its columns differ from those of Y.
+
+    That is the user's grid. Without one it is all distinct locations, if there are no more of them
+    than Y has columns.
+    """
     if isinstance(grid, str):
         raise ValueError(f"Pass either grid={grid!r} or locations, not both.")
     if grid is not None:
-        d = read_grid(grid)[0].shape[1]
-        if d != domain.dimension:
-            raise ValueError(f"grid has {d} coordinate(s) but locations has {domain.dimension}.")
         return Grid.of(read_grid(grid, None, domain.rulers)[0], rulers=domain.rulers), False
     points = distinct_points(domain.locations[domain.given])[0]
     if not 0 < len(points) <= domain.width:
@@ -272,7 +276,7 @@ class OutputLayout:
     @property
     def order(self) -> Array:
         """Where each column of Y stands when the outputs are laid side by side."""
-        return np.argsort(np.argsort(self._numbers, kind="stable"))
+        return np.argsort(np.argsort(group_codes(self.owners), kind="stable"))
 
     def places(self, table: Table, name: str) -> Array:
         """Which column of Y each column of a later table is."""
@@ -290,28 +294,23 @@ class OutputLayout:
         if table is None:
             return [None] * len(self.names)
         given = _side_by_side(table, name)
-        numbers = self._numbers[self.places(given, name)]
+        numbers = group_codes(self.owners)[self.places(given, name)]
         return [_columns(given, np.flatnonzero(numbers == k)) for k in range(len(self.names))]
 
     def frame(self, frames: list[pd.DataFrame], as_trained: bool) -> pd.DataFrame:
         """The outputs' results as one table; ``as_trained``, with the columns of Y."""
         table = pd.concat(frames, axis=1, keys=self.names)
-        if as_trained:
-            table = table.iloc[:, self.order]
-        if as_trained and self.labels is not None:
-            table = table.set_axis(_index(self.labels, self.level_names), axis=1)
-        return table
-
-    @property
-    def _numbers(self) -> Array:
-        """The number of each column's output."""
-        number = {name: k for k, name in enumerate(self.names)}
-        return np.array([number[owner] for owner in self.owners])
+        if not as_trained:
+            return table
+        table = table.iloc[:, self.order]
+        return (
+            table.set_axis(_index(self.labels, self.level_names), axis=1) if self.labels else table
+        )
 
 
 def _side_by_side(data: Table, name: str) -> Array | pd.DataFrame:
-    table = as_table(data, name)
-    check_header(table, name)
+    """A table that holds the columns of several outputs."""
+    table = read_table(data, name)
     if np.ndim(table) < 2:
         raise ValueError(f"{name} must be a table with the columns of all outputs, side by side.")
     return table

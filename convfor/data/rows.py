@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from convfor.data.labels import Labels, instant, meanings, parse, row_labels, row_name, tidy
+from convfor.data.labels import Labels, find_labels, meanings, parse, row_labels, row_name, tidy
 from convfor.data.notice import warn
 from convfor.data.tables import Table, as_table, objects, unmasked
 from convfor.numerics import Array
@@ -35,19 +35,14 @@ class Groups:
 
     def numbers_of(self, labels: Array) -> Array:
         """The number of each label, or −1. A name that came back from a file as text is found."""
-        exact = {name: k for k, name in enumerate(self.names)}
-        meant = {key: k for k, key in enumerate(meanings(self.names))}
-        meant = meant if len(meant) == len(exact) else {}  # 1 and "1" may be two groups
-        pairs = zip(labels, meanings(labels), strict=True)
-        return np.array([exact.get(label, meant.get(key, -1)) for label, key in pairs], dtype=int)
+        return find_labels(labels, self.names)
 
     def later(self, labels: Array | None, n: int) -> Groups:
         """The groups of ``n`` later rows. New names are added."""
         if labels is None:
             return Groups(self.names, np.full(n, -1))
-        added = tuple(dict.fromkeys(labels[self.numbers_of(labels) < 0]))
-        wider = Groups(self.names + added, self.numbers)
-        return Groups(wider.names, wider.numbers_of(labels))
+        names = self.names + tuple(dict.fromkeys(labels[self.numbers_of(labels) < 0]))
+        return Groups(names, find_labels(labels, names))
 
 
 def read_groups(groups: ArrayLike | None, n: int, blanks: bool = False) -> Array | None:
@@ -68,7 +63,7 @@ def read_groups(groups: ArrayLike | None, n: int, blanks: bool = False) -> Array
     return objects(None if None in row else row if len(row) > 1 else row[0] for row in rows)
 
 
-def group_codes(groups: Array) -> Array:
+def group_codes(groups: Iterable[Hashable]) -> Array:
     """A number for each group, in the order in which the groups first appear."""
     codes: dict[Hashable, int] = {}
     return np.array([codes.setdefault(group, len(codes)) for group in groups], dtype=int)
@@ -109,6 +104,7 @@ def row_dates(labels: Array) -> Array:
     often but over a shorter span.
     """
     found = [_date(label) for label in labels]
+    # NumPy holds the dates, because pandas 2 would lose those after the year 2262.
     dates = np.array([None if type(each) is str else each for each in found], "datetime64[us]")
     written = [k for k, each in enumerate(found) if type(each) is str]
     if not written:
@@ -155,14 +151,15 @@ def given_again(
     row. Otherwise the inputs must agree too. A row without a date is never given again.
     """
     again = np.full(len(X), -1)
-    if all(_date(label) is None for label in new_labels):
+    if all(_date(label) is None for label in new_labels):  # spares reading all the old labels
         return again
     both = np.concatenate([labels, new_labels])
     dates = row_dates(both)
     numbers = (
         np.zeros(len(both)) if groups is None or new_groups is None else [*groups, *new_groups]
     )
-    keys = group_codes(objects(zip(dates.view(int), map(_undated, both), numbers, strict=True)))
+    keys = group_codes(zip(dates.view(int), map(_undated, both), numbers, strict=True))
+    # Each row without a date gets a key of its own.
     keys = np.where(np.isnat(dates), -1 - np.arange(len(keys)), keys)
     old, new = np.split(keys, [len(labels)])
     unique = len(set(old)) == len(old) and len(set(new)) == len(new)
@@ -171,7 +168,7 @@ def given_again(
         if not unique:  # the tolerance is that of a file in single precision
             close = np.isclose(X[row], new_X[same], rtol=2e-7, atol=0, equal_nan=True)
             same[same] = close.all(axis=1)
-        same[again[again >= 0]] = False
+        same[again[again >= 0]] = False  # a new row replaces only one old row
         again[row] = same.argmax() if same.any() else -1
     return again
 
@@ -186,7 +183,7 @@ def _date(label: Hashable) -> np.datetime64 | str | None:
     """The date in a label, which may have several levels. One that is not ISO stays text."""
     for kind, value in map(parse, label if isinstance(label, tuple) else (label,)):
         if kind == "date":
-            return instant(value)
+            return value.to_datetime64()
         if isinstance(value, str) and _WRITTEN_DATE.match(value):
             return str(value)
     return None

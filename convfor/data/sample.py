@@ -56,6 +56,7 @@ class Sample:
 
     @property
     def _seen(self) -> Array:
+        """``entry_weight``, or 1 without it; zero at gaps."""
         seen = ~np.isnan(self.Y)
         return seen if self.entry_weight is None else seen * self.entry_weight
 
@@ -97,12 +98,8 @@ class TableSchema:
         """A later X, aligned by label and encoded."""
         return self.x.read(X)
 
-    def input_draws(self, X: Table, count: int) -> tuple[Array, Array]:
-        """The rows of X that are uncertain, and guesses at them of shape (count, rows, columns)."""
-        return self.x.draws(self.x.with_gaps(X, quiet=True), count)
-
     def extended(self, X: Table) -> TableSchema:
-        """With the new levels of X's categories. Inputs encoded before lack their last columns."""
+        """The schema with the new levels of X's categories, whose columns come last."""
         return replace(self, x=self.x.extended(X))
 
     def domain(

@@ -40,8 +40,10 @@ def as_table(data: Any, name: str = "the table") -> Any:
 
     The result may be the caller's own, so it must not be written to. A second call costs nothing.
     """
-    if data is None or type(data) is np.ndarray or isinstance(data, pd.Index):
+    if data is None or isinstance(data, (pd.Index, pd.Series)):
         return data
+    if type(data) is np.ndarray:
+        return data.astype(object) if data.dtype.kind in "US" else data
     if is_lazy(data):
         raise ValueError(
             f"This method needs {name} in memory, and cannot take a Dask collection for it. "
@@ -49,15 +51,15 @@ def as_table(data: Any, name: str = "the table") -> Any:
         )
     if issparse(data):
         raise TypeError(f"{name} is a sparse matrix, but dense data is required: use .toarray().")
-    if isinstance(data, (pd.DataFrame, pd.Series)):
+    if isinstance(data, pd.DataFrame):
         return _with_categoricals(data)
-    foreign = nw.from_native(data, pass_through=True, allow_series=True)
-    if isinstance(foreign, nw.LazyFrame):
-        raise TypeError("A lazy table holds no data yet. Call .collect() on it first.")
-    if isinstance(foreign, nw.DataFrame):
-        return pd.DataFrame({each.name: _as_series(each) for each in foreign.iter_columns()})
-    if isinstance(foreign, nw.Series):
-        return _as_series(foreign)
+    match nw.from_native(data, pass_through=True, allow_series=True):
+        case nw.LazyFrame():
+            raise TypeError("A lazy table holds no data yet. Call .collect() on it first.")
+        case nw.DataFrame() as frame:
+            return pd.DataFrame({each.name: _as_series(each) for each in frame.iter_columns()})
+        case nw.Series() as column:
+            return _as_series(column)
     data = unmasked(data)
     try:
         array = np.asarray(data)
@@ -66,7 +68,7 @@ def as_table(data: Any, name: str = "the table") -> Any:
             f"The rows of {name} differ in length. Pad them with NaN, and pass locations= if "
             "the curves are sampled at different places; from_long does both."
         ) from error
-    # Beside one piece of text, NumPy would make text of all numbers too.
+    # If one entry is text, NumPy turns all numbers into text too. Objects keep them apart.
     return np.array(data, dtype=object) if array.dtype.kind in "US" else array
 
 
@@ -85,7 +87,7 @@ def unmasked(data: Any) -> Any:
 def _as_series(column: Any) -> pd.Series:
     """A polars or Arrow column in pandas.
 
-    ``to_pandas`` would need pyarrow, and beside a blank it makes floats of long ids.
+    ``to_pandas`` would need pyarrow, and in a column with a blank it rounds long ids to floats.
     """
     dtype = column.dtype
     if dtype in (nw.Categorical, nw.Enum):
@@ -101,10 +103,8 @@ def _as_series(column: Any) -> pd.Series:
     return pd.Series(values, name=column.name or None)
 
 
-def _with_categoricals(table: pd.DataFrame | pd.Series) -> pd.DataFrame | pd.Series:
+def _with_categoricals(table: pd.DataFrame) -> pd.DataFrame:
     """A pandas table in which Arrow's dictionaries are categoricals, in their own order."""
-    if isinstance(table, pd.Series):
-        return table  # the order of levels matters only in X
     for k, dtype in enumerate(table.dtypes.tolist()):
         if isinstance(dtype, pd.ArrowDtype) and dtype.type is pd.CategoricalDtype.type:
             table = table.copy(deep=False)
@@ -112,10 +112,21 @@ def _with_categoricals(table: pd.DataFrame | pd.Series) -> pd.DataFrame | pd.Ser
     return table
 
 
-def take_rows(table: Table | None, rows: Array | slice) -> Any:
-    """Some rows of any table, by position and with their labels. None stays None."""
-    table = as_table(table)
-    return None if table is None else getattr(table, "iloc", table)[rows]
+def read_table(data: Any, name: str) -> Any:
+    """`as_table`, but it refuses a DataFrame whose header shows that a file was misread."""
+    table = as_table(data, name)
+    if isinstance(table, pd.DataFrame):
+        if not table.shape[1]:
+            raise ValueError(
+                f"{name} has no columns. If it came from a file, check the separator (sep=)."
+            )
+        first = _top_level(table.columns[0])
+        if str(first) in ("Unnamed: 0", "Unnamed: 0_level_0"):
+            raise ValueError(
+                f"Column {first!r} of {name} is the index of a CSV file, not data. "
+                "Read the file with index_col=0."
+            )
+    return table
 
 
 def column_labels(table: Table | None) -> Labels | None:
@@ -143,11 +154,12 @@ def as_cells(data: Any, name: str = "the table") -> Array:
 
 def as_numbers(data: Any, name: str) -> Array:
     """A C-ordered float64 array. It may be the caller's own, so it must not be written to."""
-    table = as_table(data, name)
-    check_header(table, name)
+    table = read_table(data, name)
     cells = as_cells(table)
     if cells.dtype.kind in NUMERIC:
         return np.asarray(cells, dtype=float, order="C")
+    if cells.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: pass the real part of {name}.")
     if cells.ndim < 2 or not cells.size:
         label = getattr(table, "name", None) or 0
         return _read_column(cells.ravel(), label, name).reshape(cells.shape)
@@ -158,10 +170,7 @@ def as_numbers(data: Any, name: str) -> Array:
 
 def _read_column(values: Array, label: Hashable, name: str) -> Array:
     """One column of objects as floats, or an error that names it."""
-    if values.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: pass the real part of {name}.")
-    entries = values.tolist() if values.dtype.kind in "US" else values
-    entries = [np.nan if is_missing(value) else value for value in entries]
+    entries = [np.nan if is_missing(value) else value for value in values]
     refuse_curves_in_cells(entries, label, name)
     try:
         strays = [v for v in entries if isinstance(v, (str, bytes)) or parse(v)[0] in _TIMES]
@@ -173,20 +182,16 @@ def _read_column(values: Array, label: Hashable, name: str) -> Array:
 
 
 def as_inputs(X: Table) -> Array:
-    """An X that holds only numbers as a matrix, with NaN at gaps."""
-    X = as_table(X, "X")
+    """An array or a pandas table of numbers as a matrix, with NaN at gaps."""
     if isinstance(X, pd.Series):
         raise ValueError("X is a Series but must be a table. Reshape your data with X.to_frame().")
     values = as_numbers(X, "X")
-    if values.ndim > 2:
-        raise ValueError(
-            f"X has shape {values.shape} but must have one sample a row. Put the input curves side "
-            "by side with X.reshape(len(X), -1), and name the curve of each column in variables=."
-        )
     if values.ndim != 2:
         raise ValueError(
             f"X has shape {values.shape} but must have one sample a row. Reshape your data: "
-            "X.reshape(-1, 1) for one feature, X.reshape(1, -1) for one sample."
+            "X.reshape(-1, 1) for one feature, X.reshape(1, -1) for one sample. Put several input "
+            "curves side by side with X.reshape(len(X), -1), and name the curve of each column in "
+            "variables=."
         )
     if not values.size:
         noun = "feature" if len(values) else "sample"
@@ -226,23 +231,7 @@ def as_outputs(Y: Table | None, n: int | None = None, name: str = "Y") -> Array:
     return values
 
 
-# What shows that a file was read in the wrong way, or that it holds more than data.
-
-
-def check_header(table: object, name: str) -> None:
-    """Refuse a DataFrame whose columns show that a file was read in the wrong way."""
-    if not isinstance(table, pd.DataFrame):
-        return
-    if not table.shape[1]:
-        raise ValueError(
-            f"{name} has no columns. If it came from a file, check the separator (sep=)."
-        )
-    first = _top_level(table.columns[0])
-    if str(first) in ("Unnamed: 0", "Unnamed: 0_level_0"):
-        raise ValueError(
-            f"Column {first!r} of {name} is the index of a CSV file, not data. "
-            "Read the file with index_col=0."
-        )
+# Errors for tables that hold more than data.
 
 
 def refuse_empty_rows(values: Array, rows: Array, X: object) -> None:
@@ -308,13 +297,13 @@ def _refuse_total(lines: Array, labels: Labels | pd.Index | None, noun: str, nam
     """Refuse a last row or column that is labelled as a total, and is the sum or the mean."""
     if labels is None or len(lines) < 3 or not names_a_total(labels[-1]):
         return
-    counts = np.sum(~np.isnan(lines[:-1]), axis=0)
-    seen = ~np.isnan(lines[-1]) & (counts > 0)
-    sums = np.nansum(lines[:-1, seen], axis=0)
-    margins = (sums, sums / counts[seen])
+    others = pd.DataFrame(lines[:-1])
+    seen = ~np.isnan(lines[-1]) & others.notna().any().to_numpy()
+    margins = (others.sum()[seen], others.mean()[seen])
     if seen.any() and any(np.allclose(lines[-1, seen], each, TOTAL_ROUNDING) for each in margins):
         raise total_error(f"{noun} {labels[-1]!r} of {name}")
 
 
 def _top_level(label: Hashable) -> Hashable:
+    """The first level of a label that has several, or else the label."""
     return label[0] if isinstance(label, tuple) and label else label

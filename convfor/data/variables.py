@@ -54,6 +54,7 @@ def column_owners(labels: Labels | None, given: object, width: int, table: str) 
 
 
 def _first_level(labels: Labels | None, table: str) -> Labels | None:
+    """The first level of each column label, or None unless all have several levels."""
     pairs = [label for label in labels or () if isinstance(label, tuple) and label]
     if not labels or len(pairs) < len(labels):
         return None
@@ -86,6 +87,7 @@ def guess_from_values(X: Array, given: tuple[Variable, ...]) -> list[tuple[Varia
 
 
 def _spanning(start: int, stop: int) -> Variable:
+    """The curve of these neighbouring columns. Its name is their range."""
     return Variable(range(start, stop), tuple(range(start, stop)))
 
 

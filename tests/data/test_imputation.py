@@ -17,6 +17,10 @@ def schema(X, **options):
     return read_sample(X, np.zeros(len(X)), **options)[1]
 
 
+def draws(tables, X, count):
+    return tables.x.draws(tables.x.with_gaps(X), count)
+
+
 @pytest.mark.parametrize("share", [0, 0.2])
 def test_a_gap_is_the_regression_on_the_rest(share, rng):
     """The last column is missing where the first is large, so its plain mean is far off."""
@@ -25,7 +29,7 @@ def test_a_gap_is_the_regression_on_the_rest(share, rng):
     seen, tables, new = X[~np.isnan(X[:, 2])], schema(X), [[-5, -5, -5], [-3, -5, np.nan]]
     line = LinearRegression().fit(seen[:, :2], seen[:, 2])
     assert_allclose(tables.inputs(new)[1], [-3, -5, *line.predict([[-3, -5]])], atol=0.15)
-    rows, drawn = tables.input_draws(new, 200)
+    rows, drawn = draws(tables, new, 200)
     assert rows.tolist() == [1] and (drawn[:, 0, :2] == new[1][:2]).all()
     assert_allclose(drawn[:, 0, 2].var(), np.var(seen[:, 2] - line.predict(seen[:, :2])), rtol=0.1)
 
@@ -51,14 +55,15 @@ def test_what_is_never_negative_stays_so(rng):
     x = rng.uniform(size=50)
     tables = schema(np.c_[x - 2, x])
     assert tables.inputs([[-9, np.nan]])[0, 1] == 0
-    assert tables.input_draws([[-9, np.nan]], 5)[1][..., 1].min() == 0
+    assert draws(tables, [[-9, np.nan]], 5)[1][..., 1].min() == 0
 
 
 @pytest.mark.filterwarnings("error")
 def test_unknown_levels_are_drawn_by_their_shares():
     tables = schema(pd.DataFrame({"x": np.arange(8.0), "c": list("aaabaaab")}))
     tables = tables.extended(pd.DataFrame({"x": [1.0], "c": ["z"]}))
-    rows, drawn = tables.input_draws(pd.DataFrame({"x": [1, 2, None], "c": ["a", "?", "z"]}), 8)
+    with pytest.warns(UserWarning, match="unseen in training"):
+        rows, drawn = draws(tables, pd.DataFrame({"x": [1, 2, None], "c": ["a", "?", "z"]}), 8)
     assert rows.tolist() == [1, 2] and np.isfinite(drawn).all()
     assert_array_equal(drawn[..., 1:].sum(axis=0), [[6, 2, 0], [0, 0, 8]])
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from convfor import FunctionalRegressor, from_long, metrics
 from convfor.data.outputs import OutputLayout
 from convfor.data.rows import read_groups
-from convfor.data.tables import as_numbers, take_rows
+from convfor.data.tables import as_numbers
 from convfor.datasets import load_solar
 
 CONTAINERS = {
@@ -46,7 +46,7 @@ def test_containers_give_the_same_fit(container, gappy):
 def test_every_way_in_sees_the_same_gaps(container, gappy):
     Y = np.round(10 * gappy[1])
     table = container(Y)
-    assert_array_equal(as_numbers(take_rows(table, np.array([3, 1])), "Y"), Y[[3, 1]])
+    assert_array_equal(as_numbers(table, "Y"), Y)
     parts = OutputLayout.of(table, list("aaabbbb")).parts(table, "Y")
     assert_array_equal(np.hstack([as_numbers(part, "Y") for part in parts]), Y)
     assert metrics.nmse(table, np.nan_to_num(Y) + 2) == pytest.approx(4)
