@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from numbers import Real
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +15,7 @@ from numpy.typing import ArrayLike
 from convfor.functions.conic import Conic, Expression
 from convfor.functions.measure import under_measure
 from convfor.functions.notation import RECEIVER, Style, number, verbatim
-from convfor.functions.parameters import Number, Parametric, Symbolic, checked, valued
+from convfor.functions.parameters import Number, Parameter, Substitution, Symbolic, checked, valued
 from convfor.functions.proximal import prox_by_gradient
 from convfor.functions.sites import in_order
 from convfor.functions.traits import Trait, Traits
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     from convfor.functions.node import Node
 
 
-class ConvexFunction(Parametric, ABC):
+class ConvexFunction(ABC):
     """A closed convex function of a curve, under a probability measure μ on its locations.
 
     Functions are immutable values that compare by structure. ``f | g`` is their infimal
@@ -81,6 +83,7 @@ class ConvexFunction(Parametric, ABC):
             setattr(cls, name, getattr(cls, name))
 
     def _traits(self) -> Traits:
+        """The source of the attributes above, unless a user's atom has set them itself."""
         return Traits()
 
     # What users call
@@ -205,7 +208,7 @@ class ConvexFunction(Parametric, ABC):
         >>> Huber(0.5, p=2).conjugate()
         SquaredNorm() + Ball(2, radius=0.5)
         """
-        from convfor.functions.custom.conjugate import Conjugate
+        from convfor.functions.calculus.conjugate import Conjugate
 
         return Conjugate(self)
 
@@ -337,6 +340,94 @@ class ConvexFunction(Parametric, ABC):
         checked(divisor, "The divisor of a function", ends="()")
         return self * (1 / divisor)
 
+    # Fields and parameters
+
+    @property
+    def parameters(self) -> dict[str, float | None]:
+        """The value of each `Parameter` in the function, by name. A blank one has None.
+
+        Examples
+        --------
+        >>> from convfor import Ball, Norm, Parameter
+        >>> (Parameter("a") * Norm(1) | Ball(2, Parameter("b", 0.5))).parameters
+        {'a': None, 'b': 0.5}
+        """
+        found: dict[str, float | None] = {}
+        for parameter in self._parameters:
+            if found.setdefault(parameter.name, parameter.value) != parameter.value:
+                raise ValueError(
+                    f"Parameter({parameter.name!r}) has two values in {self!r}. Give it one, or "
+                    "give each a name of its own."
+                )
+        return found
+
+    def get_params(self, deep: bool = True) -> dict[str, object]:
+        """The fields and, if ``deep``, the parameters, which ``loss__<name>`` reaches.
+
+        Examples
+        --------
+        >>> from convfor import Huber
+        >>> Huber(0.5).get_params()
+        {'kappa': 0.5, 'p': 1}
+        """
+        return self._fields() | (self.parameters if deep else {})
+
+    def with_params(self, **values: Any) -> Self:
+        """A copy with other values for some parameters or fields, which ``__`` may nest.
+
+        Examples
+        --------
+        >>> from convfor import Huber, Parameter
+        >>> Huber(Parameter("k")).with_params(k=0.5, p=2)
+        Huber(kappa=Parameter('k', 0.5), p=2)
+        """
+        names = self.parameters.keys() & values.keys()
+        new = {name: Parameter(name, values.pop(name)) for name in names}
+        f = self._substituted(lambda old: new.get(old.name, old))
+        fields: dict[str, Any] = f._fields() if dataclasses.is_dataclass(f) else {}
+        for key, value in sorted(values.items()):
+            name, _, nested = key.partition("__")
+            reachable = isinstance(fields.get(name), ConvexFunction) if nested else name in fields
+            if not reachable or name == "terms":
+                raise ValueError(
+                    f"Invalid parameter {key!r} for the loss {self!r}. Write a Parameter of that "
+                    "name, use a named loss such as Huber, or set the whole loss."
+                )
+            fields[name] = fields[name].with_params(**{nested: value}) if nested else value
+        changed = {key.partition("__")[0] for key in values}
+        return f._with_fields({name: fields[name] for name in changed}) if changed else f
+
+    def _fields(self) -> dict[str, Any]:
+        """The arguments that the function was built from, by name."""
+        if dataclasses.is_dataclass(self):
+            return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+        return dict(vars(self))
+
+    def _with_fields(self, changes: dict[str, Any]) -> Self:
+        """A copy with other values in some fields."""
+        if dataclasses.is_dataclass(self):
+            return dataclasses.replace(self, **changes)
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def _rebuilt(self, change: Callable[[Any], Any]) -> Self:
+        """A copy with ``change`` applied to each field."""
+        return self._with_fields({name: change(item) for name, item in self._fields().items()})
+
+    @property
+    def _parameters(self) -> tuple[Parameter, ...]:
+        """Each use of a parameter, at any depth."""
+        return parameters_in(self._fields().values())
+
+    def _substituted(self, change: Substitution) -> Self:
+        """The function as it was written, with ``change`` applied to each parameter."""
+
+        def changed(item: Any) -> Any:
+            return item._substituted(change) if parameters_in([item]) else item
+
+        return self._rebuilt(changed) if self._parameters else self
+
     # What an atom defines
 
     @abstractmethod
@@ -432,6 +523,12 @@ class ConvexFunction(Parametric, ABC):
 
     def _repr_latex_(self) -> str:
         return f"${self._written('latex')}$"
+
+
+def parameters_in(items: Iterable[object]) -> tuple[Parameter, ...]:
+    """Each use of a parameter in some functions and numbers."""
+    holders = (item for item in items if isinstance(item, ConvexFunction | Symbolic))
+    return tuple(parameter for holder in holders for parameter in holder._parameters)
 
 
 def defines(atom: ConvexFunction, method: str) -> bool:

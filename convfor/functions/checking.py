@@ -8,18 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from convfor.functions.base import ConvexFunction, defines
-from convfor.functions.conic import cp
 from convfor.functions.custom.adapter import user_atoms
 from convfor.functions.custom.probing import WIDTH, is_convex, probe_width
-from convfor.functions.cvxpy_solve import minimise
-from convfor.functions.evaluation import feasible
+from convfor.functions.evaluation import feasible, prox_by_definition
 from convfor.functions.losses import held_width
-from convfor.functions.measure import integral
+from convfor.functions.measure import integral, norm
 from convfor.functions.node import Node
-from convfor.functions.sites import Sites
+from convfor.functions.sites import Sites, location_order
 from convfor.numerics import Array
 
-_SIZES = np.array([0.02, 0.1, 0.3, 1.0, 3.0, 10.0])[:, None]  # one row of each
+_SIZES = np.array([0.02, 0.1, 0.3, 1.0, 3.0, 10.0])[:, None]  # of the curves that are tested
 
 
 def check_function(
@@ -61,7 +59,7 @@ def check_function(
     if grid is None:
         grid = np.linspace(0, 1, held_width(plain) or WIDTH) ** 1.5
     points = np.asarray(grid, dtype=float).reshape(len(grid), -1)  # type: ignore[arg-type]
-    for atom in user_atoms(plain):
+    for atom in (node.on_trial for node in user_atoms(plain)):
         if not is_convex(atom, probe_width(atom, len(points))):
             raise AssertionError(f"{atom!r} is not convex.")
     try:
@@ -73,34 +71,40 @@ def check_function(
 def _check(
     function: ConvexFunction, grid: Array, tol: float, rng: np.random.Generator, solver: str
 ) -> None:
-    shape, order = (
-        (len(_SIZES), len(grid)),
-        np.argsort(grid[:, 0] * (grid.shape[1] == 1), kind="stable"),
-    )
-    uneven = rng.uniform(0.2, 1, shape) * (np.eye(*shape) * (len(grid) > 1) == 0)  # with gaps
+    """Run all tests of `check_function` with one conic solver."""
+    plain = function.simplify()
+    shape = len(_SIZES), len(grid)
+    scale = _SIZES + 0.1  # of the errors in each row
+    area = scale[:, 0] ** 2  # of the errors in each value
+    by_gradient = any(defines(node.atom, "gradient") for node in user_atoms(plain))
+    gappy = rng.uniform(0.2, 1, shape) * (np.eye(*shape) * (len(grid) > 1) == 0)
 
-    by_gradient = any(defines(atom, "gradient") for atom in user_atoms(function.simplify()))
-
-    def expect(claim: str, got: Array, wanted: Array, scale: Array) -> None:
+    def expect(claim: str, got: Array, wanted: Array, unit: Array) -> None:
         if np.shape(got) != np.shape(wanted):
             raise AssertionError(
                 f"{function!r}: {claim} has shape {np.shape(got)}, not {np.shape(wanted)}."
             )
-        if not (error := np.max(np.abs(got - wanted) / scale)) <= tol:
+        error = np.max(np.abs(got - wanted) / unit)
+        if not error <= tol:
             raise AssertionError(f"{function!r}: {claim} is wrong, by a relative {error:.2g}.")
 
-    for step, weights in ((0.4, rng.uniform(0.2, 1, len(grid))), (2.5, uneven)):
+    def reference(g: Node, R: Array, step: float, mu: Array) -> tuple[Array, Array]:
+        found = prox_by_definition(g, R, step, mu, scale[:, 0], solver)
+        if found is None:
+            raise AssertionError(f"{g!r}: CVXPY finds no minimum of its conic form.")
+        return found
+
+    for step, weights in ((0.4, rng.uniform(0.2, 1, len(grid))), (2.5, gappy)):
         row_mu = weights / weights.sum(axis=-1, keepdims=True)
-        mu, scale = np.broadcast_to(row_mu, shape), _SIZES + 0.1
+        mu = np.broadcast_to(row_mu, shape)
         R = _SIZES * rng.standard_normal(shape) * (mu > 0)
-        sites = Sites.of(grid, order, gaps=not mu.all())
-        if function.simplify().sees_y:  # values that suit counts and events alike
+        sites = Sites.of(grid, location_order(grid), gaps=not mu.all())
+        if plain.sees_y:  # values that suit counts and events alike
             sites = replace(sites, y=np.where(mu > 0, rng.uniform(0.1, 0.9, shape), np.nan))
-        f = function.simplify().bound_to(sites)
+        f = plain.bound_to(sites)
         conjugate = f.conjugate().simplify()
-        x, values = _prox_by_definition(f, R, step, mu, solver)
-        a, conjugate_values = _prox_by_definition(conjugate, R / step, 1 / step, mu, solver)
-        area = scale[:, 0] ** 2
+        x, values = reference(f, R, step, mu)
+        a, conjugate_values = reference(conjugate, R / step, 1 / step, mu)
         expect("the conjugate (Moreau's identity)", step * a, R - x, scale)
         expect("the conjugate's value", conjugate_values, integral(a * x, mu) - values, area)
         for g, name, rows, t, point, level in (
@@ -108,40 +112,25 @@ def _check(
             (conjugate, "the conjugate's", R / step, 1 / step, a, conjugate_values),
         ):
             claim = f"{name} proximal map" + (" (or the gradient)" if by_gradient else "")
-            # The solver's point may lie a hair outside the domain; its own projection may not.
+            # The value is tested inside the domain, which the solver's point may miss by a hair.
             inside = point * (1 - tol / 10)
             if g.has_prox:
                 untouched = rows.copy()
                 inside = g.proximal(untouched, t, row_mu)
                 expect(f"{claim}, which must leave R as it is,", untouched, rows, scale)
                 expect(claim, inside, point, scale)
-            if not g.has_prox and g.has_value and g.built_in:
+            elif g.has_value and g.built_in:
                 inside = feasible(g, point, mu)[0]
             if g.finite or (g.has_value and (g.has_prox or g.built_in)):
                 expect(f"{name} value", g.value(inside, row_mu), level, area)
 
     if f.finite:
         values = f.value(R, mu)
-        level, plain = np.abs(values) + 1e-6, function.simplify()
+        level = np.abs(values) + 1e-6
         if f.traits.degree is not None:
             expect("the trait `degree`", f.value(2 * R, mu) / 2**f.traits.degree, values, level)
         if f.radial:
-            expect(
-                "the trait `radial`", plain(np.sqrt(integral(R * R, mu))[:, None]), values, level
-            )
+            expect("the trait `radial`", plain(norm(R, 2, mu)[:, None]), values, level)
         if f.separable:
             pointwise = plain(R.reshape(-1, 1)).reshape(shape)
             expect("the trait `separable`", integral(pointwise, mu), values, level)
-
-
-def _prox_by_definition(
-    function: Node, R: Array, step: float, mu: Array, solver: str
-) -> tuple[Array, Array]:
-    """The minimiser of step·f(u) + ½‖u − r‖² for each row, and f there."""
-    U = cp.Variable(R.shape)
-    form = function.form(U, mu)
-    costs = step * form.value + cp.sum(cp.multiply(mu / 2, cp.square(U - R)), axis=1)
-    gaps = [U[np.nonzero(mu == 0)] == 0] if (mu == 0).any() else []
-    if not minimise(costs @ (1 / (_SIZES[:, 0] + 0.1) ** 2), form.constraints + gaps, solver):
-        raise AssertionError(f"{function!r}: CVXPY finds no minimum of its conic form.")
-    return U.value * (mu > 0), form.value.value

@@ -13,7 +13,7 @@ from convfor.numerics import Array
 
 
 class _Deferred:
-    """CVXPY, which takes a second to import, from its first use on."""
+    """A stand-in for CVXPY that imports it at first use, as the import takes a second."""
 
     def __getattr__(self, name: str) -> object:
         return getattr(import_module("cvxpy"), name)

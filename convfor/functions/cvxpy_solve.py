@@ -63,7 +63,11 @@ def attempts(
     After a success the accuracy is tightened. After a failure it is loosened, and in the end the
     next solver takes over. A solver that runs out of iterations would only do so again.
     """
-    program = _quiet(program)
+    for parameter in program.parameters():
+        if parameter.value is None:
+            raise cp.error.ParameterError(
+                f"The cp.Parameter {parameter.name()!r} has no value. Give it one before solving."
+            )
     for solver in solvers:
         asked = accuracy
         tunable = solver in _OPTIONS
@@ -108,26 +112,21 @@ def _attempt(program: cp.Problem, solver: str, accuracy: float, max_iter: int | 
     if solver == "HIGHS":  # it refuses a smaller tolerance
         accuracy = max(accuracy, 1e-10)
     options = dict.fromkeys(tolerances.split(), accuracy) | dict.fromkeys(limits.split(), limit)
+    # These are the steps of `program.solve`, without its warning of an inaccurate solution.
     try:
-        program.solve(solver, warm_start=solver != "CLARABEL", **options)
+        data, chain, inverse_data = program.get_problem_data(solver, solver_opts=options)
+        raw = chain.solve_via_data(
+            program, data, warm_start=solver != "CLARABEL", solver_opts=options
+        )
+        solution = chain.invert(raw, inverse_data)
     except cp.SolverError as error:
         return Outcome(cp.SOLVER_ERROR, str(error).strip(), 0)
+    if solver == "SCS" and raw["info"]["status_val"] == _SCS_INTERRUPTED:
+        raise KeyboardInterrupt  # SCS catches Ctrl-C, and reports a failure
+    if solution.status == cp.SOLVER_ERROR:
+        reason = f"{solver} failed: {getattr(raw, 'status', 'no reason')}."
+        return Outcome(cp.SOLVER_ERROR, reason, 0)
+    program.unpack(solution)
     # HiGHS also counts the pivots that find its first point, which no limit applies to.
-    n_iter = min(int(program.solution.attr.get("num_iters") or 1), limit)
-    return Outcome(program.status, f"{solver} ended with the status {program.status!r}.", n_iter)
-
-
-def _quiet(program: cp.Problem) -> cp.Problem:
-    """A copy of a program on the same variables, which does not warn of an inaccurate solution."""
-
-    class QuietProgram(cp.Problem):
-        def unpack_results(self, solution, chain, inverse_data) -> None:  # type: ignore[no-untyped-def]
-            name = chain.solver.name()
-            found = chain.invert(solution, inverse_data)
-            if name == "SCS" and solution["info"]["status_val"] == _SCS_INTERRUPTED:
-                raise KeyboardInterrupt  # SCS catches Ctrl-C, and reports a failure
-            if found.status == cp.SOLVER_ERROR:
-                raise cp.SolverError(f"{name} failed: {getattr(solution, 'status', 'no reason')}.")
-            self.unpack(found)
-
-    return QuietProgram(program.objective, program.constraints)
+    n_iter = min(int(solution.attr.get("num_iters") or 1), limit)
+    return Outcome(solution.status, f"{solver} ended with the status {solution.status!r}.", n_iter)

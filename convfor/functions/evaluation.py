@@ -12,7 +12,6 @@ from convfor.functions.cvxpy_solve import minimise
 from convfor.numerics import Array
 
 if TYPE_CHECKING:
-    from convfor.functions.calculus.convolution import InfConv
     from convfor.functions.node import Node
 
 _BATCH = 5000  # entries in one program; beyond that, a solver's time grows faster than its size
@@ -26,22 +25,12 @@ def evaluate(function: Node, R: Array, mu: Array) -> Array:
         if not (form.constraints or form.value.variables()):
             return np.reshape(form.value.value, len(R))
     values = np.where(R.any(axis=1) | (not _is_centred(function)), np.inf, 0.0)
-    for rows, f, size, unit, split in _solved(function, R, mu):
+    for rows, f, size, unit, split in solved_batches(function, R, mu):
         # A finite function has an exactly feasible split near the solver's, and so a true bound.
         bounded = function.built_in and split.parts and f.traits.finite
         cost = f.upper_bound(R[rows] / size, mu[rows], split)[1] if bounded else split.cost
         values[rows] = unit * np.asarray(cost)
     return values
-
-
-def cheapest_shares(function: InfConv, R: Array, mu: Array) -> list[Array]:
-    """The share of each term of a convolution. They are NaN in a row that has no split."""
-    mu = np.broadcast_to(mu, R.shape)
-    shares = np.full((len(function.terms), *R.shape), np.nan)
-    shares[:, ~R.any(axis=1)] = 0
-    for rows, f, size, _, split in _solved(function, R, mu):
-        shares[:, rows] = size * np.array(f.feasible_shares(R[rows] / size, mu[rows], split)[0])  # type: ignore[attr-defined]
-    return list(shares)
 
 
 def feasible(
@@ -59,12 +48,12 @@ def feasible(
     from convfor.functions.atoms.norms import Norm
     from convfor.functions.calculus.convolution import InfConv
 
-    # A steep norm takes just what lies outside the domain.
+    # In a convolution with a steep norm, the norm takes only what lies outside the domain.
     padded = InfConv(function, Norm(1).rescaled(1e4 * slope))
     mu = np.broadcast_to(mu, R.shape)
     near = np.zeros(R.shape)
     values = np.zeros(len(R))
-    for rows, f, size, unit, found in _solved(padded, R, mu, slope):
+    for rows, f, size, unit, found in solved_batches(padded, R, mu, slope):
         share = found.parts[0]
         start = np.where(mu[rows] > 0, share.argument, 0.0)
         point, bound = feasible(f.children()[0], start, mu[rows], share)
@@ -73,25 +62,40 @@ def feasible(
     return near, values
 
 
+def prox_by_definition(
+    function: Node, R: Array, step: float, mu: Array, sizes: Array, solver: str | None = None
+) -> tuple[Array, Array] | None:
+    """The minimiser of step·f(u) + ½‖u − r‖² for each row, and f there; None if CVXPY fails.
+
+    Each row's cost is divided by its squared size, so that all rows are solved as accurately.
+    """
+    U = cp.Variable(R.shape)
+    form = function.form(U, mu)
+    costs = step * form.value + cp.sum(cp.multiply(mu / 2, cp.square(U - R)), axis=1)
+    gaps = [U[np.nonzero(mu == 0)] == 0] if (mu == 0).any() else []
+    solved = minimise(costs @ sizes**-2.0, form.constraints + gaps, solver)
+    return (U.value * (mu > 0), form.value.value) if solved else None
+
+
 def _is_centred(function: Node) -> bool:
     """Whether f is known to be zero at 0."""
     return function.built_in and not function.sees_y
 
 
-def _solved(
+def solved_batches(
     function: Node, R: Array, mu: Array, slope: float | None = None
 ) -> Iterator[tuple[Array, Node, float, float, Split]]:
     """Solve the conic form for batches of rows of like size, leaving out infeasible rows.
 
-    Rows of zeros, which split into zeros at no cost, are left out too, if that is known.
+    Rows of zeros are left out too, if f is known to be zero there.
 
     Solvers like numbers of order one, so each batch comes as its rows, the function
     g = f(size·)/unit on those rows, the size, the unit, and g's split of R/size.
     """
     sizes = np.abs(R).max(axis=1)
-    order = np.argsort(-sizes, kind="stable")
+    n_rows = np.count_nonzero(sizes) if _is_centred(function) else len(R)
+    order = np.argsort(-sizes, kind="stable")[:n_rows]
     batches = []
-    order = order[: np.count_nonzero(sizes)] if _is_centred(function) else order
     while len(order):
         alike = np.count_nonzero(sizes[order] >= sizes[order[0]] / 100)
         count = max(min(alike, _BATCH // R.shape[1]), 1)
@@ -109,7 +113,8 @@ def _solved(
         if minimise(cp.sum(form.value), form.constraints):
             cost = form.value.value.max()
             if not function.built_in and 1e-9 < cost < 1e-2:
-                minimise(cp.sum(form.value) / cost, form.constraints)  # its unit was a guess
+                # The unit of a user's atom was a guess, so solve again in a better one.
+                minimise(cp.sum(form.value) / cost, form.constraints)
             yield rows, f, size, unit, form.solved()
         elif len(rows) > 1:  # some row is infeasible, and bisection finds it
             batches += np.array_split(rows, 2)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from math import inf
@@ -17,7 +17,7 @@ import numpy as np
 from convfor.functions.atoms.likelihood import Likelihood
 from convfor.functions.atoms.norms import Ball, Norm, SquaredNorm
 from convfor.functions.atoms.shapes import Trend
-from convfor.functions.base import ConvexFunction
+from convfor.functions.base import ConvexFunction, parameters_in
 from convfor.functions.calculus.composition import Mapped
 from convfor.functions.calculus.convolution import InfConv
 from convfor.functions.calculus.scaled import Scaled
@@ -25,11 +25,11 @@ from convfor.functions.calculus.sum import Operation
 from convfor.functions.conic import Conic, Expression, cp
 from convfor.functions.custom.adapter import UserAtom, user_atoms
 from convfor.functions.custom.asking import informed
-from convfor.functions.custom.probing import WIDTH, fault, probe_width
+from convfor.functions.custom.probing import WIDTH, fault, one_curve_form, probe_width
 from convfor.functions.cvxpy_solve import solve
 from convfor.functions.node import Node
 from convfor.functions.notation import Style
-from convfor.functions.parameters import Number, Parameter, Scalar, Symbolic, checked, parameters_in
+from convfor.functions.parameters import Parameter, Scalar, Substitution, Symbolic, checked
 from convfor.functions.sites import Sites
 from convfor.functions.traits import Traits
 from convfor.numerics import Array, check_number
@@ -66,7 +66,7 @@ class Loss(ConvexFunction):
         """
 
     def simplify(self) -> Node:
-        # A user's own class need not be frozen.
+        # Only the built-in losses are cached, as a user's own class need not be frozen.
         built_in = type(self).__module__ == __name__
         return self._simplified if built_in else self.expression().simplify()
 
@@ -78,10 +78,14 @@ class Loss(ConvexFunction):
         return self._filled()._traits()
 
     @property
+    def symmetric(self) -> bool:  # type: ignore[override]
+        return self._filled().symmetric
+
+    @property
     def _parameters(self) -> tuple[Parameter, ...]:
         return self.simplify()._parameters or super()._parameters
 
-    def _substituted(self, change: Callable[[Symbolic], Number]) -> Any:
+    def _substituted(self, change: Substitution) -> Any:
         if set(self._parameters) <= set(parameters_in(self._fields().values())):
             return super()._substituted(change)
         return self.expression()._substituted(change)  # it has parameters that are no fields
@@ -200,7 +204,7 @@ def covers_all_curves(f: Node) -> bool:
     width = held_width(f) or WIDTH + degrees
     curves = np.vstack([np.eye(width), -np.ones(width)])
     shrunk = f.rescaled(1.0, 1e-5 if user_atoms(f) else 1e-30)  # a user's form is not rescaled
-    bound = shrunk.bound_to(replace(Sites.even(width), gaps=False))
+    bound = shrunk.bound_to(Sites.even(width, gaps=False))
     R = cp.Variable(curves.shape)
     form = bound.form(R, np.full(curves.shape, 1 / width))
     program = cp.Problem(cp.Minimize(0), [curves == R, *form.constraints])
@@ -208,12 +212,13 @@ def covers_all_curves(f: Node) -> bool:
 
 
 def _may_cover(f: Node) -> bool:
-    """Whether a function that is not known to be finite has a convolution or a matrix to thank."""
+    """Whether a convolution or a matrix in f could make it finite, although its parts are not."""
     joins = isinstance(f, InfConv) or (isinstance(f, Mapped) and not f.map.onto)
     return joins or any(_may_cover(part) for part in f.children() if not part.traits.finite)
 
 
 def _check_likelihood(function: Node, loss: ConvexFunction) -> None:
+    """Refuse a loss that does anything to its likelihood but multiply and convolve it."""
     terms = function.parts if isinstance(function, InfConv) else [function]
     match [term.unscaled() for term in terms if term.sees_y]:
         case [(_, Likelihood(), 1)]:
@@ -232,15 +237,11 @@ def loss_on(loss: object, sites: Sites, size: float = 1.0) -> Node:
     non-negative, and zero at 0 unless they see y.
     """
     function = usable_loss(loss)
-    if not function.located and not user_atoms(function):
-        return function
-    width = sites.width or sites.points.shape[1]
-    for node in function.atoms():
-        if isinstance(node, UserAtom):
-            atom = informed(node.atom, sites, trial=True)
-            reason = fault(atom, probe_width(atom, width), size, centred=not node.sees_y)
-            if reason:
-                raise ValueError(f"{atom!r} cannot be part of a usable loss: {reason}.")
+    for node in user_atoms(function):
+        atom = informed(node.atom, sites, trial=True)
+        reason = fault(atom, probe_width(atom, sites.grid_size), size, centred=not node.sees_y)
+        if reason:
+            raise ValueError(f"{atom!r} cannot be part of a usable loss: {reason}.")
     return function.bound_to(sites)
 
 
@@ -256,17 +257,15 @@ def live_loss(loss: ConvexFunction, sites: Sites) -> Node:
         assert value is not None
         symbol = cp.Parameter(name=name, value=value, nonneg=value > 0, nonpos=value < 0)
         live[name] = Parameter(name, value, symbol=symbol)
-    function = loss._with_parameters(live).simplify()
-    for node in function.atoms():
-        if node._parameters and not node.built_in:
+    function = loss._substituted(lambda parameter: live[parameter.name]).simplify()
+    for node in user_atoms(function):
+        if node._parameters:
             raise ValueError(
                 f"A Parameter in a field of {node!r} cannot stay live in a CVXPY program. Pass a "
                 "number there, or use a cp.Parameter in from_cvxpy."
             )
-    for atom in (node.atom for node in function.atoms() if isinstance(node, UserAtom)):
-        trial = informed(atom, sites, trial=True)
-        width = probe_width(trial, sites.width or sites.points.shape[1])
-        form = UserAtom(trial).form(cp.Variable((1, width)), np.full((1, width), 1 / width))
+        atom = informed(node.atom, sites, trial=True)
+        form = one_curve_form(atom, probe_width(atom, sites.grid_size))
         if not cp.Problem(cp.Minimize(cp.sum(form.value)), form.constraints).is_dpp():
             raise ValueError(
                 f"A cp.Parameter in {atom!r} cannot stay live, as the expression breaks CVXPY's "
@@ -303,9 +302,8 @@ def typical_values(
     A radius or a bound is then that size, and a weight makes its term as steep as the gentlest
     term without a blank. So the values follow the unit of Y.
     """
-    # Of a field of a user's atom nothing is known, so it is taken for a threshold.
-    atoms = [atom for atom in loss._filled().atoms() if not atom.built_in]
-    guessed = {p.name: size for p in parameters_in(atoms) if p.value is None}
+    # Nothing is known about a field of a user's atom, so it is taken to be a threshold.
+    guessed = {p.name: size for p in parameters_in(user_atoms(loss._filled())) if p.value is None}
     function = loss.with_params(**guessed)._filled()
     blanks = [name for name, value in loss.parameters.items() if value is None]
     names = [name for name in blanks if name not in guessed]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Self
@@ -44,6 +45,12 @@ class Node(ConvexFunction):
         f = self._filled()
         return f.traits if f.traits.finite else f.traits._replace(finite=f._covers_all_curves)
 
+    @property
+    def symmetric(self) -> bool:  # type: ignore[override]
+        # Every rule of the calculus keeps symmetry, so only the atoms need to be asked.
+        f = self._filled() if self.built_in else self
+        return all(part.symmetric for part in f.children()) if f.children() else f.traits.symmetric
+
     @cached_property
     def _covers_all_curves(self) -> bool:
         from convfor.functions.losses import covers_all_curves
@@ -54,10 +61,9 @@ class Node(ConvexFunction):
     def _parameters(self) -> tuple[Parameter, ...]:
         return super()._parameters
 
+    @abstractmethod
     def conjugate(self) -> Node:
-        from convfor.functions.custom.conjugate import Conjugate
-
-        return Conjugate(self)
+        """The convex conjugate, which need not be in normal form."""
 
     # The tree
 
@@ -122,13 +128,13 @@ class Node(ConvexFunction):
         """Whether two simplified functions have the same structure, with numbers to 12 digits."""
         return same_fields(self, other)
 
-    # Hints: what there is a closed form or a short cut for. They are no facts about the function.
+    # Hints that select closed forms and short cuts. Unlike traits, they depend on the spelling.
 
     curvature = 0.0  # a, if this node is (a/2)‖·‖²
     bounds: tuple[float, float] | None = None  # if this node is the indicator of a box
     single_precision = False  # the `proximal` of an atom also works on float32
-    fuses = False  # the proximal map joins neighbours and never swaps them, as that of TV does
-    measure_free = False  # f reads of μ only where it is positive, and `prox_map` takes any weights
+    fuses = False  # the proximal map may level neighbours but keeps their order, as that of TV does
+    measure_free = False  # f depends on μ only through its gaps, and `prox_map` takes any weights
 
     @property
     def has_value(self) -> bool:
@@ -210,6 +216,8 @@ class Node(ConvexFunction):
         f(s·r) ≤ (s/t)·f(t·r).
         """
         factor = np.ones(len(R))
+        if split is not None and split.cost is not None and not self.has_value:
+            return factor, split.cost  # with no closed form, this is as accurate as the solver
         values = self.value(R, mu)
         for shrunk in 1 - np.logspace(-12, 0, 25):
             outside = ~np.isfinite(values)
@@ -243,6 +251,30 @@ class Indicator(Node):
         return self.shrinkage(R, mu), np.zeros(len(R))
 
 
+@dataclass(frozen=True)
+class Located(Node):
+    """An atom that holds the ``sites`` it is bound to. Until then they are evenly spread."""
+
+    sites: Sites | None = field(default=None, kw_only=True)
+
+    located = True
+    needs_line = True
+
+    def bound_to(self, sites: Sites) -> Node:
+        if self.needs_line:
+            sites.require_line(self)
+        bound = copy.copy(self)  # not `replace`, as a user's likelihood may have its own __init__
+        vars(bound).update(sites=sites)
+        return bound
+
+    def rows(self, index: Rows) -> Node:
+        # The sites have been prepared already, so a subclass's own `bound_to` is not called.
+        return Located.bound_to(self, self.sites.rows(index)) if self.sites else self
+
+    def _fields(self) -> dict[str, object]:
+        return {name: value for name, value in super()._fields().items() if name != "sites"}
+
+
 class Wrapper(Node):
     """A dataclass around one ``function``, which it keeps as it was written."""
 
@@ -265,7 +297,7 @@ class Wrapper(Node):
 
 
 def as_node(f: ConvexFunction) -> Node:
-    """A term as it was written, unless it is a named loss or a user's atom."""
+    """A node as it is, or the normal form of a named loss or of a user's atom."""
     return f if isinstance(f, Node) else f.simplify()
 
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 from convfor.functions.conic import Constraints, Expression, cp
 from convfor.numerics import check_number
@@ -57,6 +55,14 @@ class Symbolic:
         )
 
     __radd__ = __sub__ = __rsub__ = __add__
+
+    @property
+    def _parameters(self) -> tuple[Parameter, ...]:
+        return tuple(parameter for parameter, _ in self.powers)
+
+    def _substituted(self, change: Substitution) -> Number:
+        """The number with ``change`` applied to each of its parameters."""
+        return product(self.coefficient, *((change(base), power) for base, power in self.powers))
 
 
 @dataclass(frozen=True, repr=False)
@@ -126,6 +132,8 @@ class Product(Symbolic):
 Number: TypeAlias = float | Symbolic
 # The type of a field that may hold a `Number`. Numeric methods only ever meet a float there.
 Scalar: TypeAlias = Any
+# What takes the place of a parameter: another one, or a plain number.
+Substitution: TypeAlias = Callable[[Parameter], Number]
 
 
 def product(coefficient: float, *powers: tuple[Number, int]) -> Number:
@@ -146,19 +154,16 @@ def product(coefficient: float, *powers: tuple[Number, int]) -> Number:
     return Product(coefficient, tuple(kept))
 
 
-def valued(number: Number) -> Number:
-    """A number in which each parameter that has a value is replaced by it."""
-    if not isinstance(number, Symbolic):
-        return number
-    powers = [(base if base.value is None else base.value, power) for base, power in number.powers]
-    return product(number.coefficient, *powers)
+def valued(parameter: Parameter) -> Number:
+    """The value of a parameter, or the parameter itself if it is blank."""
+    return parameter if parameter.value is None else parameter.value
 
 
 def checked(
     number: Number, name: str, low: float = 0.0, high: float = math.inf, *, ends: str = "[)"
 ) -> Scalar:
     """A float in the interval, or a symbolic number whose value, if it has one, lies there."""
-    value = valued(number)
+    value = number._substituted(valued) if isinstance(number, Symbolic) else number
     if not isinstance(value, Symbolic):
         check_number(value, name, low, high, ends=ends)
     elif value.coefficient < 0 <= low:
@@ -205,112 +210,3 @@ def close(a: Number, b: Number, tolerance: float = 1e-12) -> bool:
     if isinstance(a, Symbolic) or isinstance(b, Symbolic):
         return False
     return math.isclose(a, b, rel_tol=tolerance)
-
-
-class Parametric:
-    """An immutable value whose fields may hold parameters, at any depth."""
-
-    @property
-    def parameters(self) -> dict[str, float | None]:
-        """The value of each `Parameter` in the function, by name. A blank one has None.
-
-        Examples
-        --------
-        >>> from convfor import Ball, Norm, Parameter
-        >>> (Parameter("a") * Norm(1) | Ball(2, Parameter("b", 0.5))).parameters
-        {'a': None, 'b': 0.5}
-        """
-        found: dict[str, float | None] = {}
-        for parameter in self._parameters:
-            if found.setdefault(parameter.name, parameter.value) != parameter.value:
-                raise ValueError(
-                    f"Parameter({parameter.name!r}) has two values in {self!r}. Give it one, or "
-                    "give each a name of its own."
-                )
-        return found
-
-    def get_params(self, deep: bool = True) -> dict[str, object]:
-        """The fields and, if ``deep``, the parameters, which ``loss__<name>`` reaches.
-
-        Examples
-        --------
-        >>> from convfor import Huber
-        >>> Huber(0.5).get_params()
-        {'kappa': 0.5, 'p': 1}
-        """
-        return self._fields() | (self.parameters if deep else {})
-
-    def with_params(self, **values: Any) -> Self:
-        """A copy with other values for some parameters or fields, which ``__`` may nest.
-
-        Examples
-        --------
-        >>> from convfor import Huber, Parameter
-        >>> Huber(Parameter("k")).with_params(k=0.5, p=2)
-        Huber(kappa=Parameter('k', 0.5), p=2)
-        """
-        names = self.parameters.keys() & values.keys()
-        f = self._with_parameters({name: Parameter(name, values.pop(name)) for name in names})
-        fields: dict[str, Any] = f._fields() if dataclasses.is_dataclass(f) else {}
-        for key, value in sorted(values.items()):
-            name, _, nested = key.partition("__")
-            reachable = isinstance(fields.get(name), Parametric) if nested else name in fields
-            if not reachable or name == "terms":
-                raise ValueError(
-                    f"Invalid parameter {key!r} for the loss {self!r}. Write a Parameter of that "
-                    "name, use a named loss such as Huber, or set the whole loss."
-                )
-            fields[name] = fields[name].with_params(**{nested: value}) if nested else value
-        changed = {key.partition("__")[0] for key in values}
-        return f._with_fields({name: fields[name] for name in changed}) if changed else f
-
-    def _fields(self) -> dict[str, Any]:
-        """What the value was built from."""
-        if dataclasses.is_dataclass(self):
-            return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
-        return dict(vars(self))
-
-    def _with_fields(self, changes: dict[str, Any]) -> Self:
-        if dataclasses.is_dataclass(self):
-            return dataclasses.replace(self, **changes)
-        changed = copy.copy(self)
-        vars(changed).update(changes)
-        return changed
-
-    def _rebuilt(self, change: Callable[[Any], Any]) -> Self:
-        """A copy with ``change`` applied to each field."""
-        return self._with_fields({name: change(item) for name, item in self._fields().items()})
-
-    @property
-    def _parameters(self) -> tuple[Parameter, ...]:
-        return parameters_in(self._fields().values())
-
-    def _substituted(self, change: Callable[[Symbolic], Number]) -> Self:
-        """The value as it was written, with ``change`` applied to each symbolic number."""
-
-        def changed(item: object) -> object:
-            if isinstance(item, Parametric):
-                return item._substituted(change)
-            return change(item) if isinstance(item, Symbolic) else item
-
-        return self._rebuilt(changed) if self._parameters else self
-
-    def _with_parameters(self, new: dict[str, Parameter]) -> Self:
-        """The value with other parameters in the place of those of the same names."""
-
-        def exchanged(number: Symbolic) -> Number:
-            powers = [(new.get(old.name, old), power) for old, power in number.powers]
-            return product(number.coefficient, *powers)
-
-        return self._substituted(exchanged)
-
-
-def parameters_in(items: Iterable[object]) -> tuple[Parameter, ...]:
-    """Each use of a parameter in some functions and numbers."""
-    found: list[Parameter] = []
-    for item in items:
-        if isinstance(item, Parametric):
-            found += item._parameters
-        elif isinstance(item, Symbolic):
-            found += [parameter for parameter, _ in item.powers]
-    return tuple(found)

@@ -25,7 +25,7 @@ _BOLD_ROUNDS = 100
 _ROOT_ACCURACY = 2e-15  # relative
 _MAX_ROOT_STEPS = 100
 _MAX_GRADIENT_STEPS = 5000
-_PATIENCE = 30  # of those without progress, after which rounding is taken to be the limit
+_PATIENCE = 30  # gradient steps without progress, after which rounding is taken to be the limit
 
 
 def project_ball(R: Array, q: float, radius: float, mu: Array) -> Array:
@@ -49,7 +49,8 @@ def project_ball(R: Array, q: float, radius: float, mu: Array) -> Array:
 
 def _on_l1_sphere(a: Array, radius: float, mu: Array) -> Array:
     """Solve ∫ max(a − τ, 0) dμ = radius exactly, by sorting, and return max(a − τ, 0)."""
-    # Depths below the row's top keep their digits even where a dwarfs the radius.
+    # Work with each entry's distance below the row's largest. Unlike a − τ, that loses no digits
+    # where a is far larger than the radius.
     depth = a.max(axis=1, keepdims=True) - a
     order = depth.argsort(axis=1)
     weight = np.take_along_axis(mu, order, axis=1)
@@ -173,32 +174,27 @@ class BallTracker:
         with np.errstate(all="ignore"):
             result, failed = self._on_l1_sphere(sizes) if q == 1 else self._on_lq_sphere(sizes)
             if failed.any():
-                result[failed] = project_ball(sizes[failed], q, 1.0, self.mu[failed])
-                self._remember(sizes[failed], result[failed], failed)
+                x = result[failed] = project_ball(sizes[failed], q, 1.0, self.mu[failed])
+                # The next call starts here. As a − x = ν·x^(q−1) and ∫ x^q dμ = 1, ν = ⟨a − x, x⟩.
+                self.multipliers[failed] = integral((sizes[failed] - x) * x, self.mu[failed])
+                self.roots[failed] = x ** min(q - 1, 1)
         result *= radius
         return np.copysign(result, R, out=result)
-
-    def _remember(self, a: Array, x: Array, rows: Array) -> None:
-        # a − x = ν·x^(q−1), and ∫ x^q dμ = 1.
-        self.multipliers[rows] = integral((a - x) * x, self.mu[rows])
-        self.roots[rows] = x ** min(self.q - 1, 1)
 
     def _on_l1_sphere(self, a: Array) -> tuple[Array, Array]:
         """Solve ∫ max(a − ν, 0) dμ = 1, which is convex and piecewise linear in ν."""
         ones = np.ones(a.shape[1])
         above = a > self.multipliers[:, None]
-        failed = np.zeros(len(a), dtype=bool)
         for _ in range(_MAX_WARM_STEPS):
             last = above
             weights = self.mu * above
             nu = np.fmax((integral(weights, a) - 1) / (weights @ ones), 0.0)
             above = a > nu[:, None]
-            if np.array_equal(above, last):
-                break
-        else:
             failed = (above != last).any(axis=1)
+            if not failed.any():
+                break
         self.multipliers = nu
-        # Where ν dwarfs the radius, a − ν has lost its digits.
+        # Where ν is far larger than the radius, a − ν has lost too many digits.
         return np.maximum(a - nu[:, None], 0.0), failed | (nu > 1e4)
 
     def _on_lq_sphere(self, a: Array) -> tuple[Array, Array]:
@@ -320,12 +316,10 @@ def increasing_root(function: Callable[[Array], Array], low: Array, high: Array)
     """
     # a is the latest point, b the other end of the bracket, and c the end that a has replaced.
     with np.errstate(all="ignore"):
-        at_low = function(low)
-        at_high = function(high)
-        a = np.where(at_high <= 0, high, low)
-        b = np.where(at_low >= 0, a, high)
-        fa = at_low
-        fb = at_high
+        fa = function(low)
+        fb = function(high)
+        a = np.where(fb <= 0, high, low)
+        b = np.where(fa >= 0, a, high)
         share = np.nan_to_num(fa / (fa - fb), nan=0.5).clip(0.01, 0.99)  # of the way from a to b
         floor = _ROOT_ACCURACY * np.minimum(high - low, 1e-3 * (np.abs(low) + np.abs(high)))
         for _ in range(_MAX_ROOT_STEPS):

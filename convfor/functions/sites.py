@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.linalg.lapack import dpttrf, dpttrs
 
 from convfor.numerics import Array
 
@@ -40,7 +38,7 @@ class Sites:
         if grid.ndim == 3:
             return cls(grid, gaps=gaps)
         columns = np.arange(len(grid)) if columns is None else columns
-        order = np.argsort(grid[:, 0] * (grid.shape[1] == 1), kind="stable")
+        order = location_order(grid)
         return cls(
             grid[columns][None],
             columns,
@@ -51,9 +49,14 @@ class Sites:
         )
 
     @classmethod
-    def even(cls, width: int) -> Sites:
+    def even(cls, width: int, gaps: bool = True) -> Sites:
         """Locations spread evenly over [0, 1]."""
-        return cls.of(np.linspace(0, 1, width)[:, None])
+        return cls.of(np.linspace(0, 1, width)[:, None], gaps=gaps)
+
+    @property
+    def grid_size(self) -> int:
+        """The number of locations in the user's grid, or else in a row of the table."""
+        return self.width or self.points.shape[1]
 
     def rows(self, index: Rows) -> Sites:
         """The sites of some of the rows."""
@@ -90,6 +93,12 @@ class Sites:
         return float(np.median(self._steps[self._steps > 0])) if self._steps.any() else 1.0
 
 
+def location_order(points: Array) -> Array:
+    """The order of locations (..., m, d) along a line. On a surface they keep their own order."""
+    keys = points[..., 0] if points.shape[-1] == 1 else np.zeros(points.shape[:-1])
+    return np.argsort(keys, axis=-1, kind="stable")
+
+
 def without_y(function: object) -> ValueError:
     """The error for a function that is given no observed values, and needs them."""
     return ValueError(
@@ -108,8 +117,7 @@ def in_order(
         points = np.where((mu > 0)[..., None], points, np.nan)
     if not (np.isfinite(points).all(axis=-1) | (mu == 0)).all():
         raise ValueError("grid holds NaN or infinity. Pass finite locations.")
-    keys = points[..., 0] if points.shape[-1] == 1 else np.zeros(points.shape[:-1])
-    order = np.atleast_2d(np.argsort(keys, axis=-1, kind="stable"))
+    order = np.atleast_2d(location_order(points))
 
     def ordered(table: Array) -> Array:
         return np.take_along_axis(np.broadcast_to(table, rows.shape), order, 1)
@@ -213,11 +221,6 @@ class Polyline:
         values = self.values(R)
         return (values[1:] - values[:-1]).take(self.left)
 
-    def integrated(self, jumps: Array) -> Array:
-        """The curves of mean zero that have these jumps."""
-        table = self.table(jumps)
-        return self.balanced(table.cumsum(axis=1) - table)
-
     def sources(self, flows: Array) -> Array:
         """The adjoint of `jumps` under μ: the a for which ⟨a, r⟩ = Σ flows · jumps(r)."""
         net = np.zeros(len(self.mass))
@@ -236,34 +239,11 @@ class Polyline:
             values = values - np.bincount(self.row, self.mass * values)[self.row]
         return self.curves(values)
 
-    def smoother(self, compliance: Array) -> Callable[[Array, Array | float], tuple[Array, Array]]:
-        """The map from r and d to the u that minimises ‖u − r‖² + Σ (jumps(u) − d)² / compliance.
-
-        It also gives the flows (jumps(u) − d) / compliance. They solve a tridiagonal system whose
-        condition does not depend on the compliance.
-        """
-        count = len(self.left)
-        left = 1 / self.mass[self.left]
-        right = 1 / self.mass[self.right]
-        # LAPACK wants two equations at least, so two idle ones follow.
-        diagonal = np.append(left + right + compliance, [1, 1])
-        beside = np.append(-right * (np.diff(self.left, append=-1) == 1), 0)
-        target = np.zeros(count + 2)
-        factors = dpttrf(diagonal, beside)[:2]
-
-        def smoothed(R: Array, jumps: Array | float) -> tuple[Array, Array]:
-            np.subtract(self.jumps(R), jumps, out=target[:count])
-            flows = dpttrs(*factors, target)[0][:count]
-            return R - self.sources(flows), flows
-
-        return smoothed
-
     def jump_matrix(self, scale: Array | float = 1.0) -> sparse.sparray:
         """The map from R to ``table(scale * jumps(R))``, both flattened row by row."""
-        size = self.mu.size
-        n_nodes = len(self.mass)
+        shape = len(self.mass), self.mu.size
         shares = self.weights / self.mass[self.node]
-        values = sparse.csr_array((shares, (self.node, self.entries)), (n_nodes, size))
+        values = sparse.csr_array((shares, (self.node, self.entries)), shape)
         signs = np.outer([-1.0, 1.0], scale * np.ones(len(self.left))).ravel()
         places = np.tile(self.slots, 2), np.r_[self.left, self.right]
-        return sparse.csr_array((signs, places), (size, n_nodes)) @ values
+        return sparse.csr_array((signs, places), shape[::-1]) @ values

@@ -25,7 +25,7 @@ class Traits(NamedTuple):
     radial: bool = False
     degree: float | None = None
     rates: tuple[float, float] | None = None
-    symmetric: bool = False
+    symmetric: bool = False  # stated by atoms only; `Node.symmetric` derives it for the rest
     indicator: bool = False  # f takes only the values 0 and ∞
     interior: bool = False  # f is finite around 0, although not everywhere
 
@@ -61,7 +61,10 @@ class Trait(Generic[T]):
 def joint_rates(
     terms: Sequence[Traits], combine: Callable[[Sequence[float]], float]
 ) -> tuple[float, float] | None:
-    """The rates of some terms, combined side by side, if their ratio is one along the curve."""
+    """The terms' rates, with ``combine`` applied to the downward and to the upward ones.
+
+    The result is None unless its ratio is the same at every location.
+    """
     rates = [term.rates for term in terms if term.rates]
     if not rates or len(rates) < len(terms):
         return None

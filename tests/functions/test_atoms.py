@@ -427,3 +427,40 @@ def test_the_second_of_two_parameters_gets_the_weights_under_any_name(fn):
     with pytest.warns(UserWarning, match="gets the weights"):
         atom = from_cvxpy(fn)
     assert atom([1.0, -3.0], weights=[3, 1]) == pytest.approx(1.5)
+
+
+def test_a_quantile_atom_may_need_a_solver_for_its_value():
+    class Check(ConvexFunction):
+        quantile = 0.7
+
+        def conic(self, R, mu):
+            top = cp.Variable(R.shape)
+            return cp.sum(cp.multiply(mu, top), axis=1), [top >= 0.7 * R, top >= -0.3 * R]
+
+    assert_allclose(Check()([1, -2]), (0.7 + 0.6) / 2, rtol=1e-7)
+    assert (2 * Check()).quantile == pytest.approx(0.7)
+
+
+def test_symmetry_is_tried_only_when_it_is_asked_for():
+    tables = []
+
+    class Watched(LogCosh):
+        def value(self, R, mu):
+            tables.append(R)
+            return super().value(R, mu)
+
+    f = (SquaredNorm() | 2 * Watched()).simplify()
+    assert f.finite and not tables
+    assert f.symmetric
+    assert not (SquaredNorm() | 2 * Slopes(0.1, 0.4)).symmetric
+
+
+def test_a_conjugate_is_derived_through_power_cones(rng):
+    class Power(ConvexFunction):
+        def conic(self, R, mu):
+            top = cp.Variable(R.shape)
+            cone = cp.PowCone3D(cp.vec(top, "C"), np.ones(R.size), cp.vec(R, "C"), 1 / 3)
+            return cp.sum(cp.multiply(mu / 3, top), axis=1), [cone]
+
+    A = rng.normal(size=(2, 4))
+    assert_allclose(Power().conjugate()(A), np.mean(np.abs(A) ** 1.5, axis=1) / 1.5, rtol=1e-6)

@@ -142,3 +142,10 @@ def test_a_censored_loss_is_tuned_to_see_above_the_limit(rng):
     Y = (F + rng.normal(0, 0.05, F.shape)).clip(max=1.5)
     model = FunctionalRegressorCV(FastCensored(1.5), kernel="linear", output_gamma=0.1, cv=3)
     assert_allclose(model.fit(X, Y).predict([[1.0]]), 2, atol=0.2)
+
+
+def test_a_cvxpy_parameter_without_a_value_is_named(data):
+    program = FunctionalRegressor().primal(*data)
+    weight = cp.Parameter(name="weight", nonneg=True)
+    with pytest.raises(cp.error.ParameterError, match="weight"):
+        program.solve(penalty=weight * cp.sum_squares(program.fitted))

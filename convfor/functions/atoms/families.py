@@ -229,10 +229,11 @@ class Tweedie(_LogLink):
         return falling + rising - y**rise / (fall * rise)
 
     def _conic_divergence(self, y: Array, A: Expression, near: Array) -> Expression:
-        # The conjugate of a sum is a convolution: the score a is shared between the two terms.
+        # The conjugate of a sum is a convolution (Rockafellar, Theorem 16.4), so the score a is
+        # shared between the two terms.
         fall, rise = self._rates
         unit = near**rise
         share = cp.Variable(y.shape, name="share")
         rest = cp.multiply(y / near, share) - cp.multiply(1 / unit, A)
-        # Where y is 0 the first term is absent, and its cost only holds the share still.
+        # Where y is 0 the first term is absent, and its cost only fixes the share at 1.
         return cp.multiply(unit, cp.kl_div(share, 1) / fall + cp.kl_div(rest, 1) / rise)

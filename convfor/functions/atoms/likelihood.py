@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import copy
 from abc import abstractmethod
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from convfor.functions.base import ConvexFunction
+from convfor.functions.calculus.conjugate import Conjugate
 from convfor.functions.conic import Conic, Expression, Split, cp
-from convfor.functions.custom.conjugate import Conjugate
 from convfor.functions.measure import ROUNDING, integral
-from convfor.functions.node import Node
+from convfor.functions.node import Located, Node
 from convfor.functions.notation import Style, verbatim
 from convfor.functions.proximal import increasing_root
 from convfor.functions.sites import Rows, Sites, without_y
@@ -24,15 +22,8 @@ _EXTREME = 1e100  # no mean lies further from an end of the support, or nearer t
 _STEP = 1e-4  # of a finite difference in f
 
 
-class Entries(NamedTuple):
-    """What a likelihood holds of each entry. At a gap they make the loss least at r = 0."""
-
-    y: Array
-    origin: Array  # f = origin − r
-
-
 @dataclass(frozen=True)
-class Likelihood(Node):
+class Likelihood(Located):
     """The loss ∫ d(y, f) dμ, where d is half the deviance of y from the mean that f stands for.
 
     A model fits f and predicts ``mean(f)``. A subclass states its ``support``, the pair of the
@@ -50,11 +41,10 @@ class Likelihood(Node):
     (True, (0.0, inf))
     """
 
-    held: Entries | None = field(default=None, kw_only=True, repr=False)
-
     support = (-np.inf, np.inf)
     takes = "values inside its support"  # for the error that refuses others
-    built_in = located = sees_y = True  # a user's subclass is a whole node, and needs no wrapper
+    built_in = sees_y = True  # a user's subclass is a whole node, and needs no wrapper
+    needs_line = False
 
     # What a family defines
 
@@ -139,67 +129,58 @@ class Likelihood(Node):
             raise without_y(self)
         self.check(sites.y)
         origin = np.nan_to_num(sites.y if sites.origin is None else sites.origin)
+        # At a gap, y is chosen so that the loss is least at r = 0.
         y = np.where(np.isnan(sites.y), self.mean(origin), sites.y)
         with np.errstate(divide="ignore"):  # an exact fit must leave no rounding in the gradient
             y = np.where(origin == self.link(y), self.mean(origin), y)
-        return self._holding(Entries(y, origin))
-
-    def rows(self, index: Rows) -> Node:
-        return self._holding(Entries(*(table[index] for table in self.entries)))
-
-    def _holding(self, entries: Entries) -> Node:
-        bound = copy.copy(self)
-        vars(bound).update(held=entries)
-        return bound
+        return super().bound_to(replace(sites, y=y, origin=origin))
 
     @property
-    def entries(self) -> Entries:
-        """The observed values and the origin that the function is bound to."""
-        if self.held is None:
+    def observed(self) -> Array:
+        """The values y that the function is bound to."""
+        if self.sites is None or self.sites.y is None:
             raise without_y(self)
-        return self.held
+        return self.sites.y
+
+    @property
+    def origin(self) -> Array:
+        """The fitted values at which the residuals are zero: f = origin − r."""
+        return self.sites.origin if self.sites and self.sites.origin is not None else self.observed
 
     @property
     def near(self) -> Array:
         """For each entry a mean that is like y, and lies strictly inside the support."""
-        y, origin = self.entries
+        y = self.observed
         low, high = self.support
-        return np.where((y > low) & (y < high), y, self.mean(origin))
+        return np.where((y > low) & (y < high), y, self.mean(self.origin))
 
     def value(self, R: Array, mu: Array) -> Array:
-        y, origin = self.entries
-        return integral(np.maximum(self.deviance(y, origin - R), 0.0), mu)
+        return integral(np.maximum(self.deviance(self.observed, self.origin - R), 0.0), mu)
 
     def gradient(self, R: Array, mu: Array) -> Array:
-        y, origin = self.entries
-        return self.score(y, origin - R)
+        return self.score(self.observed, self.origin - R)
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
-        y, origin = self.entries
-        return (origin - self._nearest(y, origin - R, step)) * (mu > 0)
+        return (self.origin - self._nearest(self.observed, self.origin - R, step)) * (mu > 0)
 
     def residuals_at(self, A: Array, where: Rows | tuple[Array, ...] = slice(None)) -> Array:
         """The residuals at which the gradient is A, for all entries or some."""
-        y, origin = (table[where] for table in self.entries)
         with np.errstate(divide="ignore"):
-            return origin - self._with_score(y, A).clip(*self._limits)
+            F = self._with_score(self.observed[where], A)
+        return self.origin[where] - F.clip(*self._limits)
 
     def conjugate(self) -> Node:
         return LikelihoodConjugate(self)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        y, origin = self.entries
-        return cp.sum(cp.multiply(mu, self.conic_deviance(y, origin - R)), axis=1)
+        return cp.sum(cp.multiply(mu, self.conic_deviance(self.observed, self.origin - R)), axis=1)
 
     def slope(self, size: float) -> float:
-        """The information, as the entries that have most of it have it, times the size."""
-        if self.held is None:
+        """The size times the mean information, in which each entry is weighted by its own."""
+        if self.sites is None:
             return size
-        information = self.information(self.held.origin) + 1e-100
+        information = self.information(self.origin) + 1e-100
         return size * float(np.vdot(information, information) / information.sum())
-
-    def _fields(self) -> dict[str, object]:
-        return {name: value for name, value in super()._fields().items() if name != "held"}
 
     def _written(self, style: Style) -> str:
         if style == "code" or self._fields():
@@ -209,7 +190,10 @@ class Likelihood(Node):
 
 @dataclass(frozen=True)
 class LikelihoodConjugate(Conjugate):
-    """a ↦ ⟨a, r⟩ − L(r), at the residual r where the likelihood L has the gradient a."""
+    """a ↦ ⟨a, r⟩ − L(r), at the residual r where the likelihood L has the gradient a.
+
+    This is the Legendre transform (Rockafellar, Theorem 26.4).
+    """
 
     function: Likelihood
 
@@ -219,8 +203,7 @@ class LikelihoodConjugate(Conjugate):
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
         f = self.function
-        y = f.entries.y
-        largest, least = (f.score(y, np.full(y.shape, end)) for end in f._limits)
+        largest, least = (f.score(f.observed, np.full(f.observed.shape, end)) for end in f._limits)
         return R.clip(np.minimum(least, 0), np.maximum(largest, 0))
 
     def value(self, R: Array, mu: Array) -> Array:
@@ -231,17 +214,15 @@ class LikelihoodConjugate(Conjugate):
         return np.where(outside, np.inf, values)
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
+        # By Moreau's decomposition, it is the gradient at L's own proximal point
+        # (Rockafellar, Theorem 31.5).
         return self.function.gradient(self.function.proximal(R / step, 1 / step, mu), mu)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
         f = self.function
-        y, origin = f.entries
-        divergence = f._conic_divergence(y, R, f.near)
+        divergence = f._conic_divergence(f.observed, R, f.near)
         if divergence is None:
             return super().conic(R, mu)
         tangent = f.link(f.near)
-        values = divergence + cp.multiply(origin - tangent, R) - f.deviance(y, tangent)
+        values = divergence + cp.multiply(f.origin - tangent, R) - f.deviance(f.observed, tangent)
         return cp.sum(cp.multiply(mu, values), axis=1)
-
-    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
-        return super().upper_bound(R, mu, None)

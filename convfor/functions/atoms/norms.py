@@ -35,7 +35,7 @@ class SquaredNorm(Node):
         return integral(R * R, mu) / 2
 
     def conjugate(self) -> Node:
-        return SquaredNorm()
+        return SquaredNorm()  # the only function that is its own conjugate (Rockafellar, §12)
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
         return R / (1 + step)
@@ -146,6 +146,7 @@ class Ball(Indicator):
         return SET._replace(separable=is_box, radial=self.p == 2, interior=self.radius != 0)
 
     def conjugate(self) -> Node:
+        # The conjugate of an indicator is the set's support function (Rockafellar, Theorem 13.2).
         return (self.radius * Norm(dual_exponent(self.p))).simplify()
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
@@ -199,7 +200,7 @@ ORIGIN = Ball(2, radius=0)  # the normal form of the indicator of {0}
 
 
 def _same_exponent(a: float, b: float) -> bool:
-    # p → q → p keeps 1/p to rounding, but not a large p.
+    # Taking the dual exponent twice keeps 1/p up to rounding, but may change a large p by more.
     return abs(1 / a - 1 / b) <= 1e-12
 
 

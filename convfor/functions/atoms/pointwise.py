@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from convfor.functions.atoms.norms import ORIGIN
+from convfor.functions.base import parameters_in
 from convfor.functions.calculus.scaled import ZERO
 from convfor.functions.conic import Conic, Constraints, Expression, Split, cp, observed
 from convfor.functions.measure import ROUNDING, integral
 from convfor.functions.node import Indicator, Node
 from convfor.functions.notation import Style, indicator_symbol, number, starred
-from convfor.functions.parameters import Number, Scalar, checked, close, multiple, parameters_in
+from convfor.functions.parameters import Number, Scalar, checked, close, multiple
 from convfor.functions.traits import SET, Traits
 from convfor.numerics import Array, check_number
 
@@ -74,9 +75,10 @@ class Box(Indicator):
         width = upper - lower
         if not width or lower == -upper == -np.inf:
             return self.simplify().conjugate()
-        if {lower, upper} <= {-np.inf, 0, np.inf}:  # a cone, whose conjugate is the polar cone
+        if {lower, upper} <= {-np.inf, 0, np.inf}:
+            # The conjugate of a cone is its polar cone (Rockafellar, Theorem 14.1).
             return Box(-np.inf, 0) if upper else Box(0, np.inf)
-        # τ − 1 cannot hold a lower bound that the upper one dwarfs.
+        # If the upper bound is far larger than the lower one, τ − 1 loses the lower one's digits.
         if width < np.inf and _same_bound((upper / width - 1) * width, lower):
             return Pinball(upper / width).rescaled(width)
         return Hinges(lower, upper)
@@ -145,7 +147,7 @@ class Hinges(Node):
 
     @cached_property
     def _domain(self) -> Box:
-        """An infinite rate forbids its side."""
+        """Where the function is finite: an infinite slope forbids residuals of its sign."""
         return Box(0 if self.lower == -np.inf else -np.inf, 0 if self.upper == np.inf else np.inf)
 
     @cached_property
@@ -158,12 +160,13 @@ class Hinges(Node):
         return np.where(factor > 0, values, np.inf)
 
     def conjugate(self) -> Node:
-        return Box(self.lower, self.upper)
+        return Box(self.lower, self.upper)  # f is its support function (Rockafellar, Theorem 13.2)
 
     def simplify(self) -> Node:
         return self.conjugate().conjugate()
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
+        # Moreau's decomposition (Rockafellar, Theorem 31.5).
         return R - R.clip(step * self.lower, step * self.upper)
 
     def conic(self, R: Expression, mu: Array) -> Conic:
@@ -227,9 +230,11 @@ class Pinball(Node):
         return integral(np.maximum(self.tau * R, (self.tau - 1) * R), mu)
 
     def conjugate(self) -> Node:
+        # The loss is the support function of this box (Rockafellar, Theorem 13.2).
         return Box(self.tau - 1, self.tau)
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
+        # Moreau's decomposition (Rockafellar, Theorem 31.5).
         return R - R.clip(step * (self.tau - 1), step * self.tau)
 
     def conic(self, R: Expression, mu: Array) -> Conic:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 import numpy as np
@@ -18,39 +18,18 @@ from convfor.functions.conic import (
     observed,
 )
 from convfor.functions.measure import agree, beyond_rounding, norm, orthogonal_part, projection
-from convfor.functions.node import Indicator, Node, ProxMap, Wrapper
+from convfor.functions.node import Indicator, Located, Node, ProxMap, Wrapper
 from convfor.functions.notation import RECEIVER, Style, indicator_symbol, number
 from convfor.functions.parameters import Number, Scalar, multiple
 from convfor.functions.proximal import Fusion
-from convfor.functions.sites import Polyline, Rows, Sites
+from convfor.functions.sites import Polyline
 from convfor.functions.traits import SET, Traits
 from convfor.numerics import Array
 
 
 @dataclass(frozen=True)
-class Located(Node):
-    """An atom that holds the ``sites`` it is bound to. Until then they are evenly spread."""
-
-    sites: Sites | None = field(default=None, kw_only=True)
-
-    located = True
-    needs_line = True
-
-    def bound_to(self, sites: Sites) -> Node:
-        if self.needs_line:
-            sites.require_line(self)
-        return replace(self, sites=sites)
-
-    def rows(self, index: Rows) -> Node:
-        return replace(self, sites=self.sites.rows(index)) if self.sites else self
-
-    def _fields(self) -> dict[str, object]:
-        return {name: value for name, value in super()._fields().items() if name != "sites"}
-
-
-@dataclass(frozen=True)
 class Span(Located, Indicator):
-    """The indicator of a subspace for each row: by default, of the one that its sites hold free."""
+    """The indicator of a subspace for each row. By default it is `Sites.free`."""
 
     traits = SET._replace(degree=1, rates=None)
     needs_line = False
@@ -147,7 +126,7 @@ class Complement(Wrapper, Indicator):
     shrinkage = Span.shrinkage
 
     def conjugate(self) -> Node:
-        return self.function
+        return self.function  # the complement of the complement (Rockafellar, Theorem 14.1)
 
     def prox_map(self, mu: Array) -> ProxMap:
         basis = self.function.basis(mu)
@@ -160,7 +139,9 @@ class Complement(Wrapper, Indicator):
     def merged(self, other: Node) -> Node | None:
         # Of two nested subspaces, the larger has the smaller complement.
         smaller = self.function.merged(other.inner) if isinstance(other, Complement) else None
-        return other if smaller is self.function else self if smaller else None
+        if smaller is None:
+            return None
+        return other if smaller is self.function else self
 
     def _written(self, style: Style) -> str:
         if style == "code" or not isinstance(self.function, Trend):
@@ -189,16 +170,20 @@ class TotalVariation(Located):
 
     traits = Traits(degree=1, rates=(0, 0), symmetric=True)
 
-    def __post_init__(self) -> None:
-        distinct = not (self.sites and self.sites.repeated)  # else the measure weighs the means
-        vars(self).update(fuses=distinct, measure_free=distinct)
+    @property
+    def fuses(self) -> bool:  # type: ignore[override]
+        # Entries at one location count as their mean, which depends on the measure.
+        return not (self.sites and self.sites.repeated)
+
+    measure_free = fuses
 
     def value(self, R: Array, mu: Array) -> Array:
         line = Polyline(self.sites, mu, R.shape)
         return line.table(np.abs(line.jumps(R))).sum(axis=1)
 
     def conjugate(self) -> Node:
-        # It is the 1-norm of the jumps, so Rockafellar's Theorem 16.3 gives their adjoint's image.
+        # TV is the 1-norm of the jumps. So its conjugate is the indicator of the unit box's image
+        # under their adjoint (Rockafellar, Theorem 16.3).
         return Tube(1.0, sites=self.sites)
 
     def prox_map(self, mu: Array) -> ProxMap:
@@ -227,6 +212,7 @@ class Tube(Located, Indicator):
     traits = SET
 
     def conjugate(self) -> Node:
+        # f** = f for a closed convex f (Rockafellar, Theorem 12.2).
         return TotalVariation(sites=self.sites).rescaled(self.radius)
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:

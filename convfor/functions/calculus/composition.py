@@ -24,7 +24,7 @@ from convfor.functions.calculus.maps import (
 )
 from convfor.functions.calculus.scaled import ZERO
 from convfor.functions.calculus.sum import Operation, Sum
-from convfor.functions.conic import Expression, Form, Split, adjoint_tie, cp, inner
+from convfor.functions.conic import Expression, Form, Split, adjoint_tie, cp, inner, mapped_table
 from convfor.functions.evaluation import evaluate
 from convfor.functions.measure import agree, beyond_rounding
 from convfor.functions.node import Node, ProxMap, Wrapper
@@ -83,8 +83,8 @@ class Mapped(Wrapper):
                 "linear map to a function of the residuals alone."
             )
         M = self.map.bound_to(sites)
-        # A function of the 2-norm is least where the map has left the image: at right angles to
-        # the free directions.
+        # The map returns an image that is orthogonal to the free directions. A radial function is
+        # already least there, so only the others have to minimise over those directions.
         if M.has_free_image and not (self.map.has_free_image or f.traits.radial):
             f = self._with_free_image(f)
         return replace(self, function=f.bound_to(M.image_sites) if M.image_sites else f, map=M)
@@ -95,7 +95,7 @@ class Mapped(Wrapper):
     def under(self, mu: Array, shape: tuple[int, ...]) -> tuple[LinearMap, Node]:
         """The map under a measure, and the function bound to the sites of that map's image."""
         if self.map.sites is None:
-            sites = replace(Sites.even(shape[1]), gaps=not mu.all())
+            sites = Sites.even(shape[1], gaps=not mu.all())
             return self.bound_to(sites).under(mu, shape)  # type: ignore[attr-defined]
         M = self.map.under(np.broadcast_to(mu, shape))
         # A solver asks again and again under one measure.
@@ -103,10 +103,6 @@ class Mapped(Wrapper):
             known = M.image_sites is self.map.sites  # then the function is bound to them already
             vars(self)["_last"] = M, self.inner if known else self.inner.bound_to(M.image_sites)  # type: ignore[arg-type]
         return vars(self)["_last"]
-
-    def matches(self, other: Node) -> bool:
-        alike = isinstance(other, type(self)) and self.map == other.map
-        return alike and self.inner.matches(other.children()[0])
 
 
 @dataclass(frozen=True)
@@ -118,10 +114,11 @@ class Composed(Mapped):
         return self.map.traits(self.inner.traits)
 
     def transposed(self, conjugate: Node) -> Mapped:
-        # (f∘M)* is the image of f* under M* (Rockafellar, Theorem 16.3), which is f*∘(M*)⁻¹ if M
-        # is invertible.
-        inverse = self.map.inverse_adjoint()
-        return Composed(conjugate, inverse) if inverse else Transposed(conjugate, self.map)
+        # (f∘M)* is the image of f* under M* (Rockafellar, Theorem 16.3). For weights, which are
+        # invertible and their own adjoint, that is f*∘M⁻¹.
+        if isinstance(self.map, Weighting):
+            return Composed(conjugate, self.map.inverse())
+        return Transposed(conjugate, self.map)
 
     def _with_free_image(self, f: Node) -> Node:
         return InfConv.of_terms([f, Span()])
@@ -132,7 +129,7 @@ class Composed(Mapped):
         return f if unchanged else self.around(f)
 
     def summands(self) -> tuple[ConvexFunction, ...]:
-        if not isinstance(self.map, Weighting):  # shares of an image are no shares of the curve
+        if not isinstance(self.map, Weighting):  # a split of the image does not split the curve
             return (self,)
         return tuple(self.around(term) for term in self.function.summands())
 
@@ -188,7 +185,7 @@ class Composed(Mapped):
 
     def form(self, R: Expression, mu: Array) -> Form:
         M, f = self.under(mu, mu.shape)
-        part = f.form(M.conic(R), M.nu)
+        part = f.form(mapped_table(M.as_sparse(), R), M.nu)
         return Form(R, part.value, part.constraints, [part])
 
     def slope(self, size: float) -> float:
@@ -236,9 +233,10 @@ def linear_maps(f: Node) -> list[LinearMap]:
 
 
 def _count_links(f: Node) -> int:
+    """How many linear maps in an expression need a `Link` of their own."""
     needs_link = isinstance(f, Mapped) and not f.has_prox
     if isinstance(f, Mapped) and isinstance(f.map, Weighting) and f.inner.measure_free:
-        needs_link = False
+        needs_link = False  # the weights share the link of the map inside them
     return needs_link + sum(map(_count_links, f.children()))
 
 
@@ -248,11 +246,10 @@ class Transposed(Mapped):
 
     @property
     def traits(self) -> Traits:
-        g = self.inner.traits
-        return SET._replace(degree=g.degree, symmetric=g.symmetric, indicator=g.indicator)
+        return SET._replace(degree=self.inner.traits.degree, indicator=self.inner.traits.indicator)
 
     def transposed(self, conjugate: Node) -> Mapped:
-        return Composed(conjugate, self.map)
+        return Composed(conjugate, self.map)  # Rockafellar, Theorem 16.3
 
     def _with_free_image(self, f: Node) -> Node:
         return Sum.of_terms([f, Span().conjugate()])
@@ -308,13 +305,13 @@ class Transposed(Mapped):
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
         M, g = self.under(mu, R.shape)
         A = M.row_space_part(R)
-        if g.traits.solid:  # shrinking the whole curve disturbs it less than kinks in b
+        if g.traits.solid:  # shrinking the curve changes it less than clipping b would
             return A
         part = inner(split)
         A = M.adjoint(g.into_domain(self._preimage(A, mu, part), M.nu, part))
         if M.onto or part is None:
             return A
-        # Where A would lead back to another b, which is not feasible, the solver's b decides.
+        # In a row where the preimage of A is still not feasible, start from the solver's b.
         feasible = self.upper_bound(A, mu, split)[0] > 0.5
         start = g.into_domain(np.where(M.nu > 0, part.argument, 0.0), M.nu, part)
         return np.where(feasible[:, None], A, M.adjoint(start))

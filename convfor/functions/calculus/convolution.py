@@ -13,11 +13,11 @@ import numpy as np
 from convfor.functions.atoms.likelihood import Likelihood
 from convfor.functions.atoms.norms import ORIGIN, Ball
 from convfor.functions.base import ConvexFunction, without_prox
+from convfor.functions.calculus.conjugate import Conjugate
 from convfor.functions.calculus.scaled import ZERO
-from convfor.functions.calculus.sum import Operation, Sum
+from convfor.functions.calculus.sum import Operation, Sum, common_traits
 from convfor.functions.conic import Expression, Form, Split, cp
-from convfor.functions.custom.conjugate import Conjugate
-from convfor.functions.evaluation import cheapest_shares, evaluate
+from convfor.functions.evaluation import evaluate, solved_batches
 from convfor.functions.measure import integral
 from convfor.functions.node import Node
 from convfor.functions.sites import Rows
@@ -44,17 +44,14 @@ class InfConv(Operation):
     @cached_property
     def traits(self) -> Traits:
         each = [part.traits for part in self.parts]
-        return self._common_traits()._replace(
+        return common_traits(each)._replace(
             finite=any(traits.finite for traits in each),
             interior=any(traits.solid for traits in each),
-            rates=self._rates(),
+            rates=None if self._parameters else self._rates(each),
         )
 
-    def _rates(self) -> tuple[float, float] | None:
-        """The gentlest rates, unless some term without any takes a typical curve more cheaply."""
-        if self._parameters:
-            return None
-        each = [part.traits for part in self.parts]
+    def _rates(self, each: list[Traits]) -> tuple[float, float] | None:
+        """The least rates of the terms, or None if a term without rates is cheaper far from 0."""
         # A term that takes a curve's level at no cost leaves the rest of the curve to the others.
         known = [t for t in each if t.rates and (t.separable or t.rates != (0, 0))]
         rates = joint_rates([t for t in known if t.rates != (np.inf, np.inf)] or known, min)
@@ -86,10 +83,15 @@ class InfConv(Operation):
 
     @property
     def has_value(self) -> bool:
-        return self._closed_form is not None
+        return bool(self.envelope or self._dead_zone)
 
     def value(self, R: Array, mu: Array) -> Array:
-        return self._closed_form(R, mu) if self._closed_form else evaluate(self, R, mu)
+        if self.envelope:
+            return self.envelope.value(R, mu)
+        if self._dead_zone:
+            zone, f = self._dead_zone
+            return f.value(R - zone.proximal(R, 1.0, mu), mu)
+        return evaluate(self, R, mu)
 
     @cached_property
     def envelope(self) -> Envelope | None:
@@ -97,17 +99,11 @@ class InfConv(Operation):
         return _envelope(self.parts)
 
     @cached_property
-    def _closed_form(self) -> Callable[[Array, Array], Array] | None:
-        if self.envelope:
-            return self.envelope.value
-        if self._dead_zone:
-            zone, f = self._dead_zone
-            return lambda R, mu: f.value(R - zone.proximal(R, 1.0, mu), mu)
-        return None
-
-    @cached_property
     def _dead_zone(self) -> tuple[Node, Node] | None:
-        """A zone that has the shape of the only other term, and so takes all that it can hold."""
+        """The two terms, if one is a set whose cheapest share is the projection on it.
+
+        That holds for a box beside a separable term, and for a 2-ball beside a radial one.
+        """
         match sorted(self.parts, key=lambda term: term.traits.finite):
             case [zone, f] if f.traits.finite and f.has_value:
                 is_round = isinstance(zone, Ball) and zone.p == 2
@@ -119,21 +115,28 @@ class InfConv(Operation):
         return [q for term in self.parts for q in term.null_space(mu)]
 
     def shares(self, R: Array, mu: Array) -> list[Array]:
-        """The cheapest split of each row among the terms."""
-        if len(self.parts) > 2:
-            return cheapest_shares(self, R, mu)
-        for square, f in (self.parts, self.parts[::-1]):
-            if square.curvature and f.has_prox:  # the definition of the proximal map
-                share = f.proximal(R, 1 / square.curvature, mu)
-                return [R - share, share] if square is self.parts[0] else [share, R - share]
-        if isinstance(self.envelope, LikelihoodEnvelope):
-            share = self.envelope.shift(R, mu)[0]
-            return [R - share if term.sees_y else share for term in self.parts]
-        if self._dead_zone:
-            zone = self._dead_zone[0]
-            share = zone.proximal(R, 1.0, mu)
-            return [share if term is zone else R - share for term in self.parts]
-        return cheapest_shares(self, R, mu)
+        """The cheapest split of each row among the terms. It is NaN in a row that has none."""
+        if len(self.parts) == 2:
+            for k in (1, 0):
+                share = self._exact_share(self.parts[k], self.parts[1 - k], R, mu)
+                if share is not None:
+                    return [R - share, share] if k else [share, R - share]
+        mu = np.broadcast_to(mu, R.shape)
+        shares = np.full((len(self.parts), *R.shape), np.nan)
+        shares[:, ~R.any(axis=1)] = 0
+        for rows, f, size, _, split in solved_batches(self, R, mu):
+            shares[:, rows] = size * np.array(f.feasible_shares(R[rows] / size, mu[rows], split)[0])  # type: ignore[attr-defined]
+        return list(shares)
+
+    def _exact_share(self, f: Node, other: Node, R: Array, mu: Array) -> Array | None:
+        """The share of f, one of two terms, if it has a closed form."""
+        if other.curvature and f.has_prox:  # the definition of the proximal map
+            return f.proximal(R, 1 / other.curvature, mu)
+        if other.sees_y and isinstance(self.envelope, LikelihoodEnvelope):
+            return self.envelope.shift(R, mu)[0]
+        if self._dead_zone and f is self._dead_zone[0]:
+            return f.proximal(R, 1.0, mu)
+        return None
 
     @property
     def has_prox(self) -> bool:
@@ -158,9 +161,10 @@ class InfConv(Operation):
         return max(reversed(range(len(keys))), key=keys.__getitem__)
 
     def feasible_shares(self, R: Array, mu: Array, split: Split) -> tuple[list[Array], Array]:
-        """A solver's shares, mended to sum to ``R``, and a bound on the cost of all but one.
+        """A solver's shares, corrected to sum to ``R``, and a bound on their cost.
 
-        That one, of the most tolerant term, is what is left of ``R``, and may not be feasible.
+        The most tolerant term gets what the others leave of ``R``. Its share may not be feasible,
+        and its cost is not in the bound.
         """
         shares = []
         total = np.zeros(len(R))
@@ -212,7 +216,7 @@ class InfConv(Operation):
 
     def slope(self, size: float) -> float:
         gentlest = min(term.slope(size) for term in self.parts)
-        if gentlest == np.inf:  # each term has a constraint, so look at the costs beside them
+        if gentlest == np.inf:  # each term holds a constraint, so ask the atoms inside them
             return min(atom.slope(size) for atom in self.atoms())
         return gentlest
 
@@ -227,6 +231,8 @@ def as_envelope(function: Node) -> Envelope | None:
 
 
 def _envelope(terms: tuple[Node, ...]) -> Envelope | None:
+    """The envelope that the convolution of some simplified terms is, if it has a closed form."""
+    # Squares convolve to a square, as their conjugates add (Rockafellar, Theorem 16.4).
     delta = sum(1 / term.curvature for term in terms if term.curvature)
     if delta:
         envelope = Envelope(delta, InfConv.of_terms(term for term in terms if not term.curvature))

@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.linalg.lapack import dpttrf, dpttrs
 
-from convfor.functions.conic import Expression, cp, mapped_table
 from convfor.functions.node import Node, ProxMap
 from convfor.functions.notation import Style, number
 from convfor.functions.proximal import Fusion
@@ -36,8 +36,9 @@ class LinearMap(ABC):
 
     onto = True  # every table is an image, so that a dual point has only one adjoint preimage
     has_free_image = False  # the gaps leave a subspace of the image free: `Sites.free`
-    density = 0  # the coefficients that it has for each entry of a curve, if they are many
-    tables = 0  # how many arrays of the size of the curves' table it holds, if they are many
+    # For estimates of time and memory. Both are 0 for a sparse map.
+    density = 0  # its coefficients for each entry of a curve
+    tables = 0  # the arrays that it holds, in units of the table of curves
     measure_free = False  # the image and ν depend on μ only through its gaps
 
     def bound_to(self, sites: Sites) -> Self:
@@ -80,10 +81,6 @@ class LinearMap(ABC):
         """The number of locations, if the map holds values for each."""
         return None
 
-    def inverse_adjoint(self) -> LinearMap | None:
-        """The inverse of the adjoint, if it is a map of the same kind."""
-        return None
-
     def has_prox(self, f: Node) -> bool:
         """Whether `prox_map` knows the proximal map of f∘M."""
         return f.curvature > 0
@@ -118,10 +115,6 @@ class LinearMap(ABC):
     @abstractmethod
     def as_sparse(self) -> sparse.sparray:
         """M as one matrix, for tables that are flattened row by row."""
-
-    def conic(self, R: Expression) -> Expression:
-        """`apply` for a CVXPY expression."""
-        return mapped_table(self.as_sparse(), R)
 
     def kernel(self) -> list[Array]:
         """Curves whose image is zero."""
@@ -161,11 +154,9 @@ class Weighting(LinearMap):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Weighting):
             return False
-        a = self.weight
-        b = other.weight
-        if callable(a) or callable(b):
-            return a == b and self.inverted == other.inverted
-        return len(a) == len(b) and np.allclose(a, b, rtol=1e-12, atol=0)
+        if callable(self.weight) or callable(other.weight):
+            return self.weight == other.weight and self.inverted == other.inverted
+        return self.width == other.width and np.allclose(self.weight, other.weight, 1e-12, 0)
 
     def bound_to(self, sites: Sites) -> Self:
         bound = super().bound_to(sites)
@@ -209,7 +200,8 @@ class Weighting(LinearMap):
     def width(self) -> int | None:
         return None if callable(self.weight) else len(self.weight)
 
-    def inverse_adjoint(self) -> LinearMap:
+    def inverse(self) -> Weighting:
+        """The weighting by 1/w."""
         if callable(self.weight):
             return replace(self, inverted=not self.inverted)
         return replace(self, weight=1 / np.array(self.weight))
@@ -241,9 +233,6 @@ class Weighting(LinearMap):
 
     def as_sparse(self) -> sparse.sparray:
         return sparse.diags_array(np.broadcast_to(self.w, self.mu.shape).ravel())
-
-    def conic(self, R: Expression) -> Expression:
-        return cp.multiply(np.broadcast_to(self.w, self.mu.shape), R)
 
     def has_prox(self, f: Node) -> bool:
         return f.has_prox and (_takes_steps_by_entry(f) or f.measure_free)
@@ -357,20 +346,29 @@ class Slopes(LinearMap):
         return self.line.sources(B.take(self.line.slots) / self.line.spans)
 
     def preimage(self, S: Array) -> Array:
-        return self.line.integrated(S.take(self.line.slots) * self.line.lengths)
+        jumps = self.line.table(S.take(self.line.slots) * self.line.lengths)
+        return self.line.balanced(jumps.cumsum(axis=1) - jumps)
 
     def adjoint_preimage(self, A: Array) -> Array:
         return self.line.table(self.line.flows(A) * self.line.spans)
 
     def graph_projection(self, k: float) -> GraphProjection:
+        # The multipliers of the constraint s = M r are a flow along each interval. They solve a
+        # tridiagonal system whose condition does not depend on k.
         line = self.line
         slack = line.spans / k  # by how much a unit of flow moves a slope off its target
-        smoothed = line.smoother(slack * line.lengths)
+        left = 1 / line.mass[line.left]
+        right = 1 / line.mass[line.right]
+        # LAPACK needs at least two equations, so two trivial ones are appended.
+        diagonal = np.append(left + right + slack * line.lengths, [1, 1])
+        beside = np.append(-right * (np.diff(line.left, append=-1) == 1), 0)
+        factors = dpttrf(diagonal, beside)[:2]
 
         def project(R: Array, S: Array) -> tuple[Array, Array]:
             slopes = S.take(line.slots)
-            nearest, flows = smoothed(R, slopes * line.lengths)
-            return nearest, line.table(slopes + slack * flows)
+            mismatch = np.concatenate([line.jumps(R) - slopes * line.lengths, [0.0, 0.0]])
+            flows = dpttrs(*factors, mismatch, overwrite_b=True)[0][:-2]
+            return R - line.sources(flows), line.table(slopes + slack * flows)
 
         return project
 

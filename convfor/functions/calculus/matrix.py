@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -94,16 +95,14 @@ class Matrix(LinearMap):
     @cached_property
     def image_sites(self) -> Sites | None:
         if not self.mu.size:  # a function has not been called yet
-            return (
-                None if callable(self.matrix) else replace(Sites.even(len(self.matrix)), gaps=False)
-            )
+            return None if callable(self.matrix) else Sites.even(len(self.matrix), gaps=False)
         counts = np.count_nonzero(self.nu, axis=1)[:, None]
         n, k = self.nu.shape
         if (counts < k).any():
             points = np.arange(k) / np.maximum(counts - 1, 1)
             return Sites(np.where(self.nu > 0, points, np.nan)[..., None])
         free = self._free * np.sqrt(k)  # orthonormal under ν
-        return replace(Sites.even(k), gaps=False, free=np.broadcast_to(free, (n, *free.shape[1:])))
+        return replace(Sites.even(k, gaps=False), free=np.broadcast_to(free, (n, *free.shape[1:])))
 
     # The matrix of each curve
 
@@ -153,7 +152,7 @@ class Matrix(LinearMap):
         M = self._matrices[row % len(self._matrices)] * (self.mu[row] > 0)
         free = self._free[row % len(self._free)]
         projected = M - free.T @ (free @ M)
-        # If the gaps can undo a column, only rounding is left of it.
+        # A column that lies in G projects to rounding error, which is set to zero.
         sizes = np.linalg.norm(projected, axis=0)
         return projected * (sizes > _RANK_TOLERANCE * np.linalg.norm(M, axis=0))
 
@@ -170,8 +169,8 @@ class Matrix(LinearMap):
             )
         return M
 
-    def _stacked(self, arrays: list[Array], width: int) -> Array:
-        """One matrix for each kind of curve, as one array with at least one row for each curve."""
+    def _stacked(self, arrays: Sequence[Array], width: int) -> Array:
+        """The matrix of each kind of curve, padded with zeros and repeated for each such curve."""
         stack = np.zeros((len(arrays), max(1, *map(len, arrays)), width))
         for padded, array in zip(stack, arrays, strict=True):
             padded[: len(array), : array.shape[1]] = array
@@ -190,31 +189,26 @@ class Matrix(LinearMap):
         The vectors are rows, orthonormal under ν and μ. Where the rank falls short of the
         padding, the vectors are zero and the values are 1.
         """
-        lefts = []
-        values = []
-        rights = []
-        kernels = []
-        for row in self._kinds[0]:
-            M = self._matrix_of(row)[self.nu[row] > 0]
-            mu = self.mu[row]
-            seen = mu > 0
-            root_k = np.sqrt(max(len(M), 1))
-            U, sigma, V = np.linalg.svd(M[:, seen] / (root_k * np.sqrt(mu[seen])))
-            rank = np.count_nonzero(sigma > _RANK_TOLERANCE * np.linalg.norm(sigma))
-            right = _spread(V / np.sqrt(mu[seen]), seen)
-            lefts.append(root_k * U.T[:rank])
-            values.append(sigma[:rank, None])
-            rights.append(right[:rank])
-            kernels.append(right[rank:])
+        lefts, values, rights, kernels = zip(*map(self._svd_of, self._kinds[0]), strict=True)
         m = self.mu.shape[1]
         sigma = self._stacked(values, 1)[..., 0]
-        left = self._stacked(lefts, self.nu.shape[1])
         return (
-            left,
+            self._stacked(lefts, self.nu.shape[1]),
             np.where(sigma > 0, sigma, 1.0),
             self._stacked(rights, m),
             self._stacked(kernels, m),
         )
+
+    def _svd_of(self, row: int) -> tuple[Array, Array, Array, Array]:
+        """The four parts of `_svd` for one curve, without padding."""
+        M = self._matrix_of(row)[self.nu[row] > 0]
+        seen = self.mu[row] > 0
+        root_mu = np.sqrt(self.mu[row, seen])
+        root_k = np.sqrt(max(len(M), 1))
+        U, sigma, V = np.linalg.svd(M[:, seen] / (root_k * root_mu))
+        rank = np.count_nonzero(sigma > _RANK_TOLERANCE * np.linalg.norm(sigma))
+        right = _spread(V / root_mu, seen)
+        return root_k * U.T[:rank], sigma[:rank, None], right[:rank], right[rank:]
 
     # The map
 

@@ -56,7 +56,7 @@ class Scaled(Wrapper):
     @cached_property
     def traits(self) -> Traits:
         if not self.factor:
-            return Traits(separable=True, radial=True, degree=1, rates=(0, 0), symmetric=True)
+            return Traits(separable=True, radial=True, degree=1, rates=(0, 0))
         traits = self.inner.traits
         if traits.rates is None or self._parameters:
             return traits._replace(rates=None)

@@ -12,13 +12,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from convfor.functions.atoms.norms import ORIGIN, Ball
-from convfor.functions.base import ConvexFunction, without_prox
+from convfor.functions.base import ConvexFunction, parameters_in, without_prox
 from convfor.functions.calculus.scaled import ZERO
 from convfor.functions.conic import Expression, Form, Split
 from convfor.functions.measure import agree, beyond_rounding, orthogonal_part, orthonormal
 from convfor.functions.node import Node, as_node
 from convfor.functions.notation import OPERAND, Style
-from convfor.functions.parameters import Number, Parameter, parameters_in
+from convfor.functions.parameters import Number, Parameter
 from convfor.functions.proximal import project_box_and_ball
 from convfor.functions.traits import Traits, joint_rates
 from convfor.numerics import Array
@@ -32,8 +32,8 @@ ProxRule = Callable[[Array, float, Array], Array]  # of the curves, the step and
 class Operation(Node):
     """An associative, commutative operation on functions.
 
-    What takes a walk through the terms is worked out once, when it is first asked for. Otherwise
-    each level of a nested expression would multiply the cost of the one below.
+    Whatever has to visit all terms is cached. Otherwise each level of a nested expression would
+    multiply the cost of the level below.
     """
 
     terms: tuple[ConvexFunction, ...]  # as they were written
@@ -55,18 +55,6 @@ class Operation(Node):
     def parts(self) -> tuple[Node, ...]:
         """The terms as nodes."""
         return tuple(map(as_node, self.terms))
-
-    def _common_traits(self) -> Traits:
-        """The traits that hold if they hold for every term."""
-        each = [part.traits for part in self.parts]
-        degrees = {traits.degree for traits in each}
-        return Traits(
-            separable=all(traits.separable for traits in each),
-            radial=all(traits.radial for traits in each),
-            symmetric=all(traits.symmetric for traits in each),
-            degree=degrees.pop() if len(degrees) == 1 else None,
-            indicator=all(traits.indicator for traits in each),
-        )
 
     @staticmethod
     @abstractmethod
@@ -158,6 +146,17 @@ class Operation(Node):
         )
 
 
+def common_traits(each: list[Traits]) -> Traits:
+    """The traits that a sum or a convolution has if each of its terms has them."""
+    degrees = {traits.degree for traits in each}
+    return Traits(
+        separable=all(traits.separable for traits in each),
+        radial=all(traits.radial for traits in each),
+        degree=degrees.pop() if len(degrees) == 1 else None,
+        indicator=all(traits.indicator for traits in each),
+    )
+
+
 class Sum(Operation):
     """The sum f + g of two or more terms, whose conjugate is the infimal convolution f* □ g*.
 
@@ -175,7 +174,7 @@ class Sum(Operation):
     @cached_property
     def traits(self) -> Traits:
         each = [part.traits for part in self.parts]
-        return self._common_traits()._replace(
+        return common_traits(each)._replace(
             finite=all(traits.finite for traits in each),
             interior=all(traits.solid for traits in each),
             rates=joint_rates([traits for traits in each if traits.rates != (0, 0)] or each, sum),
@@ -218,7 +217,8 @@ class Sum(Operation):
         return list(zip(self.parts, parts, strict=True))
 
     def into_domain(self, R: Array, mu: Array, split: Split | None) -> Array:
-        # Shrinking will satisfy the solid terms, so the thin ones come last.
+        # A solid term has 0 inside its domain, so shrinking can satisfy it later. A thin one, such
+        # as a subspace, has not, so the thin terms come last.
         pairs = self._with_splits(split)
         solid = [pair for pair in pairs if pair[0].traits.solid]
         thin = [pair for pair in pairs if not pair[0].traits.solid]
@@ -264,11 +264,8 @@ def _into_each(terms: list[tuple[Node, Split | None]], R: Array, mu: Array) -> A
 
 def _made_orthogonal(R: Array, mu: Array, normals: list[Array], mobility: Array) -> Array:
     """The rows that are orthogonal to ``normals`` and least in ∫ (x − r)² / mobility dμ."""
-    N = np.stack(normals, axis=1)
-    gram = (N * (mu * mobility)[:, None]) @ N.swapaxes(1, 2)
-    gram += np.eye(len(normals)) * (1e-12 * gram + 1e-300)  # the normals may be dependent
-    multipliers = np.linalg.solve(gram, N @ (mu * R)[:, :, None])
-    return R - mobility * (multipliers * N).sum(axis=1)
+    nu = mu / mobility  # ⟨q, x⟩ under μ is ⟨mobility·q, x⟩ under this measure
+    return orthogonal_part(R, nu, orthonormal([mobility * q for q in normals], nu))
 
 
 def _prox_rule(terms: list[Node]) -> ProxRule | None:

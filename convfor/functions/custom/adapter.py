@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -10,22 +11,19 @@ from typing import Literal
 import numpy as np
 
 from convfor.functions.base import ConvexFunction, defines
+from convfor.functions.calculus.conjugate import Conjugate
 from convfor.functions.conic import Conic, Expression, Split, cp
-from convfor.functions.custom.asking import asks, informed
-from convfor.functions.custom.conjugate import Conjugate
-from convfor.functions.custom.declared import Declared
-from convfor.functions.custom.pointwise import Formula
+from convfor.functions.custom.asking import asking_methods, informed
+from convfor.functions.custom.declared import Declared, Formula
 from convfor.functions.custom.probing import (
     SHAPE_ERRORS,
-    WIDTH,
     accepts,
     is_symmetric,
     mean_slope,
     probe_width,
     probes,
 )
-from convfor.functions.cvxpy_solve import minimise
-from convfor.functions.evaluation import evaluate
+from convfor.functions.evaluation import evaluate, prox_by_definition
 from convfor.functions.measure import integral
 from convfor.functions.node import Node, same_fields
 from convfor.functions.notation import Style
@@ -48,7 +46,7 @@ class UserAtom(Node):
     gaps: bool = False
     sites: Sites | None = None  # if the atom asks for y or theta
     formula: Formula | None = None  # if it was declared as a sum over the entries
-    probed: bool = True  # for its symmetry, which takes its values
+    probed: bool = True  # False inside the atom's default `value`, which a probe would call again
 
     built_in = False
 
@@ -56,15 +54,18 @@ class UserAtom(Node):
     def traits(self) -> Traits:
         atom = self.atom
         rates = None
-        if atom.quantile is not None:
+        if self.probed and atom.quantile is not None:
             both = 2 * self.slope(1e9)
             rates = both * (1 - atom.quantile), both * atom.quantile
-        # The rules for these two take the same function at every entry, and least at 0.
+        # The rules that use these two traits need the same function at every entry, least at 0.
         separable = (atom.separable or bool(self.formula)) and not self.located
         radial = atom.radial and not self.located
-        can_be_tried = self.probed and not (self.sees_y or self._parameters)
-        symmetric = atom.symmetric or (can_be_tried and is_symmetric(self.on_trial))
-        return Traits(atom.finite, separable, radial, atom.degree, rates, symmetric)
+        return Traits(atom.finite, separable, radial, atom.degree, rates)
+
+    @cached_property
+    def symmetric(self) -> bool:  # type: ignore[override]
+        can_be_tried = not (self.sees_y or self._parameters)
+        return self.atom.symmetric or (can_be_tried and is_symmetric(self.on_trial))
 
     def simplify(self) -> Node:
         return self
@@ -73,17 +74,12 @@ class UserAtom(Node):
         return isinstance(other, UserAtom) and same_fields(self.atom, other.atom)
 
     @cached_property
-    def _asks(self) -> set[str]:
-        """What the atom takes besides a curve and its measure."""
-        return asks(self.atom)
-
-    @property
     def sees_y(self) -> bool:
-        return "y" in self._asks
+        return any("y" in asked for asked in asking_methods(self.atom).values())
 
-    @property
+    @cached_property
     def located(self) -> bool:
-        return bool(self._asks)
+        return bool(asking_methods(self.atom))
 
     @cached_property
     def on_trial(self) -> ConvexFunction:
@@ -101,7 +97,9 @@ class UserAtom(Node):
         formula = self.formula and self.formula.rows(index)
         part = replace(self, sites=self.sites.rows(index), formula=formula)
         # What was learned by trying the atom holds for any rows.
-        vars(part).update(traits=self.traits, _asks=self._asks, _calling=self._calling)
+        vars(part).update(
+            traits=self.traits, sees_y=self.sees_y, located=self.located, _calling=self._calling
+        )
         return part
 
     def bound_to(self, sites: Sites) -> Node:
@@ -114,7 +112,7 @@ class UserAtom(Node):
                 atom, gaps=sites.gaps, sites=sites if self.located else None, formula=formula
             )
         count = sites.points.shape[1]
-        width = max(sites.width, count)
+        width = sites.grid_size
         places = np.arange(count) if sites.ranks is None else sites.ranks
         if not accepts(atom, width):
             width = max(width, probe_width(atom, width))  # a curve too short for it gets gaps
@@ -154,19 +152,20 @@ class UserAtom(Node):
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
         if self.formula:
             return self.formula.proximal(R, step, centred=not self.sees_y) * (mu > 0)
-
-        def prox(R: Array, mu: Array) -> Array:
-            return self._informed.proximal(R, step, mu)
-
-        result = _call(prox, self._calling, self._wide(R), self._wide(mu))
+        result = _call(self._informed.proximal, self._calling, self._wide(R), self._wide(mu), step)
         if self.width > len(self.places):
             result = result[:, self.places]
         return result * (mu > 0) if self.gaps else result
 
     def conic(self, R: Expression, mu: Array) -> Conic:
-        wide = R if self.width == len(self.places) else R @ self._wide(np.eye(len(self.places)))
+        if self.width > len(self.places):
+            R = R @ self._wide(np.eye(len(self.places)))
         mu = self._wide(mu)
-        return self._informed.conic(_filled(wide, mu, self._reads_gaps) if self.gaps else wide, mu)
+        if self.gaps and not mu.all():
+            R = cp.multiply(mu > 0, R)
+            if self._reads_gaps:  # then the values there are minimised out
+                R = R + cp.multiply(mu == 0, cp.Variable(mu.shape))
+        return self._informed.conic(R, mu)
 
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
         if self.traits.finite or split is None or split.cost is None:
@@ -175,7 +174,7 @@ class UserAtom(Node):
             factor, values = super().upper_bound(R, mu, split)
             if (factor > 0.999).all():
                 return factor, values
-        # No shrinking mends an equality, so the bound is as accurate as the conic solver.
+        # Shrinking cannot satisfy an equality constraint, so the solver's own cost is the bound.
         return np.ones(len(R)), split.cost
 
     def slope(self, size: float) -> float:
@@ -185,6 +184,7 @@ class UserAtom(Node):
         return self.atom._written(style)
 
     def _wide(self, table: Array) -> Array:
+        """A table on the whole grid, with zeros in the columns that it lacks."""
         if self.width == len(self.places):
             return table
         wide = np.zeros((*table.shape[:-1], self.width))
@@ -194,11 +194,7 @@ class UserAtom(Node):
     @cached_property
     def _probes(self) -> tuple[Array, Array]:
         """Curves of three sizes, with gaps at an end, inside, and all around one or two points."""
-        width = (
-            WIDTH
-            if accepts(self.on_trial, WIDTH)
-            else probe_width(self.on_trial, self.width or None)
-        )
+        width = probe_width(self.on_trial, self.width or None)
         steps = np.arange(width)
         seen = np.array([steps > 0, steps % 3 != 2, steps == 1, steps % (width - 1 or 1) == 0])
         seen[~seen.any(axis=1)] = True
@@ -228,54 +224,43 @@ class UserAtom(Node):
         if not (own and self._varies_at_gaps(atom.value) and self._reads_gaps):
             return "zeros"
         R, mu = self._probes
-        U = cp.Variable(R.shape)
         sizes = np.abs(R).max(axis=1)
-        form = UserAtom(atom).form(_filled(U, mu, free=True), mu)
-        costs = form.value + cp.sum(cp.multiply(mu / 2, cp.square(U - R)), axis=1)
-        if not minimise(costs @ sizes**-2.0, form.constraints):
+        with_gaps = UserAtom(atom, gaps=True)
+        vars(with_gaps).update(_reads_gaps=True)
+        found = prox_by_definition(with_gaps, R, 1.0, mu, sizes)
+        if found is None:
             return "never"
+        nearest, least = found
         ways: tuple[Calling, ...] = ("zeros",) if self.located else ("zeros", "observed")
         for way in ways:
-            point = nearest = U.value * (mu > 0)
-            try:
+            with suppress(*SHAPE_ERRORS):  # the observed entries may be too few for the atom
+                point = nearest
                 if atom.has_prox:
-                    point = _call(lambda R, mu: atom.proximal(R, 1.0, mu), way, R, mu) * (mu > 0)
-                values = form.value.value
+                    point = _call(atom.proximal, way, R, mu, 1.0) * (mu > 0)
+                values = least
                 if defines(atom, "value"):
                     values = _call(atom.value, way, (1 - 1e-7) * point, mu)
-            except SHAPE_ERRORS:
-                continue
-            errors = np.abs(point - nearest).max(axis=1), np.abs(values - form.value.value) / sizes
-            if (np.array(errors) <= 1e-3 * sizes).all():
-                return way
+                errors = np.abs(point - nearest).max(axis=1), np.abs(values - least) / sizes
+                if (np.array(errors) <= 1e-3 * sizes).all():
+                    return way
         return "never"
 
 
-def _filled(R: Expression, mu: Array, free: bool) -> Expression:
-    """``R`` with new variables at the gaps if they are ``free``, else zeros."""
-    if mu.all():
-        return R
-    R = cp.multiply(mu > 0, R)
-    return R + cp.multiply(mu == 0, cp.Variable(mu.shape)) if free else R
-
-
-def _call(method: Callable[[Array, Array], Array], way: Calling, R: Array, mu: Array) -> Array:
-    """Call a method that gives a number or a curve for each row."""
+def _call(method: Callable[..., Array], way: Calling, R: Array, mu: Array, *step: float) -> Array:
+    """Call an atom's `value`, or with a ``step`` its `proximal`, in one of the two ways."""
     if way == "zeros" or mu.all():
-        return method(R, mu)
+        return method(R, *step, mu)
     mu = np.broadcast_to(mu, R.shape)
-    result = None
+    result = np.zeros(R.shape if step else len(R))
     counts = np.count_nonzero(mu, axis=1)
-    for count in np.unique(counts):
+    for count in np.unique(counts):  # rows with equally many observed entries form one table
         rows = np.flatnonzero(counts == count)
         columns = np.argsort(mu[rows] == 0, axis=1, kind="stable")[:, : max(count, 1)]
-        part = method(R[rows[:, None], columns], mu[rows[:, None], columns])
-        result = np.zeros(R.shape[: part.ndim]) if result is None else result
-        result[rows if part.ndim == 1 else (rows[:, None], columns)] = part
-    assert result is not None
+        entries = rows[:, None], columns
+        result[entries if step else rows] = method(R[entries], *step, mu[entries])
     return result
 
 
-def user_atoms(function: Node) -> list[ConvexFunction]:
-    """The atoms of a simplified function that are not built in, as they can be tried."""
-    return [node.on_trial for node in function.atoms() if isinstance(node, UserAtom)]
+def user_atoms(function: Node) -> list[UserAtom]:
+    """The atoms of a simplified function that are not built in."""
+    return [node for node in function.atoms() if isinstance(node, UserAtom)]

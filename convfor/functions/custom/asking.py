@@ -19,18 +19,13 @@ _METHODS = "conic", "value", "gradient", "proximal"
 
 
 def asked_among(parameters: Iterable[Parameter]) -> set[str]:
-    """Which of y and theta are among some parameters. A default other than None is kept."""
+    """Which of y and theta are among some parameters, with no default other than None."""
     unset = {p.name for p in parameters if p.default is p.empty or p.default is None}
     return unset.intersection(ASKABLE)
 
 
-def asks(atom: ConvexFunction) -> set[str]:
-    """Which of y and theta any method of an atom takes."""
-    return set().union(*_asking_methods(atom).values())
-
-
 def informed(atom: ConvexFunction, sites: Sites | None, trial: bool = False) -> ConvexFunction:
-    """A copy of an atom whose methods ask for nothing, as they get it from the sites.
+    """A copy of an atom whose methods need no y or theta, because they read them from the sites.
 
     On ``trial`` it takes tables of any shape, with made-up entries in the range of the true ones.
     """
@@ -39,7 +34,7 @@ def informed(atom: ConvexFunction, sites: Sites | None, trial: bool = False) -> 
         tables = entry_tables(atom, names, sites, R.shape, trial)
         return getattr(atom, method)(R, *rest, **tables)
 
-    methods = _asking_methods(atom)
+    methods = asking_methods(atom)
     if not methods:
         return atom
     result = copy.copy(atom)
@@ -50,7 +45,7 @@ def informed(atom: ConvexFunction, sites: Sites | None, trial: bool = False) -> 
 def entry_tables(
     atom: ConvexFunction, names: set[str], sites: Sites | None, shape: tuple[int, ...], trial: bool
 ) -> dict[str, Array]:
-    """The tables of these names, with a finite number also at each gap."""
+    """The tables y and theta, as far as ``names`` asks for them, with finite numbers at gaps."""
     sites = sites or Sites.even(shape[1])
     points = sites.points
     y = sites.y
@@ -73,8 +68,9 @@ def _without_gaps(table: Array) -> Array:
     return np.where(np.isnan(table), np.fmax.reduce(table, axis=None), table)
 
 
-def _asking_methods(atom: ConvexFunction) -> dict[str, set[str]]:
-    """For each method of an atom that still asks for anything, what it asks for."""
+def asking_methods(atom: ConvexFunction) -> dict[str, set[str]]:
+    """The methods of an atom that need y or theta and are not `informed`, with what each needs."""
+    # An atom of `from_cvxpy` states what its function takes, which its methods do not show.
     stated: Callable[[], set[str]] | None = getattr(atom, "_asked", None)
     own = (name for name in _METHODS if defines(atom, name) and name not in vars(atom))
     found = {

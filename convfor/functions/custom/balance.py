@@ -20,6 +20,7 @@ def balanced(form: Form, size: float) -> Form:
     done = {id(form.argument): (form.argument, size * _trial(form.argument))}
 
     def rewritten(node: Expression) -> tuple[Expression, Array]:
+        """A node in its new form, and its value on the trial curve. Each is rewritten once."""
         if id(node) not in done:
             done[id(node)] = rewrite(node)
         return done[id(node)]
@@ -38,15 +39,17 @@ def balanced(form: Form, size: float) -> Form:
             return s**2 * cp.huber(args[0] / s, node.M / s), value
         if isinstance(node, (cp.quad_over_lin, cp.QuadForm)) and args[1].is_constant():
             return s**2 * node.copy([args[0] / s, args[1]]), value
-        if (k := _degree(node)) is not None:
+        k = _degree(node)
+        if k is not None:
             return s**k * node.copy([arg / s for arg in args]), value
         return node.copy(list(args)), value
 
     def constraint(given: cp.Constraint) -> cp.Constraint:
-        if (top := upper_variable(given)) is not None and id(top) not in done:
+        top = upper_variable(given)
+        if top is not None and id(top) not in done:
             done[id(top)] = _sized(top, _largest([rewritten(given.args[0])[1]]))
         args, values = zip(*map(rewritten, given.args), strict=True)
-        return given.copy([arg / _largest(values) for arg in args])  # each is a cone
+        return given.copy([arg / _largest(values) for arg in args])  # a cone allows any scale
 
     with np.errstate(all="ignore"):
         constraints = [constraint(each) for each in form.constraints]
@@ -60,6 +63,7 @@ def upper_variable(constraint: cp.Constraint) -> Expression | None:
 
 
 def _sized(variable: Expression, size: float) -> tuple[Expression, Array]:
+    """A variable times a size, and its trial value. One with bounds of its own is not scaled."""
     size = size if variable.attributes["bounds"] is None else 1.0
     return size * variable, size * _trial(variable)
 
@@ -72,9 +76,11 @@ def _degree(atom: Expression) -> float | None:
 
 
 def _trial(node: Expression) -> Array:
+    """Irregular values of order one, in the shape of a node."""
     return np.sin(1 + 2.0 * np.arange(node.size) ** 2).reshape(node.shape)
 
 
 def _largest(values: Sequence[Array]) -> float:
+    """The largest finite size among some values, or 1 if all are zero."""
     top = max(float(np.abs(np.nan_to_num(value, posinf=0, neginf=0)).max()) for value in values)
     return top if top > 0 else 1.0

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from convfor.functions.base import ConvexFunction, defines
@@ -22,7 +20,9 @@ def accepts(atom: ConvexFunction, width: int) -> bool:
 
 
 def _failure(atom: ConvexFunction, width: int) -> Exception | None:
-    R, mu = np.zeros((2, width)), np.full((2, width), 1 / width)
+    """The error that an atom raises on two curves of so many points, if any."""
+    R = np.zeros((2, width))
+    mu = np.full(R.shape, 1 / width)
     try:
         atom.value(R, mu) if defines(atom, "value") else atom.conic(cp.Constant(R), mu)
     except SHAPE_ERRORS as error:
@@ -31,7 +31,11 @@ def _failure(atom: ConvexFunction, width: int) -> Exception | None:
 
 
 def probe_width(atom: ConvexFunction, width: int | None = None) -> int:
-    """A number of points that an atom takes: few, else ``width``, else that of its own arrays."""
+    """A number of points that an atom takes.
+
+    It is `WIDTH` if possible. Otherwise it is ``width``, which the atom must then take, or the
+    length of one of the atom's own arrays.
+    """
     arrays = [v for v in atom.get_params().values() if isinstance(v, (np.ndarray, list, tuple))]
     held = [np.shape(array)[-1] for array in arrays if np.size(array)]
     # An array with a value for each interval is one short.
@@ -40,7 +44,8 @@ def probe_width(atom: ConvexFunction, width: int | None = None) -> int:
             return count
     if width is None:
         return WIDTH
-    error, advice = _failure(atom, width), "It must take any number of curves, one a row"
+    error = _failure(atom, width)
+    advice = "It must take any number of curves, one a row"
     if held and width not in held:
         advice = f"If it holds one value for each location, give it {width} of them"
     raise ValueError(
@@ -54,6 +59,11 @@ def probes(width: int) -> Array:
     steps = np.arange(width)
     curves = np.array([steps**0, (-1.0) ** steps, np.sin(1 + 2.0 * steps**2), steps == width // 2])
     return np.vstack([curves, -curves])
+
+
+def one_curve_form(atom: ConvexFunction, width: int) -> Form:
+    """The conic form of an atom on one variable curve, with equal weights."""
+    return atom.simplify().form(cp.Variable((1, width)), np.full((1, width), 1 / width))
 
 
 def mean_slope(atom: ConvexFunction, size: float, width: int) -> float:
@@ -81,22 +91,19 @@ def is_symmetric(atom: ConvexFunction) -> bool:
 def is_finite(atom: ConvexFunction, width: int) -> bool:
     """Whether no curve is shown to break a constraint. A value that overflows breaks none."""
     curves = probes(width)
+    R = cp.Variable(curves.shape)
     for size in (1, 30, 1e5):
-        R, mu = cp.Variable(curves.shape), np.full(curves.shape, 1 / width)
-        argument = size * R
-        value, own = r if isinstance(r := atom.conic(argument, mu), tuple) else (r, [])
-        limits = _binding([*own, *_domain(value)], R)
-        form = balanced(Form(argument, cp.Constant(0), limits), size)
+        given = atom.simplify().form(size * R, np.full(curves.shape, 1 / width))
+        limits = _binding([*given.constraints, *_domain(given.value)], R)
+        form = balanced(Form(given.argument, cp.Constant(0), limits), size)
         program = cp.Problem(cp.Minimize(0), [*form.constraints, curves == R])
         if limits and program.is_dcp() and solve(program, accuracy=1e-8).status == "infeasible":
             return False
     return True
 
 
-def _domain(value: Expression | float) -> Constraints:
-    """CVXPY's domain of an expression, which wrongly keeps the base of r**6 from going below 0."""
-    if not isinstance(value, cp.Expression):
-        return []
+def _domain(value: Expression) -> Constraints:
+    """The domain of an expression. Unlike CVXPY's, it lets an even power have a negative base."""
     p = getattr(value, "p", 1)
     count = len(value.domain) - sum(len(arg.domain) for arg in value.args)
     own = [] if getattr(p, "value", p) in range(2, 1024, 2) else value.domain[:count]
@@ -104,7 +111,11 @@ def _domain(value: Expression | float) -> Constraints:
 
 
 def _binding(constraints: Constraints, R: Expression) -> Constraints:
-    """The constraints, but for a bound on a variable that nothing keeps from growing."""
+    """The constraints that can limit R.
+
+    A constraint ``g <= t`` cannot, if nothing keeps the variable t from growing. Only the domain
+    of g is kept of it.
+    """
     tops = [upper_variable(c) for c in constraints]
     below = (c if top is None else c.args[0] for c, top in zip(constraints, tops, strict=True))
     held = {R.id} | {variable.id for part in below for variable in part.variables()}
@@ -117,7 +128,8 @@ def _binding(constraints: Constraints, R: Expression) -> Constraints:
 
 def fault(atom: ConvexFunction, width: int, size: float, centred: bool) -> str | None:
     """Why an atom cannot be part of a loss, if a few curves of about this size show it."""
-    unit, mu = size * probes(width), np.full(width, 1 / width)
+    unit = size * probes(width)
+    mu = np.full(width, 1 / width)
     with np.errstate(all="ignore"):
         tables = np.vstack([0 * unit[:1], unit]), 1e-3 * unit, 30 * unit
         values = np.concatenate([atom.value(R, mu) for R in tables])
@@ -143,10 +155,15 @@ def fault(atom: ConvexFunction, width: int, size: float, centred: bool) -> str |
 
 
 def is_convex(atom: ConvexFunction, width: int, size: float = 1.0) -> bool:
-    """Ask CVXPY's rules. Of NumPy methods, try chords at every scale, along rays and across."""
-    unit, mu = size * probes(width), np.full(width, 1 / width)
+    """Whether no test shows that an atom is not convex.
+
+    An atom with no `value` must obey CVXPY's rules (DCP). A `value` must lie below its chords, and
+    a `proximal` must be firmly non-expansive, on pairs of curves of every size.
+    """
+    unit = size * probes(width)
+    mu = np.full(width, 1 / width)
     if not defines(atom, "value"):
-        form = atom.simplify().form(cp.Variable((1, width)), mu[None])
+        form = one_curve_form(atom, width)
         if not (form.value.is_convex() and all(each.is_dcp() for each in form.constraints)):
             return False
     rays = np.geomspace(1e-8, 1e8, 161)[:, None, None] * unit
@@ -160,13 +177,9 @@ def is_convex(atom: ConvexFunction, width: int, size: float = 1.0) -> bool:
             noise = 1e-9 * (a + b) + 1e-12 * atom.value(unit, mu).clip(1, 1e6 * size**2 + 1).max()
             if (middle > (a + b) / 2 + noise).any():
                 return False
-        return not defines(atom, "proximal") or _is_firm(
-            lambda R: atom.proximal(size * R, 1.0, mu) / size, A / size, B / size
-        )
-
-
-def _is_firm(prox: Callable[[Array], Array], A: Array, B: Array) -> bool:
-    """Whether a map is firmly non-expansive on these pairs, as every convex function's is."""
-    moved, apart = prox(A.copy()) - prox(B.copy()), A - B
-    excess = ((moved - apart) * moved).mean(axis=1)
-    return not (excess > 1e-2 * (apart * apart).mean(axis=1) + 1e-10).any()
+        if not defines(atom, "proximal"):
+            return True
+        # The map P of a convex function has ‖Pa − Pb‖² ≤ ⟨Pa − Pb, a − b⟩.
+        moved = atom.proximal(A.copy(), 1.0, mu) - atom.proximal(B.copy(), 1.0, mu)
+        excess = ((moved - (A - B)) * moved).mean(axis=1)
+        return not (excess > 1e-2 * ((A - B) ** 2).mean(axis=1) + 1e-10 * size**2).any()

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.sparse import spmatrix
+from scipy import sparse
 
-from convfor.functions.base import ConvexFunction
-from convfor.functions.conic import Conic, Constraints, Expression, Split, cp
+from convfor.functions.base import ConvexFunction, parameters_in
+from convfor.functions.conic import Conic, Constraints, Expression, cp
 from convfor.functions.node import Node, Wrapper
 from convfor.functions.notation import RECEIVER, Style, starred
-from convfor.functions.parameters import Number, parameters_in
+from convfor.functions.parameters import Number
 from convfor.functions.traits import Traits
 from convfor.numerics import Array
 
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 class Conjugate(Wrapper):
     """f*(a) = sup_r ⟨a, r⟩ − f(r), for an f with no closed form for it.
 
-    The conic form comes from conic duality, and the proximal map from Moreau's identity.
+    The conic form comes from conic duality, and the proximal map from Moreau's decomposition
+    (Rockafellar, Theorem 31.5).
     """
 
     function: ConvexFunction
@@ -33,11 +34,12 @@ class Conjugate(Wrapper):
 
     @property
     def traits(self) -> Traits:
-        traits = self.inner.traits
-        return Traits(False, traits.separable, traits.radial, symmetric=traits.symmetric)
+        return Traits(
+            finite=False, separable=self.inner.traits.separable, radial=self.inner.traits.radial
+        )
 
     def conjugate(self) -> Node:
-        return self.inner
+        return self.inner  # f** = f for a closed convex f (Rockafellar, Theorem 12.2)
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
         return R - step * self.inner.proximal(R / step, 1 / step, mu)
@@ -45,21 +47,21 @@ class Conjugate(Wrapper):
     def conic(self, R: Expression, mu: Array) -> Conic:
         value = cp.Variable(len(mu), name="conjugate")
         constraints = []
+        # Rows with the same measure share one cone program.
         measures, group = np.unique(mu, axis=0, return_inverse=True)
         if self.located:  # each row has a function of its own
             measures = mu
             group = np.arange(len(mu))
         for k, measure in enumerate(measures):
             rows = np.flatnonzero(group.ravel() == k)
-            terms, columns, cones = _standard_form(self.inner.rows(rows), measure)
-            # sup ⟨a, x⟩ − cᵀx over b − Ax ∈ K  =  inf bᵀy over Aᵀy = a − c, y ∈ K*.
-            y = cp.Variable((len(rows), len(terms[0].b)), name=f"multipliers_{k}")
-            embed = np.zeros((len(measure), len(terms[0].c)))
-            embed[np.arange(len(measure)), columns] = measure
-            pullback = sum(t.factor * (y @ t.A + np.tile(t.c, (len(rows), 1))) for t in terms)
+            terms, embedding, cones = _standard_form(self.inner.rows(rows), measure)
+            # sup ⟨a, x⟩ − cᵀx over b − Ax ∈ K  =  inf bᵀy over Aᵀy + c = a, y ∈ K*.
+            y = cp.Variable((len(rows), terms[0][1].shape[0] - 1), name=f"multipliers_{k}")
+            padded = cp.hstack([y, np.ones((len(rows), 1))])
+            image: Expression = sum(factor * (padded @ data) for factor, data in terms)
             constraints += [
-                pullback == R[rows] @ embed,
-                sum(t.factor * (y @ t.b) for t in terms) == value[rows],
+                image[:, :-1] == R[rows] @ embedding,
+                image[:, -1] == value[rows],
                 *_in_dual_cones(y, cones),
             ]
         return value, constraints
@@ -67,32 +69,26 @@ class Conjugate(Wrapper):
     def rescaled(self, factor: Number, stretch: Number = 1.0) -> Node:
         if parameters_in([factor, stretch]):
             return super().rescaled(factor, stretch)
-        # Inside, so that the form which is dualised is the well-scaled one.
+        # Scale f instead (Rockafellar, Theorem 16.1), so that a well-scaled form is dualised.
         return self.around(self.inner.rescaled(factor, factor / stretch))
-
-    def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
-        if split is None or split.cost is None:
-            return super().upper_bound(R, mu, split)
-        # With no closed form, the bound is as accurate as the conic solver.
-        return np.ones(len(R)), split.cost
 
     def _written(self, style: Style) -> str:
         return starred(self.function._within(style, RECEIVER), style)
 
 
-class _Term(NamedTuple):
-    """A part of a cone program's data, which ``factor`` multiplies: 1, or a user's parameter."""
+def _standard_form(
+    function: Node, mu: Array
+) -> tuple[list[tuple[Expression | float, sparse.sparray]], Array, ConeDims]:
+    """Write f(r) as the least cᵀx with b − Ax in a product of cones, where r is a part of x.
 
-    factor: Expression | float
-    A: spmatrix
-    b: Array
-    c: Array
-
-
-def _standard_form(function: Node, mu: Array) -> tuple[list[_Term], Array, ConeDims]:
-    """Write f(r) as the least cᵀx with b − Ax in a product of cones and x[columns] = r.
-
-    Within CVXPY's rules for parameters (DPP), the data is affine in them, and they stay live.
+    Returns
+    -------
+    terms : list of (factor, matrix)
+        The sum of their products is the matrix [[A, b], [c, 0]]. Within CVXPY's rules (DPP) it
+        is affine in a user's parameters, so each is a factor and stays live.
+    embedding : ndarray
+        The matrix for which ⟨a, r⟩ under μ is ``a @ embedding @ x``.
+    cones : ConeDims
     """
     r = cp.Variable((1, len(mu)))
     top = cp.Variable(1)
@@ -113,22 +109,22 @@ def _standard_form(function: Node, mu: Array) -> tuple[list[_Term], Array, ConeD
     compiled = data[cp.settings.PARAM_PROB]
     zeros = {parameter.id: np.zeros(parameter.shape) for parameter in compiled.parameters}
 
-    def at(values: dict[int, Array]) -> _Term:
+    def data_at(values: dict[int, Array]) -> sparse.sparray:
         c, _, A, b = compiled.apply_parameters(zeros | values)
-        return _Term(1.0, -A, b, c)
+        return sparse.block_array([[-A, b[:, None]], [c[None], None]], format="csr")
 
-    fixed = at({})
-    terms = [fixed]
+    fixed = data_at({})
+    terms = [(1.0, fixed)]
     for parameter in (each for each in compiled.parameters if each.id != marks.id):
         for index in np.ndindex(parameter.shape):
             unit = np.zeros(parameter.shape)
             unit[index] = 1
-            moved = at({parameter.id: unit})
             factor = parameter[index] if index else parameter
-            terms.append(_Term(factor, moved.A - fixed.A, moved.b - fixed.b, moved.c - fixed.c))
-    # The columns of r are those whose cost follows the marks.
-    marked = at({marks.id: np.arange(1.0, len(mu) + 1)})
-    return terms, np.argsort(marked.c - fixed.c)[-len(mu) :], data["dims"]
+            terms.append((factor, data_at({parameter.id: unit}) - fixed))
+    # The j-th entry of r is the entry of x whose cost rises by j if the marks are 1, 2, 3, ...
+    labels = np.arange(1.0, len(mu) + 1)
+    rise = (data_at({marks.id: labels}) - fixed)[[-1], :-1].toarray()
+    return terms, mu[:, None] * (rise.round() == labels[:, None]), data["dims"]
 
 
 def _frozen(expression: Expression) -> Expression:
