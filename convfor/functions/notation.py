@@ -45,7 +45,7 @@ def _symbolic(value: Symbolic, style: Style) -> str:
 
 
 def norm_symbol(p: float, style: Style) -> str:
-    """‖·‖_p."""
+    """The symbol ‖·‖_p, as plain mathematics or as LaTeX."""
     if style == "latex":
         return rf"\|\cdot\|_{{{number(p, style)}}}"
     return "‖·‖" + {1: "₁", 2: "₂"}.get(p, f"_{number(p, style)}")  # type: ignore[call-overload]

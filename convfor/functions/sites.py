@@ -19,14 +19,15 @@ Rows = slice | Array
 class Sites:
     """The locations of a table's entries. On a line they ascend along each row.
 
-    On a common grid, the table holds some ``columns`` of the user's, which had ``width`` of them.
+    On a common grid, ``width`` is the number of locations in the user's grid, and ``columns`` are
+    the indices of those that the table holds.
     """
 
     points: Array  # (1, m, d) on a common grid, else (n, m, d) with NaN at gaps
     columns: Array | None = None
     width: int = 0
     gaps: bool = True  # some entries may have no weight
-    ranks: Array | None = None  # of the columns, in the user's whole grid put in order
+    ranks: Array | None = None  # the place of each column in the user's grid, once it is sorted
     shuffled: bool = False  # the user's grid is not in order
     y: Array | None = None  # the observed values, with NaN at gaps, for a function that sees them
     origin: Array | None = None  # the fitted values at which a likelihood's residual is 0; else y

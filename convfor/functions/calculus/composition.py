@@ -73,6 +73,7 @@ class Mapped(Wrapper):
         return self.transposed(self.inner.conjugate()).simplify()
 
     def rescaled(self, factor: Number, stretch: Number = 1.0) -> Node:
+        # A linear map commutes with a change of scale.
         return self.mapped(lambda f: f.rescaled(factor, stretch))
 
     def bound_to(self, sites: Sites) -> Node:

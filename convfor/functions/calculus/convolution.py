@@ -70,7 +70,8 @@ class InfConv(Operation):
     @staticmethod
     def _merge(f: Node, g: Node) -> Node | None:
         # Terms merge exactly where their conjugates do, so that f** has the normal form of f.
-        # Of two classes, only pointwise ones have like conjugates: a cone and a quantile loss.
+        # Terms of different classes can merge only if both are pointwise, as the conjugates of a
+        # cone and of a quantile loss are both boxes.
         pointwise = all(h.traits.separable and h.unscaled()[1].built_in for h in (f, g))
         if type(f.unscaled()[1]) is not type(g.unscaled()[1]) and not pointwise:
             return None
@@ -191,7 +192,7 @@ class InfConv(Operation):
         factor, values, rest = self._bound(R, mu, split)
         if factor.min() > 0.5:
             return factor, values
-        # No term takes everything, but the others may take what the most tolerant one cannot.
+        # The most tolerant term cannot hold the remainder, so offer its excess to the others.
         k = self._tolerant
         excess = rest - self.parts[k].into_domain(rest, mu, split.parts[k])
         parts = list(split.parts)

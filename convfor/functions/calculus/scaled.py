@@ -78,6 +78,7 @@ class Scaled(Wrapper):
 
     def _through(self, prox: ProxMap, R: Array, step: float) -> Array:
         """The proximal map, from ``prox``, which is the inner function's."""
+        # Substitute u = stretch·v in the definition of the proximal map.
         step = step * (self.factor / self.stretch**2)
         return prox(R, step) if self.stretch == 1 else self.stretch * prox(R / self.stretch, step)
 

@@ -81,6 +81,7 @@ class Operation(Node):
         if len(kept) == 1:
             return kept[0]
         result = cls(*kept)
+        # Mark the result as a normal form, so that `simplify` does not work through it again.
         vars(result).update(_normal=None)
         return result
 
@@ -206,6 +207,7 @@ class Sum(Operation):
         return self._total(R, [R] * len(self.parts), mu)
 
     def null_space(self, mu: Array) -> list[Array]:
+        # Keep the first term's directions that lie in the null spaces of all others.
         common = self.parts[0].null_space(mu)
         for term in self.parts[1:]:
             basis = orthonormal(term.null_space(mu) if common else [], mu)
@@ -213,6 +215,7 @@ class Sum(Operation):
         return common
 
     def _with_splits(self, split: Split | None) -> list[tuple[Node, Split | None]]:
+        """Each term with its part of the solver's split, if there is one."""
         parts = split.parts if split and split.parts else [None] * len(self.parts)
         return list(zip(self.parts, parts, strict=True))
 
@@ -246,6 +249,7 @@ class Sum(Operation):
         return R
 
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:
+        # The least factor is feasible for all terms, and each bound shrinks with it by convexity.
         bounds = [term.upper_bound(R, mu, part) for term, part in self._with_splits(split)]
         factors, values = np.array(bounds).swapaxes(0, 1)
         factor = factors.min(axis=0)

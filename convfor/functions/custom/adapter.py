@@ -203,7 +203,7 @@ class UserAtom(Node):
         return R, mu / mu.sum(axis=1, keepdims=True)
 
     def _varies_at_gaps(self, value: Callable[[Array, Array], Array]) -> bool:
-        """Whether the entries at gaps may change one version of the atom's value."""
+        """Whether the entries at gaps may change ``value``, the atom's NumPy or conic value."""
         atom = self.atom
         if not self.gaps or atom.separable or atom.radial or isinstance(atom, Declared):
             return False
@@ -214,6 +214,7 @@ class UserAtom(Node):
 
     @cached_property
     def _reads_gaps(self) -> bool:
+        """Whether the conic form depends on the entries at gaps."""
         return self._varies_at_gaps(lambda R, mu: evaluate(UserAtom(self.on_trial), R, mu))
 
     @cached_property
@@ -226,7 +227,7 @@ class UserAtom(Node):
         R, mu = self._probes
         sizes = np.abs(R).max(axis=1)
         with_gaps = UserAtom(atom, gaps=True)
-        vars(with_gaps).update(_reads_gaps=True)
+        vars(with_gaps).update(_reads_gaps=True)  # known from above, so it is not tried again
         found = prox_by_definition(with_gaps, R, 1.0, mu, sizes)
         if found is None:
             return "never"
