@@ -7,14 +7,16 @@ import math
 from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pandas import DataFrame
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from convfor.data.domains import Domain
+from convfor.data.sample import Sample
 from convfor.numerics import Array
 from convfor.tuned.model import FittedModel
 
@@ -22,7 +24,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
 
-FLAGGED_POINT = "tab:red"
+FAULTY = "tab:red"
+UNUSUAL = "tab:orange"
 
 
 def last_step(model: BaseEstimator, X: ArrayLike | None = None) -> tuple[BaseEstimator, Array]:
@@ -39,6 +42,13 @@ def on_line(domain: Domain, n: int) -> Array:
     if domain.dimension > 1:
         raise ValueError("Only curves on a line can be drawn. Reshape a surface, and use imshow.")
     return np.broadcast_to(domain.locations[..., 0], (n, domain.width))
+
+
+def line_of(sample: Sample) -> Array:
+    """Where to draw each entry: at its location, or on a surface at its column."""
+    domain = sample.domain
+    places = domain.locations[..., 0] if domain.dimension == 1 else np.arange(domain.width)
+    return np.broadcast_to(places, sample.Y.shape)
 
 
 def plain(label: object) -> str:
@@ -74,6 +84,11 @@ def axis_names(model: FittedModel) -> tuple[str, str]:
     location = schema.level_names[-1]
     value = names.pop() if len(names) == 1 else "value"
     return "location" if location is None else as_text(location), as_text(value)
+
+
+def columns_name(table: DataFrame) -> str:
+    """What a result's columns call the locations."""
+    return as_text(table.columns.names[-1] or "location")
 
 
 def mark_ticks(axis: Axis, labels: Sequence[object], most: int = 8) -> None:
@@ -112,6 +127,32 @@ def axes_along(model: FittedModel, width: float, height: float) -> Axes:
     if schema.grid and schema.grid.dimension == 1:
         mark_locations(ax, schema.grid.points[:, 0], schema.labels, 4 if small else 8)
     return ax
+
+
+def heat_map(
+    table: DataFrame, ax: Axes | None, most_rows: int, bar: dict[str, Any], **style: Any
+) -> Axes:
+    """A table as an image, with up to ``most_rows`` rows named. ``bar`` sets its colour bar."""
+    ax = axes_for(ax)
+    image = ax.imshow(table, aspect="auto", interpolation="nearest", **style)
+    ax.figure.colorbar(image, ax=ax, **bar)
+    mark_ticks(ax.yaxis, table.index, most_rows)
+    mark_ticks(ax.xaxis, table.columns)
+    ax.set(xlabel=columns_name(table), ylabel=as_text(table.index.name or ""))
+    return ax
+
+
+def beside_expected(
+    ax: Axes, places: Array, observed: Array, expected: Array, band: Sequence[Array] = ()
+) -> None:
+    """One curve beside its dashed prediction. ``band`` holds a lower and an upper edge."""
+    order = np.argsort(places, kind="stable")
+    if band:
+        ax.fill_between(
+            places[order], band[0][order], band[1][order], alpha=0.2, lw=0, label="band"
+        )
+    ax.plot(places[order], expected[order], "--", color="C0", label="expected")
+    ax.plot(places[order], observed[order], ".-", color="0.3", lw=1, ms=2, label="observed")
 
 
 def matplotlib(module: str) -> ModuleType:

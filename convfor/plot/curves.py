@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -63,22 +63,14 @@ def predictions(
     """
     model, X = last_step(model, X)
     places, predicted, observed = _curves(fitted(model), X, Y, locations)
-    band = None
+    bands = {}
     if isinstance(fitted(model), TunedModel):  # it follows a lasting change, and draws gaps in X
         predicted = model.predict(X, locations=locations).reshape(places.shape)
         if coverage is not None:
             edges = model.predict_band(X, coverage, pointwise, locations=locations)
-            band = np.reshape(edges, (2, *places.shape))
-    ax = axes_for(ax)
-    for i, order in enumerate(np.argsort(places, axis=1)):
-        theta = places[i, order]
-        hidden = "_" if i else ""  # such a label stays out of the legend
-        colour = ax.plot(theta, predicted[i, order], label=hidden + "predicted")[0].get_color()
-        if band is not None:
-            label = f"{hidden}{coverage:.0%} {'pointwise ' if pointwise else ''}band"
-            ax.fill_between(theta, *band[:, i, order], color=colour, alpha=0.15, lw=0, label=label)
-        if Y is not None:
-            ax.plot(theta, observed[i, order], ".", color=colour, ms=4, label=hidden + "observed")
+            label = f"{coverage:.0%} {'pointwise ' if pointwise else ''}band"
+            bands[label] = np.reshape(edges, (2, *places.shape))
+    ax = _draw_rows(axes_for(ax), places, "predicted", predicted, bands, observed)
     return labelled(ax, *axis_names(fitted(model)))
 
 
@@ -145,15 +137,8 @@ def fan(
     schema = fitted(model).tables.y
     domain = schema.domain(n, grid, locations if grid is None else None)
     places = on_line(domain, n)
-    ax = axes_for(ax)
-    for i, order in enumerate(np.argsort(places, axis=1)):
-        theta = places[i, order]
-        curves = quantiles[:, i, order]
-        hidden = "_" if i else ""  # such a label stays out of the legend
-        colour = ax.plot(theta, curves[len(_FAN)], label=hidden + "median")[0].get_color()
-        for k, share in enumerate(_FAN):
-            shade = ax.fill_between(theta, curves[k], curves[-1 - k], label=f"{hidden}{share:.0%}")
-            shade.set(color=colour, alpha=0.12 * (k + 1), lw=0)
+    bands = {f"{share:.0%}": quantiles[[k, -1 - k]] for k, share in enumerate(_FAN)}
+    ax = _draw_rows(axes_for(ax), places, "median", quantiles[len(_FAN)], bands)
     for table, name, face in ((Y, "came true", "none"), (observed, "known", "0.15")):
         if table is not None:
             values, there = read_observed(schema, table, n, grid, locations, domain)
@@ -226,15 +211,42 @@ def decomposition(
 
 def _curves(
     model: FittedModel, X: ArrayLike, Y: ArrayLike | None, locations: ArrayLike | None
-) -> tuple[Array, Array, Array]:
-    """The location, the prediction and the observed value of each entry."""
+) -> tuple[Array, Array, Any]:
+    """The location and the prediction of each entry, and its observed value if Y is given."""
     if Y is None:
         inputs, domain = model.read(X, None, locations)
-    else:
-        sample = model.sample(X, Y, None, locations)
-        if locations is None and sample.domain is not model.tables.default_grid:
-            raise ValueError("Y's columns are not on the model's grid. Pass their locations.")
-        inputs = sample.X
-        domain = sample.domain
-        Y = sample.Y
-    return on_line(domain, len(inputs)), model.predictor(inputs, domain), np.asarray(Y)
+        return on_line(domain, len(inputs)), model.predictor(inputs, domain), None
+    sample = model.sample(X, Y, None, locations)
+    if locations is None and sample.domain is not model.tables.default_grid:
+        raise ValueError("Y's columns are not on the model's grid. Pass their locations.")
+    return on_line(sample.domain, len(sample.X)), model.predictor(sample.X, sample.domain), sample.Y
+
+
+def _draw_rows(
+    ax: Axes,
+    places: Array,
+    name: str,
+    curves: Array,
+    bands: Mapping[str, Array],
+    observed: Array | None = None,
+) -> Axes:
+    """Each row's curve in a colour of its own, with its bands and its observed points.
+
+    ``bands`` maps a label to edges of shape (2, n, m). Each band is darker than the one before.
+    """
+    for i, order in enumerate(np.argsort(places, axis=1)):
+        theta = places[i, order]
+        hidden = "_" if i else ""  # such a label stays out of the legend
+        colour = ax.plot(theta, curves[i, order], label=hidden + name)[0].get_color()
+        for k, (label, edges) in enumerate(bands.items()):
+            ax.fill_between(
+                theta,
+                *edges[:, i, order],
+                color=colour,
+                alpha=0.15 + 0.1 * k,
+                lw=0,
+                label=hidden + label,
+            )
+        if observed is not None:
+            ax.plot(theta, observed[i, order], ".", color=colour, ms=4, label=hidden + "observed")
+    return ax

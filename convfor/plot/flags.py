@@ -9,21 +9,29 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pandas import DataFrame
 from sklearn.base import BaseEstimator
 
-from convfor.data.sample import Sample
 from convfor.numerics import Array
-from convfor.plot.common import as_text, axes_for, axis_names, labelled, last_step, on_line
+from convfor.plot.common import (
+    FAULTY,
+    UNUSUAL,
+    as_text,
+    axes_for,
+    axis_names,
+    beside_expected,
+    labelled,
+    last_step,
+    line_of,
+    on_line,
+)
 from convfor.tuned.faults.flags import Flags
-from convfor.tuned.model import tuned
+from convfor.tuned.model import FittedModel, tuned
 from convfor.tuned.record import Record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from pandas import DataFrame
 
-FAULTY = "tab:red"
-UNUSUAL = "tab:orange"
 _ACROSS = 4  # panels in a row
 
 
@@ -67,14 +75,13 @@ def outliers(
     """
     estimator = last_step(model)[0]
     fitted = tuned(estimator)
-    if fitted.kept is None and Y is not None:
+    if fitted.kept is None and Y is not None:  # an old file holds the flags, but not the curves
         curves = estimator.outlier_curves_
         faulty = estimator.outlier_points_ | curves[:, None]
         flags = replace(Flags.none(faulty.shape), curves=curves, kinds=faulty, faulty=faulty)
         places = on_line(fitted.tables.domain(len(curves), None, locations), len(curves))
         values = fitted.tables.y.read(Y, len(curves), locations)[0]
-        ax = _overview(axes_for(ax), places, values, flags, np.arange(len(curves)))
-        return labelled(ax, *axis_names(fitted))
+        return _overview(axes_for(ax), fitted, places, values, flags, np.arange(len(curves)))
 
     record = fitted.whole("plot.outliers")
     places = on_line(record.sample.domain, len(record.labels))
@@ -90,10 +97,9 @@ def outliers(
             panel = figure.add_subplot(cells[1 + k // _ACROSS, k % _ACROSS])
             flagged_curve(panel, record, row)
             panel.set_title(f"{as_text(record.labels[row])}\n{fill(reason, 30)}", fontsize="small")
-    flags = record.flags.sparing(record.trusted)
+    flags = record.faults
     _draw(ax, places, record.predicted, flags.curves, "what was expected", color="C0", ls="--")
-    ax = _overview(ax, places, record.sample.Y, flags, record.labels)
-    return labelled(ax, *axis_names(fitted))
+    return _overview(ax, fitted, places, record.sample.Y, flags, record.labels)
 
 
 def worst_curves(record: Record, table: DataFrame) -> list[tuple[int, str]]:
@@ -105,32 +111,25 @@ def worst_curves(record: Record, table: DataFrame) -> list[tuple[int, str]]:
     return sorted(zip(longest["position"], reasons, strict=True), key=lambda pair: -misses[pair[0]])
 
 
-def line_of(sample: Sample) -> Array:
-    """Where to draw each entry: at its location, or on a surface at its column."""
-    domain = sample.domain
-    places = domain.locations[..., 0] if domain.dimension == 1 else np.arange(domain.width)
-    return np.broadcast_to(places, sample.Y.shape)
-
-
 def flagged_curve(ax: Axes, record: Record, row: int) -> None:
     """One training curve, its faults and unusual values, and its out-of-fold prediction."""
     places = line_of(record.sample)[row]
-    order = np.argsort(places)
     observed = record.sample.Y[row]
-    ax.plot(places[order], record.predicted[row, order], "--", color="C0", label="expected")
-    ax.plot(places[order], observed[order], color="0.3", lw=1, label="observed")
+    beside_expected(ax, places, observed, record.predicted[row])
     for name, colour, entries in _tiers(record.flags[row : row + 1]):
         ax.plot(places[entries[0]], observed[entries[0]], ".", color=colour, ms=5, label=name)
     ax.tick_params(labelsize="small")
 
 
 def _tiers(flags: Flags) -> list[tuple[str, str, Array]]:
-    """The name, the colour and the entries of each tier that has any."""
+    """The name, the colour and the entries of the unusual values and of the faults, if any."""
     tiers = [("unusual", UNUSUAL, flags.unusual), ("faulty", FAULTY, flags.faulty)]
     return [tier for tier in tiers if tier[2].any()]
 
 
-def _overview(ax: Axes, places: Array, values: Array, flags: Flags, labels: Array) -> Axes:
+def _overview(
+    ax: Axes, model: FittedModel, places: Array, values: Array, flags: Flags, labels: Array
+) -> Axes:
     """All curves in grey, and over them the flagged curves and points of each tier."""
     others = np.where(flags.mask, np.nan, values)
     _draw(ax, places, others, ~flags.curves, "other curves", color="0.85", lw=0.5, zorder=1)
@@ -155,12 +154,12 @@ def _overview(ax: Axes, places: Array, values: Array, flags: Flags, labels: Arra
         spot = places[row, column], np.clip(values[row, column], *ax.get_ylim())
         name = as_text(labels[row])
         ax.annotate(name, spot, fontsize="x-small", ha="center", va="center", bbox=backing)
-    return ax
+    return labelled(ax, *axis_names(model))
 
 
 def _draw(ax: Axes, places: Array, values: Array, rows: Array, name: str, **style: Any) -> None:
     """Some rows as lines, with one entry in the legend."""
     order = np.argsort(places[rows], axis=1)
     x, y = (np.take_along_axis(table[rows], order, axis=1).T for table in (places, values))
-    for line in ax.plot(x, y, **style)[:1]:
-        line.set_label(f"{name}: {rows.sum()}")
+    for first in ax.plot(x, y, **style)[:1]:
+        first.set_label(f"{name}: {rows.sum()}")

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pandas import DataFrame
+from pandas import DataFrame, Index
 from sklearn.base import BaseEstimator
 
 from convfor.plot.common import (
     as_text,
     axes_for,
-    axis_names,
+    columns_name,
+    heat_map,
     last_step,
     mark_locations,
     mark_ticks,
@@ -62,17 +64,12 @@ def importance(
         fitted(model)
         table = model.importance(X, Y, locations)
     table = table.iloc[np.argsort(-table.mean(axis=1).to_numpy(), kind="stable")[:_MOST_ROWS]]
-    ax = axes_for(ax)
     # On a root scale, one dominant variable does not hide the rest.
     top = max(table.max(axis=None), 1e-300)
     scale = matplotlib("colors").PowerNorm(0.5, vmin=0, vmax=top, clip=True)
-    image = ax.imshow(table, aspect="auto", cmap="Blues", norm=scale, interpolation="nearest")
     ticks = [float(f"{share * top:.1g}") for share in (0, 0.08, 0.3, 0.7)]
-    ax.figure.colorbar(image, ax=ax, ticks=ticks, format="%g", label="rise in squared error")
-    mark_ticks(ax.yaxis, table.index, _MOST_ROWS)
-    mark_ticks(ax.xaxis, table.columns)
-    ax.set_xlabel(_along(table))
-    return ax
+    bar = {"ticks": ticks, "format": "%g", "label": "rise in squared error"}
+    return heat_map(table, ax, _MOST_ROWS, bar, cmap="Blues", norm=scale)
 
 
 def effect(
@@ -113,7 +110,7 @@ def effect(
     for (value, curve), shade in zip(table.iterrows(), shades, strict=True):
         colour = shade if table.index.dtype.kind == "f" else None  # levels have no order
         ax.plot(points[order], curve.to_numpy()[order], color=colour, label=as_text(value))
-    ax.set(xlabel=_along(table), ylabel="mean prediction")
+    ax.set(xlabel=columns_name(table), ylabel="mean prediction")
     ax.legend(title=as_text(table.index.name), fontsize="small")
     return ax
 
@@ -147,14 +144,11 @@ def coefficients(
         for part in each.levels or each.locations or range(len(each.columns))
     ]
     surface = surface[:, [column for each in shown for column in each.columns]].T
-    top = np.abs(surface).max()
-    ax = axes_for(ax)
-    image = ax.imshow(surface, aspect="auto", origin="lower", cmap="RdBu_r", vmin=-top, vmax=top)
-    ax.figure.colorbar(image, ax=ax, label="coefficient")
-    mark_ticks(ax.yaxis, labels, 12)
-    mark_ticks(ax.xaxis, linear.tables.y.columns())
-    ax.set(xlabel=axis_names(linear)[0], ylabel="input")
-    return ax
+    rows = Index(labels, name="input", dtype=object, tupleize_cols=False)
+    table = DataFrame(surface, rows, linear.tables.y.columns())
+    scale = matplotlib("colors").CenteredNorm()
+    bar = {"label": "coefficient"}
+    return heat_map(table, ax, 12, bar, origin="lower", cmap="RdBu_r", norm=scale)
 
 
 def contrast(result: Contrast, *, ax: Axes | None = None) -> Axes:
@@ -183,51 +177,49 @@ def contrast(result: Contrast, *, ax: Axes | None = None) -> Axes:
         raise ValueError("Only curves on a line can be drawn. Reshape a surface, and use imshow.")
     rows = list(range(len(result.estimate)))
     together = [rows] if len(rows) <= _MOST_OVERLAID else [[row] for row in rows]
-    panels = iter(_panels(ax, len(parts) * len(together)))
-    ax = next(panels)
-    for output, part in parts.items():
-        # The panels of one output have one scale, as they are in the same units.
-        shown = np.ma.masked_invalid([part.estimate, part.lower, part.upper]).filled(0)
-        for some in together:
-            panel = next(panels)
-            panel.update_datalim([(part.locations[0], y) for y in (shown.min(), shown.max())])
-            _draw_bands(panel, part, some)
-            heading = [] if output is None else [as_text(output, 20)]
-            if len(together) > 1:
-                heading.append(_comparison(part, some[0]).replace(") × (", ")\n× ("))
-            else:
-                panel.legend(fontsize="small")
-            panel.set_title(": ".join(heading), fontsize="small")
+    ax, panels = _panels(ax, len(parts) * len(together))
+    for panel, ((output, part), some) in zip(panels, product(parts.items(), together), strict=True):
+        _draw_bands(panel, part, some)
+        heading = [] if output is None else [as_text(output, 20)]
+        if len(together) > 1:
+            heading.append(_comparison(part, some[0]).replace(") × (", ")\n× ("))
+        else:
+            panel.legend(fontsize="small")
+        panel.set_title(": ".join(heading), fontsize="small")
     question = " × ".join(map(as_text, result.variables))
     question += "".join(f", at {as_text(name)} = {as_text(at)}" for name, at in result.at.items())
     test = f"p {p_text(result.p_value, result.least_p_value)}"
     ax.set_title(f"{question}: {test}, {result.band_name}", loc="left", fontsize="medium")
     crossed = len(result.variables) > 1
     ax.set(
-        xlabel=_along(part.estimate), ylabel="difference of effects" if crossed else "difference"
+        xlabel=columns_name(part.estimate),
+        ylabel="difference of effects" if crossed else "difference",
     )
     return ax
 
 
-def _panels(ax: Axes | None, count: int) -> list[Axes]:
-    """The axes that take the title and the labels, and then ``count`` panels within them."""
+def _panels(ax: Axes | None, count: int) -> tuple[Axes, list[Axes]]:
+    """The axes that take the title and the labels, and ``count`` panels within them."""
     across = min(count, 2 if count == 4 else 3)
     down = math.ceil(count / across)
     whole = axes_for(ax)
     if count == 1:
-        return [whole, whole]
+        return whole, [whole]
     if ax is None:
         whole.figure.set_size_inches(3.2 * across, 0.8 + 2.2 * down)  # type: ignore[union-attr]
     whole.set(frame_on=False, xticks=[], yticks=[])
     # Each panel leaves room in its cell for its ticks and its title.
     cells = [(k % across + 0.16, down - k // across - 0.87, 0.82, 0.7) for k in range(count)]
-    return [whole, *map(whole.inset_axes, np.divide(cells, [across, down, across, down]))]
+    return whole, list(map(whole.inset_axes, np.divide(cells, [across, down, across, down])))
 
 
 def _draw_bands(ax: Axes, result: Contrast, rows: list[int]) -> None:
     """Some rows of a contrast, with their bands and stretches."""
     order = np.argsort(result.locations)
     places = result.locations[order]
+    # The scale covers all rows, so that the panels of one output can be compared.
+    shown = np.ma.masked_invalid([result.estimate, result.lower, result.upper]).filled(0)
+    ax.update_datalim([(places[0], shown.min()), (places[0], shown.max())])
     ax.axhline(0, color="0.4", lw=0.8)
     for k, row in enumerate(rows):
         label = _comparison(result, row)
@@ -252,8 +244,3 @@ def _comparison(result: Contrast, row: int) -> str:
         for level, reference in result.comparisons[row]
     ]
     return texts[0] if len(texts) == 1 else " × ".join(f"({text})" for text in texts)
-
-
-def _along(table: DataFrame) -> str:
-    """What a result's columns call the locations."""
-    return as_text(table.columns.names[-1] or "location")

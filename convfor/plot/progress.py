@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 
-from convfor.plot.common import FLAGGED_POINT, as_text, axes_for, labelled, last_step
+from convfor.plot.common import as_text, axes_for, heat_map, labelled, last_step
 from convfor.tuned.model import tuned
 
 if TYPE_CHECKING:
@@ -43,18 +44,16 @@ def search(
     }
     if x == y or x not in numeric or y not in numeric:
         raise ValueError(f"x and y must be two of the numeric parameters searched: {[*numeric]}.")
-    xs, columns = np.unique(numeric[x], return_inverse=True)
-    ys, rows = np.unique(numeric[y], return_inverse=True)
     errors = -results["mean_test_score"]
-    surface = np.full((len(ys), len(xs)), np.nan)
-    np.fmin.at(surface, (rows, columns), 100 * (errors / max(errors.min(), 1e-300) - 1))
-    ax = axes_for(ax)
-    image = ax.imshow(surface, origin="lower", aspect="auto", cmap="viridis_r")
-    ax.figure.colorbar(image, ax=ax, label="error above the best (%)")
+    excess = pd.Series(100 * (errors / max(errors.min(), 1e-300) - 1))
+    surface = excess.groupby([numeric[y], numeric[x]], dropna=False).min().unstack()
+    table = surface.rename(index="{:.2g}".format, columns="{:.2g}".format)
+    bar = {"label": "error above the best (%)"}
+    ax = heat_map(table, ax, len(table), bar, origin="lower", cmap="viridis_r")
+    ax.tick_params("x", labelrotation=45)
     best = model.best_index_
-    ax.plot(columns[best], rows[best], "*", color=FLAGGED_POINT, ms=14, label="chosen")
-    ax.set_xticks(range(len(xs)), [f"{value:.2g}" for value in xs], rotation=45, ha="right")
-    ax.set_yticks(range(len(ys)), [f"{value:.2g}" for value in ys])
+    spot = surface.columns.get_loc(numeric[x][best]), surface.index.get_loc(numeric[y][best])
+    ax.plot(*spot, "*", color="tab:red", ms=14, label="chosen")
     return labelled(ax, x, y)
 
 

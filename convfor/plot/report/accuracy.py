@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from convfor.data.holdout import Holdout
 from convfor.numerics import Array, evenly
-from convfor.plot.common import FLAGGED_POINT, axes_along, axis_names, labelled, plain
-from convfor.plot.flags import line_of
+from convfor.plot.common import (
+    FAULTY,
+    axes_along,
+    axis_names,
+    beside_expected,
+    labelled,
+    line_of,
+    plain,
+)
 from convfor.plot.report.markup import (
     Html,
     heading,
@@ -23,7 +31,10 @@ from convfor.plot.report.markup import (
 )
 from convfor.tuned.evaluation import Check, Outcome
 
-COVERAGE = 0.9
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+COVERAGE = 0.9  # of the bands in a report, and in a forecaster's ``history_``
 _EXAMPLES = ((0.1, "easy"), (0.5, "typical"), (0.9, "hard"))  # by the rank of their errors
 _CLEARLY_BETTER = 0.9  # a simple forecast's squared error, over the model's
 
@@ -89,7 +100,11 @@ def accuracy(check: Check, outcome: Outcome) -> Iterator[Html]:
         "regression on them."
     )
     yield from error_table(outcome, check.judged)
-    yield _errors_along(check, outcome)
+    most = 200 if check.sample.domain.shared else 20  # curves' own locations need wide bins
+    ax = axes_along(check.model, 8, 2.8)
+    yield errors_along(
+        ax, axis_names(check.model)[0], outcome, check.judged, line_of(check.sample), most
+    )
     yield paragraph(
         f"Some of those curves follow. The dashed line is the prediction, the shade its "
         f"{percent(COVERAGE)} band, and the solid line what was observed."
@@ -97,34 +112,35 @@ def accuracy(check: Check, outcome: Outcome) -> Iterator[Html]:
     yield tiles(_examples(check, outcome))
 
 
-def _errors_along(check: Check, outcome: Outcome) -> Html:
-    """Each forecast's error at each location. Curves' own locations are gathered in bins."""
-    places = line_of(check.sample)[check.judged]
-    centres = evenly(np.unique(places), 200 if check.sample.domain.shared else 20)
+def errors_along(
+    ax: Axes, across: str, outcome: Outcome, judged: Array, places: Array, most: int
+) -> Html:
+    """Each forecast's error against the entries' places, gathered in at most so many bins.
+
+    ``across`` is what those places are called.
+    """
+    places = np.broadcast_to(places, judged.shape)[judged]
+    centres = evenly(np.unique(places), most)
     bins = np.searchsorted((centres[1:] + centres[:-1]) / 2, places)
-    ax = axes_along(check.model, 8, 2.8)
     for name, curves in outcome.forecasts.items():
-        squares = (outcome.truth - curves)[check.judged] ** 2
+        squares = (outcome.truth - curves)[judged] ** 2
         errors = np.sqrt(np.bincount(bins, squares) / np.bincount(bins))
         ax.plot(centres, errors, ".-", ms=3, lw=2 if name == "model" else 1, label=name)
     ax.set_ylim(0, None)
-    labelled(ax, axis_names(check.model)[0], "error")
+    labelled(ax, across, "error")
     return picture(ax, "The error of the model and of simple forecasts, along the curve")
 
 
 def _examples(check: Check, outcome: Outcome) -> Iterator[Html]:
+    """Pictures of a curve that was easy to predict, of a typical one and of a hard one."""
     rows = np.flatnonzero(check.judged.any(axis=1))
     squares = (outcome.truth - check.predicted)[rows] ** 2
     ranked = rows[np.argsort(squares.mean(axis=1, where=check.judged[rows]), kind="stable")]
     chosen = {ranked[int(rank * len(rows))]: kind for rank, kind in _EXAMPLES}
-    places = line_of(check.sample)
-    tables = (places, outcome.truth, check.predicted, outcome.lower, outcome.upper, check.faulty)
+    tables = (line_of(check.sample), outcome.truth, check.predicted, check.faulty)
     for row, kind in chosen.items():
-        order = np.argsort(places[row])
-        theta, truth, middle, lower, upper, faulty = (table[row, order] for table in tables)
+        places, truth, predicted, faulty = (table[row] for table in tables)
         ax = axes_along(check.model, 3.2, 2.1)
-        ax.fill_between(theta, lower, upper, alpha=0.2, lw=0)
-        ax.plot(theta, middle, "--")
-        ax.plot(theta, truth, ".-", color="0.3", lw=1, ms=2)
-        ax.plot(theta[faulty], truth[faulty], ".", color=FLAGGED_POINT, ms=5)
+        beside_expected(ax, places, truth, predicted, [outcome.lower[row], outcome.upper[row]])
+        ax.plot(places[faulty], truth[faulty], ".", color=FAULTY, ms=5)
         yield picture(ax, f"Curve {plain(check.test.labels[row])}, {kind} to predict", caption=True)

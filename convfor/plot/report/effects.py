@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -94,9 +95,8 @@ def _contrasts(model: TunedModel, names: list[Hashable]) -> Iterator[Html]:
 def _drawable(study: Study, variables: tuple[Variable, ...]) -> Contrast | None:
     """The contrast of some variables, if there is one and it fits in a picture."""
     panels = math.prod(max(len(each.columns) - 1, 1) for each in variables)
-    if panels > _MOST_PANELS or study.outputs[None][0].ndim > 1:
-        return None
-    try:
-        return study.contrast(dict.fromkeys(variables))
-    except NoAnswer:
-        return None
+    on_a_line = study.outputs[None][0].ndim == 1
+    if on_a_line and panels <= _MOST_PANELS:
+        with suppress(NoAnswer):
+            return study.contrast(dict.fromkeys(variables))
+    return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -33,7 +33,7 @@ from convfor.tuned.evaluation import Check, check_on, cross_validate, outcome_of
 from convfor.tuned.model import TunedModel, tuned
 from convfor.tuned.procedure import Rows, Settings
 
-_MOST_PICTURES = 6  # of each tier
+_MOST_PICTURES = 6  # of faults, and of unusual curves
 _MOST_LINES = 1000
 _MOST_WARNINGS = 5
 _TIERS = (
@@ -93,7 +93,7 @@ def model_sections(
         yield from band_verdict(outcome, check.faulty, holdout)
         yield from accuracy(check, outcome)
         yield from effects(model, check)
-        yield from _flags(model)
+        yield from outlier_sections(model.findings(), "row", model)
         yield from _chosen(estimator)
 
 
@@ -113,26 +113,13 @@ def _outer_checks(models: Sequence[TunedModel], settings: Settings) -> tuple[lis
     return checks, f"To judge it, the whole fit was repeated without {which}."
 
 
-def _flags(model: TunedModel) -> Iterator[Html]:
-    """The faults and the unusual stretches, apart, each with pictures of the worst."""
-    record = model.record
-
-    def pictures(findings: pd.DataFrame) -> Iterator[Html]:
-        for row, reason in worst_curves(record, findings)[:_MOST_PICTURES]:
-            ax = axes_along(model, 3.2, 2.1)
-            flagged_curve(ax, record, row)
-            caption = f"{plain(record.labels[row])}: {reason.removeprefix('unusual: ')}"
-            yield picture(ax, caption, caption=True)
-
-    return outlier_sections(model.findings(), "row", pictures)
-
-
 def outlier_sections(
-    findings: pd.DataFrame,
-    owner: str | None,
-    pictures: Callable[[pd.DataFrame], Iterable[Html]] = lambda findings: (),
+    findings: pd.DataFrame, owner: str | None, model: TunedModel | None = None
 ) -> Iterator[Html]:
-    """A section for each tier of an ``outliers()`` table. ``owner`` is a column that says whose."""
+    """A section for the faults of an ``outliers()`` table, and one for its unusual values.
+
+    ``owner`` is the column that says whose they are. Given the model, the worst curves are drawn.
+    """
     for fault, title, meaning in _TIERS:
         yield heading(title)
         part = findings[findings["fault"] == fault]
@@ -140,7 +127,7 @@ def outlier_sections(
             yield paragraph("None were found.")
             continue
         yield paragraph(f"{meaning} There are {part['points'].sum():,} such values.")
-        worst = list(pictures(part))
+        worst = list(_worst_pictures(model, part)) if model else []
         if worst:
             yield paragraph("The worst follow. The dashed line is what the model expected.")
             yield tiles(worst)
@@ -161,7 +148,17 @@ def outlier_sections(
             yield paragraph(f"outliers() lists {len(part) - _MOST_LINES:,} more.")
 
 
+def _worst_pictures(model: TunedModel, findings: pd.DataFrame) -> Iterator[Html]:
+    """A small picture of each of the flagged curves that are furthest off."""
+    for row, reason in worst_curves(model.record, findings)[:_MOST_PICTURES]:
+        ax = axes_along(model, 3.2, 2.1)
+        flagged_curve(ax, model.record, row)
+        caption = f"{plain(model.record.labels[row])}: {reason.removeprefix('unusual: ')}"
+        yield picture(ax, caption, caption=True)
+
+
 def _chosen(model: BaseEstimator) -> Iterator[Html]:
+    """The parameters that the search chose, and the duality gap of the final fit."""
     best = model.best_estimator_
     yield heading("The model and its certificate")
     yield paragraph(
