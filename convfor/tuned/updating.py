@@ -152,9 +152,6 @@ def _completed(
     seen the row since. It is NaN where there was none.
     """
     old = before.sample
-    unknown = np.full(new.Y.shape, np.nan)
-    if not again.any():
-        return new, unknown
     optimism = np.where(
         again[:, None], before.predicted - model.predictor(old.X, old.domain), np.nan
     )
@@ -177,7 +174,7 @@ def _completed(
         further = rows, np.argsort(~kept, axis=1, kind="stable")[:, : kept.sum(axis=1).max()]
         Y = np.hstack([new.Y, np.where(kept, old.Y, np.nan)[further]])
         ratios = np.hstack([entry_weights(new), np.where(kept, old_ratios, 1)[further]])
-        optimism = np.hstack([unknown, optimism[further]])
+        optimism = np.hstack([np.full(new.Y.shape, np.nan), optimism[further]])
         locations = np.where(kept[..., None], old.domain.locations, np.nan)[further]
         locations = np.hstack([new.domain.locations, locations])
         domain = replace(cast(OwnLocations, new.domain), locations=locations)
@@ -240,21 +237,17 @@ def _in_place(record: Record, sources: Array) -> tuple[Record, Array]:
     if len(again):
         ids = np.argsort(np.argsort(ids))
 
-    in_order = record.holdout.in_order
-    dates = dates_of(record.labels[order]) if in_order else None
     units = record.holdout[order]
-    if dates is not None:
-        if not (record.groups and record.groups.names):
-            units = Holdout.tying(units.units, dates, in_order=True)
-        by_date = np.argsort(dates, kind="stable")
-        order = order[by_date]
-        ids = ids[by_date]
-        units = units[by_date]
-    elif in_order:
+    dates = dates_of(record.labels[order]) if units.in_order else None
+    if dates is None and units.in_order:
         check_time_order(record.labels[n_old - 1 :])
-    record = record[order]
-    record = replace(record, sample=replace(record.sample, ids=ids), holdout=units)
-    return record, np.flatnonzero(order >= n_old)
+    if dates is not None and not (record.groups and record.groups.names):
+        units = Holdout.tying(units.units, dates, in_order=True)
+    by_date = slice(None) if dates is None else np.argsort(dates, kind="stable")
+    record = record[order[by_date]]
+    sample = replace(record.sample, ids=ids[by_date])
+    given = np.flatnonzero(order[by_date] >= n_old)
+    return replace(record, sample=sample, holdout=units[by_date]), given
 
 
 def _warn_of_new_variation(old: Sample, whole: Sample) -> None:

@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh, orth
+from scipy.linalg import eigh, khatri_rao, orth
 from sklearn.kernel_approximation import Nystroem
 from sklearn.preprocessing import PolynomialFeatures, SplineTransformer
 
@@ -68,8 +68,7 @@ def term_of(variable: Variable, X: Array, reference: Hashable = None, pairs: boo
 
 
 def _place(level: Hashable, levels: tuple[Hashable, ...], name: Hashable) -> int:
-    if level in levels:
-        return levels.index(level)
+    """The number of a level that the user names, perhaps in another spelling."""
     places = places_among((level,), levels)
     if places is None:
         raise ValueError(f"{name!r} has no level {level!r}. Pass one of {list(levels)}.")
@@ -82,16 +81,12 @@ def factorial(blocks: Sequence[Array], count: int) -> tuple[Array, Array]:
     With the others in the model, the slope of the first is an effect where the later blocks are 0.
     """
     products = {
-        subset: reduce(_crossed, [blocks[k] for k in subset])
+        subset: reduce(khatri_rao, [blocks[k].T for k in subset]).T  # all products, row by row
         for size in range(1, len(blocks) + 1)
         for subset in combinations(range(len(blocks)), size)
     }
     tested = products.pop(tuple(range(count)))
     return tested, np.hstack([np.zeros((len(tested), 1)), *products.values()])
-
-
-def _crossed(first: Array, second: Array) -> Array:
-    return (first[:, :, None] * second[:, None, :]).reshape(len(first), -1)
 
 
 def shapes(block: Array, most: int) -> Array:
@@ -140,6 +135,7 @@ def candidates(
 
 
 def _standardised(block: Array) -> Array:
+    """A variable's columns, centred and with a total variance of 1."""
     centre, factors = standardiser(block, None, [range(block.shape[1])])
     return (block - centre) * factors
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations, product
 from math import comb, prod
@@ -118,22 +118,21 @@ class Study:
             "comparisons": list(product(*(term.comparisons for term in terms))),
         }
         margins, p_values = slopes.band(coverage, simultaneous)
-        middle = slopes.estimate
-        tables = [middle, slopes.standard_error, middle - margins, middle + margins, p_values]
-        return self._labelled(np.array(tables), _row_labels(names, terms, pairs), facts)
+        tables = {
+            "estimate": slopes.estimate,
+            "standard_error": slopes.standard_error,
+            "lower": slopes.estimate - margins,
+            "upper": slopes.estimate + margins,
+            "p_values": p_values,
+        }
+        return self._labelled(tables, _row_labels(names, terms, pairs), facts)
 
     def thinned(self, count: int) -> Study:
-        """The study at no more than so many locations of each output, evenly spread."""
-        columns = []
-        outputs = {}
-        for name, own in zip(self.outputs, self._output_columns(), strict=True):
-            kept = evenly(np.arange(len(own)), count)
-            locations, labels = self.outputs[name]
-            outputs[name] = locations[kept], labels[kept]
-            columns += own[kept].tolist()
-        return replace(
-            self, Y=self.Y[:, columns], weights=self.weights[:, columns], outputs=outputs
-        )
+        """The study of a single output at no more than so many locations, evenly spread."""
+        locations, labels = self.outputs[None]
+        kept = evenly(np.arange(len(labels)), count)
+        outputs: dict = {None: (locations[kept], labels[kept])}
+        return replace(self, Y=self.Y[:, kept], weights=self.weights[:, kept], outputs=outputs)
 
     def p_value(self, *variables: Variable) -> float:
         """The p-value for no effect of a variable, straight or bent; or for no interaction."""
@@ -177,30 +176,24 @@ class Study:
         whole: bool,
         pointwise: float | None,
     ) -> tuple[Study, Slopes]:
-        """The rows that are used, and their slopes.
+        """The rows that are used, and their slopes. The arguments are those of `_slopes`.
 
         A filled-in value cannot be held fixed, so its row is left out while enough rows remain.
         """
-
-        def on(rows: Array) -> tuple[Study, Slopes]:
-            study = self[rows]
-            return study, study._slopes(asked, at, pairs, whole, pointwise)
-
         guessed = self.guessed & np.array(list(map(_is_simple, self.variables)))
         involved = [self.variables.index(each) for each in [*asked, *at]]
         known = self.weights.any(axis=1) & ~guessed[:, involved].any(axis=1)
         complete = known & ~guessed.any(axis=1)
-        if complete.sum() == known.sum():
-            return on(known)
-        if 2 * complete.sum() >= known.sum():
+        if known.sum() > complete.sum() >= known.sum() / 2:
             with suppress(NoAnswer):
-                return on(complete)
-        answer = on(known)
-        worst = self.variables[guessed[known].sum(axis=0).argmax()]
-        warn(
-            f"{worst.name!r} is missing in too many rows to leave them out, so its gaps were "
-            f"filled in. Some of its effect may be put down to {_named(asked)}."
-        )
+                return self[complete]._slopes(asked, at, pairs, whole, pointwise)
+        answer = self[known]._slopes(asked, at, pairs, whole, pointwise)
+        if known.sum() > complete.sum():
+            worst = self.variables[guessed[known].sum(axis=0).argmax()]
+            warn(
+                f"{worst.name!r} is missing in too many rows to leave them out, so its gaps were "
+                f"filled in. Some of its effect may be put down to {_named(asked)}."
+            )
         return answer
 
     def _slopes(
@@ -210,8 +203,12 @@ class Study:
         pairs: bool,
         whole: bool,
         pointwise: float | None,
-    ) -> Slopes:
-        """With ``whole``, every comparison needs an answer. Otherwise any effect will do."""
+    ) -> tuple[Study, Slopes]:
+        """The study itself, and the slopes of the ``asked`` variables in all of its rows.
+
+        With ``whole``, every comparison needs an answer, as in a contrast. Otherwise any effect
+        will do, as in a test. ``pointwise`` is the coverage of a pointwise band, if one is wanted.
+        """
         units = self._units()
         tested, required, contrasts = self._columns(asked, at, pairs, whole, units)
         lonely = rests_on_one_unit(tested, units.codes)
@@ -228,28 +225,25 @@ class Study:
             design.ridge_on(table, required, self.weights.max(axis=1))
             for table in design.candidates(self.X, others, additive, units)
         ]
-        seen = self.weights > 0
-        means = np.sum(self.Y, axis=0, where=seen) / seen.sum(axis=0).clip(1)
-        deviations = np.where(seen, self.Y - means, np.nan)
+        curves = pd.DataFrame(self.Y).where(self.weights > 0)
+        deviations = curves - curves.mean()
         outputs = []
         for columns in self._output_columns():
-            table = deviations[:, columns]
-            if not seen[:, columns].all():  # the gaps are filled only to choose the features
-                table = pd.DataFrame(table).interpolate(axis=1, limit_direction="both").fillna(0)
-            fixed, correlation, free = design.adjust(tested, np.asarray(table), ridges, units)
+            # The gaps are filled only to choose the features.
+            filled = deviations[columns].interpolate(axis=1, limit_direction="both").fillna(0)
+            fixed, correlation, free = design.adjust(tested, filled.to_numpy(), ridges, units)
             if free.shape[1] < (tested.shape[1] if whole else 1) or self._separated(tested, others):
                 raise NoAnswer(
                     f"The other variables determine {_named(asked)}, so its effect cannot be told "
                     "from theirs. Drop one that says the same, or join a curve's columns with "
                     "variables=."
                 )
-            model = Design(tested @ free, fixed, np.eye(free.shape[1]), correlation)
-            if whole:
-                model = model._replace(contrasts=contrasts)
+            wanted = contrasts if whole else np.eye(free.shape[1])
+            model = Design(tested @ free, fixed, wanted, correlation)
             outputs.append((self.Y[:, columns], self.weights[:, columns], model))
 
         # Units are numbered by their data, so that the order of the rows does not choose the flips.
-        data = np.c_[self.X, np.nan_to_num(deviations)]
+        data = np.c_[self.X, deviations.fillna(0)]
         centre, factors = standardiser(data)
         sizes = totals(units.codes) @ np.sum(((data - centre) * factors) ** 2, axis=1)
         slopes = Slopes.of(outputs, sizes.argsort().argsort()[units.codes], pointwise)
@@ -258,7 +252,7 @@ class Study:
                 f"No location was observed in enough groups to say what {_named(asked)} does. It "
                 f"takes {FEWEST_UNITS}, two of each level, and more than there are variables."
             )
-        return slopes
+        return self, slopes
 
     def _columns(
         self,
@@ -340,21 +334,24 @@ class Study:
 
     @property
     def _unit(self) -> str:
+        """What a message calls one of the independent units."""
         if self.holdout.in_order:
             return "stretch of time"
         return "group" if self.holdout.count < len(self.Y) else "curve"
 
     def _output_columns(self) -> list[Array]:
+        """The columns of Y that belong to each output."""
         ends = np.cumsum([len(labels) for _, labels in self.outputs.values()])
         return np.split(np.arange(ends[-1]), ends[:-1])
 
-    def _labelled(self, tables: Array, rows: pd.Index, facts: dict) -> Contrast:
-        """The five tables of a contrast, with the labels of each output."""
-        names = [field.name for field in fields(Contrast)[: len(tables)]]
+    def _labelled(self, tables: dict[str, Array], rows: pd.Index, facts: dict) -> Contrast:
+        """A contrast of these tables, with the labels of each output."""
 
         def frames(columns: Array | slice, labels: pd.Index) -> dict[str, pd.DataFrame]:
-            pairs = zip(names, tables, strict=True)
-            return {name: pd.DataFrame(table[:, columns], rows, labels) for name, table in pairs}
+            return {
+                name: pd.DataFrame(table[:, columns], rows, labels)
+                for name, table in tables.items()
+            }
 
         outputs = zip(self.outputs.items(), self._output_columns(), strict=True)
         parts = {
@@ -400,7 +397,7 @@ def _training_table(
     check_variables(model)
     record = model.whole(question)
     _ = model.groups  # it refuses an old file, which does not say which rows are independent
-    faulty = record.flags.sparing(record.trusted).faulty & ~np.isnan(record.sample.Y)
+    faulty = record.faults.faulty & ~np.isnan(record.sample.Y)
     sample = record.sample.without(faulty)
     weights = sample.given_weights.reshape(len(sample.Y), -1) * (sample.weights() > 0)
     schema = model.tables.y
