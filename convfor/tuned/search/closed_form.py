@@ -82,13 +82,7 @@ class Subsample:
 
     def ridge(self, kernel: Kernel, intercept: bool = True) -> SpectralRidge:
         """Ridge regression with a kernel of the inputs."""
-        bound = kernel.bind(self.inputs)
-        points = bound.prepare(self.inputs.values)
-        features = bound.features(points)
-        if intercept and features is not None:
-            return SpectralRidge.of_features(features, self.inputs.weights)
-        gram = bound.gram(points, np.arange(len(points)))
-        return SpectralRidge.of_gram(gram, self.inputs.weights, intercept)
+        return SpectralRidge.of_gram(_gram(kernel, self.inputs), self.inputs.weights, intercept)
 
     def left_out(self, ridge: SpectralRidge) -> Array:
         """Each curve as a ridge predicts it without its unit, at the best penalty."""
@@ -171,6 +165,12 @@ def rounded(value: float) -> float:
     return float(f"{value:.3g}")
 
 
+def _gram(kernel: Kernel, points: TrainingPoints) -> Array:
+    """The whole Gram matrix of a kernel that is bound to these points."""
+    bound = kernel.bind(points)
+    return bound.gram(bound.prepare(points.values), np.arange(len(points.values)))
+
+
 def _ridge_of(subsample: Subsample, recipe: Recipe) -> tuple[SpectralRidge, Array]:
     """The ridge on a recipe's input kernel, and the curves that it is to fit."""
     mean = np.average(subsample.Y @ subsample.measure, weights=subsample.inputs.weights)
@@ -183,10 +183,9 @@ def _output_spectrum(subsample: Subsample, recipe: Recipe) -> tuple[Array, Array
 
     Along each eigenfunction, a fit is a ridge regression with the penalty λ/σ.
     """
-    points = subsample.points
-    axes = tuple(Variable(k, (k,)) for k in range(points.shape[1]))
-    kernel = recipe.k_theta.bind(TrainingPoints(points, subsample.measure, "output_kernel", axes))
-    gram = kernel.gram(kernel.prepare(points), np.arange(len(points)))
+    axes = tuple(Variable(k, (k,)) for k in range(subsample.points.shape[1]))
+    locations = TrainingPoints(subsample.points, subsample.measure, "output_kernel", axes)
+    gram = _gram(recipe.k_theta, locations)
     roots = np.sqrt(subsample.measure)[:, None]
     values, vectors = np.linalg.eigh(roots * gram * roots.T)
     return np.maximum(values, 1e-30), roots * vectors

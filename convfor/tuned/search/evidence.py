@@ -12,8 +12,7 @@ part of their noise, so a kernel gains nothing by recognising a group.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -40,56 +39,52 @@ _WEIGHTS = slice(None, -7)
 _NOISE = slice(-4, None)
 
 
-class KernelParameters(NamedTuple):
-    """The numbers in the kernel."""
-
-    weights: Array  # rows for D, D', D" and u, with a column for each part of the inputs
-    amplitudes: Array  # a, b and c
-    noises: Array  # of a row alone: for the first score, and for the others
-    shared: Array  # the two noises that the rows of a group share
-
-
 class KernelEstimate(NamedTuple):
-    """The logarithms of `KernelParameters`, and how sure they are."""
+    """The logarithms of `KernelFamily.parameters`, and how sure they are."""
 
     logarithms: Array
     cost: float  # the negative log posterior; infinite for a mere start
     axes: Array  # a root of its inverse Hessian, along which a later estimate needs few steps
 
 
-@dataclass(frozen=True)
 class KernelFamily:
-    """The kernels of one reading of the inputs as variables."""
+    """The kernels of one reading of the inputs as variables, to be learned from ``count`` curves.
 
-    subsample: Subsample
-    variables: tuple[Variable, ...]
-    Z: Array  # their columns, centred and scaled; for a long curve, its cosine coefficients
-    part: Array  # for each column, the part that it belongs to
-    owner: Array  # for each part its variable: a long curve has a level, outline and detail
+    Attributes
+    ----------
+    Z : ndarray
+        The variables' columns, centred and scaled; for a long curve, its cosine coefficients.
+    part : ndarray
+        For each column of Z, the part that it belongs to. A long curve has a part for its level,
+        its outline and its detail, and any other variable is one part.
+    owner : ndarray
+        For each part, the number of its variable.
+    drifting : ndarray
+        For each part, whether D" reads it: whether it is a number beside input curves.
+    prior : ndarray
+        The logarithms that the prior centres on: all variables matter alike, and mildly.
+    """
 
-    @classmethod
-    def of(cls, subsample: Subsample, variables: tuple[Variable, ...], count: int) -> KernelFamily:
-        """The family on the inputs of a subsample, to be learned from ``count`` curves."""
+    def __init__(self, subsample: Subsample, variables: tuple[Variable, ...], count: int) -> None:
+        self.subsample = subsample
+        self.variables = variables
         cuts = BANDS[2 if count < FEW_CURVES else 3]
         centred = subsample.inputs.values - subsample.inputs.mean
-        parts = []
-        owner = []
-        for k, variable in enumerate(variables):
-            bands = [
-                centred[:, in_order(variable)] * subsample.inputs.unit_factor(variable.columns)
-            ]
-            if not variable.levels and len(variable.columns) >= 2 * cuts[-1]:
-                bands = np.split(dct(bands[0], norm="ortho"), cuts, axis=1)
-            parts += bands
-            owner += [k] * len(bands)
-        part = np.repeat(np.arange(len(parts)), [band.shape[1] for band in parts])
-        return cls(subsample, variables, np.hstack(parts), part, np.array(owner))
 
-    @cached_property
-    def prior(self) -> Array:
-        """The logarithms that the prior centres on: all variables matter alike, and mildly."""
-        weights = np.repeat([0.3, 0.3, 0.3, 0.1], len(self.owner)) / len(self.variables)
-        return np.log(np.r_[weights, 1, 1, 0.3, 0.1, 0.1, 0.1, 0.1])
+        def parts_of(variable: Variable) -> list[Array]:
+            scaled = centred[:, in_order(variable)] * subsample.inputs.unit_factor(variable.columns)
+            long = not variable.levels and len(variable.columns) >= 2 * cuts[-1]
+            return np.split(dct(scaled, norm="ortho"), cuts, axis=1) if long else [scaled]
+
+        parts = [(k, part) for k, variable in enumerate(variables) for part in parts_of(variable)]
+        self.Z = np.hstack([part for _, part in parts])
+        self.part = np.repeat(np.arange(len(parts)), [part.shape[1] for _, part in parts])
+        self.owner = np.array([k for k, _ in parts])
+        single = np.array([len(v.columns) == 1 and not v.boolean for v in variables])
+        curves = any(len(v.columns) > 1 and not v.levels for v in variables)
+        self.drifting = single[self.owner] & curves
+        weights = np.repeat([0.3, 0.3, 0.3, 0.1], len(parts)) / len(variables)
+        self.prior = np.log(np.r_[weights, 1, 1, 0.3, 0.1, 0.1, 0.1, 0.1])
 
     @cached_property
     def covariance(self) -> Array:
@@ -103,25 +98,23 @@ class KernelFamily:
         return np.pad(np.linalg.inv(self.covariance[:-4, :-4]), (0, 4))
 
     @cached_property
-    def drifting(self) -> Array:
-        """For each part, whether D" reads it: whether it is a number beside input curves."""
-        single = np.array([len(v.columns) == 1 and not v.boolean for v in self.variables])
-        curves = any(len(v.columns) > 1 and not v.levels for v in self.variables)
-        return single[self.owner] & curves
-
-    @cached_property
     def pairs(self) -> tuple[Array, ...]:
         """The pairs of rows that are held out together; none if all rows stand alone."""
         holdout = self.subsample.holdout
         return np.nonzero((holdout.codes[:, None] == holdout.codes) & (holdout.count < len(self.Z)))
 
-    def parameters(self, logarithms: Array) -> KernelParameters:
-        """The numbers that a vector of logarithms stands for."""
-        weights, amplitudes, noises, shared = np.split(np.exp(logarithms), [-7, -4, -2])
+    def parameters(self, logarithms: Array) -> tuple[Array, Array, Array]:
+        """The weights, amplitudes and noises that a vector of logarithms stands for.
+
+        The weights have rows for D, D', D" and u, and a column for each part. The amplitudes are
+        a, b and c. The noises have a row for that of a curve alone and one for what a group
+        shares, and a column for the first score and one for the others.
+        """
+        weights, amplitudes, noises = np.split(np.exp(logarithms), [-7, -4])
         weights = weights.reshape(4, -1)
         weights[2] *= self.drifting
         amplitudes[2] *= self.drifting.any()
-        return KernelParameters(weights, amplitudes, noises, shared)
+        return weights, amplitudes, noises.reshape(2, 2)
 
     def start(self, earlier: Array | None = None) -> KernelEstimate:
         """The prior; or the prior with each variable as relevant as it was in ``earlier``.
@@ -139,7 +132,7 @@ class KernelFamily:
 
     def relevance(self, logarithms: Array) -> dict[Variable, float]:
         """Each variable's share of what the kernel varies by."""
-        weights, amplitudes, _, _ = self.parameters(logarithms)
+        weights, amplitudes, _ = self.parameters(logarithms)
         *radial, linear = map(self.by_variable, weights)
         # A radial term levels off, so it varies by no more than its amplitude.
         shares = amplitudes @ [term / (1 + term.sum()) for term in radial] + linear
@@ -150,9 +143,10 @@ class KernelFamily:
         variances = np.average(self.Z**2, axis=0, weights=self.subsample.inputs.weights)
         return np.bincount(self.owner[self.part], variances * weights[self.part])
 
-    def gram(self, logarithms: Array) -> Array:
-        """The Gram matrix, with the constant."""
-        return self._terms(self.parameters(logarithms))[0]
+    def prior_gram(self) -> Array:
+        """The Gram matrix of the kernel that the prior centres on, with the constant."""
+        weights, amplitudes, _ = self.parameters(self.prior)
+        return self._terms(weights, amplitudes)[0]
 
     def learn(
         self, Y: Array, earlier: KernelEstimate, steps: int, count: Callable[[], object]
@@ -172,25 +166,23 @@ class KernelFamily:
         limits = self.prior + [[-12], [12]]
         limits[:, _NOISE] = np.log(_NOISES)[:, None]
 
-        @cache  # the optimiser begins where a start was tried
-        def objective(*logarithms: float) -> tuple[float, Array]:
-            count()
-            inside = np.clip(logarithms, *limits)
-            cost, gradient = self.objective(inside, scores[:, kept], sizes[kept] / sizes[0])
-            return cost, gradient * (inside == logarithms)
-
         start, cost, axes = earlier
+        no_step = np.zeros(len(start))
+
+        def objective(step: Array, start: Array) -> tuple[float, Array]:
+            """The cost after a step along the axes, and its gradient in that step."""
+            count()
+            logarithms = start + axes @ step
+            inside = logarithms.clip(*limits)
+            cost, gradient = self.objective(inside, scores[:, kept], sizes[kept] / sizes[0])
+            return cost, (gradient * (inside == logarithms)) @ axes
+
         if cost == np.inf:  # from a wide kernel, no slope leads to a quick oscillation
             smooth = np.arange(len(start)) < len(self.owner)
             starts = (start + smooth * np.log(factor) for factor in (1, 30, 1000))
-            start = min(starts, key=lambda each: objective(*each)[0])
-
-        def preconditioned(step: Array) -> tuple[float, Array]:
-            cost, gradient = objective(*(start + axes @ step))
-            return cost, gradient @ axes
-
+            start = min(starts, key=lambda each: objective(no_step, each)[0])
         options = {"maxfun": steps, "maxiter": steps, "ftol": 1e-5}
-        found = minimize(preconditioned, 0 * start, jac=True, method="L-BFGS-B", options=options)
+        found = minimize(objective, no_step, (start,), "L-BFGS-B", jac=True, options=options)
         values, vectors = np.linalg.eigh(found.hess_inv.todense())
         logarithms = (start + axes @ found.x).clip(*limits)
         return KernelEstimate(
@@ -200,8 +192,8 @@ class KernelFamily:
     def objective(self, logarithms: Array, scores: Array, shares: Array) -> tuple[float, Array]:
         """The negative log posterior and its gradient. Score k counts ``shares[k]`` times."""
         n = len(scores)
-        parameters = self.parameters(logarithms)
-        gram, radial = self._terms(parameters)
+        weights, amplitudes, noises = self.parameters(logarithms)
+        gram, radial = self._terms(weights, amplitudes)
         roots = np.sqrt(self.subsample.inputs.weights)
         masses = np.outer(roots, roots)
         gram *= masses
@@ -213,30 +205,30 @@ class KernelFamily:
         slope = np.zeros((n, n))  # the derivative in the Gram matrix
         by_noise = np.zeros((2, 2))
         for k, which in enumerate((slice(1), slice(1, None))):
-            shared = parameters.shared[k] * masses[self.pairs]
+            shared = noises[1, k] * masses[self.pairs]
             gram[self.pairs] = without_shared + shared
-            inverse, log_determinant = inverse_and_log_determinant(gram, parameters.noises[k])
+            inverse, log_determinant = inverse_and_log_determinant(gram, noises[0, k])
             duals = inverse @ scores[:, which]
             fits = np.sum(duals * scores[:, which], axis=0)
             cost += shares[which] @ (n * np.log(fits) + log_determinant) / 2
             duals *= np.sqrt(n / 2 * shares[which] / fits)
             inverse *= shares[which].sum() / 2
             inverse -= duals @ duals.T
-            by_noise[:, k] = parameters.noises[k] * np.trace(inverse), shared @ inverse[self.pairs]
+            by_noise[:, k] = noises[0, k] * np.trace(inverse), shared @ inverse[self.pairs]
             slope += inverse
         slope *= masses
 
         # The chain rule, from the Gram matrix to the logarithms.
-        by_weight = np.zeros(parameters.weights.shape)
+        by_weight = np.zeros(weights.shape)
         by_amplitude = np.zeros(3)
-        for k, (term, distances) in enumerate(radial):
+        for k, (term, exponent) in enumerate(radial):
             term *= slope
             by_amplitude[k] = term.sum()
-            if distances is not None:
-                term /= distances
-            by_weight[k] = -self._by_part(term, parameters.weights[k]) / 2
+            if k:  # the derivative of √D. At D = 0 the term has no slope.
+                term /= np.where(exponent > 0, exponent, np.inf)
+            by_weight[k] = -self._by_part(term, weights[k]) / 2
         by_column = (slope @ self.Z * self.Z).sum(axis=0)
-        by_weight[3] = np.bincount(self.part, by_column) * parameters.weights[3]
+        by_weight[3] = np.bincount(self.part, by_column) * weights[3]
         gradient = np.concatenate([by_weight.ravel(), by_amplitude, by_noise.ravel()])
 
         by_prior = self.precision @ (logarithms - self.prior)
@@ -244,7 +236,7 @@ class KernelFamily:
 
     def kernel(self, logarithms: Array) -> tuple[Kernel, float]:
         """The kernel as a value, with a diagonal of about 1; and the ``gamma`` that it needs."""
-        weights, amplitudes, _, _ = self.parameters(logarithms)
+        weights, amplitudes, _ = self.parameters(logarithms)
         # Each term's weights are scaled to a total variance of 1, and its width makes up for it.
         totals = [self.by_variable(row).sum() or 1.0 for row in weights]
         factors = [rounded(f / (amplitudes.sum() + totals[3])) for f in (*amplitudes, totals[3])]
@@ -269,26 +261,18 @@ class KernelFamily:
         }
         return {name: each if len(each) > 1 else each[0] for name, each in bands.items()}
 
-    def _terms(
-        self, parameters: KernelParameters
-    ) -> tuple[Array, list[tuple[Array, Array | None]]]:
-        """The Gram matrix; and its radial terms, the rough ones with their distances."""
-        features = self._scaled(parameters.weights[3])
+    def _terms(self, weights: Array, amplitudes: Array) -> tuple[Array, list[tuple[Array, Array]]]:
+        """The Gram matrix; and each of its radial terms a·exp(−e), with that exponent e."""
+        features = self._scaled(weights[3])
         gram = features @ features.T + 1
         radial = []
-        for k in np.flatnonzero(parameters.amplitudes):
-            points = self._scaled(parameters.weights[k])
-            term = squared_distances(points, points)
-            distances = np.sqrt(term) if k else None
-            if distances is None:
-                term *= -0.5
-            else:
-                np.negative(distances, out=term)
-                distances[distances == 0] = np.inf  # the term has no slope there
-            np.exp(np.maximum(term, -100, out=term), out=term)  # subnormal numbers are slow
-            term *= parameters.amplitudes[k]
+        for k in np.flatnonzero(amplitudes):
+            points = self._scaled(weights[k])
+            squares = squared_distances(points, points)
+            exponent = np.sqrt(squares) if k else squares / 2
+            term = amplitudes[k] * np.exp(-np.minimum(exponent, 100))  # subnormal numbers are slow
             gram += term
-            radial.append((term, distances))
+            radial.append((term, exponent))
         return gram, radial
 
     def _scaled(self, weights: Array) -> Array:

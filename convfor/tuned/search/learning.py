@@ -7,8 +7,7 @@ a transform must beat Y as it is, by their held-out errors in closed form.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -27,7 +26,7 @@ from convfor.tuned.search.progress import ProgressBar
 _FIRST_CURVES = 300  # these settle the variables, and more refine the weights
 _STEPS = 8, 16  # to find the relevant variables, and to weigh them
 _REFINING = 4, 24  # the least and the most steps on more curves
-_MOST_POINTS = 48  # on which contenders are compared
+_MOST_POINTS = 48  # on which kernels are compared
 _TRANSFORM_GAIN = 0.01  # a transform biases the mean, so it must lower the error by this share
 _TIE = 0.03  # about what a kernel is flattered by when it was learned from the curves it predicts
 _WIDE = 0.05  # gamma, for inputs with a total variance of 1
@@ -35,32 +34,24 @@ _NEARLY_LINEAR = 1.5  # the linear kernel's error over the learned one's
 _BEND = 0.03  # the learned kernel's factor beside a line
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LearnedKernel:
     """A kernel with a diagonal of about 1, and what was found along with it."""
 
     kernel: Kernel
     gamma: float
-    transform: str | None
     relevance: dict[Variable, float]
-    subsample: Subsample  # the first curves that it was learned from, after the transform
-
-
-class Contender(NamedTuple):
-    """A kernel at a width, its transform, and each unit's share of the held-out squared error."""
-
-    kernel: Kernel
-    gamma: float
-    transform: str | None
-    errors: Array
+    subsample: Subsample  # the first curves that it was learned from, before the transform
+    transform: str | None = None
+    errors: Array = field(default_factory=lambda: np.empty(0))  # held out and squared, by unit
 
     @property
     def error(self) -> float:
         """The held-out squared error."""
         return float(self.errors.sum())
 
-    def standard_error(self, other: Contender) -> float:
-        """The standard error of the difference between two contenders' errors."""
+    def standard_error(self, other: LearnedKernel) -> float:
+        """The standard error of the difference between two kernels' errors."""
         return float(np.std(self.errors - other.errors) * np.sqrt(len(self.errors)))
 
 
@@ -83,70 +74,69 @@ def learn(
     if not sample.grouped:
         readings = guess_from_values(first.inputs.values, sample.variables)
     if not clean:
-        families = (KernelFamily.of(each, readings[-1], len(each.Y)) for each in (first, more))
-        first, more = (f.subsample.winsorised(f.gram(f.prior)) for f in families)
+        families = (KernelFamily(each, readings[-1], len(each.Y)) for each in (first, more))
+        first, more = (family.subsample.winsorised(family.prior_gram()) for family in families)
 
     # Learn each reading on the first curves, and keep the most probable.
     Y = first.transformed(transforms[0]).Y
     found = []
     for variables in readings:
-        family = KernelFamily.of(first, variables, len(more.Y))
+        family = KernelFamily(first, variables, len(more.Y))
         estimate = family.learn(Y, family.start(), _STEPS[0], progress.advance)
         if len(variables) > 1:
             estimate = family.start(estimate.logarithms)
         found.append((family.learn(Y, estimate, _STEPS[1], progress.advance), family))
     estimate, family = min(found, key=lambda each: each[0].cost)
 
-    learned = contender(more, *family.kernel(estimate.logarithms), transforms)
-    relevance = family.relevance(estimate.logarithms)
-    winner = simplest(more, learned, relevance, transforms[0]) if plain else learned
-    kernel, gamma, transform, _ = winner
+    learned = LearnedKernel(
+        *family.kernel(estimate.logarithms), family.relevance(estimate.logarithms), first
+    )
+    learned = scored(more, learned, transforms)
+    winner = simplest(more, learned, transforms[0]) if plain else learned
+    if winner is not learned or (winner.transform == transforms[0] and len(more.Y) <= len(first.Y)):
+        return winner
 
-    # Refine the weights on more curves, or under the transform that won.
-    if winner is learned and (transform != transforms[0] or len(more.Y) > len(first.Y)):
-        # The longer the fits to come will take, the more steps are worth their time.
-        steps = int(np.clip(_REFINING[0] * (more.thinning - 1) ** 2, *_REFINING))
-        larger = KernelFamily.of(more, family.variables, len(more.Y))
-        estimate = larger.learn(more.transformed(transform).Y, estimate, steps, progress.advance)
-        kernel, gamma = family.kernel(estimate.logarithms)
-        relevance = family.relevance(estimate.logarithms)
-    return LearnedKernel(kernel, gamma, transform, relevance, first.transformed(transform))
+    # Refine the weights on more curves, or under the transform that won. The longer the fits to
+    # come will take, the more steps are worth their time.
+    steps = int(np.clip(_REFINING[0] * (more.thinning - 1) ** 2, *_REFINING))
+    larger = KernelFamily(more, family.variables, len(more.Y))
+    estimate = larger.learn(more.transformed(winner.transform).Y, estimate, steps, progress.advance)
+    kernel, gamma = family.kernel(estimate.logarithms)
+    relevance = family.relevance(estimate.logarithms)
+    return replace(winner, kernel=kernel, gamma=gamma, relevance=relevance)
 
 
 def residual_size(sample: Sample, holdout: Holdout, most_curves: int) -> float:
     """The typical size of a held-out residual under a plain kernel, whatever outliers Y holds."""
     subsample = Subsample.of(sample, holdout, min(most_curves, _FIRST_CURVES))
-    family = KernelFamily.of(subsample, sample.variables, len(subsample.Y))
-    gram = family.gram(family.prior)
+    gram = KernelFamily(subsample, sample.variables, len(subsample.Y)).prior_gram()
     clipped = subsample.on_fewer_points(_MOST_POINTS).winsorised(gram)
     ridge = SpectralRidge.of_gram(gram, clipped.inputs.weights)
     return typical_size(clipped.Y - clipped.left_out(ridge))
 
 
-def contender(
-    subsample: Subsample, kernel: Kernel, gamma: float, transforms: Sequence[str | None]
-) -> Contender:
-    """Kernel ridge under the first transform, unless another is clearly better in Y's units."""
+def scored(
+    subsample: Subsample, learned: LearnedKernel, transforms: Sequence[str | None]
+) -> LearnedKernel:
+    """A kernel with its errors in kernel ridge regression, measured in Y's units.
+
+    It takes the first of the ``transforms``, unless another is clearly better.
+    """
     subsample = subsample.on_fewer_points(_MOST_POINTS)
-    ridge = subsample.ridge(kernel.with_gamma(gamma))
+    ridge = subsample.ridge(learned.kernel.with_gamma(learned.gamma))
     found = []
     for name in dict.fromkeys(transforms):
         predicted = TRANSFORMS[name].inverse(subsample.transformed(name).left_out(ridge))
         residuals = subsample.Y - np.minimum(predicted, 1e50)  # the square must not overflow
         errors = ridge.weights * (residuals**2 @ subsample.measure)
         by_unit = np.bincount(subsample.holdout.codes, errors)
-        found.append(Contender(kernel, gamma, name, by_unit))
+        found.append(replace(learned, transform=name, errors=by_unit))
     best = min(found, key=lambda each: each.error)
     margin = max(best.standard_error(found[0]), _TRANSFORM_GAIN * best.error)
     return best if found[0].error - best.error > margin else found[0]
 
 
-def simplest(
-    subsample: Subsample,
-    learned: Contender,
-    relevance: dict[Variable, float],
-    preferred: str | None,
-) -> Contender:
+def simplest(subsample: Subsample, learned: LearnedKernel, preferred: str | None) -> LearnedKernel:
     """The simplest that ties with the best: linear, wide, learned around a line, or as learned.
 
     A tie is within a standard error, which is large where a few extreme curves decide. The kernel
@@ -154,17 +144,16 @@ def simplest(
     a simpler kernel must win by two. Each is tried under the ``preferred`` transform too.
     """
     # Halfway between the learned weights and even ones, so that no variable is lost by chance.
-    weights = {v.name: rounded((share + 1 / len(relevance)) / 2) for v, share in relevance.items()}
-    line = Linear().weighted(weights)
+    even = 1 / len(learned.relevance)
+    weights = {v.name: rounded((share + even) / 2) for v, share in learned.relevance.items()}
+    line = replace(learned, kernel=Linear().weighted(weights), gamma=1.0)
+    wide = replace(learned, kernel=Gaussian(1).weighted(weights), gamma=_WIDE)
     transforms = [preferred, learned.transform]
-    simpler = [
-        contender(subsample, line, 1.0, transforms),
-        contender(subsample, Gaussian(1).weighted(weights), _WIDE, transforms),
-    ]
+    simpler = [scored(subsample, each, transforms) for each in (line, wide)]
     if simpler[0].error < _NEARLY_LINEAR * learned.error:
         # Beyond the training inputs only a line goes on, so it should carry all that it can.
-        bent = line + _BEND * learned.kernel
-        simpler.append(contender(subsample, bent, learned.gamma, transforms))
+        bent = replace(learned, kernel=line.kernel + _BEND * learned.kernel)
+        simpler.append(scored(subsample, bent, transforms))
     few = len(subsample.Y) < FEW_CURVES
     best = learned if few else min(*simpler, learned, key=lambda each: each.error)
     # With more curves than these to fit, a flexible kernel risks less.

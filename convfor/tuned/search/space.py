@@ -18,7 +18,6 @@ from convfor.kernels.points import TrainingPoints
 from convfor.numerics import Array
 
 DECADE = 4  # grid indices to a factor of ten
-STEP = 2  # grid indices in one move
 Point = dict[str, int]  # a grid index for each parameter; or a move, with a direction for some
 
 
@@ -34,16 +33,12 @@ class Axis:
     start: int
     low: int
     high: int
+    step: int = 2  # grid indices in one move
     options: tuple[float | str, ...] = ()  # if given, the index picks one of these instead
 
     def value(self, index: int) -> float | str:
         """The parameter at a grid index."""
         return self.options[index] if self.options else self.unit * 10 ** (index / DECADE)
-
-    @property
-    def step(self) -> int:
-        """The grid indices in one move."""
-        return 1 if self.options else STEP
 
 
 @dataclass(frozen=True)
@@ -72,19 +67,19 @@ class Space:
         return [name for name in names if name in self.axes]
 
     def candidate(self, near: Point) -> Trial:
-        """The candidate nearest to some grid indices. Axes without one are at their start."""
-        point = {
-            name: max(axis.low, min(axis.high, near.get(name, axis.start)))
-            for name, axis in self.axes.items()
-        }
+        """The candidate nearest to some grid indices."""
+        point = self.moved(near, {})
         values = {name: self.axes[name].value(index) for name, index in point.items()}
         changes = with_loss_fields(self.recipe.loss, dict(values))
         return Trial(self.recipe.updated(**changes), self.chosen | changes, point)
 
-    def moved(self, point: Point, move: Point) -> Trial:
-        """The candidate that is one move away from a point, within the limits."""
-        steps = {name: sign * self.axes[name].step for name, sign in move.items()}
-        return self.candidate({name: index + steps.get(name, 0) for name, index in point.items()})
+    def moved(self, point: Point, move: Point) -> Point:
+        """The point after a move, within the limits. An axis that it lacks is at its start."""
+        indices = {
+            name: point.get(name, axis.start) + move.get(name, 0) * axis.step
+            for name, axis in self.axes.items()
+        }
+        return {name: max(a.low, min(a.high, indices[name])) for name, a in self.axes.items()}
 
     def moves(self) -> list[list[Point]]:
         """Moves both ways along each axis in turn. Those of one list are tried together.
@@ -119,7 +114,7 @@ def model_axes(recipe: Recipe, free: set[str], data: TrainingSet, noise: float) 
         axes["lam"] = Axis(unit, -4 * DECADE, -10 * DECADE, 4 * DECADE)
     if "fit_intercept" in free:
         # A pointwise median follows sharp common features, but it is as rough as the noise.
-        axes["fit_intercept"] = Axis(1, 0, 0, 1, options=(True, "constant"))
+        axes["fit_intercept"] = Axis(1, 0, 0, 1, step=1, options=(True, "constant"))
     return axes
 
 
@@ -129,7 +124,7 @@ def threshold_axis(spread: float, scale: float | None) -> Axis:
         return Axis(spread, -1, -2 * DECADE, DECADE)
     # The largest is beyond every residual, so that the loss is the square.
     options = tuple(scale * share for share in (0.25, 0.5, 1, 2, 100))
-    return Axis(1, len(options) - 1, 0, len(options) - 1, options)
+    return Axis(1, len(options) - 1, 0, len(options) - 1, step=1, options=options)
 
 
 def _curvature(recipe: Recipe, data: TrainingSet, noise: float) -> float:

@@ -26,7 +26,6 @@ from convfor.kernels.given import Precomputed
 from convfor.kernels.standard import Identity
 from convfor.numerics import evenly, typical_size
 from convfor.tuned.search.closed_form import best_point, propose_concurrent, rounded
-from convfor.tuned.search.folds import Folds
 from convfor.tuned.search.learning import LearnedKernel, learn, residual_size
 from convfor.tuned.search.pattern import PatternSearch, Selection
 from convfor.tuned.search.plan import THRESHOLD, Case, Plan, Score, bounded_error, mean_loss
@@ -83,27 +82,29 @@ class Tuner:
         start = {}
         closed = len(self.data.X) >= _LEAST_CURVES and not spaces[0].recipe.output_kernel.grid_only
         if learned and closed and "kernel" in cases[0].free:
-            start = best_point(learned.subsample, spaces[0])
+            start = best_point(learned.subsample.transformed(learned.transform), spaces[0])
             strength = 10 ** (start["lam"] / DECADE) / _MILD
             if strength > 1 and {THRESHOLD, "lam", "fit_intercept"} <= cases[0].free:
                 # Huber's intercept is a median, which the kernel's constant must move to the mean.
                 learned = replace(learned, kernel=learned.kernel + rounded(strength))
                 spaces = [self._space(case, learned, scale) for case in cases]
-        folds = Folds(self.sample, splits, self.spare, self.parallel, self.progress)
-        search = PatternSearch(folds, self.plan.score or self._score(spaces, scale, spike_share))
+
+        score = self.plan.score or self._score(spaces, scale, spike_share)
+        strictness = 1.0
         if self.symmetric and not (scale or self.plan.score) and any(s.blanks for s in spaces):
-            # The weights decide how far outliers pull, so these must not pull the score as well.
-            # They still add to every score alike, and make all gains look small.
+            # The loss's weights decide how far outliers pull the fit, so outliers must not pull
+            # the score as well. They still add to every score alike, and make all gains look small.
             score = partial(bounded_error, _BOUND * self.noise)
-            search = PatternSearch(folds, score, strictness=0.1)
+            strictness = 0.1
+        search = PatternSearch(
+            self.sample, splits, self.spare, score, strictness, self.parallel, self.progress
+        )
         best = search.run(spaces, start)
         if learned and start and best.parameters.get("kernel") == learned.kernel:
             best = self._with_concurrent(best, learned, search)
 
         self.progress.begin("predicting held-out curves")
-        return Selection(
-            best, search.trials, folds.out_of_fold(best.recipe, partition, search.known)
-        )
+        return search.selection(best, partition)
 
     # The data
 
@@ -279,7 +280,9 @@ class Tuner:
         ):
             return best
         self.progress.begin("trying a concurrent term")
-        term = propose_concurrent(learned.subsample, learned.relevance, recipe)
+        term = propose_concurrent(
+            learned.subsample.transformed(learned.transform), learned.relevance, recipe
+        )
         if term is None:
             return best
         change = {"kernel": recipe.kernel + term}

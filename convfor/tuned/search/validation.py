@@ -161,8 +161,8 @@ def _share_errors(sample: Sample, cells: Array) -> bool:
 
     # Compare each cell's mean residual with what the scatter within the cell would explain.
     subsample = Subsample.of(sample[rows], Holdout(cells[rows]), len(rows))
-    family = KernelFamily.of(subsample, sample.variables, len(chosen))
-    residuals = subsample.Y - subsample.left_out(SpectralRidge.of_gram(family.gram(family.prior)))
+    gram = KernelFamily(subsample, sample.variables, len(chosen)).prior_gram()
+    residuals = subsample.Y - subsample.left_out(SpectralRidge.of_gram(gram))
     units = [
         residuals[unit] for size in subsample.holdout.by_size for unit in size if len(unit) > 1
     ]

@@ -9,7 +9,7 @@ from convfor import FunctionalRegressor, FunctionalRegressorCV, load
 from convfor.kernels import Gaussian
 from convfor.metrics import nmse
 from convfor.tuned.search.closed_form import Subsample
-from convfor.tuned.search.learning import contender, simplest
+from convfor.tuned.search.learning import LearnedKernel, scored, simplest
 from convfor.tuned.search.validation import holdout_of
 
 THETA = np.linspace(0, 1, 12)
@@ -53,10 +53,12 @@ def test_a_kernel_that_levels_off_is_put_around_a_line(rng):
     Y = rng.normal(X * (1 + THETA) + 0.06 * np.sin(12 * X), 0.1)
     sample = FunctionalRegressor()._read(X, Y, None, None)[0]
     subsample = Subsample.of(sample, holdout_of(sample, None, False), 200)
-    narrow = contender(subsample, Gaussian(1), 20.0, [None])
-    kernel, gamma, *_ = simplest(subsample, narrow, {sample.variables[0]: 1.0}, None)
-    model = FunctionalRegressor(kernel=kernel, gamma=gamma, lam=1e-5, output_kernel="identity")
-    assert not kernel.linear
+    narrow = LearnedKernel(Gaussian(1), 20.0, {sample.variables[0]: 1.0}, subsample)
+    found = simplest(subsample, scored(subsample, narrow, [None]), None)
+    model = FunctionalRegressor(
+        kernel=found.kernel, gamma=found.gamma, lam=1e-5, output_kernel="identity"
+    )
+    assert not found.kernel.linear
     assert_allclose(model.fit(X, Y).predict([[5]])[0], 5 * (1 + THETA), rtol=0.2)
 
 

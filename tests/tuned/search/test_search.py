@@ -22,7 +22,7 @@ from convfor import (
 )
 from convfor.datasets import make_curves
 from convfor.metrics import nmse
-from convfor.tuned.search import folds
+from convfor.tuned.search import pattern
 from convfor.tuned.search.closed_form import Subsample
 from convfor.tuned.search.evidence import KernelFamily
 from convfor.tuned.search.validation import holdout_of
@@ -98,7 +98,7 @@ def test_curves_that_were_found_in_a_bare_array_are_saved(learned, tmp_path):
 @pytest.mark.parametrize("groups", [None, np.arange(30) // 3], ids=["rows", "groups"])
 def test_the_gradient_of_the_evidence_is_its_slope(groups, rng):
     sample = FunctionalRegressor()._read(*weather(30, rng), rng.uniform(1, 2, 30), None)[0]
-    family = KernelFamily.of(
+    family = KernelFamily(
         Subsample.of(sample, holdout_of(sample, groups, False), 30), sample.variables, 200
     )
     given, at = (rng.normal(size=(30, 3)), np.array([1, 0.5, 0.2])), rng.normal(family.prior)
@@ -139,11 +139,11 @@ def test_a_time_series_is_scored_on_its_last_folds(rng):
 
 def test_a_thinned_fold_keeps_the_strength_of_the_prior(rng, monkeypatch):
     """A fold that keeps 100 of 400 curves must be penalised as all 400 would be."""
-    monkeypatch.setattr(folds, "_MAX_CURVES", 100)
+    monkeypatch.setattr(pattern, "_MAX_CURVES", 100)
     X, train, test = rng.normal(size=(450, 1)), np.arange(400), np.arange(400, 450)
     Y = np.c_[np.sin(X), np.cos(X)]
     model = FunctionalRegressorCV(lam=0.1, cv=[(train, test)], mask_outliers=False, **RIDGE)
-    expected = ridge_error(X, Y, folds.scattered(train, 100), test, 0.1 * 400)
+    expected = ridge_error(X, Y, pattern.scattered(train, 100), test, 0.1 * 400)
     assert_allclose(-model.fit(X, Y).best_score_, expected, rtol=1e-3)
 
 
@@ -152,10 +152,10 @@ def test_a_candidate_that_did_not_converge_is_not_ranked(data, monkeypatch):
     search = FunctionalRegressorCV(Pinball(0.9), param_grid=grid, gamma=0.1, mask_outliers=False)
     assert search.fit(*data).best_params_["lam"] == 1e-4
 
-    def starved(recipe, *rest, fit=folds.fit):
+    def starved(recipe, *rest, fit=pattern.fit):
         return fit(recipe.updated(max_iter=1) if recipe.lam < 1 else recipe, *rest)
 
-    monkeypatch.setattr(folds, "fit", starved)
+    monkeypatch.setattr(pattern, "fit", starved)
     results = search.fit(*data).cv_results_
     assert search.best_params_["lam"] == 1e3
     assert np.isneginf(results["mean_test_score"][results["param_lam"] < 1]).all()
