@@ -8,8 +8,7 @@ observed, z is its expected error given that part, plus what such parts left une
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 from numpy.random import RandomState
@@ -17,7 +16,7 @@ from numpy.random import RandomState
 from convfor.numerics import Array, check_number, patterns
 from convfor.tuned.scale import BALANCE
 from convfor.tuned.uncertainty.conditioning import regression
-from convfor.tuned.uncertainty.error_curves import ErrorCurves
+from convfor.tuned.uncertainty.error_curves import ErrorCurves, consecutive
 from convfor.tuned.uncertainty.errors import check_enough, group_count
 from convfor.tuned.uncertainty.prediction import Prediction
 
@@ -54,21 +53,25 @@ class Distribution:
             curves[rows] = self._quantiles(np.array([level]), rows)[:, 0]
             return curves
         for case in self._cases(self.rows[self.informed]):
-            curves[case.rows] = case.allowed(case.point[:, None])[:, 0]
+            curves[case.rows] = case.allowed(case.point[:, None], signed=True)[:, 0]
         return curves
 
     def repaired(self) -> Array:
         """The good observed values, and the mean given those in place of all others."""
         curves = np.empty((len(self.rows), self.width))
         for case in self._cases(self.rows):
-            curves[case.rows] = case.allowed(case.mean[:, None], signed=False)[:, 0]
+            curves[case.rows] = case.allowed(case.mean, signed=False)[:, 0]
         return curves
 
     def samples(self, count: int, rng: RandomState) -> Array:
         """Curves drawn at random: shape (n, count, m). In time order the rows are drawn jointly."""
         samples = np.empty((len(self.rows), count, self.width))
-        for part, errors in self._drawn(count, rng):
-            samples[part.rows] = part.finished(part.curves(errors), rng)
+        # Rows with the same model of the errors share one call, which is what ties them together.
+        picks_of = cache(partial(ErrorCurves.picks, steps=self.steps, count=count, rng=rng))
+        for case in self._cases(self.rows):
+            for part in case.blocks(count):
+                errors = part.drawn([each[part.rows] for each in picks_of(case.errors)], rng)
+                samples[part.rows] = part.finished(errors, rng)
         return samples
 
     def quantiles(self, levels: Array) -> Array:
@@ -76,89 +79,58 @@ class Distribution:
         self._check(max(levels.max(), 1 - levels.min()), "a quantile so far out")
         return self._quantiles(levels, self.rows)
 
-    def interval(self, of: Callable[..., Array], coverage: float, together: bool = False) -> Array:
-        """The central interval of one number of each curve: shape (2, n).
-
-        With ``together``, ``of`` gets all rows end to end, and the shape is (2,).
-        """
+    def interval(self, of: Callable[..., Array], coverage: float) -> Array:
+        """The central interval of one number of each curve: shape (2, n)."""
         check_number(coverage, "coverage", 0, 1, ends="()")
         levels = np.array([1 - coverage, 1 + coverage]) / 2
         self._check(levels[1], f"an interval with coverage={coverage:g}")
-        count = _curves_needed(levels[0])
-        if together:
-            curves = self.samples(count, RandomState(0)).swapaxes(0, 1)
-            return np.quantile(_numbers(of, curves.reshape(1, count, -1)), levels)
         ends = np.empty((2, len(self.rows)))
         for case in self._cases(self.rows):
-            for part, errors in case.possible(count):
-                numbers = _numbers(of, part.finished(part.curves(errors)))
+            for part, errors in case.possible(_curves_needed(levels[0])):
+                numbers = _numbers(of, part.finished(errors))
                 ends[:, part.rows] = _quantile(numbers, levels).T
         return ends
 
-    def band(self, coverage: float, pointwise: bool = False, together: bool = False) -> Array:
+    def band(self, coverage: float, pointwise: bool = False) -> Array:
         """Edges centre ∓ q·unit that hold a share of the possible curves: shape (2, n, m).
 
-        With ``together`` they hold all rows at once, and with ``pointwise`` that share of points.
-        For a plain row, q is the conformal multiplier of the held-out curves themselves.
+        With ``pointwise`` they hold that share of the points. For a plain row, which has no gap in
+        X and nothing observed, q is the conformal multiplier of the held-out curves themselves.
         """
         check_number(coverage, "coverage", 0, 1, ends="()")
-        together = together and not pointwise
-        edges = np.empty((len(self.rows), 2, self.width))
-        plain = ~(self.informed | self.uncertain | together)
-        plain &= pointwise or len(self.outputs) == 1
-        if plain.any():
+        edges = np.full((len(self.rows), 2, self.width), np.nan)
+        plain = ~(self.informed | self.uncertain)
+        if plain.any() and (pointwise or len(self.outputs) == 1):
             edges = np.dstack([o.calibrated_band(coverage, pointwise, plain) for o in self.outputs])
-        rows = self.rows[~plain | np.isnan(edges).all(axis=(1, 2))]
-        if not len(rows):
-            return edges.swapaxes(0, 1)
-
-        self._check(coverage, f"coverage={coverage:g}", refuse=True)
-        count = _curves_needed(1 - coverage)
-        if together:
-            sets = [
-                (part, part.peaks(errors)) for part, errors in self._drawn(count, RandomState(0))
-            ]
-            worst = np.max([peaks.max(axis=1, keepdims=True) for _, peaks in sets], axis=0)
-            for part, _ in sets:
-                edges[part.rows] = part.edges(_multiples(worst, coverage))
-            return edges.swapaxes(0, 1)
+        rows = self.rows[np.isnan(edges).all(axis=(1, 2))]
+        if len(rows):
+            self._check(coverage, f"coverage={coverage:g}", refuse=True)
         for case in self._cases(rows):
-            for part, errors in case.possible(count, all_at_once=True):
-                peaks = part.peaks(errors)
-                sizes = part.sizes(errors, _balanced(peaks)) if pointwise else None
-                edges[part.rows] = part.edges(_multiples(peaks, coverage, sizes))
+            for part, errors in case.possible(_curves_needed(1 - coverage), all_at_once=True):
+                edges[part.rows] = part.band(errors, coverage, pointwise)
         return edges.swapaxes(0, 1)
 
     def _quantiles(self, levels: Array, rows: Array) -> Array:
+        """The quantiles of some rows."""
         quantiles = np.empty((len(self.rows), len(levels), self.width))
         count = 3 * _curves_needed(min(levels.min(), 1 - levels.max()))
         # Unless it is rounded or constrained, a value rises with its own error and with no other.
         rising = not any(output.whole or output.constraints for output in self.outputs)
         for case in self._cases(rows):
             for part, errors in case.possible(count, all_at_once=rising):
-                curves = part.finished(part.curves(_quantile(errors, levels) if rising else errors))
+                curves = part.finished(_quantile(errors, levels) if rising else errors)
                 quantiles[part.rows] = curves if rising else _quantile(curves, levels)
         return quantiles[rows]
 
-    def _drawn(self, count: int, rng: RandomState) -> Iterator[tuple[_Rows, Array]]:
-        """Blocks of the rows, and ``count`` random errors for each row."""
-        picks: dict[ErrorCurves, tuple[Array, ...]] = {}
-        for case in self._cases(self.rows):
-            if case.errors not in picks:
-                picks[case.errors] = case.errors.picks(self.steps, count, rng)
-            for part in case.blocks(count):
-                yield part, part.drawn([each[part.rows] for each in picks[case.errors]], rng)
-
     def _cases(self, rows: Array) -> Iterator[_Rows]:
         """The rows in sets of which the same is known."""
-        if not len(rows):
+        if not len(rows):  # then the model may lack its record, and no residual is needed
             return
-        n = len(self.rows)
-        familiar = np.all([np.broadcast_to(o.familiar, n) for o in self.outputs], axis=0)
+        familiar = np.all([output.familiar for output in self.outputs], axis=0)
         seen = ~np.isnan(np.hstack([output.residuals for output in self.outputs]))
         for key, same in patterns(np.c_[familiar, self.uncertain, seen][rows]):
             errors = ErrorCurves.of([output.errors_for(key[0]) for output in self.outputs])
-            yield _Rows(self.outputs, rows[same], errors, bool(key[1]), key[2:], {})
+            yield _Rows(self.outputs, rows[same], errors, bool(key[1]), key[2:])
 
     def _check(self, level: float, what: str, refuse: bool = False) -> None:
         """Warn or refuse if the held-out curves are too few for a level."""
@@ -167,16 +139,36 @@ class Distribution:
         check_enough(len(fewest.units), group_count(fewest), level, what, refuse)
 
 
-@dataclass(frozen=True, eq=False)
 class _Rows:
-    """The distribution of rows of which the same is known."""
+    """The distribution of rows of which the same is known.
 
-    outputs: Sequence[Prediction]
-    rows: Array
-    errors: ErrorCurves
-    uncertain: bool  # X has gaps
-    seen: Array  # the knots at which they were observed
-    shared: dict[str, tuple[Array, Array]]  # what its blocks compute only once
+    Their X has gaps if they are ``uncertain``, and they were observed at the ``seen`` knots.
+    ``remainders`` gives `ErrorCurves.remainders`, which the blocks of a set compute only once.
+    """
+
+    def __init__(
+        self,
+        outputs: Sequence[Prediction],
+        rows: Array,
+        errors: ErrorCurves,
+        uncertain: bool,
+        seen: Array,
+        remainders: Callable[[], tuple[Array, Array]] | None = None,
+    ) -> None:
+        self.outputs = outputs
+        self.rows = rows
+        self.errors = errors
+        self.uncertain = uncertain
+        self.seen = seen
+        self.widths = [output.domain.width for output in outputs]
+        self.columns = consecutive(self.widths)
+        self.sigma = np.hstack([output.sigma[rows] for output in outputs])  # the unit of an error
+        # Whether all rows have the same errors, in units of their σ.
+        self.alike = all(output.domain.shared for output in outputs) and not uncertain
+        # The variance of the white noise, at the knots of outputs that are asked between them.
+        between = np.repeat([output.between_knots for output in outputs], errors.widths)
+        self.white = between * errors.white_variance if between.any() else np.zeros(len(between))
+        self.remainders = remainders or cache(partial(errors.remainders, seen, self.white))
 
     def possible(self, count: int, all_at_once: bool = False) -> Iterator[tuple[_Rows, Array]]:
         """Blocks of the rows, and ``count`` errors for each row.
@@ -191,31 +183,9 @@ class _Rows:
 
     def blocks(self, count: int) -> Iterator[_Rows]:
         """Parts that are small enough to hold ``count`` curves for each row."""
-        size = max(_BLOCK_ENTRIES // (count * self.ends[-1]), 1)
-        for start in range(0, len(self.rows), size):
-            yield replace(self, rows=self.rows[start : start + size])
-
-    @property
-    def ends(self) -> Array:
-        """The column at which each output ends."""
-        return np.cumsum([output.domain.width for output in self.outputs])
-
-    @cached_property
-    def sigma(self) -> Array:
-        """The unit of an error: shape (rows, m)."""
-        return np.hstack([output.sigma[self.rows] for output in self.outputs])
-
-    @property
-    def open(self) -> Array:
-        """The entries that have a location and were not observed: shape (rows or 1, 1, m)."""
-        known = [np.nan * o.centre if o.observed is None else o.observed for o in self.outputs]
-        entries = np.isnan(np.hstack(known)[self.rows]) & ~np.isnan(self.sigma)
-        return entries.any(axis=0)[None, None] if self.alike else entries[:, None]
-
-    @property
-    def alike(self) -> bool:
-        """Whether all rows have the same errors, in units of their σ."""
-        return all(output.domain.shared for output in self.outputs) and not self.uncertain
+        size = max(_BLOCK_ENTRIES // (count * sum(self.widths)), 1)
+        for rows in np.split(self.rows, range(size, len(self.rows), size)):
+            yield _Rows(self.outputs, rows, self.errors, self.uncertain, self.seen, self.remainders)
 
     @cached_property
     def point(self) -> Array:
@@ -224,38 +194,32 @@ class _Rows:
         if not self.seen.any():
             return centre
         X = self.outputs[0].X[self.rows]
-        expected = self.errors.expected(self._observed, self.seen, X, self._white)
+        expected = self.errors.expected(self._observed, self.seen, X, self.white)
         return centre + self.sigma * (self._at_entries(expected) + self._offsets.mean(axis=1))
 
     @cached_property
     def mean(self) -> Array:
-        """The mean of the possible curves, but for their limits."""
-        return self.point + self.sigma * self._at_entries(self.errors.bias[None])
+        """The mean of the possible curves before their limits apply: shape (rows, 1, m)."""
+        return (self.point + self.sigma * self._at_entries(self.errors.bias[None]))[:, None]
 
-    @cached_property
-    def deviation(self) -> Array:
-        """The factor on σ from what was observed and from gaps in X: shape (rows or 1, m)."""
-        left, noise = self._remainders
-        usual = self.errors.usual
-        before = np.mean(self.errors.curves[usual] ** 2, axis=0)
-        after = np.mean(left[usual] ** 2 + noise[usual] ** 2, axis=0)
-        shares = np.divide(after, before, out=np.ones_like(after), where=after * before > 0)
-        # σ is the unit of a band, which is about twice the standard deviation of an error.
-        return np.sqrt(self._at_entries(shares[None]) + 4 * self._offsets.var(axis=1))
+    def curves(self, errors: Array, signed: bool = False) -> Array:
+        """The allowed curves that are nearest to those with these errors: (rows, count, m)."""
+        return self.allowed(self.mean + self.sigma[:, None] * errors, signed)
 
-    def curves(self, errors: Array) -> Array:
-        """The curves with these errors, but for their limits: shape (rows, count, m)."""
-        return self.mean[:, None] + self.sigma[:, None] * errors
+    def allowed(self, curves: Array, signed: bool) -> Array:
+        """`Prediction.allowed` for all outputs."""
+        pairs = zip(self.outputs, self.columns, strict=True)
+        return np.dstack([o.allowed(curves[..., each], self.rows, signed) for o, each in pairs])
 
     def drawn(self, picks: Sequence[Array], rng: RandomState) -> Array:
         """Errors in units of σ, of shape (rows or 1, count, m).
 
         Between knots the part that neighbours share is interpolated, and white noise is drawn anew.
         """
-        left, noise = self._remainders
+        left, noise = self.remainders()
         at_knots = self.errors.drawn(left, picks, rng)
         parts = []
-        for output, columns in self._knot_columns:
+        for output, columns in zip(self.outputs, self.errors.columns, strict=True):
             knots = output.errors.record.knots
             domain = output.domain[self.rows]
             errors = knots.spread(at_knots[..., columns], domain)
@@ -276,36 +240,34 @@ class _Rows:
         place = np.arange(len(self.rows))[:, None], order % offsets.shape[1]
         return offsets[place] + sigmas[place] / self.sigma[:, None] * errors
 
-    def allowed(self, curves: Array, signed: bool = True) -> Array:
-        """`Prediction.allowed` for all outputs."""
-        pairs = zip(self.outputs, np.dsplit(curves, self.ends[:-1]), strict=True)
-        return np.dstack([output.allowed(part, self.rows, signed) for output, part in pairs])
+    def band(self, errors: Array, coverage: float, pointwise: bool) -> Array:
+        """The edges that hold a share of these errors, or of their points: shape (rows, 2, m)."""
+        # Only the entries that have a location and were not observed can leave the band.
+        observed = np.hstack([output.observed[self.rows] for output in self.outputs])
+        unknown = np.isnan(observed) & ~np.isnan(self.sigma)
+        unknown = unknown.any(axis=0)[None, None] if self.alike else unknown[:, None]
+        deviation = self._deviation()[:, None]
+        errors = np.where(unknown, errors / deviation, 0.0)
 
-    def peaks(self, errors: Array) -> Array:
-        """The largest error of each side, row, curve and output, in deviations."""
-        errors = np.where(self.open, errors / self.deviation[:, None], 0.0)
-        return np.maximum.reduceat([-errors, errors], np.r_[0, self.ends[:-1]], axis=3)
+        # Each side and output has its own unit, so that about as many curves leave by each edge.
+        starts = [columns.start for columns in self.columns]
+        peaks = np.maximum.reduceat([-errors, errors], starts, axis=3)
+        units = np.quantile(peaks, BALANCE, axis=2, keepdims=True)
+        units = np.maximum(units, units.max(axis=0).clip(0) / 10 + 1e-300)
+        below, above = np.repeat(units, self.widths, axis=3)
 
-    def sizes(self, errors: Array, units: Array) -> Array:
-        """Each row's errors in the ``units`` of their side and output, with NaN where not open."""
-        below, above = self._extents(units)[:, :, None]
-        sizes = np.where(self.open, np.maximum(-errors / below, errors / above), np.nan)
-        return np.where(self.open.any(axis=2, keepdims=True), sizes, 0).reshape(len(sizes), -1)
+        sizes = (peaks / units).max(axis=(0, 3))
+        if pointwise:  # a row with nothing unknown keeps its zeros
+            counted = unknown | ~unknown.any(axis=2, keepdims=True)
+            sizes = np.where(counted, np.maximum(-errors / below, errors / above), np.nan)
+        multiplier = np.nanquantile(sizes.reshape(len(sizes), -1), coverage, axis=1)[:, None, None]
+        return self.curves(multiplier * np.hstack([-below, above]) * deviation, signed=True)
 
-    def edges(self, multiples: Array) -> Array:
-        """The band that extends so many deviations on each side: shape (rows, 2, m)."""
-        return self.allowed(self.curves(self._extents(multiples).swapaxes(0, 1) * [[-1], [1]]))
-
-    def _extents(self, multiples: Array) -> Array:
-        """So many deviations for each side, row and output, as errors at the entries."""
-        return np.repeat(multiples, np.diff(self.ends, prepend=0), axis=2) * self.deviation
-
-    def finished(self, curves: Array, rng: RandomState | None = None) -> Array:
-        """Possible curves within their limits. Counts are whole, and keep their mean."""
-        curves = self.allowed(curves, signed=False)
-        for output, end in zip(self.outputs, self.ends, strict=True):
-            if output.keeps_mean:
-                columns = slice(end - output.domain.width, end)
+    def finished(self, errors: Array, rng: RandomState | None = None) -> Array:
+        """The possible curves with these errors. Counts are whole, and rates keep their mean."""
+        curves = self.curves(errors)
+        for output, columns in zip(self.outputs, self.columns, strict=True):
+            if output.whole or output.errors.record.rates:
                 part = self._with_mean(curves[..., columns], output, columns)
                 if output.whole:  # a fraction is the chance to be rounded up
                     unit = 1.0 if output.exposure is None else output.exposure[self.rows, None]
@@ -314,21 +276,33 @@ class _Rows:
                 curves[..., columns] = output.allowed(part, self.rows, signed=False)
         return curves
 
+    def _deviation(self) -> Array:
+        """The factor on σ from what was observed and from gaps in X: shape (rows or 1, m)."""
+        left, noise = self.remainders()
+        usual = self.errors.usual
+        before = np.mean(self.errors.curves[usual] ** 2, axis=0)
+        after = np.mean(left[usual] ** 2 + noise[usual] ** 2, axis=0)
+        shares = np.divide(after, before, out=np.ones_like(after), where=after * before > 0)
+        # σ is the unit of a band, which is about twice the standard deviation of an error.
+        return np.sqrt(self._at_entries(shares[None]) + 4 * self._offsets.var(axis=1))
+
     def _with_mean(self, curves: Array, output: Prediction, columns: slice) -> Array:
-        """Draw curves towards a limit: cutting errors off there has moved their mean from it."""
-        cut = self._cut_mean[:, None, columns]
-        mean = np.abs(self.mean[:, None, columns]).clip(max=output.limits[1])
-        limit = np.where(mean > cut, np.nan_to_num(output.limits[1], posinf=0), 0)
-        factor = np.divide(mean - limit, cut - limit, out=np.ones_like(cut), where=cut != limit)
+        """Shrink curves towards a limit, to undo the shift of their mean by clipping there."""
+        clipped = self._clipped_mean[:, None, columns]
+        mean = np.abs(self.mean[..., columns]).clip(max=output.limits[1])
+        limit = np.where(mean > clipped, np.nan_to_num(output.limits[1], posinf=0), 0)
+        factor = np.divide(
+            mean - limit, clipped - limit, out=np.ones_like(clipped), where=clipped != limit
+        )
         return limit + factor * (curves - limit)
 
     @cached_property
-    def _cut_mean(self) -> Array:
-        """The mean of the possible curves, once they are cut off at their limits."""
-        means = []
-        for part, errors in self.possible(_AVERAGED):
-            curves = part.curves(errors - errors.mean(axis=1, keepdims=True))
-            means.append(part.allowed(curves, signed=False).mean(axis=1))
+    def _clipped_mean(self) -> Array:
+        """The mean of the possible curves, once they are clipped at their limits."""
+        means = [
+            part.curves(errors - errors.mean(axis=1, keepdims=True)).mean(axis=1)
+            for part, errors in self.possible(_AVERAGED)
+        ]
         return np.vstack(means)
 
     @cached_property
@@ -343,10 +317,10 @@ class _Rows:
         if not self.seen.any():
             return offsets
         count = offsets.shape[1]
-        at_seen = np.dstack([_offsets_at_knots(o, self.rows, count) for o in self.outputs])
-        at_seen = at_seen[..., self.seen]
+        at_knots = np.dstack([_offsets_at_knots(o, self.rows, count) for o in self.outputs])
+        at_seen = at_knots[..., self.seen]
         covariance = self.errors.covariance
-        offsets -= self._at_entries(at_seen @ regression(covariance, self.seen, self._white))
+        offsets -= self._at_entries(at_seen @ regression(covariance, self.seen, self.white))
         weighted = at_seen @ np.linalg.inv(covariance[np.ix_(self.seen, self.seen)]) / count
         values, vectors = np.linalg.eigh(np.eye(count) + weighted @ at_seen.swapaxes(1, 2))
         root = vectors / np.sqrt(values[:, None]) @ vectors.swapaxes(1, 2)
@@ -359,29 +333,11 @@ class _Rows:
         residuals = np.hstack([output.residuals[self.rows] for output in self.outputs])
         return (residuals - self.errors.bias)[:, self.seen]
 
-    @property
-    def _white(self) -> Array:
-        """The variance of the white noise, at the knots of outputs that are asked between them."""
-        between = np.repeat([o.between_knots for o in self.outputs], self.errors.widths)
-        return between * self.errors.white_variance if between.any() else np.zeros(len(between))
-
-    @property
-    def _remainders(self) -> tuple[Array, Array]:
-        if not self.shared:
-            self.shared["remainders"] = self.errors.remainders(self.seen, self._white)
-        return self.shared["remainders"]
-
-    @property
-    def _knot_columns(self) -> Iterator[tuple[Prediction, slice]]:
-        """Each output, and its place among the knots of all."""
-        ends = np.cumsum([0, *self.errors.widths])
-        return zip(self.outputs, map(slice, ends[:-1], ends[1:]), strict=True)
-
     def _at_entries(self, values: Array) -> Array:
         """Values at the knots of all outputs, interpolated to their entries."""
         parts = [
             output.errors.record.knots.spread(values[..., columns], output.domain[self.rows])
-            for output, columns in self._knot_columns
+            for output, columns in zip(self.outputs, self.errors.columns, strict=True)
         ]
         return _side_by_side(parts)
 
@@ -404,8 +360,7 @@ def _offsets_at_knots(output: Prediction, rows: Array, count: int) -> Array:
     there = output.source or output
     repeated = np.repeat(rows, count)
     offsets = _draw_offsets(there, rows).reshape(len(repeated), -1)
-    if there.observed is not None:
-        offsets[np.isnan(there.observed[repeated])] = np.nan
+    offsets[np.isnan(there.observed[repeated])] = np.nan
     gathered = output.errors.record.knots.gather(offsets, there.domain[repeated])
     return gathered.reshape(len(rows), count, -1)
 
@@ -420,21 +375,6 @@ def _quantile(values: Array, levels: Array) -> Array:
     ordered = np.sort(np.ascontiguousarray(np.moveaxis(values, 1, -1)))
     ranks = np.round(levels * values.shape[1] - 0.5).astype(int).clip(0, values.shape[1] - 1)
     return np.moveaxis(ordered[..., ranks], -1, 1)
-
-
-def _balanced(peaks: Array) -> Array:
-    """The unit of each side, row and output, from peaks of shape (2, rows, curves, outputs)."""
-    # About as many curves are to leave by each edge.
-    units = np.quantile(peaks, BALANCE, axis=2)
-    return np.maximum(units, units.max(axis=0).clip(0) / 10 + 1e-300)
-
-
-def _multiples(peaks: Array, coverage: float, sizes: Array | None = None) -> Array:
-    """The multiples of the `_balanced` units that hold a share of the curves, or of ``sizes``."""
-    units = _balanced(peaks)
-    if sizes is None:
-        sizes = (peaks / units[:, :, None]).max(axis=(0, 3))
-    return units * np.nanquantile(sizes, coverage, axis=1)[:, None]
 
 
 def _numbers(of: Callable[..., Array], curves: Array) -> Array:

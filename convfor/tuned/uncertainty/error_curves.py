@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.random import RandomState
@@ -24,50 +24,55 @@ _TAIL = 0.05  # the share of the curves from which the tail's index is estimated
 _HEAVIEST = 1 / 3  # that index, at most: the tail then has a variance
 
 
-@dataclass(frozen=True, eq=False)
 class ErrorCurves:
-    """Complete residual curves at the knots, in units of σ. Several outputs stand side by side."""
+    """Complete residual curves at the knots, in units of σ. Several outputs stand side by side.
 
-    models: Sequence[ErrorModel]
-    curves: Array  # less their bias
-    bias: Array  # their mean, as far as it is no chance: that of a quantile's residuals, say
-    usual: Array  # the curves with nothing unusual in them
-    taming: Array  # for each curve, a factor that leaves none larger than the usual ones
-    inputs: Array
-    holdout: Holdout
+    Attributes
+    ----------
+    widths, columns
+        The number of knots of each output, and their place among the knots of all.
+    usual : ndarray of bool
+        The curves with nothing unusual in them.
+    bias : ndarray
+        The curves' mean, as far as it is more than chance: that of a quantile's residuals, say.
+    curves : ndarray
+        The curves less their bias, with their gaps filled in.
+    capped : ndarray
+        The same curves, each scaled down until it is no larger than the usual ones. An unusual
+        curve may show how errors go together, but must not drown out the others.
+    """
+
+    def __init__(self, models: Sequence[ErrorModel]) -> None:
+        self.models = models
+        self.widths = tuple(len(model.record.knots) for model in models)
+        self.columns = consecutive(self.widths)
+        rows = np.unique(np.concatenate([model.rows() for model in models]))
+        self.inputs = models[0].record.sample.X[rows]
+        self.holdout = models[0].record.holdout[rows]
+        self.folds = _folds(self.holdout)
+        unusual = np.any([m.record.faults.unusual[rows].any(axis=1) for m in models], axis=0)
+        self.usual = ~unusual | unusual.all()
+
+        table = np.hstack([model.standardised(rows) for model in models])
+        folds = _folds(self.holdout[self.usual])
+        self.bias = np.concatenate([_bias(table[self.usual, each], folds) for each in self.columns])
+        sizes = np.sqrt(np.nanmean(table**2, axis=1, keepdims=True)) + 1e-300
+        factors = np.minimum(sizes[self.usual].max() / sizes, 1)
+        self.capped = conditioning.completed((table - self.bias) * factors, self.folds, self.widths)
+        self.curves = self.capped / factors
 
     @classmethod
     def of(cls, models: Sequence[ErrorModel]) -> ErrorCurves:
         """The joint errors of outputs that were fitted to the same rows. They are found once."""
-        first = models[0]
-        key = tuple(models[1:])
-        if key in first.memo:
-            return first.memo[key]
-        rows = np.unique(np.concatenate([model.rows() for model in models]))
-        table = np.hstack([model.standardised(rows) for model in models])
-        holdout = first.record.holdout[rows]
-        usual = ~np.any([m.record.faults.unusual[rows].any(axis=1) for m in models], axis=0)
-        usual |= not usual.any()
-        # An unusual curve may show how errors go together, but must not drown out the others.
-        sizes = np.sqrt(np.nanmean(table**2, axis=1, keepdims=True)) + 1e-300
-        taming = np.minimum(sizes[usual].max() / sizes, 1)
-        widths = tuple(len(model.record.knots) for model in models)
-        parts = np.hsplit(table[usual], np.cumsum(widths)[:-1])
-        bias = np.concatenate([_bias(part, _folds(holdout[usual])) for part in parts])
-        curves = conditioning.completed((table - bias) * taming, _folds(holdout), widths) / taming
-        inputs = first.record.sample.X[rows]
-        first.memo[key] = cls(models, curves, bias, usual, taming, inputs, holdout)
-        return first.memo[key]
-
-    @property
-    def widths(self) -> tuple[int, ...]:
-        """The number of knots of each output."""
-        return tuple(len(model.record.knots) for model in self.models)
+        first, *others = models
+        if tuple(others) not in first.memo:
+            first.memo[tuple(others)] = cls(models)
+        return first.memo[tuple(others)]
 
     @cached_property
     def covariance(self) -> Array:
         """The covariance of the curves."""
-        return self._form(moments(self._tamed))
+        return self._form(moments(self.capped))
 
     @cached_property
     def white_variance(self) -> Array:
@@ -76,7 +81,7 @@ class ErrorCurves:
         shares = np.repeat([_nugget(model) for model in self.models], self.widths)
         # What remains must be a covariance.
         most = np.linalg.eigvalsh(self.covariance / np.sqrt(np.outer(variances, variances)))[0]
-        return np.minimum(shares, most) * variances * self._tamed.any(axis=0)
+        return np.minimum(shares, most) * variances * self.capped.any(axis=0)
 
     def expected(self, values: Array, seen: Array, X: Array, white: Array) -> Array:
         """The errors to expect of rows with the inputs X, whose ``seen`` knots have ``values``.
@@ -89,7 +94,7 @@ class ErrorCurves:
             for rows in row_blocks(len(X), len(self.inputs)):
                 numbers, weights = conditioning.nearest_curves(X[rows], self.inputs)
                 errors[rows] += conditioning.local_correction(
-                    self._tamed, numbers, self._strength * weights, values[rows], seen, slopes
+                    self.capped, numbers, self._strength * weights, values[rows], seen, slopes
                 )
         # A jump unlike any in training must not be extrapolated beyond all that has been seen.
         limit = np.abs(values).max(axis=1, keepdims=True) + np.abs(self.curves).max()
@@ -102,12 +107,13 @@ class ErrorCurves:
             gain = np.linalg.solve(self.covariance, np.diag(white))
             values, vectors = np.linalg.eigh(np.diag(white) - white[:, None] * gain)
             normal = RandomState(0).standard_normal(noise.shape)
-            noise = self._tamed @ gain + (normal * np.sqrt(values.clip(0))) @ vectors.T
+            noise = self.capped @ gain + (normal * np.sqrt(values.clip(0))) @ vectors.T
         left = self.curves - noise
         if seen.any():
             for held, covariance in self._without_each_fold:
                 left[held] -= self.curves[held][:, seen] @ regression(covariance, seen, white)
-        return left * self._optimism, noise * self._optimism
+        optimism = np.repeat([model.optimism for model in self.models], self.widths)
+        return left * optimism, noise * optimism
 
     def picks(self, steps: Array, count: int, rng: RandomState) -> tuple[Array, ...]:
         """The random part of ``count`` draws for rows at these steps in time; see `drawn`.
@@ -165,28 +171,27 @@ class ErrorCurves:
         return numbers
 
     @cached_property
-    def _tamed(self) -> Array:
-        return self.curves * self.taming
-
-    @cached_property
     def _form(self) -> Form:
-        return conditioning.best_form(self._tamed, _folds(self.holdout), self.widths)
+        """The form of covariance that predicts best."""
+        return conditioning.best_form(self.capped, self.folds, self.widths)
 
     @cached_property
     def _strength(self) -> float:
-        folds = _folds(self.holdout)
-        return conditioning.best_strength(self._tamed, self.inputs, folds, self.widths, self._form)
+        """The factor on the weights of the curves with the nearest inputs."""
+        return conditioning.best_strength(
+            self.capped, self.inputs, self.folds, self.widths, self._form
+        )
 
     @cached_property
     def _without_each_fold(self) -> list[tuple[Array, Array]]:
         """Each fold's rows, and the covariance of the others."""
-        folds = _folds(self.holdout)
-        members = folds == np.unique(folds)[:, None]
-        return [(held, self._form(moments(self._tamed[~held]))) for held in members]
+        members = self.folds == np.unique(self.folds)[:, None]
+        return [(held, self._form(moments(self.capped[~held]))) for held in members]
 
-    @cached_property
-    def _optimism(self) -> Array:
-        return np.repeat([model.optimism for model in self.models], self.widths)
+
+def consecutive(widths: Sequence[int]) -> list[slice]:
+    """The columns of tables with these widths, when they stand side by side."""
+    return [slice(start, end) for start, end in pairwise(np.cumsum([0, *widths]))]
 
 
 def _folds(holdout: Holdout) -> Array:

@@ -36,16 +36,16 @@ class Prediction:
     X: Array
     domain: Domain
     centre: Array
-    observed: Array | None = None  # on ``domain``, with NaN where unknown or faulty
+    observed: Array  # on ``domain``, with NaN where unknown or faulty
+    limits: tuple[float, float]
+    constraints: tuple[Constraint, ...]
+    variance: Callable[[], Array]  # of the centre, beyond what σ allows for
+    exposure: Array | None  # n × m or n × 1, for errors that are modelled by exposure
+    familiar: Array  # the rows from known groups
+    group_errors: ErrorModel | None  # the errors of the familiar rows, if there are any
     source: Prediction | None = None  # the rows where they were observed, if on another domain
-    limits: tuple[float, float] = (-np.inf, np.inf)
-    constraints: tuple[Constraint, ...] = ()
-    variance: Callable[[], Array | float] = float  # of the centre, beyond what σ allows for
-    exposure: Array | None = None  # n × m or n × 1, for errors that are modelled by exposure
-    familiar: Array | bool = False  # the rows from known groups,
-    group_errors: ErrorModel | None = None  # whose errors are these
-    uncertain: Array | bool = False  # the rows with gaps in X,
-    draws: Prediction | None = None  # each of which is repeated here for every draw of them
+    uncertain: Array | bool = False  # the rows with gaps in X
+    draws: Prediction | None = None  # each uncertain row, repeated for every draw of its gaps
 
     def errors_for(self, familiar: bool) -> ErrorModel:
         """The model of the errors of rows from known groups, or from new ones."""
@@ -55,8 +55,8 @@ class Prediction:
     def sides(self) -> Array:
         """The units in which a band extends downwards and upwards: shape (2, n, m)."""
         sides = np.empty((2, *self.centre.shape))
-        variance = np.broadcast_to(self.variance(), self.centre.shape)
-        for (familiar,), rows in patterns(np.broadcast_to(self.familiar, len(self.X))[:, None]):
+        variance = self.variance()
+        for (familiar,), rows in patterns(self.familiar[:, None]):
             errors = self.errors_for(familiar)
             place = self.X[rows], self.domain[rows], self.centre[rows]
             sides[:, rows] = errors.bands.sides(*place, variance[rows])
@@ -73,16 +73,13 @@ class Prediction:
     def residuals(self) -> Array:
         """The observed errors at the knots, in units of σ; NaN where there are none."""
         there = self.source or self
-        knots = self.errors.record.knots
-        if there.observed is None:
-            return np.full((len(self.X), len(knots)), np.nan)
-        return knots.gather((there.observed - there.centre) / there.sigma, there.domain)
+        errors = (there.observed - there.centre) / there.sigma
+        return self.errors.record.knots.gather(errors, there.domain)
 
     @property
     def informed(self) -> Array:
         """The rows of which anything was observed."""
-        observed = (self.source or self).observed
-        return np.zeros(len(self.X), bool) if observed is None else ~np.isnan(observed).all(axis=1)
+        return ~np.isnan((self.source or self).observed).all(axis=1)
 
     def calibrated_band(self, coverage: float, pointwise: bool, wanted: Array) -> Array:
         """The band of the ``wanted`` rows by their conformal multiplier: shape (n, 2, m).
@@ -91,7 +88,7 @@ class Prediction:
         """
         multipliers = np.full(len(self.X), np.nan)
         points = np.count_nonzero(~np.isnan(self.centre), axis=1)
-        for familiar in np.unique(np.broadcast_to(self.familiar, len(wanted))[wanted]):
+        for familiar in np.unique(self.familiar[wanted]):
             calibration = self.errors_for(familiar).calibrations[pointwise]
             ratios = points / calibration.width if calibration.width else 1.0
             rows = (
@@ -118,7 +115,7 @@ class Prediction:
         if not signed and self.errors.record.non_negative:
             low = max(low, 0.0)
         repeated = np.repeat(rows, curves.shape[1])
-        known = None if self.observed is None else self.observed[repeated]
+        known = None if np.isnan(self.observed[rows]).all() else self.observed[repeated]
         flat = curves.reshape(len(repeated), -1).clip(low, high)
         return project(flat, self.constraints, self.domain[repeated], known).reshape(curves.shape)
 
@@ -137,11 +134,6 @@ class Prediction:
         """Whether some of its locations are none of the knots, where the errors are known."""
         located = ~np.isnan(self.centre)
         return bool(((self.errors.record.knots.distances(self.domain) > 1e-9) & located).any())
-
-    @property
-    def keeps_mean(self) -> bool:
-        """Whether it is a count or a likelihood's, whose mean must survive the limits."""
-        return self.whole or self.errors.record.rates
 
 
 def prediction_of(
@@ -201,6 +193,7 @@ def _predicted(
             X,
             domain[rows],
             centre,
+            observed=np.broadcast_to(np.nan, centre.shape),
             limits=model.predictor.transform.range,
             constraints=model.predictor.constraints,
             variance=partial(_variance, model, *place, centre),
