@@ -105,8 +105,7 @@ class Knots:
 
     def unseen(self, domain: Domain) -> Array:
         """The locations that are as far from every knot as any knot is from its neighbour."""
-        if len(self) == 1:
-            return np.empty((0, domain.dimension))
+        # A single knot has its neighbour at infinity, so no location is that far.
         widest = KDTree(self.points).query(self.points, k=2)[0][:, 1].max() / self._extent
         far = self.distances(domain) > 0.99 * widest
         return np.broadcast_to(domain.locations, (*far.shape, domain.dimension))[far]

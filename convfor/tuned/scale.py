@@ -42,10 +42,6 @@ class NoiseScale:
         gain = np.interp(predicted, self.levels, self.gains)
         return np.maximum(domain.tabulate(self.profile) * gain, self.floor)
 
-    def times(self, factor: float) -> NoiseScale:
-        """A multiple of this scale."""
-        return replace(self, gains=factor * self.gains, floor=factor * self.floor)
-
 
 def fit_scale(table: Residuals, used: Array, least: float) -> tuple[NoiseScale, float]:
     """The scale of the ``used`` residuals, and its usual value where a curve is not at rest."""
@@ -255,6 +251,7 @@ def fit_spread(table: Residuals) -> Spread:
         floor = max(overall * middle.floor / usual, least)
         scale = by_place_and_level(table.domain, sizes, table.predicted, used, floor, event_sizes)
         # The heavier tail gets the longer unit, so that about as many curves leave by each edge.
-        return scale.times(max(float(np.quantile(peaks(sizes, scale), BALANCE)), 1.0))
+        length = max(float(np.quantile(peaks(sizes, scale), BALANCE)), 1.0)
+        return replace(scale, gains=length * scale.gains, floor=length * scale.floor)
 
     return Spread(middle, side(np.maximum(-residuals, 0)), side(np.maximum(residuals, 0)), factor)

@@ -261,8 +261,6 @@ class Tuner:
 
     def _stretch(self, recipe: Recipe) -> float:
         """The size of Y after a recipe's transform, over its size before."""
-        if not recipe.output_transform.name:
-            return 1.0
         Y = self.sample.Y[evenly(self.data.rows, _MAX_EXACT)]
         before, after = (typical_size(np.diff(t, axis=0)) for t in (Y, recipe.output_transform(Y)))
         return after / before

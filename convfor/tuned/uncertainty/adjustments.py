@@ -19,7 +19,7 @@ from scipy import sparse
 from convfor.data.domains import Domain
 from convfor.data.holdout import Holdout
 from convfor.data.rows import Groups
-from convfor.fit.intercept import TypicalCurve, pooled_curve
+from convfor.fit.intercept import pooled_curve
 from convfor.fit.linalg.ridge import PENALTIES, SpectralRidge
 from convfor.fit.predictor import Predictor
 from convfor.numerics import Array, condition, evenly, first_least, typical_size
@@ -28,84 +28,87 @@ from convfor.tuned.knots import Knots
 from convfor.tuned.record import Record
 from convfor.tuned.scale import fit_scale
 from convfor.tuned.uncertainty.conditioning import Form, moments
-from convfor.tuned.uncertainty.errors import RECENT
+from convfor.tuned.uncertainty.errors import RECENT, steps_of
 
 _FEWEST = 10  # rows that share their group: enough for a band of 90 %
 _LONGEST_CHANGE = 1000  # rows
 _LASTING = 4  # more steps in time than this that are far off make a change
 _FAR = 4.0  # in σ: a residual that counts in full towards a change
-_OFF = 2.5  # and one that counts neither for nor against it
+_OFF = 2.5  # in σ: a residual that counts neither for nor against it
 _IMPOSSIBLE = 5.0  # times the largest good value: no change goes so far
 _NO_LEVEL = ("sentinel", "stuck", "dropout", "unit")  # the kinds of outlier that no change makes
 
 
-@dataclass(frozen=True, eq=False)
 class Subjects:
-    """What knowing its group adds to a row's prediction."""
+    """What knowing its group adds to a row's prediction.
 
-    record: Record  # each of its rows is predicted from the rest of its group
-    knots: Knots
-    mean: TypicalCurve
-    gain: float  # β
-    slopes: Array  # of h, on the features of the inputs
-    offsets: Array  # of each group, at the knots
-    variances: Array  # of each offset, beyond that of the usual one
+    Attributes
+    ----------
+    gain : float
+        β.
+    slopes : ndarray
+        The coefficients of h on the features of the inputs.
+    offsets, variances : ndarray
+        Each group's offset at the knots, and its variance beyond that of the usual offset.
+    record : Record
+        The training rows, each predicted with the help of the rest of its group.
+    """
 
     @classmethod
     def of(cls, record: Record, groups: Groups, predictor: Predictor) -> Subjects | None:
         """Fit the groups' own curves; None if too few rows share a group to tell their worth."""
         sizes = np.bincount(groups.numbers[record.good_rows] + 1)[1:]
-        if sizes[sizes > 1].sum() < _FEWEST or np.sum(sizes > 1) < 2:
-            return None
+        enough = sizes[sizes > 1].sum() >= _FEWEST and np.sum(sizes > 1) >= 2
+        return cls(record, groups, predictor) if enough else None
+
+    def __init__(self, record: Record, groups: Groups, predictor: Predictor) -> None:
         held_out = ~np.isnan(record.predicted).all(axis=1)
         rows = np.flatnonzero(held_out & record.originals & (groups.numbers >= 0))
         numbers = groups.numbers[rows]
         table = record[rows].residuals(record.space).without(record.faults.mask[rows])
         domain = table.domain
         features = table.inputs.features
-        knots = Knots.of(domain, table.seen)
+        self.knots = Knots.of(domain, table.seen)
         points, place = domain.index(table.seen)
         place = np.broadcast_to(place, table.Y.shape)
-        mean = pooled_curve(table.Y, 1.0 * table.seen, points, place, None, domain.period)
+        self.mean = pooled_curve(table.Y, 1.0 * table.seen, points, place, None, domain.period)
         entries = np.ones(len(rows)), (numbers, np.arange(len(rows)))
         members = sparse.csr_array(entries, (len(groups.names), len(rows)))
 
         def at_knots(curves: Array) -> Array:
-            centred = np.where(table.seen, curves - domain.tabulate(mean), np.nan)
-            return knots.gather(centred, domain)
+            """The curves less the mean curve, at the knots where their rows were observed."""
+            centred = np.where(table.seen, curves - domain.tabulate(self.mean), np.nan)
+            return self.knots.gather(centred, domain)
 
         def within(values: Array) -> Array:
+            """Each row less the mean of its group, with zero at gaps."""
             return np.nan_to_num(values - _means(*_sums(members, values))[numbers])
 
         # β and h, from the changes within groups.
         Y = at_knots(table.Y)
         forecast = at_knots(table.predicted)
         power = np.sum(within(forecast) ** 2) + 1e-9 * np.sum(within(Y) ** 2) or 1.0
-        gain = float(np.clip(np.sum(within(Y - forecast) * within(forecast)) / power, -1, 0))
+        self.gain = float(np.clip(np.sum(within(Y - forecast) * within(forecast)) / power, -1, 0))
         changes = within(np.where(table.seen.any(axis=1, keepdims=True), features, np.nan))
         changes = changes.round(9)  # a trait of the group leaves only rounding
-        slopes, held_out_h = _within_groups(changes, within(Y - (1 + gain) * forecast), numbers)
-
-        # The offsets, from all rows of each group.
-        left = Y - (1 + gain) * at_knots(predictor(record.sample.X[rows], domain))
-        left -= features @ slopes
-        offsets, variances = _offsets(left, members, numbers, *_sums(members, left))
+        left = Y - (1 + self.gain) * forecast
+        self.slopes, held_out_h = _within_groups(changes, within(left), numbers)
 
         # Each row as the rest of its group predicts it, which gives the errors of known groups.
-        explained = (features - changes) @ slopes + held_out_h
-        left = Y - (1 + gain) * forecast - explained
-        sums, counts = _sums(members, left)
-        others = sums[numbers] - np.nan_to_num(left), counts[numbers] - ~np.isnan(left)
-        apart, usual = _offsets(left, members, numbers, *others)
-        curves = table.predicted + gain * (table.predicted - domain.tabulate(mean))
-        curves = predictor.allowed(curves + knots.spread(explained + apart, domain), domain)
+        explained = (features - changes) @ self.slopes + held_out_h
+        apart, usual = _offsets(left - explained, members, numbers, leave_out=True)
+        curves = table.predicted + self.gain * (table.predicted - domain.tabulate(self.mean))
+        curves = predictor.allowed(curves + self.knots.spread(explained + apart, domain), domain)
         accompanied = np.bincount(numbers)[numbers] > 1
         predicted = np.full(record.predicted.shape, np.nan)
         predicted[rows[accompanied]] = curves[accompanied]
-        variances = np.maximum(variances - usual[accompanied].mean(axis=0), 0)
         single = Holdout(np.arange(len(predicted)), record.holdout.in_order)
-        known = replace(record, predicted=predicted, holdout=single)
-        return cls(known, knots, mean, gain, slopes, offsets, variances)
+        self.record = replace(record, predicted=predicted, holdout=single)
+
+        # The offsets, from all rows of each group.
+        left = Y - (1 + self.gain) * at_knots(predictor(record.sample.X[rows], domain))
+        self.offsets, variances = _offsets(left - features @ self.slopes, members, numbers)
+        self.variances = np.maximum(variances - usual[accompanied].mean(axis=0), 0)
 
     def adjusted(self, curves: Array, X: Array, domain: Domain, groups: Array) -> Array:
         """The predicted ``curves`` of rows, once their groups are given by number."""
@@ -114,7 +117,7 @@ class Subjects:
         return curves + self.gain * centred + self.knots.spread(added, domain)
 
     def variance(self, domain: Domain, groups: Array) -> Array:
-        """The variance of those curves, beyond the usual one."""
+        """The variance of the adjusted curves of these groups, beyond the usual one."""
         return self.knots.spread(self.variances[groups], domain)
 
 
@@ -130,14 +133,14 @@ def _within_groups(features: Array, Y: Array, groups: Array) -> tuple[Array, Arr
 
 
 def _offsets(
-    residuals: Array, members: sparse.csr_array, groups: Array, sums: Array, counts: Array
+    residuals: Array, members: sparse.csr_array, groups: Array, leave_out: bool = False
 ) -> tuple[Array, Array]:
-    """The offsets of groups with these ``sums`` of so many residuals, and their variances.
+    """Each group's offset and its variance; or, to ``leave_out`` each row, those of its others.
 
     It is a random-effects model in each principal direction of the groups' mean ``residuals``.
     """
-    totals, sizes = _sums(members, residuals)
-    means = _means(totals, sizes)
+    sums, sizes = _sums(members, residuals)
+    means = _means(sums, sizes)
     present = sizes.any(axis=1)
     centre = np.nansum(means, axis=0) / np.maximum(np.sum(sizes > 0, axis=0), 1)
     covariance = Form()(moments(np.nan_to_num(means - centre)[present]))
@@ -151,9 +154,12 @@ def _offsets(
     within = np.sum((around @ axes) ** 2, axis=0)
     total = np.mean(scores(means[present]) ** 2, axis=0)
     between = np.maximum(total - within * np.mean(1 / _visits(sizes[present])), 0)
-    signal = _visits(counts)[:, None] * between
+    if leave_out:
+        sizes = sizes[groups] - ~np.isnan(residuals)
+        means = _means(sums[groups] - np.nan_to_num(residuals), sizes)
+    signal = _visits(sizes)[:, None] * between
     trust = signal / (signal + within + 1e-300)
-    offsets = centre + (trust * scores(_means(sums, counts))) @ axes.T
+    offsets = centre + (trust * scores(means)) @ axes.T
     return offsets, ((1 - trust) * between) @ axes.T**2
 
 
@@ -163,6 +169,7 @@ def _sums(members: sparse.csr_array, table: Array) -> tuple[Array, Array]:
 
 
 def _means(sums: Array, counts: Array) -> Array:
+    """The means of so many values with these sums; NaN where there are none."""
     return sums / np.where(counts, counts, np.nan)
 
 
@@ -184,7 +191,7 @@ class Change:
 
     @classmethod
     def of(cls, record: Record, predictor: Predictor) -> Change | None:
-        """Find one in a record that is in time order, by Page's cumulative sums."""
+        """Find a change in a record that is in time order, by Page's cumulative sums."""
         if not (record.holdout.in_order and len(record.good_rows)):
             return None
         knots = record.knots
@@ -199,25 +206,25 @@ class Change:
 
         # For each side and knot, from the latest row back. No single row or date decides.
         evidence = (np.stack([-z, z]).clip(-_FAR, _FAR) - _OFF) / (_FAR - _OFF)
-        runs = np.cumsum(np.diff(part.holdout.codes[::-1], prepend=-1) != 0) - 1
-        sums = np.nancumsum(evidence / np.bincount(runs)[runs, None], axis=1)
-        going_on = sums[:, np.sum(runs < _LASTING) - 1] > 0
+        ages = steps_of(part.holdout[::-1])
+        sums = np.nancumsum(evidence / np.bincount(ages)[ages, None], axis=1)
+        going_on = sums[:, np.sum(ages < _LASTING) - 1] > 0
         found = going_on & (sums.max(axis=1) > _LASTING + 1e-6)
         if not found.any():
             return None
         rows = first_least(-sums.swapaxes(0, 1)[:, found].sum(axis=1)) + 1
 
         # The level is measured against today's fit, which may have followed it part of the way.
-        latest = slice(-min(rows, np.sum(runs < RECENT)), None)
+        latest = slice(-min(rows, int(np.sum(ages < RECENT))), None)
         table = table[latest]
-        fitted = predictor(part.sample.X[latest], table.domain)
-        residuals = np.ma.masked_invalid(knots.gather(table.Y - fitted, table.domain))
-        fitted = np.ma.masked_invalid(knots.gather(fitted + 0 * table.Y, table.domain))
+        curves = predictor(part.sample.X[latest], table.domain)
+        residuals = np.ma.masked_invalid(knots.gather(table.Y - curves, table.domain))
+        fitted = np.ma.masked_invalid(knots.gather(curves + 0 * table.Y, table.domain))
         gain = _gain(residuals, fitted)
         offsets = np.ma.median(residuals - gain * fitted, axis=0).filled(0)
         change = cls(rows, found.any(axis=0), knots, offsets, gain, 0.0)
 
-        level = change.adjusted(predictor(part.sample.X[latest], table.domain), table.domain)
+        level = change.adjusted(curves, table.domain)
         after = np.nanmean(np.abs(table.Y - level) / scale(table.domain, level))
         before = np.nanmean(np.abs(good.values) / scale(good.domain, good.predicted))
         # A median of k values has π / 2k times their variance, and they lie closer to it as well.

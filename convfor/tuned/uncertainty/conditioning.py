@@ -10,7 +10,7 @@ of the curves with the nearest inputs is regressed on their seen parts too.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -67,8 +67,8 @@ def best_form(curves: Array, folds: Array, widths: tuple[int, ...]) -> Form:
     """
     curves, gaps = _trial(curves, widths)
     splits = [(moments(curves[folds != k]), curves[folds == k]) for k in np.unique(folds)]
-    costs: dict[Form, float] = {}
 
+    @cache
     def cost(form: Form) -> float:
         errors = np.full(len(gaps), 1e-300)
         for others, held in splits:
@@ -79,14 +79,13 @@ def best_form(curves: Array, folds: Array, widths: tuple[int, ...]) -> Form:
         return float(np.log(errors).mean())
 
     def best(forms: list[Form]) -> Form:
-        """Try some more forms, and give the best of all so far."""
-        costs.update({form: cost(form) for form in forms if form not in costs})
-        return list(costs)[first_least(list(costs.values()), _TIE)]
+        return forms[first_least([cost(form) for form in forms], _TIE)]
 
-    form = best([Form(nugget) for nugget in _NUGGETS])
-    form = best([form._replace(window=window) for window in _WINDOWS])
-    best([form._replace(nugget=nugget) for nugget in _NUGGETS])
-    return best([Form(factors=count) for count in _FACTORS if 2 * count < min(curves.shape)])
+    # One parameter at a time is varied, from the best form so far.
+    tried = [Form(nugget) for nugget in _NUGGETS]
+    tried += [best(tried)._replace(window=window) for window in _WINDOWS]
+    tried += [best(tried)._replace(nugget=nugget) for nugget in _NUGGETS]
+    return best(tried + [Form(factors=k) for k in _FACTORS if 2 * k < min(curves.shape)])
 
 
 def regression(covariance: Array, seen: Array, noise: Array | float = 0.0) -> Array:
@@ -168,21 +167,19 @@ def best_strength(
 
 
 def _trial(curves: Array, widths: tuple[int, ...]) -> tuple[Array, list[Array]]:
-    """The columns of a few outputs, and the stretches of them to predict from the rest."""
+    """The columns of a few outputs, and the stretches of them to predict from the rest.
+
+    The stretches are the halves and the quarters of all outputs, and of several each whole one.
+    """
     count = max(2, _COLUMNS_TRIED * len(widths) // sum(widths))
     chosen = evenly(np.arange(len(widths)), count)
-    columns = np.isin(np.repeat(np.arange(len(widths)), widths), chosen)
-    return curves[:, columns], list(_stretches([widths[k] for k in chosen]))
-
-
-def _stretches(widths: list[int]) -> Iterator[Array]:
-    """The halves and the quarters of all outputs, and of several outputs each whole one."""
-    way = np.concatenate([np.arange(width) / width for width in widths])
+    output = np.repeat(np.arange(len(widths)), widths)
+    columns = np.isin(output, chosen)
+    way = np.concatenate([np.arange(widths[k]) / widths[k] for k in chosen])
     divisions = [np.floor(2 * way), np.floor(4 * way)]
     if len(widths) > 1:
-        divisions.append(np.repeat(np.arange(len(widths)), widths))
-    for parts in divisions:
-        yield from (parts == part for part in np.unique(parts))
+        divisions.append(output[columns])
+    return curves[:, columns], [parts == part for parts in divisions for part in np.unique(parts)]
 
 
 def _averaged(correlation: Array, window: float) -> Array:

@@ -128,14 +128,13 @@ def calibrate(
 
 def _counted(values: Array, masses: Array, holdout: Holdout) -> Calibration:
     """The distribution of a table of values with these masses, with room left for a new curve."""
-    rows, columns = np.nonzero(masses > _NO_MASS)
-    order = np.argsort(values[rows, columns])
-    entries = rows[order], columns[order]
-
-    scores = values[entries]
+    counted = masses > _NO_MASS
+    order = np.argsort(values[counted])
+    scores = values[counted][order]
 
     def shares(weights: Array) -> Array:
-        total = np.cumsum(masses[entries] * weights[entries[0]])
+        """The share of the curves, a new one among them, that is at or below each score."""
+        total = np.cumsum((masses * weights[:, None])[counted][order])
         return total / total[-1] * weights.sum() / (weights.sum() + 1)
 
     below = shares(curve_weights(holdout))
