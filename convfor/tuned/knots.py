@@ -112,6 +112,7 @@ class Knots:
 
     @property
     def _extent(self) -> float:
+        """The longest side of the box around the knots."""
         return np.ptp(self.points, axis=0).max() or 1.0
 
     def _places(self, domain: Domain) -> Array:

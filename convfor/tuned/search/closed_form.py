@@ -151,11 +151,11 @@ def propose_concurrent(
         features = concurrent_map(term, subsample.inputs, grid)(subsample.inputs.values, grid)
         features -= features.mean(axis=0)  # the intercept takes that part
         # Take out of the features and of Y all that the recipe predicts already. The term is then
-        # a regression of one rest on the other, as in the Frisch–Waugh theorem.
+        # a regression of Y's residuals on those of the features, as in the Frisch–Waugh theorem.
         tables = (basis.T @ np.dstack([features, Y])).swapaxes(0, 1)
         pairs = zip(tables, penalty / values, strict=True)
-        rests = np.stack([ridge.residuals(*pair, subsample.holdout) for pair in pairs], axis=1)
-        errors = _unexplained(rests * np.sqrt(ridge.weights)[:, None, None], subsample, penalty)
+        residuals = np.stack([ridge.residuals(*pair, subsample.holdout) for pair in pairs], axis=1)
+        errors = _unexplained(residuals * np.sqrt(ridge.weights)[:, None, None], subsample, penalty)
         found.append((errors.min(), rounded(_FACTORS[errors.argmin()]) * term))
     return min(found, key=lambda each: each[0])[1]
 
@@ -200,15 +200,15 @@ def _best_penalty(errors: Array, values: Array) -> tuple[float, float]:
     return _PENALTIES[best], totals[best]
 
 
-def _unexplained(rests: Array, subsample: Subsample, penalty: float) -> Array:
+def _unexplained(residuals: Array, subsample: Subsample, penalty: float) -> Array:
     """For each of `_FACTORS`, the share of the last feature that the others cannot predict."""
     errors = np.zeros(len(_FACTORS))
     for split in subsample.holdout.partition(3):
-        train, test = (rests[rows].reshape(-1, rests.shape[2]) for rows in split)
+        train, test = (residuals[rows].reshape(-1, residuals.shape[2]) for rows in split)
         ridge = SpectralRidge.of_features(train[:, :-1])
         predicted = ridge.predict(train[:, -1:], penalty / _FACTORS / len(train), test[:, :-1])
         errors += np.sum((test[:, -1:] - predicted) ** 2, axis=0)
-    return errors / (np.sum(rests[..., -1] ** 2) or np.nan)
+    return errors / (np.sum(residuals[..., -1] ** 2) or np.nan)
 
 
 def _completed(data: TrainingSet, points: Array) -> Array:

@@ -12,7 +12,7 @@ part of their noise, so a kernel gains nothing by recognising a group.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -61,6 +61,8 @@ class KernelFamily:
         For each part, the number of its variable.
     drifting : ndarray
         For each part, whether D" reads it: whether it is a number beside input curves.
+    pairs : tuple of ndarray
+        The pairs of rows that are held out together; none if all rows stand alone.
     prior : ndarray
         The logarithms that the prior centres on: all variables matter alike, and mildly.
     """
@@ -83,6 +85,8 @@ class KernelFamily:
         single = np.array([len(v.columns) == 1 and not v.boolean for v in variables])
         curves = any(len(v.columns) > 1 and not v.levels for v in variables)
         self.drifting = single[self.owner] & curves
+        codes = subsample.holdout.codes
+        self.pairs = np.nonzero((codes[:, None] == codes) & (subsample.holdout.count < len(codes)))
         weights = np.repeat([0.3, 0.3, 0.3, 0.1], len(parts)) / len(variables)
         self.prior = np.log(np.r_[weights, 1, 1, 0.3, 0.1, 0.1, 0.1, 0.1])
 
@@ -96,12 +100,6 @@ class KernelFamily:
     def precision(self) -> Array:
         """The prior's inverse covariance, with zeros for the noises, which it leaves free."""
         return np.pad(np.linalg.inv(self.covariance[:-4, :-4]), (0, 4))
-
-    @cached_property
-    def pairs(self) -> tuple[Array, ...]:
-        """The pairs of rows that are held out together; none if all rows stand alone."""
-        holdout = self.subsample.holdout
-        return np.nonzero((holdout.codes[:, None] == holdout.codes) & (holdout.count < len(self.Z)))
 
     def parameters(self, logarithms: Array) -> tuple[Array, Array, Array]:
         """The weights, amplitudes and noises that a vector of logarithms stands for.
@@ -166,23 +164,25 @@ class KernelFamily:
         limits = self.prior + [[-12], [12]]
         limits[:, _NOISE] = np.log(_NOISES)[:, None]
 
-        start, cost, axes = earlier
-        no_step = np.zeros(len(start))
-
-        def objective(step: Array, start: Array) -> tuple[float, Array]:
-            """The cost after a step along the axes, and its gradient in that step."""
+        @cache  # the optimiser begins where a start was tried
+        def objective(*logarithms: float) -> tuple[float, Array]:
             count()
-            logarithms = start + axes @ step
-            inside = logarithms.clip(*limits)
+            inside = np.clip(logarithms, *limits)
             cost, gradient = self.objective(inside, scores[:, kept], sizes[kept] / sizes[0])
-            return cost, (gradient * (inside == logarithms)) @ axes
+            return cost, gradient * (inside == logarithms)
 
+        start, cost, axes = earlier
         if cost == np.inf:  # from a wide kernel, no slope leads to a quick oscillation
             smooth = np.arange(len(start)) < len(self.owner)
             starts = (start + smooth * np.log(factor) for factor in (1, 30, 1000))
-            start = min(starts, key=lambda each: objective(no_step, each)[0])
+            start = min(starts, key=lambda each: objective(*each)[0])
+
+        def preconditioned(step: Array) -> tuple[float, Array]:
+            cost, gradient = objective(*(start + axes @ step))
+            return cost, gradient @ axes
+
         options = {"maxfun": steps, "maxiter": steps, "ftol": 1e-5}
-        found = minimize(objective, no_step, (start,), "L-BFGS-B", jac=True, options=options)
+        found = minimize(preconditioned, 0 * start, jac=True, method="L-BFGS-B", options=options)
         values, vectors = np.linalg.eigh(found.hess_inv.todense())
         logarithms = (start + axes @ found.x).clip(*limits)
         return KernelEstimate(
@@ -212,6 +212,7 @@ class KernelFamily:
             fits = np.sum(duals * scores[:, which], axis=0)
             cost += shares[which] @ (n * np.log(fits) + log_determinant) / 2
             duals *= np.sqrt(n / 2 * shares[which] / fits)
+            # The inverse is overwritten by the derivative, which saves two n × n tables.
             inverse *= shares[which].sum() / 2
             inverse -= duals @ duals.T
             by_noise[:, k] = noises[0, k] * np.trace(inverse), shared @ inverse[self.pairs]
@@ -221,11 +222,11 @@ class KernelFamily:
         # The chain rule, from the Gram matrix to the logarithms.
         by_weight = np.zeros(weights.shape)
         by_amplitude = np.zeros(3)
-        for k, (term, exponent) in enumerate(radial):
+        for k, (term, distances) in enumerate(radial):
             term *= slope
             by_amplitude[k] = term.sum()
-            if k:  # the derivative of √D. At D = 0 the term has no slope.
-                term /= np.where(exponent > 0, exponent, np.inf)
+            if distances is not None:
+                term /= distances
             by_weight[k] = -self._by_part(term, weights[k]) / 2
         by_column = (slope @ self.Z * self.Z).sum(axis=0)
         by_weight[3] = np.bincount(self.part, by_column) * weights[3]
@@ -261,18 +262,29 @@ class KernelFamily:
         }
         return {name: each if len(each) > 1 else each[0] for name, each in bands.items()}
 
-    def _terms(self, weights: Array, amplitudes: Array) -> tuple[Array, list[tuple[Array, Array]]]:
-        """The Gram matrix; and each of its radial terms a·exp(−e), with that exponent e."""
+    def _terms(
+        self, weights: Array, amplitudes: Array
+    ) -> tuple[Array, list[tuple[Array, Array | None]]]:
+        """The Gram matrix; and its radial terms, the rough ones with their distances.
+
+        It works in place, as new n × n tables would make learning noticeably slower.
+        """
         features = self._scaled(weights[3])
         gram = features @ features.T + 1
         radial = []
         for k in np.flatnonzero(amplitudes):
             points = self._scaled(weights[k])
-            squares = squared_distances(points, points)
-            exponent = np.sqrt(squares) if k else squares / 2
-            term = amplitudes[k] * np.exp(-np.minimum(exponent, 100))  # subnormal numbers are slow
+            term = squared_distances(points, points)
+            distances = np.sqrt(term) if k else None
+            if distances is None:
+                term *= -0.5
+            else:
+                np.negative(distances, out=term)
+                distances[distances == 0] = np.inf  # the term has no slope there
+            np.exp(np.maximum(term, -100, out=term), out=term)  # subnormal numbers are slow
+            term *= amplitudes[k]
             gram += term
-            radial.append((term, exponent))
+            radial.append((term, distances))
         return gram, radial
 
     def _scaled(self, weights: Array) -> Array:

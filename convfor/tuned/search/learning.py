@@ -23,12 +23,12 @@ from convfor.tuned.search.closed_form import Subsample, rounded
 from convfor.tuned.search.evidence import FEW_CURVES, KernelFamily
 from convfor.tuned.search.progress import ProgressBar
 
-_FIRST_CURVES = 300  # these settle the variables, and more refine the weights
+_FIRST_CURVES = 300  # so many curves settle which variables matter; more refine their weights
 _STEPS = 8, 16  # to find the relevant variables, and to weigh them
 _REFINING = 4, 24  # the least and the most steps on more curves
 _MOST_POINTS = 48  # on which kernels are compared
 _TRANSFORM_GAIN = 0.01  # a transform biases the mean, so it must lower the error by this share
-_TIE = 0.03  # about what a kernel is flattered by when it was learned from the curves it predicts
+_TIE = 0.03  # the share by which a kernel's error is too low on the curves it was learned from
 _WIDE = 0.05  # gamma, for inputs with a total variance of 1
 _NEARLY_LINEAR = 1.5  # the linear kernel's error over the learned one's
 _BEND = 0.03  # the learned kernel's factor beside a line
@@ -157,9 +157,9 @@ def simplest(subsample: Subsample, learned: LearnedKernel, preferred: str | None
     few = len(subsample.Y) < FEW_CURVES
     best = learned if few else min(*simpler, learned, key=lambda each: each.error)
     # With more curves than these to fit, a flexible kernel risks less.
-    flattery = _TIE * best.error / np.sqrt(subsample.thinning)
+    optimism = _TIE * best.error / np.sqrt(subsample.thinning)
     for each, allowed in zip(simpler, (1, 1, 2), strict=False):
         uncertain = each.standard_error(best)
-        if each.error - best.error < (-2 * uncertain if few else allowed * uncertain + flattery):
+        if each.error - best.error < (-2 * uncertain if few else allowed * uncertain + optimism):
             return each
     return learned

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import sys
+from contextlib import AbstractContextManager
 
 from tqdm.auto import tqdm
 
 _LOG_INTERVAL = 30.0  # seconds between updates where the output is not a terminal
 
 
-class ProgressBar:
+class ProgressBar(AbstractContextManager):
     """The stage of the work, and the fits so far. Their total is known only at the end."""
 
     def __init__(self, visible: bool) -> None:
@@ -17,9 +18,6 @@ class ProgressBar:
         interval = 0.1 if self.live else _LOG_INTERVAL
         # Even a hidden bar would start a thread.
         self.bar = tqdm(unit=" fits", mininterval=interval, miniters=1) if visible else None
-
-    def __enter__(self) -> ProgressBar:
-        return self
 
     def __exit__(self, error: type | None, *_: object) -> None:
         if self.bar is not None:

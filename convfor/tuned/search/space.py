@@ -59,12 +59,7 @@ class Space:
     recipe: Recipe
     chosen: dict[str, Any]
     axes: dict[str, Axis]
-
-    @property
-    def blanks(self) -> list[str]:
-        """The axes that stand for a `Parameter` of the loss."""
-        names = (f"loss__{name}" for name in self.recipe.loss.parameters)
-        return [name for name in names if name in self.axes]
+    blanks: list[str]  # the axes that stand for a `Parameter` of the loss that has no value
 
     def candidate(self, near: Point) -> Trial:
         """The candidate nearest to some grid indices."""

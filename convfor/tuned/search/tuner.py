@@ -115,7 +115,7 @@ class Tuner:
 
     @cached_property
     def data(self) -> TrainingSet:
-        """All that carries weight."""
+        """The curves and locations of the sample that carry weight."""
         return TrainingSet(self.sample)
 
     @cached_property
@@ -151,7 +151,7 @@ class Tuner:
 
     @cached_property
     def losses(self) -> list[Node]:
-        """The loss of each case, with some value in each blank."""
+        """The loss of each case, with some value in each blank: a `Parameter` that has none."""
         recipes = [self.template.updated(**case.chosen) for case in self.plan.cases]
         return [self._filled(recipe, 1.0)[0].simplified_loss for recipe in recipes]
 
@@ -249,10 +249,10 @@ class Tuner:
         axes |= {name: Axis(value, 0, -4 * DECADE, 4 * DECADE) for name, value in blanks.items()}
         if THRESHOLD in case.free:
             axes[THRESHOLD] = threshold_axis(stretch * self.spread, scale and stretch * scale)
-        return Space(recipe, chosen, axes)
+        return Space(recipe, chosen, axes, list(blanks))
 
     def _filled(self, recipe: Recipe, noise: float) -> tuple[Recipe, dict[str, float]]:
-        """The recipe with a value for each blank that suits residuals of this size; and those."""
+        """The recipe with its blanks filled in to suit residuals of this size, and their values."""
         if None not in getattr(recipe.loss, "parameters", {}).values():
             return recipe, {}
         values = typical_values(recipe.loss, noise, sites_of(self.data))

@@ -99,7 +99,7 @@ class Validation:
         holdout = self.holdout[kept]
         scoring = replace(holdout, in_order=False) if self.shuffled else holdout
         splits, partition = (
-            [_informed(sample, kept, *split) for split in make(self.count, self.seed)]
+            [_learning_new_inputs(sample, kept, *split) for split in make(self.count, self.seed)]
             for make in (scoring.folds, holdout.partition)
         )
         if partition:  # the emptied rows need predictions too
@@ -112,10 +112,11 @@ class Validation:
         return self.given, self.given if complete else partition
 
 
-def _informed(sample: Sample, rows: Array, train: Array, test: Array) -> Split:
-    """A split of some rows. If an input has only just begun, later rows are trained on too.
+def _learning_new_inputs(sample: Sample, rows: Array, train: Array, test: Array) -> Split:
+    """A split of some rows, which trains on later rows too if an input is new in the held-out ones.
 
-    A forecast that could not learn that input says nothing of those to come, which can.
+    A fit to the past could not learn such an input, so its errors would not be like those of the
+    final fit, which can.
     """
     known = ~sample.guessed[rows]
     if (known[train].sum(axis=0) < known[test].sum(axis=0) / 2).any():

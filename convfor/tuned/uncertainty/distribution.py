@@ -21,8 +21,8 @@ from convfor.tuned.uncertainty.errors import check_enough, group_count
 from convfor.tuned.uncertainty.prediction import Prediction
 
 _BLOCK_ENTRIES = 2_000_000
-_CURVES = 1000  # possible curves behind a view,
-_FAR_OUT = 0.02  # and ten times as many if its level leaves a smaller chance than this
+_CURVES = 1000  # possible curves behind a view
+_FAR_OUT = 0.02  # a level with a smaller chance beyond it takes ten times as many curves
 _BANDWIDTH = 0.25  # of the kernel density of white noise, in its standard deviations
 _AVERAGED = 400  # possible curves, for their mean
 

@@ -101,9 +101,12 @@ class ErrorCurves:
         return errors.clip(-limit, limit)
 
     def remainders(self, seen: Array, white: Array) -> tuple[Array, Array]:
-        """What the ``seen`` knots leave unexplained of each curve, less white noise; that noise."""
+        """What the ``seen`` knots leave unexplained of each curve, and the curve's white noise.
+
+        The first is without the second, whose variance at each knot is ``white``.
+        """
         noise = np.zeros(self.curves.shape)
-        if white.any():  # a draw of it, given the curve
+        if white.any():  # draw the noise from its law given the curve
             gain = np.linalg.solve(self.covariance, np.diag(white))
             values, vectors = np.linalg.eigh(np.diag(white) - white[:, None] * gain)
             normal = RandomState(0).standard_normal(noise.shape)

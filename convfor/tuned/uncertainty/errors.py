@@ -26,7 +26,7 @@ from convfor.tuned.scale import Spread, curve_scores, fit_spread
 RECENT = 50  # in time order, a curve's weight falls by e over so many steps
 _BY_RECENT = 0.95  # the highest coverage that rests on the recent curves alone
 _MOST_ROWS = 2000  # held-out curves behind a distribution
-_MOST_CALIBRATED = 5000  # and behind its plain band
+_MOST_CALIBRATED = 5000  # held-out curves behind a conformal band
 _ENOUGH_COMPLETE = 50  # rows without gaps in X, to do without the others
 _MOST_SCORES = 5000  # that a calibration keeps
 _FEWEST_ALIKE = 10  # rows, to tell how large their errors are
@@ -228,7 +228,10 @@ class ErrorModel:
 
     @cached_property
     def calibrations(self) -> tuple[Calibration, Calibration]:
-        """For whole curves and for points, in units fitted without each curve, as a new one's."""
+        """The calibrations for whole curves and for points.
+
+        Each curve is measured in scales that were fitted without it, as a new curve will be.
+        """
         if self.bands.calibrations:
             return self.bands.calibrations
         part = self.record[self.rows(_MOST_CALIBRATED)]
@@ -310,14 +313,12 @@ class ErrorModel:
 
     @cached_property
     def _exposure_law(self) -> tuple[float, float]:
-        """The likeliest share of the variance that falls with the exposure, and the usual one."""
+        """The likeliest share of the variance that falls with exposure, and the usual exposure."""
         blind = ErrorModel(self.record).bands.fitted_spread
         part = self.record[evenly(self.record.good_rows, ENOUGH_ENTRIES // 50)]
         table = part.residuals(self.space)
         used = part.good & ~np.isnan(part.predicted)
-        units = blind.below(table.domain, table.predicted) + blind.above(
-            table.domain, table.predicted
-        )
+        units = sum(side(table.domain, table.predicted) for side in (blind.below, blind.above))
         squares = (table.values / units)[used] ** 2
         exposure = np.broadcast_to(table.exposure, used.shape)[used]
         usual = 1 / np.mean(1 / exposure)
@@ -327,11 +328,12 @@ class ErrorModel:
 
 
 def _exposure_factor(share: Array | float, usual: float, exposure: Array) -> Array:
+    """The factor on σ, if this share of σ² at the ``usual`` exposure falls as 1 / exposure."""
     return np.sqrt(1 - share + share * usual / exposure)
 
 
 def _calibrated(record: Record, sizes: Array) -> tuple[Calibration, Calibration]:
-    """Calibrate on the sizes of a record's residuals. A fault counts with its chance to be none."""
+    """Calibrate on the sizes of a record's residuals. See `calibrate` for how faults count."""
     flags = record.faults
     chances = np.where(flags.faulty & (flags.chances <= 0.5), 1.0, flags.chances)
     seen = ~np.isnan(sizes)
