@@ -22,6 +22,7 @@ from convfor import FunctionalRegressorCV, SquaredNorm
 REPEATS = 3  # placements of each fault
 CLEAN = ("shifts", "smooth noise", "a noisy group", "duplicates")
 AWKWARD = ("skewed noise", "heavy tails", "rain", "counts", "saturation", "a narrow peak")
+NEAR_HALF = (0.4, 0.45, 0.5)  # shares of spikes
 SIZES = (35, 35, 60, 100, 300)
 
 
@@ -98,6 +99,24 @@ def warns(share, seed):
     return untuned(X, spoiled)[1]
 
 
+def near_half(name, X, Y, share, seed):
+    """Whether that share of spikes misleads the fit, and whether it does so with no warning."""
+    train, test = held_out_splits(name, len(X))[0]
+    rng = np.random.default_rng(seed)
+    train = np.sort(rng.permutation(train)[:150])
+    good = Y.to_numpy()[train]
+    spoiled = spiked(good, rng, share)
+
+    def outcome(curves):
+        model, warned = fitted(X.iloc[train], curves, time_ordered=False)
+        with warnings.catch_warnings(action="ignore"):  # of faults in the new inputs
+            return np.nanmean((model.predict(X.iloc[test]) - Y.to_numpy()[test]) ** 2), warned
+
+    error, warned = outcome(spoiled)
+    misled = error > 3 * outcome(np.where(spoiled == good, good, np.nan))[0]
+    return misled, misled and not warned
+
+
 def weekly(X, Y):
     """The coverage of the last quarter, and how many of its weeks warn of a lasting change."""
     (train, test), inside, Y = last_quarter(len(X))[0], [], Y.to_numpy()
@@ -134,6 +153,11 @@ def real_rows(tables, river, results):
     yield row("`adelaide`: days from 35 °C up with any mask", percent(clean["adelaide"][1]))
     label = "`river`: values masked; on the tenth of days that change most"
     yield row(label, "; ".join(map(percent, floods(*river))))
+    for share in NEAR_HALF:
+        cases = [(k, *table, share, seed) for k, table in tables.items() for seed in range(REPEATS)]
+        label = f"{100 * share:.0f} % spikes in 150 real curves, {len(cases)} runs: "
+        label += "over 3 times the error with NaN; of those, with no warning"
+        yield row(label, "; ".join(map(str, np.sum(each(near_half, cases), axis=0))))
     for name, result in zip(DAILY, each(weekly, [tables[k] for k in DAILY]), strict=True):
         yield row(f"`{name}`, updated weekly: last quarter in the band; weeks that warn", result)
 

@@ -148,7 +148,7 @@ def _settle(
     """
     least = _least_sigma(table)
     pilot = Pilot.of(table, least)
-    mask = pilot.far_curves[:, None] & table.seen
+    mask = pilot.suspects
     for count in range(_MAX_ROUNDS + 1):
         judged = table.against(pilot.predicted)
         model = NoiseModel.of(judged, habits, mask, least, quantile)

@@ -70,7 +70,8 @@ class Mixture:
             return cls(goods[0], bads[0], 1.0, WIDER, least)
         # The small sizes share one bin. Their shape says nothing of the tail, and where σ is at
         # its floor they are so tiny that all the others would pass for outliers beside them.
-        origin, upper = np.log(np.maximum(np.quantile(sizes, [0.25, 0.75]), _SMALL))
+        # Where most sizes are outliers, the quartiles are too, but a good size is still about 1.
+        origin, upper = np.log(np.quantile(sizes, [0.25, 0.75]).clip(_SMALL, [1, ORDINARY]))
         places = np.ceil((np.log(sizes) - origin) / _STEP - 1e-6).clip(0, _BINS).astype(int)
         bins, tallies = np.unique(places, return_counts=True)
 
@@ -211,6 +212,8 @@ class NoiseModel:
         """What is far in curves beside their predictions, and each entry's chance of a spike."""
         sigma = self._sigma(table)
         chances, lone = self._points(table, sigma)
+        # In a curve of mostly spikes, the larger ones hide the smaller ones. So look once more.
+        chances = np.fmax(chances, self._points(table.without(lone & (chances > 0.5)), sigma)[0])
         points = chances > 0.5
         rest = table.without(points & lone)
         curves = self._sizes(rest, sigma) > self.cut

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convfor.fit.linalg.ridge import SpectralRidge
-from convfor.numerics import Array, evenly, first_least
+from convfor.numerics import Array, evenly, first_least, weighted_quantile
 from convfor.tuned.inputs import MAX_ANCHORS, InputFeatures
 from convfor.tuned.residuals import Residuals
 from convfor.tuned.scale import curve_scores, medians
@@ -22,6 +22,8 @@ _PROBES = 32  # columns that choose the kernel and the penalty
 _MAX_ROUNDS = 12
 _CLIPPED_ROUNDS = 2  # after them, a far-off value is replaced by its prediction
 _LIMIT = 3.5  # times the median residual: a value beyond it is far off
+_CORE = 0.4  # the share of a location's values whose densest range gives the start
+_MEDIAN_OVER_QUARTILE = 2.1  # of |z|, for a normal z
 _PROGRESS = 0.01  # the rounds end once the residuals shrink by less than this share
 
 
@@ -39,13 +41,15 @@ class Pilot:
 
     @classmethod
     def of(cls, table: Residuals, least: float) -> Pilot:
-        """Start from the median curve, ``table.predicted``, and refit until that gains nothing.
+        """Start from the most common value at each location, and refit until that gains nothing.
 
-        X plays no part in the start, so a run of gross faults cannot pass for a season.
+        X plays no part in the start, so a run of gross faults cannot pass for a season. The median
+        would be a worse start: many spikes to one side drag it out of the good values.
         """
         anchors = evenly(table.inputs.standard, MAX_ANCHORS)
         basis = np.linalg.svd(anchors, full_matrices=False)[2].T
-        pilot = cls(table, least, basis, table.predicted)
+        modes = _modes(table.gather(table.Y - table.predicted))
+        pilot = cls(table, least, basis, table.predicted + modes[table.place])
         for count in range(_MAX_ROUNDS):
             previous = pilot
             pilot = pilot._robust_step(count)
@@ -71,11 +75,13 @@ class Pilot:
         return np.nan_to_num(self.table.gather(self.predicted - self.table.predicted))
 
     @property
-    def far_curves(self) -> Array:
-        """The curves that it misses by far more than its best ones, of which there may be few."""
-        distances = np.where(self.table.free, np.abs(self.table.Y - self.predicted), np.nan)
-        errors = np.nan_to_num(curve_scores(distances, np.ones(distances.shape))) + self.least
-        return errors > _LIMIT * np.quantile(errors, 0.25)
+    def suspects(self) -> Array:
+        """The far-off points, and the curves that it misses by far more than its best ones."""
+        distances = np.abs(self.table.Y - self.predicted)
+        untied = np.where(self.table.free, distances, np.nan)
+        errors = np.nan_to_num(curve_scores(untied, np.ones(untied.shape))) + self.least
+        far_curves = errors > _LIMIT * np.quantile(errors, 0.25)
+        return (far_curves[:, None] | (distances > self._limits()[0])) & self.table.seen
 
     def __call__(self, inputs: InputFeatures) -> Array:
         """The deviations from the median curve that it predicts for other inputs."""
@@ -88,19 +94,27 @@ class Pilot:
 
     def _robust_step(self, count: int) -> Pilot:
         """Refit with far-off points and curves tamed: gently at first, as the fit is still poor."""
+        residuals = self.table.Y - self.predicted
+        limits, excess = self._limits()
+        tamed = residuals.clip(-limits, limits)
+        if count >= _CLIPPED_ROUNDS:
+            tamed[np.abs(residuals) > limits] = np.nan
+        return self._step(tamed, excess ** (-4.0 if count else -2.0), limits)
+
+    def _limits(self) -> tuple[Array, Array]:
+        """The residual beyond which each value is far off, and each curve's size over the usual."""
         table = self.table
-        residuals = table.Y - self.predicted
-        distances = np.abs(residuals)
+        distances = np.abs(table.Y - self.predicted)
         seen = table.seen
         by_place = medians(distances[seen], table.place[seen], table.width, np.array(self.least))
+        # Where about half of the values are spikes, the median is one of them. The quartile is not.
+        untied = table.gather(np.where(table.free, distances, np.nan))
+        quartiles = weighted_quantile(np.nan_to_num(untied), 1.0 * ~np.isnan(untied), 0.25)
+        by_place = (_MEDIAN_OVER_QUARTILE * quartiles).clip(self.least, by_place)
         usual = by_place[table.place]
         sizes = curve_scores(distances / usual, usual)
         excess = np.fmax(sizes / (np.median(sizes) or 1.0), 1)
-        limits = _LIMIT * excess[:, None] * usual
-        tamed = residuals.clip(-limits, limits)
-        if count >= _CLIPPED_ROUNDS:
-            tamed[distances > limits] = np.nan
-        return self._step(tamed, excess ** (-4.0 if count else -2.0), limits)
+        return _LIMIT * excess[:, None] * usual, excess
 
     def _step(self, residuals: Array, weights: Array, limits: Array) -> Pilot:
         """Fit the predictions plus ``residuals``, with the best kernel and penalty.
@@ -132,6 +146,18 @@ class Pilot:
         coef = np.vstack([ridge.weights @ targets - ridge.centre @ slopes, slopes])
         predicted = table.predicted + table.scatter(held_out)
         return replace(self, predicted=predicted, kernel=kernel, coef=coef, cost=min(costs))
+
+
+def _modes(table: Array) -> Array:
+    """The median of the shortest range that holds `_CORE` of each column; 0 for an empty one."""
+    ordered = np.sort(table, axis=0)  # gaps come last
+    spans = (_CORE * np.sum(~np.isnan(table), axis=0)).astype(int)
+    ends = np.arange(len(table))[:, None] + spans
+    padded = np.vstack([ordered, np.full(table.shape, np.nan)])
+    lengths = np.nan_to_num(np.take_along_axis(padded, ends, axis=0) - ordered, nan=np.inf)
+    # Rounded readings tie, and the noise of arithmetic must not choose among them.
+    starts = np.argmax(lengths <= (1 + 1e-6) * lengths.min(axis=0), axis=0)
+    return np.nan_to_num(ordered[starts + spans // 2, np.arange(table.shape[1])])
 
 
 def _row_means(values: Array) -> Array:

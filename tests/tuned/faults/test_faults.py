@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold
 
 from convfor import FunctionalRegressor, FunctionalRegressorCV, SquaredNorm
-from convfor.datasets import make_curves
+from convfor.datasets import add_local_outliers, make_curves
 from convfor.tuned.faults.noise import Mixture
 
 pytestmark = pytest.mark.filterwarnings(
@@ -178,6 +178,18 @@ def test_repeated_trials_that_agree_are_no_copies(rng):
     y = rng.random(120) < 0.1 + 0.8 * x[:, 0]
     predicted = untuned(gamma=1.0).fit(x, y)._model.record.predicted[:, 0]
     assert_allclose(predicted, 0.1 + 0.8 * x[:, 0], atol=0.15)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_spikes_are_found_where_they_are_most_of_one_side(seed):
+    # Readings near 100, of which 45 % are replaced by values between -100 and 100.
+    good = 92 + GOOD
+    Y, bad = add_local_outliers(good, 0.45, random_state=seed)
+    with pytest.warns(UserWarning, match="Too much of the data looks bad"):
+        model = untuned().fit(X, Y)
+    told = untuned().fit(X, np.where(bad, np.nan, good))
+    errors = [np.mean((each.predict(X) - 100 - TRUTH) ** 2) for each in (model, told)]
+    assert errors[0] < 2 * errors[1]
 
 
 def test_the_warning_says_what_it_saw():
