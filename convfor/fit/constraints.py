@@ -22,12 +22,11 @@ class Constraint(ABC):
     """A closed convex set of curves."""
 
     @abstractmethod
-    def project(self, curves: Array, domain: Domain) -> Array:
-        """The nearest curve of the set to each row, under the domain's measure. NaN stays NaN."""
+    def project(self, curves: Array, domain: Domain, known: Array | None = None) -> Array:
+        """The nearest curve of the set to each row, under the domain's measure. NaN stays NaN.
 
-    def through(self, curves: Array, known: Array, domain: Domain) -> Array:
-        """Curves of the set, moved so that they also agree with the values that are ``known``."""
-        return curves
+        If some values are ``known``, the others move so that they obey together with those.
+        """
 
     def slack(self, curves: Array, domain: Domain) -> float:
         """How far these curves may stray from the set, and still lie in a band that obeys it."""
@@ -62,7 +61,7 @@ class Between(Constraint):
         check_number(upper, "upper", lower, inf, ends="[]" if lower > -inf else "(]")
         vars(self).update(lower=lower, upper=upper)
 
-    def project(self, curves: Array, domain: Domain) -> Array:
+    def project(self, curves: Array, domain: Domain, known: Array | None = None) -> Array:
         return curves.clip(self.lower, self.upper)
 
 
@@ -71,34 +70,35 @@ class _Monotone(Constraint):
 
     increasing: ClassVar[bool]
 
-    def project(self, curves: Array, domain: Domain) -> Array:
-        orders = np.broadcast_to(np.argsort(domain.locations[..., 0], axis=-1), curves.shape)
+    def project(self, curves: Array, domain: Domain, known: Array | None = None) -> Array:
         # A location of zero measure must obey too, and moves the others as little as it can.
         weights = np.maximum(domain.measure, 1e-12 * domain.measure.max())
         result = curves.copy()
-        for curve, order in zip(result, orders, strict=True):
+        for curve, order in zip(result, _orders(domain, curves), strict=True):
             given = order[~np.isnan(curve[order])]
             if len(given) > 1:
                 curve[given] = isotonic_regression(
                     curve[given], weights=weights[given], increasing=self.increasing
                 ).x
-        return result
-
-    def through(self, curves: Array, known: Array, domain: Domain) -> Array:
-        rising = np.argsort(domain.locations[..., 0] * (1 if self.increasing else -1), axis=-1)
-        order = np.broadcast_to(rising, curves.shape)
-        ordered = np.take_along_axis(known, order, 1)
+        if known is None:
+            return result
         # A rising curve lies above all that is known before a point, and below all after it.
+        rising = _orders(domain, curves, 1 if self.increasing else -1)
+        ordered = np.take_along_axis(known, rising, 1)
         lower, upper = np.empty((2, *curves.shape))
-        np.put_along_axis(lower, order, np.fmax.accumulate(ordered, axis=1), 1)
-        np.put_along_axis(upper, order[:, ::-1], np.fmin.accumulate(ordered[:, ::-1], axis=1), 1)
-        return np.where(np.isnan(curves), np.nan, np.fmin(np.fmax(curves, lower), upper))
+        np.put_along_axis(lower, rising, np.fmax.accumulate(ordered, axis=1), 1)
+        np.put_along_axis(upper, rising[:, ::-1], np.fmin.accumulate(ordered[:, ::-1], axis=1), 1)
+        return np.where(np.isnan(result), np.nan, np.fmin(np.fmax(result, lower), upper))
 
     def slack(self, curves: Array, domain: Domain) -> float:
         # Noise from point to point breaks any direction. Its median bend is 1.65 σ; this is 4 σ.
-        order = np.broadcast_to(np.argsort(domain.locations[..., 0], axis=-1), curves.shape)
-        bends = np.abs(np.diff(np.take_along_axis(curves, order, 1), 2, axis=1))
+        bends = np.abs(np.diff(np.take_along_axis(curves, _orders(domain, curves), 1), 2, axis=1))
         return 2.4 * float(np.median(bends[bends > 0])) if (bends > 0).any() else 0.0
+
+
+def _orders(domain: Domain, curves: Array, sign: int = 1) -> Array:
+    """For each curve, its columns by rising location; or by falling location, if ``sign`` is −1."""
+    return np.broadcast_to(np.argsort(sign * domain.locations[..., 0], axis=-1), curves.shape)
 
 
 @dataclass(frozen=True)
@@ -165,8 +165,7 @@ def project(
     the bounds come last. Each step keeps the order of two curves, so a band stays a band.
     """
     for constraint in sorted(constraints, key=lambda each: isinstance(each, Between)):
-        curves = constraint.project(curves, domain)
-        curves = curves if known is None else constraint.through(curves, known, domain)
+        curves = constraint.project(curves, domain, known)
     return curves if known is None else np.where(np.isnan(known), curves, known)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from convfor.fit.memory import conic_program_fits
 from convfor.fit.posing import Cache, Posed, pose
 from convfor.fit.predictor import Predictor
-from convfor.fit.problem.problem import Settings, Solution, Stop, WarmStart
+from convfor.fit.problem.problem import Solution, Stop, WarmStart
 from convfor.fit.recipe import Recipe
 from convfor.fit.solvers.choice import REFERENCE, RIDGE, SPLITTING
 from convfor.fit.start import Basis, on_features, towards
@@ -133,30 +133,30 @@ def refit(recipe: Recipe, data: TrainingSet, basis: Basis | None) -> tuple[Fit, 
     recipe.
     """
     basis = basis.on(data) if basis else None
-    if basis is None:
-        result = fit(recipe, data)
-    else:
-        posed = pose(recipe, data, orthogonal=True, inputs=basis.inputs)
-        result = solved(posed, basis.start(posed))
-    return result, Basis.of(result.posed, result.solution.coef, basis.staleness if basis else 0.0)
+    if basis:
+        return solved(pose(recipe, data, orthogonal=True, inputs=basis.inputs)), basis
+    result = fit(recipe, data)
+    # An exact fit has no basis, as each new row is a new feature. Nor has the closed form, which
+    # needs features that are exactly orthogonal.
+    low_rank = recipe.n_components and recipe.solver != RIDGE.name
+    return result, Basis(data.rows, data.X, result.posed.inputs) if low_rank else None
 
 
 def solved(posed: Posed, start: WarmStart | None = None) -> Fit:
     """Solve a problem until its gap for the exact kernels meets ``tol``."""
     recipe = posed.recipe
-    settings = Settings(recipe.tol, recipe.max_iter, recipe.cvxpy_solver, recipe.record_history)
-    found = _run(posed, settings, start)
+    found = _run(posed, recipe, start)
     rounding = rounding_gap(posed, found)
     if not rounding:
         return Fit(posed, found)
     if max(rounding, found.relative_gap) < recipe.tol < found.relative_gap + rounding:
-        closer = replace(settings, tol=recipe.tol - rounding)
+        closer = replace(recipe, tol=recipe.tol - rounding)
         found = _run(posed, closer, found.start._replace(settled=True)).after(found)
     total = found.relative_gap + rounding
     cause = Stop.ROUNDING if posed.largest > _LARGE_KERNEL else Stop.STEEP
     found = replace(
         found,
-        gap=found.gap + rounding * _divisor(found),
+        gap=found.gap + rounding * found.divisor,
         relative_gap=total,
         stop=cause if rounding > recipe.tol / 2 and total > recipe.tol else found.stop,
         history=None if found.history is None else found.history + np.array([0, rounding]),
@@ -164,7 +164,7 @@ def solved(posed: Posed, start: WarmStart | None = None) -> Fit:
     return Fit(posed, found)
 
 
-def _run(posed: Posed, settings: Settings, start: WarmStart | None) -> Solution:
+def _run(posed: Posed, recipe: Recipe, start: WarmStart | None) -> Solution:
     """Run the chosen solver. Under "auto" it hands a small, slow problem over to CVXPY.
 
     If CVXPY does not converge either, the first solver goes on from where it stopped.
@@ -172,15 +172,15 @@ def _run(posed: Posed, settings: Settings, start: WarmStart | None) -> Solution:
     problem = posed.problem
     steps = _handover_steps(posed)
     if steps < np.inf and start and start.settled and start.state == REFERENCE.name:
-        return replace(REFERENCE.run(problem, settings, start), state=REFERENCE.name)
-    first = second = posed.solver.run(problem, replace(settings, handover_steps=steps), start)
+        return replace(REFERENCE.run(problem, recipe, start), state=REFERENCE.name)
+    first = second = posed.solver.run(problem, recipe, start, budget=steps)
     if steps == np.inf or first.stop is Stop.CONVERGED:
         return first
     with suppress(ValueError):  # the conic solver failed
-        second = replace(REFERENCE.run(problem, settings), state=REFERENCE.name).after(first)
+        second = replace(REFERENCE.run(problem, recipe), state=REFERENCE.name).after(first)
     if second.stop is Stop.CONVERGED:
         return second
-    third = posed.solver.run(problem, settings, first.start).after(second)
+    third = posed.solver.run(problem, recipe, first.start).after(second)
     return min(third, second, key=lambda found: found.relative_gap)
 
 
@@ -191,7 +191,8 @@ def _handover_steps(posed: Posed) -> float:
         return np.inf
     n, m = posed.problem.Y.shape
     input_rank, output_rank = posed.problem.design.ranks
-    n_coefficients = n * output_rank * (input_rank + m) + n * m * posed.terms.rank
+    n_coefficients = n * output_rank * (input_rank + m)
+    n_coefficients += n * m * sum(term.features.rank for term in posed.terms)
     n_coefficients += n * m * sum(M.density for M in linear_maps(posed.problem.loss))
     if n * m > recipe.max_cvxpy_size or not conic_program_fits(n_coefficients, recipe.max_memory):
         return np.inf
@@ -207,11 +208,11 @@ def rounding_gap(posed: Posed, solution: Solution) -> float:
     largest value, and leaves out some E. That adds ⟨B, EB⟩ / 2λ to the gap, with B = Ω∘A. It is
     nothing in an ordinary fit, and everything where a column of Unix times drowns the others.
     """
-    if not (np.isfinite(solution.gap) and solution.objective > 0):
+    if not (np.isfinite(solution.gap) and solution.divisor > 0):
         return 0.0
     inputs = posed.inputs
     outputs = posed.outputs
-    unit = 2 * posed.problem.lam * _divisor(solution)
+    unit = 2 * posed.problem.lam * solution.divisor
     # Each side's bound starts out cheap, and is sharpened until it is far below tol.
     enough = max(0.1 * posed.recipe.tol, _RESOLUTION) * unit / 2
     B = posed.problem.weights.weigh(solution.dual)
@@ -231,9 +232,3 @@ def rounding_gap(posed: Posed, solution: Solution) -> float:
             sharper = posed.side.missed(outputs, B, inputs.features[:, :large], enough / 2)
             total += min(float(bounds[:large].sum()), sharper)
     return max(total / unit - _RESOLUTION, 0.0)
-
-
-def _divisor(solution: Solution) -> float:
-    """What the relative gap is relative to."""
-    known = solution.gap > 0 and 0 < solution.relative_gap < np.inf
-    return solution.gap / solution.relative_gap if known else solution.objective

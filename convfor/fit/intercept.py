@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from convfor.data.domains import distinct_points
 from convfor.fit.problem.design import Design
-from convfor.fit.problem.problem import Problem, Settings
+from convfor.fit.problem.problem import Problem
 from convfor.fit.recipe import Recipe
 from convfor.fit.solvers.choice import usable_solver
 from convfor.fit.training import TrainingSet
@@ -32,7 +32,7 @@ _PASSES = 3  # of a robust mean, which is only a start
 _FAINT_PENALTY = 1e-6  # on an intercept's offsets, beside the typical curvature of the loss
 # Under so faint a penalty, the offsets settle long before their gap closes. And the gap of a fit
 # holds whatever its intercept is, so they may stop short in silence.
-_OFFSET_SETTINGS = Settings(tol=1e-6, max_iter=200, cvxpy_solver="CLARABEL")
+_OFFSET_LIMITS = Recipe(tol=1e-6, max_iter=200, cvxpy_solver="CLARABEL")
 
 
 @dataclass(frozen=True)
@@ -141,9 +141,9 @@ def _best_offsets(recipe: Recipe, data: TrainingSet, start: Targets) -> Array:
     # A faint penalty gives the problem a duality gap, and holds still what the loss leaves free.
     problem = replace(problem, lam=_FAINT_PENALTY / problem.delta)
     try:
-        solution = solver.run(problem, _OFFSET_SETTINGS)
+        solution = solver.run(problem, _OFFSET_LIMITS)
     except ValueError:  # Clarabel has failed, as it can on power cones. SCS is slower but surer.
-        solution = solver.run(problem, Settings(_OFFSET_SETTINGS.tol))
+        solution = solver.run(problem, Recipe(tol=_OFFSET_LIMITS.tol))
     offsets = solution.coef[0] * scales
     return np.where(np.bincount(groups, counts) >= enough, offsets, 0.0)[groups]
 
@@ -206,12 +206,9 @@ def typical_curve(
 ) -> TypicalCurve:
     """The pointwise mean or quantile of a table of ``data``'s shape."""
     if data.complete and not period:
-        line = data.domain.dimension == 1 and (data.points[1:] > data.points[:-1]).all()
-        knots, place = (data.points, data.place[0]) if line else distinct_points(data.points)
-        if len(knots) == len(data.points):
-            values = np.empty(len(knots))
-            values[place] = centre(Y, data.weights.curves, level)
-            return TypicalCurve(knots, values)
+        knots, place = distinct_points(data.points)
+        if len(knots) == len(data.points):  # each column stands alone, so nothing is pooled
+            return TypicalCurve(knots, centre(Y, data.weights.curves, level)[np.argsort(place)])
     omega = data.weights.table()
     place = np.broadcast_to(data.place, omega.shape)
     return pooled_curve(Y, omega, data.points, place, level, period)

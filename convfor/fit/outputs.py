@@ -25,34 +25,33 @@ from convfor.numerics import Array
 
 
 class OutputSide:
-    """An output kernel that is a function of the locations, so that it predicts anywhere."""
+    """An output kernel that is factored at the training locations.
+
+    A function of the locations predicts anywhere. An m × m matrix has values at Y's columns only.
+    """
 
     def __init__(self, kernel: Kernel, data: TrainingSet) -> None:
         self.data = data
         self.kernel = kernel.bind(data.locations)
-        # A low rank picks its points in the table's own order.
-        self._order: slice | Array = slice(None)
-        if data.domain.shared and (np.diff(data.columns) < 0).any():
-            self._order = np.argsort(data.columns)
-        weights = data.point_weights[self._order]
-        self.gram = Gram(self.kernel, self._points()[self._order], weights, "output_kernel")
+        self._points = data.columns[:, None] if isinstance(kernel, Matrix) else data.points
+        self.gram = Gram(self.kernel, self._points, data.point_weights, "output_kernel")
         self.largest = self.gram.largest  # of the diagonal
 
     @staticmethod
     def of(kernel: Kernel, data: TrainingSet) -> OutputSide:
-        """The side that suits the kernel."""
+        """The side that suits the kernel. A kernel that does not suit the data is refused."""
         if kernel.grid_only and not data.domain.shared:
             raise ValueError(
                 "An output_kernel that is 'identity' or a matrix needs a common grid. "
                 "With locations, pass a kernel such as 'rbf'."
             )
-        if isinstance(kernel, Matrix):
-            return MatrixSide(kernel, data)
+        m = data.sample.Y.shape[1]
+        if isinstance(kernel, Matrix) and kernel.values.shape != (m, m):
+            raise ValueError(
+                f"output_kernel has shape {kernel.values.shape} but Y has {m} columns. "
+                f"Pass a {m} × {m} matrix, or a kernel such as 'rbf'."
+            )
         return (IdentitySide if isinstance(kernel, Identity) else OutputSide)(kernel, data)
-
-    def _points(self) -> Array:
-        """What the kernel is evaluated at."""
-        return self.data.points
 
     @property
     def period(self) -> float | None:
@@ -68,29 +67,24 @@ class OutputSide:
     def factor(self, recipe: Recipe, accuracy: float) -> Factor:
         """Factor the kernel, in at most half of the memory."""
         room = largest_rank(spare_memory(recipe, self.data) / 2, self.rows)
-        factor = factor_within(self.gram, recipe, "n_output_components", accuracy, room)
-        return replace(factor, features=self._by_location(factor.features))
-
-    def eigenbasis(self, rank: int) -> tuple[Factor, Array]:
-        """The factor made of the leading eigenfunctions, and their values on the grid."""
-        factor, values = self.gram.eigenbasis(rank)
-        factor = replace(factor, features=self._by_location(factor.features))
-        return factor, self._by_location(values)
-
-    def _by_location(self, table: Array) -> Array:
-        """Rows that are in the order of Y's columns, in order of location."""
-        return table if isinstance(self._order, slice) else table[np.argsort(self._order)]
+        if not (recipe.n_output_components and self.data.domain.shared):
+            return factor_within(self.gram, recipe, "n_output_components", accuracy, room)
+        # A low rank depends on the order of its points. It takes them in that of Y's columns.
+        order = np.argsort(self.data.columns)
+        gram = Gram(self.kernel, self._points[order], self.gram.weights[order], self.gram.name)
+        factor = factor_within(gram, recipe, "n_output_components", accuracy, room)
+        back = np.argsort(order)
+        unseen = None if factor.unseen is None else factor.unseen[back]
+        return replace(factor, features=factor.features[back], unseen=unseen)
 
     def missed(self, factor: Factor, B: Array, inputs: Array, enough: float) -> float:
         """A bound on ⟨B, K_X B E⟩, where K_X has the features ``inputs``; see `Gram.missed`."""
         data = self.data
-        if data.domain.shared:
-            scores = (inputs.T @ B[:, self._order]).T
-            reordered = replace(factor, features=factor.features[self._order])
-            return self.gram.missed(reordered, scores.__getitem__, enough)
-        places = data.places, np.nonzero(data.observed)[0]
-        by_point = sparse.csr_array((B[data.observed], places), (len(data.points), len(B)))
-        inputs = np.ascontiguousarray(inputs)
+        by_point = B.T  # a row for each point, and a column for each curve
+        if not data.domain.shared:
+            places = data.places, np.nonzero(data.observed)[0]
+            by_point = sparse.csr_array((B[data.observed], places), (len(data.points), len(B)))
+            inputs = np.ascontiguousarray(inputs)
         return self.gram.missed(factor, lambda rows: by_point[rows] @ inputs, enough)
 
     def features(self, factor: Factor) -> OutputFeatures:
@@ -99,25 +93,8 @@ class OutputSide:
 
     def for_prediction(self, factor: Factor, matrix: Array) -> tuple[Array, FeatureMap | GridOnly]:
         """Coefficients on a factor's features as a predictor holds them, and its output map."""
-        return matrix, factor.map
-
-
-class MatrixSide(OutputSide):
-    """An m × m matrix. A model holds its values at the m columns of Y."""
-
-    def __init__(self, kernel: Matrix, data: TrainingSet) -> None:
-        m = data.sample.Y.shape[1]
-        if kernel.values.shape != (m, m):
-            raise ValueError(
-                f"output_kernel has shape {kernel.values.shape} but Y has {m} columns. "
-                f"Pass a {m} × {m} matrix, or a kernel such as 'rbf'."
-            )
-        super().__init__(kernel, data)
-
-    def _points(self) -> Array:
-        return self.data.columns[:, None]
-
-    def for_prediction(self, factor: Factor, matrix: Array) -> tuple[Array, FeatureMap | GridOnly]:
+        if not isinstance(self.kernel, Matrix):
+            return matrix, factor.map
         grid = self.data.sample.domain.locations
         return matrix @ factor.map(np.arange(len(grid))[:, None]).T, GridOnly(grid)
 

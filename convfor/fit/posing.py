@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import TypeVar, cast
 
-import numpy as np
-
-from convfor.data.domains import Domain
 from convfor.fit.constraints import check_domain
 from convfor.fit.intercept import TypicalCurve, find_targets, targets_key
-from convfor.fit.linalg.concurrent import ConcurrentMap, concurrent_map
+from convfor.fit.linalg.concurrent import ConcurrentMap, concurrent_map, term_features
 from convfor.fit.linalg.factor import Factor, WholeFactor
 from convfor.fit.linalg.gram import Gram
 from convfor.fit.memory import check_concurrent_size, largest_rank, spare_memory
 from convfor.fit.outputs import IdentitySide, OutputSide, factor_within
-from convfor.fit.predictor import Predictor, Term
-from convfor.fit.problem.design import Design, TriangularDesign
+from convfor.fit.predictor import Predictor
+from convfor.fit.problem.design import Design, TriangularDesign, resized
 from convfor.fit.problem.problem import Problem
 from convfor.fit.recipe import Recipe
 from convfor.fit.solvers.choice import (
@@ -76,38 +74,6 @@ class Cache:
 
 
 @dataclass(frozen=True)
-class Terms:
-    """A kernel's concurrent terms, which have their own features Ψ(x, θ) at every entry of Y."""
-
-    maps: tuple[ConcurrentMap, ...]  # each scaled by the root of its factor in the kernel
-    largest: float  # what they add to the diagonal of the kernel, at most
-
-    @classmethod
-    def of(cls, recipe: Recipe, data: TrainingSet) -> Terms:
-        """The terms of a recipe on a training set. It refuses those that cannot be fitted."""
-        terms = summands(recipe.kernel)[1]
-        if terms:
-            check_concurrent_size(recipe, data, sum(term.n_components for _, term in terms))
-        maps = (concurrent_map(term, data.inputs, data.domain, factor) for factor, term in terms)
-        return cls(tuple(maps), sum(factor for factor, _ in terms))
-
-    @property
-    def rank(self) -> int:
-        """The number q of their features."""
-        return sum(each.features.rank for each in self.maps)
-
-    def __call__(self, X: Array, domain: Domain) -> Array:
-        """The features of all terms side by side, as an n × m × q array."""
-        parts = [each(X, domain) for each in self.maps] or [np.empty((len(X), domain.width, 0))]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
-
-    def functions(self, coefficients: Array) -> tuple[Term, ...]:
-        """The fitted terms, as a predictor holds them."""
-        ends = np.cumsum([each.features.rank for each in self.maps], dtype=int)
-        return tuple(map(ConcurrentMap.combined, self.maps, np.split(coefficients, ends)))
-
-
-@dataclass(frozen=True)
 class Posed:
     """A problem, its solver, and what turns its solution into a model."""
 
@@ -122,7 +88,7 @@ class Posed:
     intercept: TypicalCurve
     sites: Sites  # that the loss is bound to
     largest: float  # the largest diagonal entry of the kernel
-    terms: Terms
+    terms: list[ConcurrentMap]  # each scaled by the root of its factor in the kernel
 
     def at(self, lam: float) -> Posed:
         """The problem at a larger λ, which its factors serve all the better."""
@@ -131,22 +97,22 @@ class Posed:
 
     def padded(self, C: Array) -> Array:
         """The problem's coefficients, with zeros for the features that it leaves out."""
-        full = np.zeros((len(self.inputs.spectrum), len(self.outputs.spectrum)))
-        matrix = self.problem.design.split(C)[0]
-        full[: matrix.shape[0], : matrix.shape[1]] = matrix
-        return full
+        ranks = len(self.inputs.spectrum), len(self.outputs.spectrum)
+        return resized(self.problem.design.split(C)[0], ranks)
 
     def predictor(self, C: Array) -> Predictor:
         """The function that the coefficients C describe."""
         inputs = self.inputs.expansion(self.padded(C))
         matrix, outputs = self.side.for_prediction(self.outputs, inputs.matrix)
+        others = self.problem.design.split(C)[1]
+        starts = accumulate((term.features.rank for term in self.terms), initial=0)
         return Predictor(
             replace(inputs, matrix=matrix),
             outputs,
             self.intercept,
             self.recipe.scale,
             self.recipe.constraints,
-            self.terms.functions(self.problem.design.split(C)[1]),
+            tuple(term.combined(others[k:]) for term, k in zip(self.terms, starts, strict=False)),
         )
 
 
@@ -187,7 +153,11 @@ def pose(
     ridge = recipe.lam * envelope.delta if envelope and not cache else 0.0
     left_out = 0.0 if solver is REFERENCE else _TRUNCATION * recipe.tol * ridge
     unrotated = 0.0 if orthogonal or solver is not LBFGS or recipe.has_terms else _UNROTATED * ridge
-    terms = Terms.of(recipe, data)
+
+    concurrent = summands(recipe.kernel)[1]
+    if concurrent:
+        check_concurrent_size(recipe, data, sum(term.n_components for _, term in concurrent))
+    terms = [concurrent_map(term, data.inputs, data.domain, factor) for factor, term in concurrent]
 
     def input_gram() -> Gram:
         kernel = inputs.map.kernel if inputs else k_x.bind(data.inputs)
@@ -200,7 +170,7 @@ def pose(
 
     def output_factor() -> tuple[Factor, Array | None]:
         if recipe.n_basis:
-            return side.eigenbasis(recipe.n_basis)
+            return side.gram.eigenbasis(recipe.n_basis)
         factor = side.factor(recipe, left_out / input_largest)
         return factor.rotated(data.point_weights, unrotated / input_largest), None
 
@@ -230,7 +200,7 @@ def pose(
     if basis is not None:
         Y = (Y * data.point_weights) @ basis @ basis.T
     factors = inputs.features, side.features(outputs), inputs.spectrum, outputs.spectrum
-    design = Design(*factors).with_terms(terms(data.X, data.domain))
+    design = Design(*factors).with_terms(term_features(terms, data.X, data.domain))
     if isinstance(inputs, WholeFactor):
         design = TriangularDesign(*factors, inputs.axes, inputs.variances)
     problem = Problem(
@@ -249,7 +219,7 @@ def pose(
     if recipe.solver == "auto" and solver is LAGRANGIAN:
         factor_memory = inputs.features.size + outputs.features.size
         solver = faster_for_corners(problem, spare_memory(recipe, data) - factor_memory)
-    largest = input_largest * output_largest + terms.largest
+    largest = input_largest * output_largest + sum(factor for factor, _ in concurrent)
     return Posed(
         recipe, data, problem, solver, gram, inputs, outputs, side, intercept, sites, largest, terms
     )

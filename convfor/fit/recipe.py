@@ -95,7 +95,7 @@ _READERS: dict[str, Callable[..., object]] = {
     "constraints": as_constraints,
 }
 # Parameters of the estimator that say how to read the tables or where to start, not what to fit.
-_NOT_IN_RECIPE = ("grid", "quadrature", "variables", "warm_start")
+_NOT_IN_RECIPE = {"grid", "quadrature", "variables", "warm_start"}
 
 
 @dataclass(frozen=True)
@@ -144,16 +144,17 @@ class Recipe:
     def updated(self, **parameters: object) -> Recipe:
         """The recipe with other values for some parameters, ``loss__kappa`` among them."""
         changes = with_loss_fields(self.loss, parameters)
-        for name in _NOT_IN_RECIPE:
-            changes.pop(name, None)
-        unknown = changes.keys() - _NAMES
+        unknown = changes.keys() - _NAMES - _NOT_IN_RECIPE
         if unknown:
             raise ValueError(
                 f"Invalid parameter {min(unknown)!r}. Valid parameters are {sorted(_NAMES)}."
             )
-        for name in changes.keys() & _READERS.keys():
-            changes[name] = _READERS[name](changes[name])
-        return replace(self, **changes)  # type: ignore[arg-type]
+        values = {
+            name: _READERS[name](value) if name in _READERS else value
+            for name, value in changes.items()
+            if name in _NAMES
+        }
+        return replace(self, **values)  # type: ignore[arg-type]
 
     @cached_property
     def simplified_loss(self) -> Node:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import sparray
 
-from convfor.fit.linalg.factor import Factor, FeatureMap
+from convfor.fit.linalg.factor import Factor
 from convfor.fit.linalg.gram import Gram
 from convfor.fit.posing import Posed
-from convfor.fit.predictor import GridOnly, Predictor
-from convfor.fit.problem.hessian import BorderedHessian
+from convfor.fit.predictor import Predictor
+from convfor.fit.problem.design import BorderedHessian
 from convfor.fit.problem.problem import WarmStart
 from convfor.fit.training import TrainingSet
 from convfor.numerics import Array
@@ -48,12 +47,14 @@ def on_features(start: WarmStart, posed: Posed) -> WarmStart | None:
     """
     problem = posed.problem
     design = problem.design
-    if start.dual is None or (start.terms is None and not design.separable):
+    if start.outputs is None or (start.terms is None and not design.separable):
         return None
     pullback = problem.pullback(start.dual)
     matrix, others = design.split(pullback / problem.lam)
     scores = design.inputs.T @ (posed.data.weights.curves[:, None] * start.coef)
-    projected = (scores @ _overlap(start.outputs, posed))[:, : design.ranks[1]]
+    # The inner products of the earlier output features with the present ones.
+    overlap = start.outputs.T @ (posed.outputs.features * posed.data.point_weights[:, None])
+    projected = (scores @ overlap)[:, : design.ranks[1]]
     faint = _FAINT * (design.spectrum.max() or 1.0)
     matrix = (projected + faint * matrix) / (design.spectrum + faint)
     if isinstance(problem.hessian, BorderedHessian):  # likewise for the concurrent terms
@@ -70,7 +71,6 @@ def towards(posed: Posed, start: WarmStart, pullback: Array) -> WarmStart:
     It is one Newton step. So the earlier values decide the directions in which the loss is curved,
     and the earlier dual decides those in which only λ is.
     """
-    assert start.dual is not None
     problem = posed.problem
     gradient = problem.lam * start.coef - pullback
     # At a solution, ⟨A, Y⟩ bounds P from above.
@@ -79,11 +79,6 @@ def towards(posed: Posed, start: WarmStart, pullback: Array) -> WarmStart:
         return start._replace(settled=True)
     step = problem.hessian.inverse(problem.lam * problem.delta)(problem.delta * gradient)
     return start._replace(coef=start.coef - step)
-
-
-def _overlap(features: Array | sparray, posed: Posed) -> Array:
-    """The inner products of some functions at the points with a problem's output features."""
-    return features.T @ (posed.outputs.features * posed.data.point_weights[:, None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,23 +91,13 @@ class Basis:
     rows: Array  # of the sample, one for each row of features
     X: Array
     inputs: Factor
-    coef: Array  # of the fit: its values are features · coef · outputsᵀ
-    outputs: FeatureMap | GridOnly
-    staleness: float  # the share that `_STALE` limits
+    staleness: float = 0.0  # the share that `_STALE` limits
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(None), ()
 
     def __deepcopy__(self, memo: object) -> Basis:
         return self
-
-    @classmethod
-    def of(cls, posed: Posed, C: Array, staleness: float) -> Basis | None:
-        """The basis of a solved problem. An exact fit has none: each new row is a new feature."""
-        if not posed.recipe.n_components or posed.recipe.solver == "ridge":
-            return None
-        solution = posed.side.for_prediction(posed.outputs, posed.padded(C))
-        return cls(posed.data.rows, posed.data.X, posed.inputs, *solution, staleness)
 
     def on(self, data: TrainingSet) -> Basis | None:
         """The same features at other training rows, or None if they no longer serve."""
@@ -138,11 +123,4 @@ class Basis:
         spectrum = np.einsum("ij,ij,i->j", features, features, data.weights.curves)
         residual = float((1 - share.sum()) * old.residual + share @ missed)
         inputs = Factor(features, spectrum, old.map, residual)
-        return replace(self, rows=data.rows, X=data.X, inputs=inputs, staleness=staleness)
-
-    def start(self, posed: Posed) -> WarmStart | None:
-        """The earlier fit as a warm start, for a problem that was posed on these features."""
-        if not posed.problem.design.separable:
-            return None
-        overlap = _overlap(posed.data.at_points(self.outputs), posed)
-        return WarmStart(self.coef @ overlap / posed.outputs.spectrum.clip(1e-300))
+        return Basis(data.rows, data.X, inputs, staleness)

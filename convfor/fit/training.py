@@ -10,7 +10,7 @@ from scipy.sparse import sparray
 
 from convfor.data.sample import Sample
 from convfor.data.variables import Variable
-from convfor.fit.problem.design import GridFeatures, OutputFeatures, RaggedFeatures
+from convfor.fit.problem.design import OutputFeatures, RaggedFeatures
 from convfor.fit.problem.weights import Weights
 from convfor.kernels.points import TrainingPoints
 from convfor.numerics import Array
@@ -41,15 +41,11 @@ class TrainingSet:
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
         n, m = sample.Y.shape
-        observed = ~np.isnan(sample.Y)
-        self.rows = np.arange(n)
-        if not (observed.all() and sample.sample_weight.all() and sample.domain.measure.all()):
-            observed &= (sample.sample_weight > 0)[:, None] & (sample.domain.measure > 0)
-            self.rows = np.flatnonzero(observed.any(axis=1))
-            if not len(self.rows):
-                raise ValueError(
-                    "Y has no observed value to fit: all of it is NaN or has zero weight."
-                )
+        weighted = (sample.sample_weight > 0)[:, None] & (sample.domain.measure > 0)
+        observed = weighted & ~np.isnan(sample.Y)
+        self.rows = np.flatnonzero(observed.any(axis=1))
+        if not len(self.rows):
+            raise ValueError("Y has no observed value to fit: all of it is NaN or has zero weight.")
         taken = slice(None) if len(self.rows) == n else self.rows  # a slice copies nothing
         self.columns, self.domain = sample.domain[taken].in_order(observed[taken])
         self._whole = len(self.rows) == n and np.array_equal(self.columns, np.arange(m))
@@ -94,9 +90,10 @@ class TrainingSet:
     def features(self, matrix: Array | sparray) -> OutputFeatures:
         """The output features of the training entries, from a row of them for each point."""
         if self.domain.shared:
-            return GridFeatures(matrix)
+            return OutputFeatures(matrix)
         rows = matrix[self.places]
-        return RaggedFeatures.of(rows if isinstance(rows, Array) else rows.toarray(), self.observed)
+        dense = np.ascontiguousarray(rows) if isinstance(rows, Array) else rows.toarray()
+        return RaggedFeatures(dense, self.observed, np.r_[0, self.observed.sum(axis=1).cumsum()])
 
     @property
     def inputs(self) -> TrainingPoints:

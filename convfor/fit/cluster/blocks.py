@@ -12,8 +12,9 @@ from convfor.data.inputs import InputSchema
 from convfor.data.tables import as_outputs
 from convfor.fit.cluster.arrays import checked
 from convfor.fit.intercept import sites_of, working_values
+from convfor.fit.linalg.concurrent import ConcurrentMap, term_features
 from convfor.fit.linalg.factor import FeatureMap
-from convfor.fit.posing import Posed, Terms
+from convfor.fit.posing import Posed
 from convfor.fit.problem.certificate import Sums, block_sums
 from convfor.fit.problem.design import Design
 from convfor.fit.problem.problem import Block
@@ -25,19 +26,13 @@ from convfor.functions.sites import Sites
 from convfor.numerics import Array, evenly, row_blocks
 
 
-class Survey(NamedTuple):
-    """What the client needs of a block in order to pose the problem."""
-
-    mass: float  # the weight of all that it observes
-    X: Array  # a few of its rows
-    Y: Array
-    sample_weight: Array
-
-
 def survey(
     X: Array, Y: Array, weights: Array, start: int, measure: Array, count: int, at_random: bool
-) -> Survey:
-    """Check a block, and take about ``count`` of its rows: evenly, or ``at_random``."""
+) -> tuple[float, Array, Array, Array]:
+    """Check a block, and take about ``count`` of its rows: evenly, or ``at_random``.
+
+    Returns the weight of all that the block observes, and those rows of X, Y and the weights.
+    """
     X, Y, weights = checked(X, Y, weights, start)
     observed = _observed(Y.reshape(len(Y), -1), weights, measure)
     usable = np.flatnonzero(observed.any(axis=1))
@@ -46,7 +41,7 @@ def survey(
     needed = np.r_[seen.argmax(axis=0), usable[~observed[usable].all(axis=1)][:1]]
     order = np.random.RandomState(start).permutation(usable) if at_random else usable
     rows = np.union1d(evenly(order, count), np.intersect1d(needed, usable))
-    return Survey(float(weights @ (observed @ measure)), X[rows], Y[rows], weights[rows])
+    return float(weights @ (observed @ measure)), X[rows], Y[rows], weights[rows]
 
 
 def _observed(Y: Array, weights: Array, measure: Array) -> Array:
@@ -76,7 +71,7 @@ class Shared:
     transform: Transform
     columns: Array  # of Y, as the problem orders them
     domain: Domain  # of those
-    terms: Terms
+    terms: list[ConcurrentMap]
     intercept: Array
     likelihood: Likelihood | None
     sites: Sites
@@ -84,14 +79,12 @@ class Shared:
     @classmethod
     def of(cls, posed: Posed, schema: InputSchema) -> Shared:
         """Take it from the problem that was posed on a sample."""
-        problem = posed.problem
         data = posed.data
-        assert problem.envelope is not None
         return cls(
             schema,
             posed.inputs.map,
-            problem.design[:0],
-            problem.envelope.rows(slice(0)),
+            posed.problem.design[:0],
+            posed.problem.smooth_loss.rows(slice(0)),
             posed.recipe.output_transform,
             data.columns,
             data.domain,
@@ -100,11 +93,6 @@ class Shared:
             posed.recipe.simplified_loss.likelihood,
             sites_of(data),
         )
-
-    def design_of(self, block: Prepared, rows: slice) -> Design:
-        """The linear map of some rows of a block."""
-        design = replace(self.design, inputs=block.features[rows])
-        return design.with_terms(self.terms(block.X[rows], self.domain))
 
 
 def prepare(shared: Shared, X: Array, Y: Array, weights: Array) -> Prepared:
@@ -125,7 +113,7 @@ def prepare(shared: Shared, X: Array, Y: Array, weights: Array) -> Prepared:
         targets, sites = working_values(shared.likelihood, sites, shared.intercept)
         seen = y, np.asarray(sites.origin)
     X = shared.schema.read(X[rows])
-    kept = X if shared.terms.maps else np.empty((len(X), 0))
+    kept = X if shared.terms else np.empty((len(X), 0))
     return Prepared(rows, targets, kept, shared.inputs(X), tuple(vars(omega).values()), seen)
 
 
@@ -134,15 +122,17 @@ def sums(
 ) -> Sums:
     """What a block that has this ``share`` of the weight adds to a sweep at C."""
     weights = Weights(*block.weights)
-    parts = (
-        Block(rows, block.Y[rows], weights[rows], shared.design_of(block, rows))
-        for rows in row_blocks(*block.Y.shape)
-    )
+
+    def part(rows: slice) -> Block:
+        design = replace(shared.design, inputs=block.features[rows])
+        extra = term_features(shared.terms, block.X[rows], shared.domain)
+        return Block(rows, block.Y[rows], weights[rows], design.with_terms(extra))
+
     envelope = shared.envelope
     if block.seen:
         sites = replace(shared.sites, y=block.seen[0], origin=block.seen[1])
         envelope = envelope.mapped(lambda f: f.bound_to(sites))
-    return block_sums(parts, envelope, C, dual).scaled(share)
+    return block_sums(map(part, row_blocks(*block.Y.shape)), envelope, C, dual, share)
 
 
 def dual(fit: tuple[Shared, Array], X: Array, Y: Array, weights: Array, start: int) -> tuple[Array]:
@@ -158,9 +148,8 @@ def dual(fit: tuple[Shared, Array], X: Array, Y: Array, weights: Array, start: i
 
 def count_active(shared: Shared, block: Prepared, C: Array) -> tuple[int, int]:
     """How many of a block's dual variables are not zero, and how many entries it observes."""
-    observed = Weights(*block.weights).observed
     active = np.count_nonzero(_dual_of(shared, block, C))
-    return int(active), block.Y.size if observed is None else int(observed.sum())
+    return int(active), int(np.count_nonzero(Weights(*block.weights).table()))
 
 
 def _dual_of(shared: Shared, block: Prepared, C: Array) -> Array:

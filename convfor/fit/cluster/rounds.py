@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,11 +19,11 @@ from convfor.fit.cluster import blocks
 from convfor.fit.cluster.arrays import delayed, map_blocks, weighted_blocks
 from convfor.fit.fit import Fit
 from convfor.fit.intercept import find_targets
-from convfor.fit.posing import Posed, pose
-from convfor.fit.problem.certificate import Sums, Sweep
-from convfor.fit.problem.problem import Monitor, Settings, Solution
+from convfor.fit.posing import pose
+from convfor.fit.problem.certificate import Sums
+from convfor.fit.problem.problem import Monitor, Problem, Solution
 from convfor.fit.recipe import Recipe
-from convfor.fit.solvers.choice import SOLVERS
+from convfor.fit.solvers.choice import LBFGS
 from convfor.fit.solvers.lbfgs import InverseHessian, descend
 from convfor.fit.training import TrainingSet
 from convfor.functions.calculus.convolution import as_envelope
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     from dask.array import Array as LazyArray
     from dask.delayed import Delayed
 
-_SOLVER = SOLVERS["lbfgs"]
 _MAX_ITER = 2000
 _SAMPLE = 10_000  # curves, on which the problem is posed
 _SAMPLE_FOR_EACH_FEATURE = 10  # curves; the larger of the two numbers holds
@@ -44,24 +43,19 @@ _FAN_IN = 8  # sums that one task adds
 Reader = Callable[[Array, Array, Array], tuple[Sample, TableSchema]]
 
 
-class ClusterFit(NamedTuple):
-    """A fit that was posed on a sample and solved on all rows."""
-
-    fit: Fit
-    tables: TableSchema
-    dual: LazyArray
-    sparsity: float
-
-
 def fit(
     recipe: Recipe, read: Reader, X: Table, Y: Table, sample_weight: Table | None
-) -> ClusterFit:
-    """Fit Dask arrays. ``read`` turns rows of X, Y and the weights into a sample."""
+) -> tuple[Fit, TableSchema, LazyArray, float]:
+    """Fit Dask arrays. ``read`` turns rows of X, Y and the weights into a sample.
+
+    Returns the fit, which was posed on a sample and solved on all rows; the sample's schema; the
+    dual variables of all rows; and the share of those that are zero.
+    """
     import dask
 
     arrays = weighted_blocks(recipe.n_components or 0, X, Y, sample_weight)
     measure = check(recipe, read, arrays)
-    recipe = recipe.updated(solver=_SOLVER.name)
+    recipe = recipe.updated(solver=LBFGS.name)
     least = _SAMPLE // 10 if recipe.has_terms else _SAMPLE  # those have features for each entry
     count = max(least, _SAMPLE_FOR_EACH_FEATURE * (recipe.n_components or 0))
     masses, drawn = draw(arrays, measure, count)
@@ -76,32 +70,47 @@ def fit(
     held = dask.persist(*(prepare(shared, *block[:3]) for block in weighted))
     shares = [mass / sum(masses) for mass in masses if mass]
     top = max(dask.compute(*map(dask.delayed(blocks.largest_kernel), held)))
-    posed = replace(posed, largest=top * posed.side.largest + posed.terms.largest)
+    # The kernel's largest value is that of all rows, in place of the sample's.
     neglected = 0.0 if recipe.n_output_components else posed.outputs.residual * top
+    largest = posed.largest + (top - posed.gram.largest) * posed.side.largest
+    problem = replace(posed.problem, neglected=neglected)
 
-    def evaluate(C: Array) -> Sweep:
+    def evaluate(C: Array) -> Solution:
         point = dask.delayed(C)
         parts = [
             dask.delayed(blocks.sums)(shared, block, point, share)
             for block, share in zip(held, shares, strict=True)
         ]
-        return _total(parts).at(C, posed.problem.lam, posed.problem.delta, neglected)
+        return _total(parts).solution(problem, C)
 
-    solution = _minimise(posed, evaluate, len(arrays[0]) / len(sample.Y))
+    solution = _minimise(problem, recipe, evaluate, len(arrays[0]) / len(sample.Y))
     C = dask.delayed(solution.coef)
     counts = dask.compute(*(dask.delayed(blocks.count_active)(shared, block, C) for block in held))
     active, observed = np.sum(counts, axis=0)
     # The dual is built from the user's own arrays, so that the workers can let the blocks go.
     (dual,) = map_blocks(blocks.dual, (constants, solution.coef), arrays, (sample.Y,))
-    return ClusterFit(Fit(posed, solution), tables, dual, float(1 - active / observed))
+    result = Fit(replace(posed, largest=largest), solution)
+    return result, tables, dual, float(1 - active / observed)
 
 
 def check(recipe: Recipe, read: Reader, arrays: list[LazyArray]) -> Array:
     """Refuse what cannot be fitted, before anything is computed. Returns the grid's measure."""
-    _check_recipe(recipe)
+    if not recipe.n_components:
+        raise refusal("needs n_components, such as 100, since no worker sees all pairs of inputs")
+    if recipe.solver not in ("auto", LBFGS.name):
+        raise refusal(f"takes solver='auto' or {LBFGS.name!r} only")
+    if recipe.kernel == Precomputed():
+        raise refusal("cannot take kernel='precomputed'")
+    if recipe.n_basis:
+        raise refusal("takes n_output_components in place of n_basis")
+    # Two made-up rows meet every other check of a fit.
     trial = TrainingSet(read(*(np.ones((2, *array.shape[1:])) for array in arrays))[0])
-    _check_loss(recipe, trial)
-    pose(replace(recipe.updated(solver=_SOLVER.name), random_state=None), trial)
+    if as_envelope(loss_on(recipe.loss, find_targets(recipe, trial, None).sites)) is None:
+        raise refusal(
+            f"needs a smooth loss with a known gradient, and {recipe.loss!r} is not one. Use "
+            "SquaredNorm() | g, where g has a proximal map"
+        )
+    pose(replace(recipe.updated(solver=LBFGS.name), random_state=None), trial)
     return trial.sample.domain.measure
 
 
@@ -131,44 +140,20 @@ def _total(parts: list[Delayed]) -> Sums:
     return parts[0].compute(optimize_graph=False)
 
 
-def _minimise(posed: Posed, evaluate: Callable[[Array], Sweep], thinning: float) -> Solution:
+def _minimise(
+    problem: Problem, recipe: Recipe, evaluate: Callable[[Array], Solution], thinning: float
+) -> Solution:
     """Descend from a rough fit to the sample, whose Hessian also serves for all rows.
 
     ``thinning`` is the number of all rows over that of the sample's.
     """
-    recipe = posed.recipe
-    problem = posed.problem
-    monitor = Monitor(
-        Settings(recipe.tol, recipe.max_iter, record_history=recipe.record_history), _MAX_ITER
-    )
-    start = _SOLVER.run(replace(problem, lam=problem.lam * thinning), Settings(1e-3, 100))
+    monitor = Monitor(recipe, _MAX_ITER)
+    start = LBFGS.run(replace(problem, lam=problem.lam * thinning), Recipe(tol=1e-3, max_iter=100))
     hessian = InverseHessian(problem.hessian, problem.lam, problem.delta)
-    C, state, steps = descend(
+    found = descend(
         evaluate, start.coef, hessian, recipe.tol, monitor.max_iter, record=monitor.record
     )
-    solution = Solution(
-        C, start.dual, state.objective, state.gap, state.relative_gap, solver=_SOLVER.name
-    )
-    return monitor.finish(solution, steps)
-
-
-def _check_recipe(recipe: Recipe) -> None:
-    if not recipe.n_components:
-        raise refusal("needs n_components, such as 100, since no worker sees all pairs of inputs")
-    if recipe.solver not in ("auto", _SOLVER.name):
-        raise refusal(f"takes solver='auto' or {_SOLVER.name!r} only")
-    if recipe.kernel == Precomputed():
-        raise refusal("cannot take kernel='precomputed'")
-    if recipe.n_basis:
-        raise refusal("takes n_output_components in place of n_basis")
-
-
-def _check_loss(recipe: Recipe, trial: TrainingSet) -> None:
-    if as_envelope(loss_on(recipe.loss, find_targets(recipe, trial, None).sites)) is None:
-        raise refusal(
-            f"needs a smooth loss with a known gradient, and {recipe.loss!r} is not one. Use "
-            "SquaredNorm() | g, where g has a proximal map"
-        )
+    return monitor.finish(replace(found, dual=start.dual), LBFGS.name)
 
 
 def refusal(obstacle: str) -> ValueError:

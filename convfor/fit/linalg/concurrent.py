@@ -107,9 +107,15 @@ class ConcurrentMap:
         return self.features(z.reshape(-1, z.shape[2])).reshape(*z.shape[:2], -1)
 
     def combined(self, coefficients: Array) -> ConcurrentMap:
-        """The map whose one feature is Ψ·coefficients."""
-        matrix = self.features.matrix @ coefficients[:, None]
+        """The map whose one feature is Ψw, where w holds the first q of the ``coefficients``."""
+        matrix = self.features.matrix @ coefficients[: self.features.rank, None]
         return replace(self, features=replace(self.features, matrix=matrix))
+
+
+def term_features(terms: list[ConcurrentMap], X: Array, domain: Domain) -> Array:
+    """The features of all terms side by side, as an n × m × q array. Without terms, q is 0."""
+    parts = [term(X, domain) for term in terms] or [np.empty((len(X), domain.width, 0))]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
 
 
 def _reading(

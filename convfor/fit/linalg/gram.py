@@ -8,8 +8,8 @@ from typing import cast
 
 import numpy as np
 
-from convfor.fit.linalg.factor import ROUNDING, Factor, FeatureMap
-from convfor.fit.linalg.lapack import dense_pivoted_cholesky, invert_upper
+from convfor.fit.linalg.factor import ROUNDING, Factor, FeatureMap, pivoted_cholesky
+from convfor.fit.linalg.lapack import invert_upper
 from convfor.fit.linalg.whole import whole_factor
 from convfor.kernels.base import Kernel, Shifted
 from convfor.numerics import Array, evenly, row_blocks
@@ -21,10 +21,6 @@ _MOST_EXPLICIT = 500  # more explicit features than this are used only on yet mo
 # A matrix that was stored in single precision has negative eigenvalues down to about this share.
 _NEGATIVE = 1e-6
 _MAX_DENSE = 1500  # the most points at which a user's kernel is checked in full
-# A round of pivoting takes no pivot below this share of the largest one, which keeps it stable.
-_PIVOT_RANGE = 1e-4
-_CANDIDATES = (88, 768)  # the fewest and the most points that one round chooses its pivots among
-_FIRST_ENTRIES = 4_000_000  # a Cholesky factor starts with room for so many, and grows as needed
 
 
 class RankTooLarge(Exception):
@@ -208,70 +204,3 @@ class Gram:
             f"The Gram matrix of {self.name} is not positive semidefinite: {evidence}. "
             "Use a kernel such as 'rbf', or set the matrix's negative eigenvalues to zero."
         )
-
-
-def pivoted_cholesky(
-    kernel: Kernel,
-    points: Array,
-    diagonal: Array,
-    threshold: float,
-    max_rank: int,
-    importance: Array | float = 1.0,
-    phase: float = 0.5,
-) -> tuple[Array, Array, Array]:
-    """Factor K ≈ LLᵀ, until no diagonal entry of K − LLᵀ passes ``threshold``, or to a rank.
-
-    Each round spreads candidates over the points in proportion to ``importance`` times their
-    residual (``phase`` in [0, 1) shifts the spread), lets LAPACK pivot among those, and extends
-    the chosen columns to all points by matrix products.
-
-    Returns L, the rows of its pivots, and the diagonal of K − LLᵀ.
-    """
-    n = len(points)
-    n_candidates = int(np.clip(n // 8, *_CANDIDATES))
-    residual = diagonal.copy()
-    pivots = np.empty(0, dtype=int)
-    Lt = np.empty((min(max_rank, n, max(64, _FIRST_ENTRIES // n)), n))  # Lᵀ, with rows to spare
-    while len(pivots) < max_rank and residual.max() > threshold:
-        k = len(pivots)
-        candidates = np.flatnonzero(residual > threshold)
-        stop = threshold
-        if n <= min(max_rank, 4 * k, k + _CANDIDATES[1]):  # a high rank: finish in one round
-            candidates = np.delete(np.arange(n), pivots)
-        elif len(candidates) > n_candidates:
-            mass = (residual * importance)[candidates].cumsum()
-            spread = (np.arange(n_candidates) + phase) * (mass[-1] / n_candidates)
-            candidates = np.union1d(candidates[np.searchsorted(mass, spread)], residual.argmax())
-            stop = max(threshold, residual.max() * _PIVOT_RANGE)
-
-        # Pivot within the candidates' block of K − LLᵀ.
-        known = Lt[:k, candidates]
-        block = kernel.gram(points, candidates) - known.T @ known
-        residual[candidates] = block.diagonal()  # rounding must not keep a candidate alive
-        if block.diagonal().max() <= stop:
-            continue
-        upper, order = dense_pivoted_cholesky(block, stop)
-        rank = min(len(upper), max_rank - k)
-        chosen = candidates[order[:rank]]
-
-        # Extend the new columns of L to all points.
-        if k + rank > len(Lt):
-            filled = Lt[:k]
-            Lt = np.empty((min(max_rank, n, 2 * (k + rank)), n))
-            Lt[:k] = filled
-        new = Lt[k : k + rank]
-        if k + len(candidates) < n:
-            inverse = invert_upper(upper[:rank, :rank]).T
-            anchors = kernel.anchors(points, chosen)
-            known = known[:, order[:rank]]
-            for rows in row_blocks(n, rank, 131_072):
-                columns = kernel(points[rows], anchors)
-                if k:
-                    columns -= Lt[:k, rows].T @ known
-                np.matmul(inverse, columns.T, out=new[:, rows])
-        new[:, candidates[order]] = upper[:rank]
-        new[:, pivots] = 0
-        residual -= np.einsum("ij,ij->j", new, new)
-        residual[chosen] = 0
-        pivots = np.concatenate([pivots, chosen])
-    return Lt[: len(pivots)].T, pivots, residual

@@ -60,11 +60,6 @@ def upper_times(upper: Array, right: Array) -> Array:
     return _call(partial(dtrmm, 1.0), upper, b=right.T, side=1, trans_a=1, overwrite_b=True).T
 
 
-def times_upper(left: Array, upper: Array) -> Array:
-    """Left · upper, in half the time of a full product. It overwrites ``left``."""
-    return _call(partial(dtrmm, 1.0), upper, b=left.T, trans_a=1, overwrite_b=True).T
-
-
 def _call(routine: Callable[..., _Result], matrix: Array, **options: object) -> _Result:
     """Call a routine on one thread."""
     if len(matrix) < _SMALL:

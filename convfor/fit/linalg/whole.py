@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from convfor.fit.linalg import lapack
-from convfor.fit.linalg.factor import ROUNDING, Factor, WholeFactor
+from convfor.fit.linalg.factor import ROUNDING, Factor, WholeFactor, pivoted_cholesky
 from convfor.numerics import Array, evenly, row_blocks
 
 if TYPE_CHECKING:
@@ -36,9 +36,11 @@ def whole_factor(gram: Gram, accuracy: float, smallest: float) -> Factor | None:
     if n < _TRIAL or gram.name != "kernel" or not _looks_full(gram, accuracy):
         return None
     if smallest and n >= _BREAK_EVEN / 2:
-        sample = _sample_features(gram, max(_TRIAL, n // 8), smallest)
-        tail = gram.weights @ (gram.diagonal - np.einsum("ij,ij->i", sample, sample))
-        if tail / n <= smallest * (n / _BREAK_EVEN) ** 3:
+        # Nyström features on some of the points, and the diagonal of what they leave out.
+        stop = np.clip(smallest, 1e3 * ROUNDING * gram.largest, gram.largest / 2)
+        rank = max(_TRIAL, n // 8)
+        sample, _, rest = pivoted_cholesky(gram.kernel, gram.points, gram.diagonal, stop, rank)
+        if gram.weights @ rest / n <= smallest * (n / _BREAK_EVEN) ** 3:
             return _triangular(gram, sample)
     return _diagonalised(gram) if gram.weights.max() <= _UNEVEN * gram.weights.min() else None
 
@@ -96,7 +98,7 @@ def _triangular(gram: Gram, sample: Array) -> WholeFactor | None:
     weighted = sample * roots
     square = weighted.T @ weighted
     square[np.diag_indices_from(square)] += ROUNDING * square.trace()
-    basis = lapack.times_upper(weighted, lapack.invert_upper(np.linalg.cholesky(square).T))
+    basis = weighted @ lapack.invert_upper(np.linalg.cholesky(square).T)
     sketch = lapack.upper_times(lower.T, basis * roots)
     values, vectors = np.linalg.eigh(sketch.T @ sketch)
     kept = np.flatnonzero(values > 100 * ROUNDING * values[-1])[::-1]
@@ -110,14 +112,3 @@ def _triangular(gram: Gram, sample: Array) -> WholeFactor | None:
         axes=sketch @ (vectors[:, kept] / np.sqrt(values[kept])),
         variances=values[kept],
     )
-
-
-def _sample_features(gram: Gram, count: int, smallest: float) -> Array:
-    """Nyström features on at most ``count`` points, down to pivots of size ``smallest``."""
-    rows = evenly(np.arange(len(gram.points)), count)
-    values = gram.kernel(gram.points, gram.kernel.anchors(gram.points, rows))
-    upper, order = lapack.dense_pivoted_cholesky(
-        values[rows], max(smallest, 1e3 * ROUNDING * gram.largest)
-    )
-    rank = len(upper)
-    return lapack.times_upper(values.take(order[:rank], 1), lapack.invert_upper(upper[:, :rank]))

@@ -28,46 +28,47 @@ from convfor.numerics import Array
 
 # Residuals beyond this many times the typical size of Y add nothing to the gap's divisor.
 _CAP = 10.0
-
-
-class Sweep(NamedTuple):
-    """What one pass over a smooth problem finds at C, with A the gradient of the loss there."""
-
-    objective: float
-    gradient: Array
-    gap: float
-    relative_gap: float
+_NO_DUAL = np.empty(0)  # stands for a dual point that was not kept
 
 
 class Sums(NamedTuple):
-    """What some rows add to a sweep. Z is the inlier part of the residuals, and A = Z/δ."""
+    """What some rows add to the terms of the gap, at given C and A."""
 
-    smooth: float  # δ times the loss of the smooth term
-    outliers: float  # δ times the rest of the loss
-    energy: float  # Σ Ω Z²
-    pullback: Array  # Φᵀ (Ω∘Z)
+    loss: float  # Σ c_i L(r_i)
+    ordinary: float  # the part of that which gross outliers do not inflate
+    energy: float  # Σ Ω A²
+    pullback: Array  # Φᵀ (Ω∘A)
 
     def plus(self, other: Sums) -> Sums:
         """The sums over the rows of both."""
         return Sums(*map(add, self, other))
 
-    def scaled(self, factor: float) -> Sums:
-        """The sums if the weights were so many times larger."""
-        return Sums._make(factor * np.asarray(each) for each in self)
-
-    def at(self, C: Array, lam: float, delta: float, neglected: float = 0.0) -> Sweep:
-        """The state of a problem at C, given that these are its sums over all rows."""
-        gradient = lam * C
-        gradient -= self.pullback if delta == 1 else self.pullback / delta
-        divisor = self.smooth / delta + lam / 2 * float(np.vdot(C, C))
-        gaps = _gaps(lam, 0.0, gradient, neglected * self.energy / delta**2, divisor)
-        return Sweep(divisor + self.outliers / delta, gradient, *gaps)
+    def solution(
+        self, problem: Problem, C: Array, A: Array = _NO_DUAL, slack: float = 0.0
+    ) -> Solution:
+        """C with its objective and its gap, given that these are the sums over all rows."""
+        lam = problem.lam
+        penalty = lam / 2 * float(np.vdot(C, C))
+        G = lam * C - self.pullback
+        gap = slack + float(np.vdot(G, G) + problem.neglected * self.energy) / (2 * lam)
+        divisor = self.ordinary + penalty
+        if divisor > 0:
+            return Solution(C, A, self.loss + penalty, gap, gap / divisor, divisor, G)
+        return Solution(C, A, self.loss + penalty, gap, 0.0 if gap == 0 else np.inf, gradient=G)
 
 
 def block_sums(
-    blocks: Iterable[Block], envelope: Envelope, C: Array, dual: Array | None = None
+    blocks: Iterable[Block],
+    envelope: Envelope,
+    C: Array,
+    dual: Array | None = None,
+    factor: float = 1.0,
 ) -> Sums:
-    """One pass over some blocks, in their precision, writing A to ``dual`` if that is given."""
+    """One pass over some blocks, in their precision, with their weights times ``factor``.
+
+    A is the gradient of the smooth loss, so there is no slack. It is written to ``dual``, if given.
+    """
+    # The loop works with Z = δA, the inlier part of the residuals, and with δ times the loss.
     smooth = outliers = total_energy = 0.0
     pullback = np.zeros(C.shape)
     for rows, Y, weights, design in blocks:
@@ -91,21 +92,18 @@ def block_sums(
         design.add_adjoint(B, pullback)
         if dual is not None:
             np.multiply(Z, 1 / loss.delta, out=dual[rows])
-    return Sums(smooth, outliers, total_energy, pullback)
+    k = factor / envelope.delta
+    pullback = pullback if k == 1 else k * pullback
+    return Sums(k * (smooth + outliers), k * smooth, k * total_energy / envelope.delta, pullback)
 
 
-def sweep(problem: Problem, C: Array, dual: Array | None = None) -> Sweep:
-    """Evaluate a smooth problem in one pass over its rows, writing A to ``dual`` if given."""
-    assert problem.envelope is not None
-    sums = block_sums(problem.blocks, problem.envelope, C, dual)
-    return sums.at(C, problem.lam, problem.envelope.delta, problem.neglected)
+def smooth_solution(problem: Problem, C: Array, dual: Array | None = None) -> Solution:
+    """Certify C for a smooth loss, with the gradient of the loss as the dual point.
 
-
-def smooth_solution(problem: Problem, C: Array) -> Solution:
-    """Certify C for a smooth loss, with the gradient of the loss as the dual point."""
-    dual = np.empty(problem.Y.shape)
-    state = sweep(problem, C, dual)
-    return Solution(C, dual, state.objective, state.gap, state.relative_gap)
+    The dual point is written to the array ``dual``, if that is given.
+    """
+    dual = np.empty(problem.Y.shape) if dual is None else dual
+    return block_sums(problem.blocks, problem.smooth_loss, C, dual).solution(problem, C, dual)
 
 
 def certify(
@@ -126,29 +124,14 @@ def certify(
         # The ordinary part of a curve's loss is in proportion to its capped residuals.
         capped = integral(np.minimum(np.abs(R), _CAP * problem.size), mu)
         ordinary = costs * capped / np.maximum(integral(np.abs(R), mu), 1e-300)
-    penalty = problem.lam / 2 * float(np.vdot(C, C))
-    gaps = _gaps(
-        problem.lam,
-        # A slack below zero is rounding, or else proof of a wrong conjugate: never a good sign.
-        slack=abs(float(c @ (costs + conjugates - integral(A * R, mu)))),
-        gradient=problem.lam * C - problem.pullback(A),
-        left_out=problem.neglected * float(c @ integral(A * A, mu)),
-        divisor=float(c @ ordinary) + penalty,
-    )
-    return Solution(C, A, float(c @ costs) + penalty, *gaps)
+    # A slack below zero is rounding, or else proof of a wrong conjugate: never a good sign.
+    slack = abs(float(c @ (costs + conjugates - integral(A * R, mu))))
+    energy = float(c @ integral(A * A, mu))
+    sums = Sums(float(c @ costs), float(c @ ordinary), energy, problem.pullback(A))
+    return sums.solution(problem, C, A, slack)
 
 
 def conjugate_at(problem: Problem, A: Array, witness: Array) -> Array:
     """L*(a_i) = ⟨a_i, u_i⟩ − L(u_i), for a witness u_i at which a_i is a subgradient of L."""
     mu = problem.weights.mu
     return integral(A * witness, mu) - (problem.envelope or problem.loss).value(witness, mu)
-
-
-def _gaps(
-    lam: float, slack: float, gradient: Array, left_out: float, divisor: float
-) -> tuple[float, float]:
-    """P − D from its three terms, and its ratio to ``divisor``."""
-    gap = slack + (float(np.vdot(gradient, gradient)) + left_out) / (2 * lam)
-    if divisor > 0:
-        return gap, gap / divisor
-    return gap, 0.0 if gap == 0 else np.inf

@@ -1,12 +1,14 @@
 """The linear map Φ from coefficients to fitted values. Solvers need not know what is inside it.
 
 First come the output features φ(θ) at the training locations, in the three shapes that they take,
-and then the designs, which join them with the features of the inputs.
+and then the designs, which join them with the features of the inputs. Last comes, for each of the
+three designs, a cheap approximation of the square loss's Hessian M = Φᵀ Ω Φ, which preconditions
+the solvers.
 """
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -14,40 +16,49 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from convfor.fit.problem.hessian import BorderedHessian, Hessian, LowRankHessian
 from convfor.fit.problem.weights import Weights
 from convfor.functions.conic import Constraints, Expression, cp
 from convfor.numerics import Array, row_blocks
 
+Operator = Callable[[Array], Array]
 _PANEL = 128  # rows of a triangular factor that are multiplied at once
+_SINGLE_RANGE = 1e4  # single precision serves along axes up to this many times the level
 
 
-class OutputFeatures(ABC):
-    """The linear map from coordinates T (a row for each curve) to values T_i · φ(θ_ij)."""
+@dataclass(frozen=True)
+class OutputFeatures:
+    """The linear map from coordinates T (a row for each curve) to values T_i · φ(θ_ij).
 
-    @abstractmethod
+    This class is for curves that share their locations: ``matrix`` has a row for each of those.
+    """
+
+    matrix: Array
+
     def expand(self, T: Array) -> Array:
         """The values, as a new n × m array."""
+        return T @ self.matrix.T
 
-    @abstractmethod
     def contract(self, B: Array) -> Array:
         """The adjoint of `expand`."""
-
-    @abstractmethod
-    def contract_conic(self, B: Expression) -> Expression:
-        """`contract` for a CVXPY expression."""
-
-    @abstractmethod
-    def at(self, rows: Array, columns: Array) -> Array:
-        """The features of some observed entries, a row for each."""
-
-    @abstractmethod
-    def leading(self, rank: int, dtype: type) -> OutputFeatures:
-        """The map for the first ``rank`` features, in a given precision."""
+        return B @ self.matrix
 
     def contract_each(self, stack: Array) -> Array:
         """`contract` for each table along the last axis."""
-        return np.stack([self.contract(B) for B in np.moveaxis(stack, 2, 0)], axis=2)
+        if type(self) is OutputFeatures:  # one product serves all tables
+            return self.matrix.T @ stack
+        return np.dstack([self.contract(B) for B in np.moveaxis(stack, 2, 0)])
+
+    def contract_conic(self, B: Expression) -> Expression:
+        """`contract` for a CVXPY expression."""
+        return B @ cp.Constant(self.matrix, name="Phi_Theta")
+
+    def at(self, rows: Array, columns: Array) -> Array:
+        """The features of some observed entries, a row for each."""
+        return self.matrix[columns]
+
+    def leading(self, rank: int, dtype: type) -> Self:
+        """The map for the first ``rank`` features, in a given precision."""
+        return replace(self, matrix=self.matrix[:, :rank].astype(dtype))
 
     def product_weights(self, weights: Weights) -> Array:
         """The weights nearest to Ω under which the input and output features are orthogonal."""
@@ -58,65 +69,32 @@ class OutputFeatures(ABC):
         return self
 
 
-@dataclass(frozen=True)
-class GridFeatures(OutputFeatures):
-    """All curves share their locations."""
-
-    matrix: Array
-
-    def expand(self, T: Array) -> Array:
-        return T @ self.matrix.T
-
-    def contract(self, B: Array) -> Array:
-        return B @ self.matrix
-
-    def contract_conic(self, B: Expression) -> Expression:
-        return B @ cp.Constant(self.matrix, name="Phi_Theta")
-
-    def contract_each(self, stack: Array) -> Array:
-        return self.matrix.T @ stack
-
-    def at(self, rows: Array, columns: Array) -> Array:
-        return self.matrix[columns]
-
-    def leading(self, rank: int, dtype: type) -> OutputFeatures:
-        return GridFeatures(self.matrix[:, :rank].astype(dtype))
-
-
-@dataclass(frozen=True)
 class IdentityFeatures(OutputFeatures):
-    """The identity operator: each location has a feature of its own."""
-
-    scales: Array
+    """Each location has a feature of its own. ``matrix`` holds only the diagonal, as a vector."""
 
     def expand(self, T: Array) -> Array:
-        return T * self.scales
+        return T * self.matrix
 
     def contract(self, B: Array) -> Array:
-        return B * self.scales
+        return B * self.matrix
 
     def contract_conic(self, B: Expression) -> Expression:
-        return B @ cp.Constant(sparse.diags_array(self.scales), name="Phi_Theta")
+        return B @ cp.Constant(sparse.diags_array(self.matrix), name="Phi_Theta")
 
     def at(self, rows: Array, columns: Array) -> Array:
-        return (columns[:, None] == np.arange(len(self.scales))) * self.scales
+        return (columns[:, None] == np.arange(len(self.matrix))) * self.matrix
 
-    def leading(self, rank: int, dtype: type) -> OutputFeatures:
-        return IdentityFeatures(self.scales.astype(dtype))
+    def leading(self, rank: int, dtype: type) -> Self:
+        # No location can do without its feature, so all of them stay.
+        return replace(self, matrix=self.matrix.astype(dtype))
 
 
 @dataclass(frozen=True)
 class RaggedFeatures(OutputFeatures):
     """Each curve has its own locations. ``matrix`` has a row for each observed entry."""
 
-    matrix: Array
     observed: Array
     starts: Array  # the rows of curve i are starts[i]:starts[i + 1]
-
-    @classmethod
-    def of(cls, matrix: Array, observed: Array) -> RaggedFeatures:
-        """From the features of the ``observed`` entries, curve by curve."""
-        return cls(np.ascontiguousarray(matrix), observed, np.r_[0, observed.sum(axis=1).cumsum()])
 
     def expand(self, T: Array) -> Array:
         values = np.zeros(self.observed.shape, self.matrix.dtype)
@@ -139,9 +117,6 @@ class RaggedFeatures(OutputFeatures):
     def at(self, rows: Array, columns: Array) -> Array:
         # An entry's row in `matrix` is the first of its curve, plus the entries before it.
         return self.matrix[self.starts[rows] + self.observed.cumsum(axis=1)[rows, columns] - 1]
-
-    def leading(self, rank: int, dtype: type) -> OutputFeatures:
-        return RaggedFeatures(self.matrix[:, :rank].astype(dtype), self.observed, self.starts)
 
     def product_weights(self, weights: Weights) -> Array:
         # No product of weights serves: other curves have no entry at these locations.
@@ -213,15 +188,14 @@ class Design:
         return (left @ left.T) * (right @ right.T)
 
     def leading(self, input_rank: int, output_rank: int, dtype: type) -> Self:
-        """The map of the first features alone, in a given precision."""
-        if isinstance(self.outputs, IdentityFeatures):  # none of its features is negligible
-            output_rank = self.ranks[1]
+        """The map with only the first features of Φ_X and Φ_Θ, in a given precision."""
+        outputs = self.outputs.leading(output_rank, dtype)
         return replace(
             self,
             inputs=self.inputs[:, :input_rank].astype(dtype, copy=False),
-            outputs=self.outputs.leading(output_rank, dtype),
+            outputs=outputs,
             input_spectrum=self.input_spectrum[:input_rank],
-            output_spectrum=self.output_spectrum[:output_rank],
+            output_spectrum=self.output_spectrum[: outputs.matrix.shape[-1]],
         )
 
     def with_terms(self, extra: Array) -> Design:
@@ -236,14 +210,6 @@ class Design:
     def join(self, matrix: Array, others: Array) -> Array:
         """The inverse of `split`."""
         return matrix
-
-    def carried(self, C: Array, source: Design) -> Array:
-        """Coefficients of a design with more or fewer `leading` features: cut, or with zeros."""
-        given, others = source.split(C)
-        r, s = np.minimum(self.ranks, source.ranks)
-        matrix = np.zeros(self.ranks)
-        matrix[:r, :s] = given[:r, :s]
-        return self.join(matrix, others)
 
 
 @dataclass(frozen=True)
@@ -267,11 +233,6 @@ class TriangularDesign(Design):
         scores = [panel @ C[: panel.shape[1]] for _, panel in self._panels]
         return self.outputs.expand(np.concatenate(scores))
 
-    def adjoint(self, B: Array) -> Array:
-        total = np.zeros(self.shape)
-        self.add_adjoint(B, total)
-        return total
-
     def add_adjoint(self, B: Array, total: Array) -> None:
         scores = self.outputs.contract(B)
         start = self.inputs.shape[1] - len(scores)  # the columns before this one are full
@@ -284,9 +245,11 @@ class TriangularDesign(Design):
         n, k = self.axes.shape
         # The variance that the known axes leave is spread evenly over all other directions.
         level = max(float(self.input_spectrum.sum() - self.variances.sum()), 0) / max(n - k, 1)
-        return LowRankHessian.of(
-            self.spectrum, self.axes, self.variances, level, self.output_spectrum
-        )
+        # The inverse cancels along an axis, so those far above the level keep double precision.
+        large = np.count_nonzero(self.variances > _SINGLE_RANGE * level)
+        axes = np.ascontiguousarray(self.axes[:, :large]), self.axes[:, large:].astype(np.float32)
+        along = np.split(np.outer(self.variances, self.output_spectrum), [large])
+        return LowRankHessian(self.spectrum, axes, along, level * self.output_spectrum)
 
     def leading(self, input_rank: int, output_rank: int, dtype: type) -> Self:
         # The columns of a triangular factor are not in order of size, so all of them stay.
@@ -342,13 +305,105 @@ class ExtendedDesign(Design):
         extra = self.extra[rows, columns]
         return super().gram(rows, columns) + extra @ extra.T
 
-    def leading(self, input_rank: int, output_rank: int, dtype: type) -> Self:
-        part = super().leading(input_rank, output_rank, dtype)
-        return replace(part, extra=self.extra.astype(dtype, copy=False))
-
     def split(self, C: Array) -> tuple[Array, Array]:
         count = self.ranks[0] * self.ranks[1]
-        return C[:count].reshape(self.ranks), C[count:]
+        return C[:count].reshape(self.ranks, order="C"), C[count:]
 
     def join(self, matrix: Array, others: Array) -> Array:
         return np.concatenate([matrix.ravel(), others])
+
+
+def resized(C: Array, shape: tuple[int, ...]) -> Array:
+    """Coefficients for a design with more or fewer `leading` features: cut, or padded by zeros."""
+    result = np.zeros(shape)
+    common = tuple(map(slice, map(min, C.shape, shape)))
+    result[common] = C[common]
+    return result
+
+
+@dataclass(frozen=True)
+class Hessian:
+    """A diagonal M. Its methods take coefficients in their own shape, or flat."""
+
+    diagonal: Array
+
+    drift = 1.0  # an `inverse` is worth renewing once the curvature has moved by this factor
+
+    def energy(self, C: Array) -> float:
+        """⟨C, MC⟩."""
+        flat = C.ravel()
+        return flat.dot(self.diagonal.ravel() * flat)
+
+    def inverse(self, lam: float, curvature: float = 1.0) -> Operator:
+        """The map (λ + curvature·M)⁻¹."""
+        divisor = lam + curvature * self.diagonal
+        return lambda V: V / divisor.reshape(V.shape)
+
+
+@dataclass(frozen=True)
+class BorderedHessian(Hessian):
+    """A diagonal M with q full rows and columns at its end, inverted by their Schur complement."""
+
+    border: Array  # the last q columns, above the corner
+    corner: Array
+
+    drift = 1.5
+
+    def energy(self, C: Array) -> float:
+        head = C[: len(self.border)]
+        tail = C[len(head) :]
+        energy = head @ (self.diagonal[: len(head)] * head + 2 * (self.border @ tail))
+        return float(energy + tail @ self.corner @ tail)
+
+    def inverse(self, lam: float, curvature: float = 1.0) -> Operator:
+        k = len(self.border)
+        pivots = lam + curvature * self.diagonal[:k]
+        roots = np.sqrt(pivots)
+        scaled = self.border * (curvature / roots)[:, None]
+        values, vectors = np.linalg.eigh(curvature * self.corner - scaled.T @ scaled)
+        # Where the diagonal is only near the truth, the complement can come out negative.
+        complement = (vectors / (lam + np.abs(values))) @ vectors.T
+
+        def solve(V: Array) -> Array:
+            head = V[:k] / roots
+            tail = complement @ (V[k:] - head @ scaled)
+            return np.concatenate([(head - scaled @ tail) / roots, tail])
+
+        return solve
+
+
+@dataclass(frozen=True)
+class LowRankHessian(Hessian):
+    """M = M_X ⊗ diag(t), where M_X is known along some axes, and has one level in all others."""
+
+    axes: tuple[Array, ...]  # in groups, each in the precision that it needs
+    along: list[Array]  # the diagonal of M on each group: its variances ⊗ t
+    across: Array  # the level times t
+
+    def energy(self, C: Array) -> float:
+        C = C.reshape(self.diagonal.shape)
+        energy = np.vdot(C, self.across * C)
+        for axes, along in zip(self.axes, self.along, strict=True):
+            inside = _coordinates(axes, C)
+            energy += np.vdot(inside, (along - self.across) * inside)
+        return float(energy)
+
+    def inverse(self, lam: float, curvature: float = 1.0) -> Operator:
+        # Divide as if M had its level everywhere, after a correction along each known axis.
+        outside = 1 / (lam + curvature * self.across)
+        shares = [1 / (outside * (lam + curvature * along)) - 1 for along in self.along]
+
+        def solve(V: Array) -> Array:
+            G = V.reshape(self.diagonal.shape).copy()
+            # The largest axes come last, and so also take out what the others' rounding added.
+            for axes, share in zip(self.axes[::-1], shares[::-1], strict=True):
+                G += axes @ (share * _coordinates(axes, G)).astype(axes.dtype, copy=False)
+            G *= outside
+            return G.reshape(V.shape)
+
+        return solve
+
+
+def _coordinates(axes: Array, C: Array) -> Array:
+    """The coordinates of C along some axes, in their precision."""
+    return axes.T @ C.astype(axes.dtype, copy=False)

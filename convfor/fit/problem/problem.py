@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.sparse import sparray
 
-from convfor.fit.problem.design import Design
-from convfor.fit.problem.hessian import Hessian
+from convfor.fit.problem.design import Design, Hessian
 from convfor.fit.problem.weights import Weights
+from convfor.fit.recipe import Recipe
 from convfor.functions.calculus.convolution import Envelope
 from convfor.functions.node import Node
 from convfor.numerics import Array, row_blocks
@@ -47,6 +47,11 @@ class Problem:
         """The shape of C."""
         return self.design.shape
 
+    @property
+    def smooth_loss(self) -> Envelope:
+        """The ``envelope``, for the solvers that take only problems which have one."""
+        return cast(Envelope, self.envelope)
+
     @cached_property
     def delta(self) -> float:
         """The typical ratio of a residual to its dual variable."""
@@ -62,9 +67,7 @@ class Problem:
     @cached_property
     def blocks(self) -> list[Block]:
         """The rows, in blocks."""
-        cuts = list(row_blocks(*self.Y.shape))
-        if len(cuts) == 1:
-            return [Block(cuts[0], self.Y, self.weights, self.design)]
+        cuts = row_blocks(*self.Y.shape)
         return [Block(rows, self.Y[rows], self.weights[rows], self.design[rows]) for rows in cuts]
 
     def residuals(self, C: Array) -> Array:
@@ -118,17 +121,6 @@ class Problem:
         return Solution(np.zeros(self.shape), np.zeros(self.Y.shape), 0.0, 0.0, 0.0)
 
 
-@dataclass(frozen=True)
-class Settings:
-    """How far to solve, and with what."""
-
-    tol: float
-    max_iter: int | None = None
-    cvxpy_solver: str = "SCS"
-    record_history: bool = False
-    handover_steps: float = np.inf  # after so many, CVXPY takes the problem over
-
-
 class WarmStart(NamedTuple):
     """An earlier solution, from which a solver begins.
 
@@ -138,7 +130,7 @@ class WarmStart(NamedTuple):
     """
 
     coef: Array
-    dual: Array | None = None
+    dual: Array
     state: object = None  # as in `Solution`
     settled: bool = False  # it may be the solution already, so its gap is worth a check
     outputs: Array | sparray | None = None  # the earlier output features, a row for each point
@@ -163,7 +155,7 @@ class Stop(Enum):
     )
 
 
-@dataclass(frozen=True)
+@dataclass  # L-BFGS builds one at each step, and a frozen one takes much longer to build
 class Solution:
     """A primal point, a feasible dual point and the gap between them."""
 
@@ -172,7 +164,10 @@ class Solution:
     objective: float  # P(C)
     gap: float  # P(C) − D(A)
     relative_gap: float
-    n_iter: int = 1
+    divisor: float = 0.0  # what the relative gap is relative to, where that is known
+    # λC − Φᵀ (Ω∘A). If A is the gradient of the loss, this is the gradient of P.
+    gradient: Array = field(default_factory=lambda: np.empty(0))
+    n_iter: int = 0
     stop: Stop = Stop.UNCERTIFIED  # until `Monitor.finish` has judged it
     history: Array | None = None  # the seconds and the relative gap, a row for each iteration
     solver: str = ""  # the name of the one that found it
@@ -193,28 +188,33 @@ class Solution:
 
 
 class Monitor:
-    """The limits and the record of one run. ``max_iter`` is the solver's own default."""
+    """The limits and the record of one run.
 
-    def __init__(self, settings: Settings, max_iter: int = 1) -> None:
-        self.tol = settings.tol
-        self.max_iter = int(min(settings.max_iter or max_iter, settings.handover_steps))
-        self.recording = settings.record_history
+    ``max_iter`` is the solver's own limit, which holds unless the recipe has one. After ``budget``
+    steps, the solver is to stop so that CVXPY can take the problem over.
+    """
+
+    def __init__(self, recipe: Recipe, max_iter: int, budget: float = np.inf) -> None:
+        self.recipe = recipe
+        self.tol = recipe.tol
+        self.max_iter = int(min(recipe.max_iter or max_iter, budget))
+        self.budget = budget
         self._started = time.perf_counter()
         self._rows: list[tuple[float, float]] = []
 
     def record(self, relative_gap: float) -> None:
-        """Note the gap of an iteration, if the settings ask for a history."""
-        if self.recording:
-            self._rows.append((time.perf_counter() - self._started, relative_gap))
+        """Note the time and the gap of an iteration."""
+        self._rows.append((time.perf_counter() - self._started, relative_gap))
 
-    def finish(self, solution: Solution, n_iter: int) -> Solution:
-        """The solution with its count, its history and the reason why the run ended."""
-        stop = Stop.MAX_ITER if n_iter >= self.max_iter else Stop.STALLED
+    def finish(self, solution: Solution, solver: str) -> Solution:
+        """The solution with its solver's name, its history and the reason why the run ended."""
+        stop = Stop.MAX_ITER if solution.n_iter >= self.max_iter else Stop.STALLED
         if not self._rows or self._rows[-1][1] != solution.relative_gap:
             self.record(solution.relative_gap)
         return replace(
             solution,
-            n_iter=max(n_iter, 1),
+            n_iter=max(solution.n_iter, 1),
             stop=Stop.CONVERGED if solution.relative_gap <= self.tol else stop,
-            history=np.array(self._rows) if self.recording else None,
+            history=np.array(self._rows) if self.recipe.record_history else None,
+            solver=solver,
         )

@@ -27,8 +27,7 @@ class Weights:
             w = quadrature / quadrature.sum()
             constant = (c == c[0]).all() and (w == w[0]).all()
             return cls(c, w, w, None, float(c[0] * w[0]) if constant else None)
-        omega = observed * quadrature
-        omega *= sample_weight[:, None]
+        omega = observed * quadrature * sample_weight[:, None]
         omega /= omega.sum()
         c = omega.sum(axis=1)
         return cls(c, omega.sum(axis=0), omega / c[:, None], observed, omega)

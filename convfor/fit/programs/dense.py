@@ -13,12 +13,13 @@ from numpy.typing import ArrayLike
 from convfor.data.domains import Grid
 from convfor.fit.fit import Fit, solved
 from convfor.fit.intercept import deviations
+from convfor.fit.linalg.concurrent import term_features
 from convfor.fit.memory import check_result_size
 from convfor.fit.posing import Posed
 from convfor.fit.problem.certificate import certify
 from convfor.fit.problem.problem import Solution
 from convfor.fit.programs.primal import output_features, widened
-from convfor.fit.solvers.choice import choose
+from convfor.fit.solvers.choice import applicable
 from convfor.functions.evaluation import feasible
 from convfor.numerics import Array
 
@@ -97,7 +98,7 @@ class DenseProblem:
         wide = widened(posed, data.sample.X, grid)
         features = wide.inputs.map(data.sample.X), output_features(wide, grid.points)
         self.input_gram, self.output_gram = (each @ each.T for each in features)
-        self.concurrent = posed.terms(data.sample.X, grid)
+        self.concurrent = term_features(posed.terms, data.sample.X, grid)
         self.observed = np.nan_to_num(posed.recipe.output_transform(data.sample.Y))
         Y = posed.problem.Y
         if posed.problem.loss.likelihood:  # as users call it, it takes the residuals y − f
@@ -135,7 +136,7 @@ class DenseProblem:
 
 def best_primal(posed: Posed) -> Array:
     """Coefficients far nearer to the solution than ``tol`` asks, from the built-in solvers."""
-    solver = choose("auto", posed.problem.loss, posed.problem.envelope, posed.data.complete)
+    solver = next(applicable(posed.problem.loss, posed.problem.envelope, posed.data.complete))
     closer = replace(posed.recipe, solver="auto", tol=posed.recipe.tol / 100, max_iter=None)
     return solved(replace(posed, recipe=closer, solver=solver)).solution.coef
 

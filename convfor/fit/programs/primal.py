@@ -11,6 +11,7 @@ import numpy as np
 
 from convfor.data.domains import Domain, Grid, distinct_points
 from convfor.fit.fit import Fit
+from convfor.fit.linalg.concurrent import term_features
 from convfor.fit.posing import Posed, pose
 from convfor.fit.problem.problem import Solution, Stop
 from convfor.fit.recipe import Recipe
@@ -59,8 +60,8 @@ class PrimalProgram(Generic[_Model]):
         unit = max(slope, problem.lam * size) if np.isfinite(slope) else size
         self._scale = problem.Y.size / (size * unit)
         design = wide.problem.design
-        self._coef = cp.Variable(design.ranks, name="scaled_C")
-        self._extra = None if design.separable else cp.Variable(posed.terms.rank, name="scaled_w")
+        self._coef = cp.Variable(design.shape, name="scaled_C")
+        matrix, self._extra = design.split(self._coef)
         # Two stages keep the program sparse.
         self._scores = cp.Variable((len(inputs), design.ranks[1]), name=_SCORES)
         n, m = problem.Y.shape
@@ -76,19 +77,15 @@ class PrimalProgram(Generic[_Model]):
         loss = problem.loss.rescaled(1 / (size * unit), 1 / size)
         form = loss.form(residuals, np.broadcast_to(problem.weights.mu, (n, m)))
         self._constraints = [
-            wide.inputs.map(inputs) @ self._coef == self._scores,
+            wide.inputs.map(inputs) @ matrix == self._scores,
             self._link,
             *form.constraints,
         ]
-        self._objective = (n * m * problem.weights.curves) @ form.value + (
-            self._scale * problem.lam * size**2 / 2
-        ) * sum(cp.sum_squares(each) for each in (self._coef, self._extra) if each is not None)
+        penalty = self._scale * problem.lam * size**2 / 2 * cp.sum_squares(self._coef)
+        self._objective = (n * m * problem.weights.curves) @ form.value + penalty
         # Users get the coefficients in the units of the loss.
         self._coefficients = cp.Variable(design.shape, name="C")
-        scaled = self._coef
-        if self._extra is not None:
-            scaled = cp.hstack([cp.vec(self._coef, order="C"), self._extra])
-        self._units = self._coefficients == size * scaled
+        self._units = self._coefficients == size * self._coef
 
     @cached_property
     def problem(self) -> cp.Problem:
@@ -126,9 +123,9 @@ class PrimalProgram(Generic[_Model]):
 
     def _terms(self, X: Array, domain: Domain) -> cp.Expression | int:
         """What the concurrent terms add to some curves."""
-        if self._extra is None:
+        if not self._posed.terms:
             return 0
-        features = np.nan_to_num(self._posed.terms(X, domain))
+        features = np.nan_to_num(term_features(self._posed.terms, X, domain))
         values = features.reshape(-1, features.shape[2]) @ self._extra
         return cp.reshape(values, features.shape[:2], order="C")
 
@@ -192,10 +189,8 @@ class PrimalProgram(Generic[_Model]):
         omega = self._problem.weights.table()
         multipliers = self._link.dual_value / (self._scale * self._problem.size)
         dual = np.divide(multipliers, omega, out=np.zeros(omega.shape), where=omega > 0)
-        extra = np.empty(0) if self._extra is None else self._extra.value
-        coef = self._posed.problem.design.join(self._coef.value, extra)
         solution = Solution(
-            self._problem.size * coef,
+            self._problem.size * self._coef.value,
             dual,
             objective=float(objective.value) / self._scale,
             gap=np.nan,
@@ -270,7 +265,8 @@ def widened(posed: Posed, X: Array, grid: Grid | None) -> Posed:
     if not recipe.output_kernel.grid_only:
         same = replace(same, output_kernel=_AlreadyBound(posed.side.kernel))
     wide = pose(same, TrainingSet(everywhere))
-    design = wide.problem.design.with_terms(posed.terms(X[:1], grid))  # they hold anywhere
+    # The concurrent terms hold anywhere. One row shows the design how many features they have.
+    design = wide.problem.design.with_terms(term_features(posed.terms, X[:1], grid))
     problem = replace(wide.problem, design=design)
     return replace(
         posed,

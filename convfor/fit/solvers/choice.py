@@ -9,7 +9,7 @@ import numpy as np
 
 from convfor.fit.memory import check_data_size
 from convfor.fit.problem.certificate import certify, smooth_solution
-from convfor.fit.problem.problem import Monitor, Problem, Settings, Solution, WarmStart
+from convfor.fit.problem.problem import Monitor, Problem, Solution, WarmStart
 from convfor.fit.recipe import Recipe
 from convfor.fit.solvers import conic, fista, lagrangian, lbfgs, ridge, splitting
 from convfor.fit.solvers.network import has_network
@@ -26,26 +26,34 @@ class Solver:
     """A method, what it takes, and what it needs of the problem that is posed for it."""
 
     name: str
-    solve: Callable[[Problem, Settings, WarmStart | None], Solution]
+    solve: Callable[[Problem, Monitor, WarmStart | None], Solution]
     # Whether it takes a loss, given the loss's envelope and whether the curves are complete.
     accepts: Callable[[Node, Envelope | None, bool], object]
     requirement: str  # what `accepts` asks for, in words
+    max_iter: int = 1  # unless the user sets a limit
     tables: Callable[[Node], int] = lambda loss: 0  # of Y's size that it holds, beyond the usual
 
-    def run(self, problem: Problem, settings: Settings, start: WarmStart | None = None) -> Solution:
-        """Solve a problem, from ``start`` if that is given."""
+    def run(
+        self,
+        problem: Problem,
+        recipe: Recipe,
+        start: WarmStart | None = None,
+        budget: float = np.inf,
+    ) -> Solution:
+        """Solve a problem within the recipe's limits, from ``start`` if that is given.
+
+        After ``budget`` steps it stops, so that CVXPY can take the problem over.
+        """
+        monitor = Monitor(recipe, self.max_iter, budget)
         known = problem.zero() if problem.is_trivial() else None
         if not known and start and start.settled:
-            known = self._confirmed(problem, start, settings.tol)
-        found = (
-            Monitor(settings).finish(known, 1) if known else self.solve(problem, settings, start)
-        )
-        return replace(found, solver=self.name)
+            known = self._confirmed(problem, start, recipe.tol)
+        return monitor.finish(known or self.solve(problem, monitor, start), self.name)
 
     def _confirmed(self, problem: Problem, start: WarmStart, tol: float) -> Solution | None:
         """The start as a solution, if its gap is cheap to find and meets ``tol``."""
         found = smooth_solution(problem, start.coef) if problem.envelope else None
-        if start.dual is not None and not (found and found.relative_gap <= tol):
+        if not (found and found.relative_gap <= tol):
             conjugate = problem.loss.conjugate().simplify()
             closed = conjugate.has_value and (problem.envelope or problem.loss.has_value)
             if closed or self is REFERENCE:  # beside a conic solve, any evaluation is cheap
@@ -65,25 +73,29 @@ LBFGS = Solver(
     lbfgs.solve,
     lambda loss, envelope, complete: envelope,
     "a smooth loss with a known gradient, such as Huber",
+    max_iter=10_000,
 )
 LAGRANGIAN = Solver(
     "lagrangian",
     lagrangian.solve,
     lambda loss, envelope, complete: loss.has_prox and loss.has_value and not envelope,
     "a loss that is not smooth, and whose value and proximal map have closed forms",
+    max_iter=50_000,
 )
 SPLITTING = Solver(
     "splitting",
     splitting.solve,
     lambda loss, envelope, complete: has_network(loss),
     "a loss that is built from atoms with closed forms",
-    splitting.tables,
+    max_iter=50_000,
+    tables=splitting.tables,
 )
 FISTA = Solver(
     "fista",
     fista.solve,
     lambda loss, envelope, complete: envelope and envelope.is_moreau,
     "a loss SquaredNorm() | g where g has a proximal map",
+    max_iter=100_000,
 )
 REFERENCE = Solver("cvxpy", conic.solve, lambda loss, envelope, complete: True, "nothing")
 SOLVERS = {each.name: each for each in (RIDGE, LBFGS, LAGRANGIAN, SPLITTING, FISTA, REFERENCE)}
@@ -102,30 +114,23 @@ def applicable(loss: Node, envelope: Envelope | None, complete: bool) -> Iterato
     return (solver for solver in order if solver.accepts(loss, envelope, complete))
 
 
-def choose(name: str, loss: Node, envelope: Envelope | None, complete: bool) -> Solver:
-    """Resolve "auto", and refuse a solver that cannot take the problem."""
-    if not isinstance(name, str) or name not in ("auto", *SOLVERS):
-        raise ValueError(f"Unknown solver {name!r}. Pass 'auto' or one of {list(SOLVERS)}.")
-    if name == LBFGS.name and LAGRANGIAN.accepts(loss, envelope, complete):
-        return LAGRANGIAN  # it is how L-BFGS takes a loss with corners
-    if name != "auto" and SOLVERS[name].accepts(loss, envelope, complete):
-        return SOLVERS[name]
-    fastest = next(applicable(loss, envelope, complete))
-    if name != "auto":
-        raise ValueError(
-            f"solver={name!r} cannot fit {loss!r} here: it needs {SOLVERS[name].requirement}. "
-            f"Use solver={fastest.name!r} or 'auto'."
-        )
-    return fastest
-
-
 def usable_solver(
     recipe: Recipe, data: TrainingSet, loss: Node, envelope: Envelope | None, complete: bool
 ) -> Solver:
-    """The solver that a recipe asks for, unless the data is too large for it."""
-    solver = choose(recipe.solver, loss, envelope, complete)
+    """The solver that a recipe asks for. It is refused if it cannot take the loss or the data."""
+    name = recipe.solver
+    if not isinstance(name, str) or name not in ("auto", *SOLVERS):
+        raise ValueError(f"Unknown solver {name!r}. Pass 'auto' or one of {list(SOLVERS)}.")
+    fastest = next(applicable(loss, envelope, complete))
+    solver = SOLVERS.get(name, fastest)
+    if solver is LBFGS and LAGRANGIAN.accepts(loss, envelope, complete):
+        solver = LAGRANGIAN  # it is how L-BFGS takes a loss with corners
+    if not solver.accepts(loss, envelope, complete):
+        raise ValueError(
+            f"solver={name!r} cannot fit {loss!r} here: it needs {solver.requirement}. "
+            f"Use solver={fastest.name!r} or 'auto'."
+        )
     if solver is REFERENCE and data.Y.size > recipe.max_cvxpy_size:
-        fastest = next(applicable(loss, envelope, complete))
         other = f"use the fast solver={fastest.name!r}"
         if fastest is REFERENCE:
             other = "choose a loss that a fast solver takes, as solver='lbfgs' takes Huber"

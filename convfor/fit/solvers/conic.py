@@ -8,52 +8,49 @@ from dataclasses import replace
 import numpy as np
 
 from convfor.fit.problem.certificate import certify, conjugate_at, smooth_solution
-from convfor.fit.problem.problem import Monitor, Problem, Settings, Solution, WarmStart
+from convfor.fit.problem.problem import Monitor, Problem, Solution, WarmStart
 from convfor.functions.calculus.convolution import Envelope
 from convfor.functions.conic import cp
 from convfor.functions.cvxpy_solve import attempts, iteration_limit
 from convfor.functions.evaluation import feasible
 
 
-def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) -> Solution:
+def solve(problem: Problem, monitor: Monitor, start: WarmStart | None) -> Solution:
     """Solve the dual, tightening the conic solver's tolerance until the gap meets ``tol``."""
-    name = _installed(settings.cvxpy_solver)
-    monitor = Monitor(settings, iteration_limit(name))
+    recipe = monitor.recipe
+    name = str(recipe.cvxpy_solver).upper()  # as CVXPY spells it
+    installed = cp.installed_solvers()
+    if name not in installed:
+        raise ValueError(
+            f"cvxpy_solver={recipe.cvxpy_solver!r} is not installed. Pass one of {installed}."
+        )
+    monitor.max_iter = recipe.max_iter or iteration_limit(name)
     if not (problem.envelope or problem.loss.has_value):
         costs = problem.loss.value(problem.Y, problem.weights.mu)
         if costs.max() <= 1e-11 * problem.size**2 / problem.delta:  # zero, to a solver's accuracy
-            return monitor.finish(problem.zero(), 1)
+            return problem.zero()
     program, certified = _scaled_dual(problem)
-    accuracy = 1e-10 if name == "CLARABEL" else min(max(settings.tol / 10, 1e-9), 1e-5)
-    best = None
+    accuracy = 1e-10 if name == "CLARABEL" else min(max(recipe.tol / 10, 1e-9), 1e-5)
+    found = []
     n_iter = 0
     for outcome in attempts(program, [name], accuracy, monitor.max_iter):
         n_iter += outcome.n_iter
         if not outcome.has_point:
             break
-        solution = certified()
-        monitor.record(solution.relative_gap)
-        if best is None or solution.relative_gap < best.relative_gap:
-            best = solution
-        if best.relative_gap <= settings.tol:
+        found.append(certified())
+        monitor.record(found[-1].relative_gap)
+        if found[-1].relative_gap <= recipe.tol:
             break
-    if best is None:
+    if not found:
         if outcome.status == "solver_error":
             raise ValueError(
                 f"cvxpy_solver={name!r} failed on this problem ({outcome.reason}). "
                 "Try 'SCS' or 'CLARABEL'."
             )
         zero = problem.zero()
-        best = certify(problem, zero.coef, zero.dual, np.zeros(len(problem.Y)))
-    return monitor.finish(replace(best, reason=outcome.reason), n_iter)
-
-
-def _installed(name: object) -> str:
-    """CVXPY's spelling of a conic solver's name."""
-    installed = cp.installed_solvers()
-    if str(name).upper() not in installed:
-        raise ValueError(f"cvxpy_solver={name!r} is not installed. Pass one of {installed}.")
-    return str(name).upper()
+        found = [certify(problem, zero.coef, zero.dual, np.zeros(len(problem.Y)))]
+    best = min(found, key=lambda solution: solution.relative_gap)
+    return replace(best, reason=outcome.reason, n_iter=n_iter)
 
 
 def _scaled_dual(problem: Problem) -> tuple[cp.Problem, Callable[[], Solution]]:

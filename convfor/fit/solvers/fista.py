@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from convfor.fit.problem.certificate import certify, conjugate_at
-from convfor.fit.problem.design import GridFeatures
-from convfor.fit.problem.problem import Monitor, Problem, Settings, Solution, WarmStart
+from convfor.fit.problem.design import OutputFeatures
+from convfor.fit.problem.problem import Monitor, Problem, Solution, WarmStart
 from convfor.fit.solvers.ridge import starting_point
 from convfor.numerics import Array
 
-_MAX_ITER = 100_000
 _CHECK_EVERY = 25  # a certificate costs about three iterations
 _MAX_DENSE = 4000  # the largest Gram matrix that is formed
 
 
-def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) -> Solution:
+def solve(problem: Problem, monitor: Monitor, start: WarmStart | None) -> Solution:
     """Minimise ½‖Z‖² + (δg)*(Z) − ⟨Z, Y⟩ + ½⟨Z, F(Z)⟩ over Z = δA, under Ω."""
-    envelope = problem.envelope
-    assert envelope is not None
-    monitor = Monitor(settings, _MAX_ITER)
+    envelope = problem.smooth_loss
     ridge = problem.lam * envelope.delta
     fitted = _dual_to_fitted(problem, ridge)
     lipschitz = 1 + _largest_eigenvalue(problem, fitted, ridge)
@@ -31,7 +29,7 @@ def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) 
 
     C = starting_point(problem, envelope.delta) if start is None else start.coef
     Z = ahead = envelope.inlier_part(problem.residuals(C), problem.weights.mu)
-    if start and start.settled and start.dual is not None:
+    if start and start.settled:
         Z = ahead = envelope.delta * start.dual
     t = 1.0
     for n_iter in range(1, monitor.max_iter + 1):
@@ -43,12 +41,16 @@ def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) 
         trial += ahead
         previous = Z
         Z = envelope.dual.proximal(trial, 1 / lipschitz, problem.weights.mu)
-        if n_iter % _CHECK_EVERY == 1 or n_iter == monitor.max_iter or monitor.recording:
+        if (
+            n_iter % _CHECK_EVERY == 1
+            or n_iter == monitor.max_iter
+            or monitor.recipe.record_history
+        ):
             A = Z / envelope.delta
             conjugates = conjugate_at(problem, A, Z + (trial - Z) * lipschitz)
             solution = certify(problem, problem.pullback(A) / problem.lam, A, conjugates)
             monitor.record(solution.relative_gap)
-            if solution.relative_gap <= settings.tol:
+            if solution.relative_gap <= monitor.tol:
                 break
         move = Z - previous
         if np.vdot(ahead - Z, move) > 0:  # the momentum points uphill, so restart it
@@ -57,7 +59,7 @@ def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) 
         move *= min((t - 1) / next_t, most_momentum)
         t = next_t
         ahead = np.add(Z, move, out=move)
-    return monitor.finish(solution, n_iter)
+    return replace(solution, n_iter=n_iter)
 
 
 def _dual_to_fitted(problem: Problem, ridge: float) -> Callable[[Array], Array]:
@@ -65,7 +67,7 @@ def _dual_to_fitted(problem: Problem, ridge: float) -> Callable[[Array], Array]:
     weights = problem.weights
     design = problem.design
     dense = design.separable and max(problem.Y.shape) <= _MAX_DENSE
-    if not (dense and isinstance(design.outputs, GridFeatures)):
+    if not (dense and type(design.outputs) is OutputFeatures):
         return lambda Z: weights.mask(design.apply(problem.pullback(Z) / ridge))
     left = design.inputs @ design.inputs.T / ridge
     right = design.outputs.matrix @ design.outputs.matrix.T

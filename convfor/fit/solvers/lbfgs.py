@@ -13,14 +13,12 @@ from functools import partial
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
-from convfor.fit.problem.certificate import Sweep, block_sums, sweep
-from convfor.fit.problem.hessian import Hessian, Operator
-from convfor.fit.problem.problem import Monitor, Problem, Settings, Solution, WarmStart
-from convfor.fit.solvers.ridge import clipped_pullback, starting_point
-from convfor.functions.calculus.convolution import Envelope
+from convfor.fit.problem.certificate import block_sums, smooth_solution
+from convfor.fit.problem.design import Hessian, Operator, resized
+from convfor.fit.problem.problem import Monitor, Problem, Solution, WarmStart
+from convfor.fit.solvers.ridge import starting_point
 from convfor.numerics import Array
 
-_MAX_ITER = 10_000
 _STRIDE = 16  # on many curves, the start is a fit to one block of rows in so many
 _LARGE = 1_000_000  # multiplications in a sweep, from which a second stage pays for itself
 _PAIRS = 8  # of a step and a change of the gradient, that L-BFGS remembers
@@ -30,40 +28,38 @@ _MAX_CURVED = 3000  # the most entries that an exact Hessian is formed for
 _STEP_OVERHEAD = 3e6  # what a step costs in Python, in multiplications
 
 
-def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) -> Solution:
+def solve(problem: Problem, monitor: Monitor, start: WarmStart | None) -> Solution:
     """Solve on the features that matter at this λ and ``tol``, then certify on all of them."""
-    monitor = Monitor(settings, _MAX_ITER)
-    design = problem.design
-    envelope = problem.envelope
-    assert envelope is not None
-    staged = _multiplications(problem) >= _LARGE and design.separable
-    core = _core(problem, envelope, settings.tol) if staged else problem
+    staged = _multiplications(problem) >= _LARGE and problem.design.separable
+    core = _core(problem, monitor.tol) if staged else problem
     if start is None:
-        C, rho = _cold_start(core, envelope)
+        C, rho = _cold_start(core)
     else:
-        C = core.design.carried(start.coef, design)
+        C = resized(start.coef, core.shape)
         rho = start.state if isinstance(start.state, float) else 1.0
     hessian = InverseHessian(core.hessian, core.lam, core.delta, rho)
     spent = 0
     if staged:
         single = core.Y.dtype == np.float32
-        C, state, spent = descend(
-            _sweep_around(C, core, problem, envelope) if single else partial(sweep, core),
+        found = descend(
+            _evaluator_around(C, core, problem),
             C,
             hessian,
-            settings.tol,
+            monitor.tol,
             monitor.max_iter,
             single=single,
             problem=None if single else core,
             record=monitor.record,
         )
-        if state.relative_gap <= settings.tol:  # a step for free, to make room for the rest
-            C = C + hessian.direction(state.gradient)
-        C = design.carried(C, core.design)
+        spent = found.n_iter
+        C = found.coef
+        if found.relative_gap <= monitor.tol:  # a step for free, to make room for the rest
+            C = C + hessian.direction(found.gradient)
+        C = resized(C, problem.shape)
         hessian = InverseHessian(problem.hessian, problem.lam, problem.delta, hessian.rho)
         del core  # its copies make way for the dual
-    found = minimise(problem, C, hessian, settings.tol, monitor.max_iter - spent, monitor.record)
-    return monitor.finish(replace(found, state=float(hessian.rho)), spent + found.n_iter)
+    found = minimise(problem, C, hessian, monitor.tol, monitor.max_iter - spent, monitor.record)
+    return replace(found, state=float(hessian.rho), n_iter=spent + found.n_iter)
 
 
 def minimise(
@@ -74,11 +70,9 @@ def minimise(
     max_iter: int,
     record: Callable[[float], None] | None = None,
 ) -> Solution:
-    """Descend from C on a whole smooth problem. The solution's ``n_iter`` may be zero."""
-    dual = np.empty(problem.Y.shape)
-    evaluate = partial(sweep, problem, dual=dual)
-    C, state, steps = descend(evaluate, C, hessian, tol, max_iter, problem=problem, record=record)
-    return Solution(C, dual, state.objective, state.gap, state.relative_gap, steps)
+    """Descend from C on a whole smooth problem. All steps write their dual to one array."""
+    evaluate = partial(smooth_solution, problem, dual=np.empty(problem.Y.shape))
+    return descend(evaluate, C, hessian, tol, max_iter, problem=problem, record=record)
 
 
 def _multiplications(problem: Problem) -> int:
@@ -88,51 +82,49 @@ def _multiplications(problem: Problem) -> int:
     return n * (m + input_rank) * output_rank
 
 
-def _cold_start(problem: Problem, envelope: Envelope) -> tuple[Array, float]:
+def _cold_start(problem: Problem) -> tuple[Array, float]:
     """A first C and ρ: from the ridge solution, and on many curves from a fit to some of them."""
     # Outside its quadratic zone a loss is flatter than the square, as if λ were larger.
-    flat = problem.delta if envelope.is_square else 3 * problem.delta
+    delta = problem.delta if problem.smooth_loss.is_square else 3 * problem.delta
     if len(problem.blocks) < 4 * _STRIDE or len(problem.Y) < 8 * _STRIDE * problem.design.ranks[0]:
-        return starting_point(problem, flat), 1.0
+        return starting_point(problem, delta), 1.0
     blocks = problem.blocks[::_STRIDE]
     share = sum(float(block.weights.curves.sum()) for block in blocks)
 
-    def evaluate(C: Array) -> Sweep:
-        return block_sums(blocks, envelope, C).scaled(1 / share).at(C, problem.lam, problem.delta)
+    def evaluate(C: Array) -> Solution:
+        return block_sums(blocks, problem.smooth_loss, C, factor=1 / share).solution(problem, C)
 
-    C = problem.hessian.inverse(problem.lam * flat)(clipped_pullback(blocks, problem.size) / share)
     hessian = InverseHessian(problem.hessian, problem.lam, problem.delta)
-    return descend(evaluate, C, hessian, 1e-2, 15, single=True)[0], hessian.rho
+    C = starting_point(problem, delta, _STRIDE)
+    return descend(evaluate, C, hessian, 1e-2, 15, single=True).coef, hessian.rho
 
 
-def _core(problem: Problem, envelope: Envelope, tol: float) -> Problem:
+def _core(problem: Problem, tol: float) -> Problem:
     """A cheaper problem with nearly the same solution, in single precision where that is safe."""
     spectra = (problem.design.input_spectrum.max(), problem.design.output_spectrum.max())
     scales = (problem.size, max(problem.Y.max(), -problem.Y.min()), *spectra)
     # Root searches, and a user's own proximal map, may count on double precision.
-    simple = all(atom.single_precision for atom in envelope.dual.atoms())
+    simple = all(atom.single_precision for atom in problem.smooth_loss.dual.atoms())
     single = simple and all(1e-6 < scale < 1e9 for scale in scales)
     return problem.leading(tol, np.float32 if single else float)
 
 
-def _sweep_around(
-    origin: Array, core: Problem, exact: Problem, envelope: Envelope
-) -> Callable[[Array], Sweep]:
-    """A sweep of ``core`` with the values of ``origin`` taken out of Y beforehand.
+def _evaluator_around(origin: Array, core: Problem, exact: Problem) -> Callable[[Array], Solution]:
+    """A function that evaluates ``core``, with the fit of ``origin`` taken out of Y beforehand.
 
-    ``exact`` takes them out in double precision. Single precision then carries only the small
+    ``exact`` takes it out in double precision. Single precision then carries only the small
     change from the origin, and its rounding no longer limits the gap.
     """
-    whole = exact.design.carried(origin, core.design)
+    whole = resized(origin, exact.shape)
     blocks = [
         block._replace(Y=weights.mask(Y - design.apply(whole)).astype(core.Y.dtype))
         for block, (_, Y, weights, design) in zip(core.blocks, exact.blocks, strict=True)
     ]
-    return lambda C: block_sums(blocks, envelope, C - origin).at(C, core.lam, core.delta)
+    return lambda C: block_sums(blocks, core.smooth_loss, C - origin).solution(core, C)
 
 
 def descend(
-    evaluate: Callable[[Array], Sweep],
+    evaluate: Callable[[Array], Solution],
     C: Array,
     hessian: InverseHessian,
     tol: float,
@@ -141,10 +133,10 @@ def descend(
     single: bool = False,
     problem: Problem | None = None,
     record: Callable[[float], None] | None = None,
-) -> tuple[Array, Sweep, int]:
-    """Take quasi-Newton steps to a relative gap of ``tol``; return C, its state and the count.
+) -> Solution:
+    """Take quasi-Newton steps from C to a relative gap of ``tol``. There may be none to take.
 
-    The last call of ``evaluate`` is at the C returned. ``single`` says that it works in single
+    The last call of ``evaluate`` is at the point returned. ``single`` says that it works in single
     precision, which only leads the way and so gives up early. If the ``problem`` behind it is
     given, a slow descent turns to its exact Hessian. ``record`` is told each gap.
     """
@@ -152,44 +144,41 @@ def descend(
     last_gain = 0
     patience, trials, rounding = (8, 6, 1e-5) if single else (200, 50, 1e-12)
     # The cheaper the exact Hessian is sure to be, the sooner it is tried.
-    wait = min(int(10 * exact_hessian_cost(problem, problem.Y.size)), 200) if problem else 0
+    wait = min(int(10 * _exact_hessian_cost(problem, problem.Y.size)), 200) if problem else 0
     for n_iter in range(max_iter):
         if state.relative_gap <= tol or n_iter - last_gain > patience:
-            return C, state, n_iter
+            return replace(state, n_iter=n_iter)
         hessian.age += 1
         if problem and (hessian.exact or hessian.age >= wait) and hessian.age % _RENEW == 0:
-            exact = _exact_inverse(problem, C, 3 * hessian.age)
+            exact = _exact_inverse(problem, state.coef, 3 * hessian.age)
             if exact:
-                hessian.forget()
                 hessian.exact = exact
-                hessian.age = 0
-        direction = hessian.direction(state.gradient)
-        found = _line_search(evaluate, C, state, direction, trials, rounding)
-        if found is None:
-            state = evaluate(C)
-            if single or not hessian.forget():  # without old pairs there is nothing left to try
-                return C, state, n_iter + 1
+                hessian.age = hessian.count = 0
+        trial = _line_search(evaluate, state, hessian.direction(state.gradient), trials, rounding)
+        if trial is None:
+            state = evaluate(state.coef)
+            if single or not hessian.count:  # without old pairs there is nothing left to try
+                return replace(state, n_iter=n_iter + 1)
+            hessian.count = 0
             continue
-        step, C, trial = found
-        hessian.update(step, trial.gradient - state.gradient)
+        hessian.update(state, trial)
         state = trial
         if record:
             record(state.relative_gap)
         if state.gap < 0.9 * best.gap or state.objective < best.objective * (1 - rounding / 10):
             best = state
             last_gain = n_iter
-    return C, state, max_iter
+    return replace(state, n_iter=max_iter)
 
 
 def _line_search(
-    evaluate: Callable[[Array], Sweep],
-    C: Array,
-    state: Sweep,
+    evaluate: Callable[[Array], Solution],
+    state: Solution,
     direction: Array,
     trials: int,
     rounding: float,
-) -> tuple[Array, Array, Sweep] | None:
-    """A step along ``direction`` that meets Wolfe's conditions, the new C and its state.
+) -> Solution | None:
+    """A point along ``direction`` that meets Wolfe's conditions, or None if none is found.
 
     Near the solution the objective changes by less than its rounding error, so the search is led
     by the slope, which is monotone along the line.
@@ -203,14 +192,12 @@ def _line_search(
     high = np.inf
     length = 1.0
     for _ in range(trials):
-        step = direction if length == 1 else length * direction
-        moved = C + step
-        trial = evaluate(moved)
+        trial = evaluate(state.coef + (direction if length == 1 else length * direction))
         new_slope = float(np.vdot(trial.gradient, direction))
         # While the slope is negative, the step is a descent whatever rounding did to the objective.
         descends = new_slope < 0 or trial.objective <= state.objective * (1 + rounding)
         if descends and abs(new_slope) <= -0.9 * slope:
-            return step, moved, trial
+            return trial
         if new_slope < 0:
             low = length
             low_slope = new_slope
@@ -242,7 +229,7 @@ class InverseHessian:
         self.steps, self.changes = np.empty((2, _PAIRS, square.diagonal.size))
         self.curvatures = np.zeros(_PAIRS)
         self.inverse = np.zeros((_PAIRS, _PAIRS))
-        self.count = 0
+        self.count = 0  # of the pairs so far; setting it to zero drops them all
         self.exact: Operator | None = None  # takes the place of `base`
         self.age = 0  # steps since that was last renewed
 
@@ -255,17 +242,14 @@ class InverseHessian:
         inverse = self.inverse[:k, :k]
         # The two loops of L-BFGS, each as a product with that triangular inverse.
         alpha = inverse.dot(self.steps[:k].dot(gradient.ravel()))
-        direction = alpha.dot(self.changes[:k])
-        direction -= gradient.ravel()
-        direction = (self.exact or self.base)(direction)
+        direction = (self.exact or self.base)(alpha.dot(self.changes[:k]) - gradient.ravel())
         beta = (self.curvatures[:k] * alpha + self.changes[:k].dot(direction)).dot(inverse)
-        direction -= beta.dot(self.steps[:k])
-        return direction.reshape(gradient.shape)
+        return (direction - beta.dot(self.steps[:k])).reshape(gradient.shape)
 
-    def update(self, step: Array, change: Array) -> None:
-        """Take in a step and the change of the gradient along it."""
-        s = step.ravel()
-        y = change.ravel()
+    def update(self, before: Solution, after: Solution) -> None:
+        """Take in a step s between two points, and the change y of the gradient along it."""
+        s = (after.coef - before.coef).ravel()
+        y = (after.gradient - before.gradient).ravel()
         curvature = s.dot(y)
         if not curvature > 0:
             return
@@ -283,15 +267,8 @@ class InverseHessian:
         self.inverse[:k, slot] = self.inverse[:k, :k].dot(self.steps[:k].dot(y)) / -curvature
         self.inverse[slot, slot] = 1 / curvature
 
-    def forget(self) -> bool:
-        """Drop all pairs, and say whether there were any."""
-        had_pairs = self.count > 0
-        self.count = 0
-        self.inverse[:] = 0
-        return had_pairs
 
-
-def exact_hessian_cost(problem: Problem, count: int) -> float:
+def _exact_hessian_cost(problem: Problem, count: int) -> float:
     """The cost of the exact inverse Hessian, in steps, if the loss is curved at so many entries."""
     step = _STEP_OVERHEAD + 2 * _multiplications(problem)
     return count**2 * (count / 6 + sum(problem.design.ranks)) / step
@@ -304,19 +281,19 @@ def _exact_inverse(problem: Problem, C: Array, steps: int) -> Operator | None:
     meet no data, or only residuals at which the loss is flat. But few observations also mean that
     the true Hessian λ + JᵀWJ has low rank beside λ, so Woodbury's identity inverts it.
     """
-    envelope = problem.envelope
-    assert envelope is not None
     weights = problem.weights
     design = problem.design
     R = problem.residuals(C)
     # One finite difference in all entries at once gives the curvature of a pointwise loss, and
     # the diagonal's size for any other.
     nudge = 1e-7 * problem.size * np.random.default_rng(0).choice([-1.0, 1.0], R.shape)
-    before, after = (envelope.inlier_part(weights.mask(r), weights.mu) for r in (R, R + nudge))
-    curvature = weights.weigh(np.clip((after - before) / nudge, 0, 1)) / envelope.delta
-    curved = np.nonzero(curvature > 1e-4 * weights.table() / envelope.delta)
+    before, after = (
+        problem.smooth_loss.inlier_part(weights.mask(r), weights.mu) for r in (R, R + nudge)
+    )
+    curvature = weights.weigh(np.clip((after - before) / nudge, 0, 1)) / problem.delta
+    curved = np.nonzero(curvature > 1e-4 * weights.table() / problem.delta)
     roots = np.sqrt(curvature[curved])
-    if len(roots) > _MAX_CURVED or exact_hessian_cost(problem, len(roots)) > steps:
+    if len(roots) > _MAX_CURVED or _exact_hessian_cost(problem, len(roots)) > steps:
         return None
     if not len(roots):
         return lambda vector: vector / problem.lam

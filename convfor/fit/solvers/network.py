@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import repeat
+from itertools import count, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -25,29 +25,15 @@ from convfor.numerics import Array
 
 # Writes the proximal points X of its blocks, given the points S and the penalties of all blocks.
 ProxStep = Callable[[Array, Array, Array], None]
-Combination = dict[int, float]  # the coefficient of each unknown; unknown 0 is the residual
 
 
 class Block(NamedTuple):
     """A variable of ADMM: the argument of a term, or one end of a linear map."""
 
-    combination: Combination
+    combination: dict[int, float]  # the coefficient of each unknown; unknown 0 is the residual
     mu: Array  # its measure, which has the shape of its table
     gain: float  # the rough size of its argument over that of the residual
     function: Node | None = None  # None at the end of a linear map
-
-
-class Ties(NamedTuple):
-    """The minimiser of Σ ρ_k‖x_k − v_k‖²/2 under the ties, where v is zero at the squares.
-
-    As a function of the residual r, the minimum is penalty·‖r − target @ v‖²/2 and a constant.
-    If a is its gradient, then x = spread @ v + response·a.
-    """
-
-    penalty: float
-    target: Array
-    spread: Array
-    response: Array
 
 
 @dataclass
@@ -111,18 +97,24 @@ class Network:
         self.blocks: list[Block] = []
         self.prox_steps: list[ProxStep] = []
         self._squares: list[tuple[Branch, Block]] = []
-        self._unknowns = 1
+        self._unknowns = count(1)  # numbers the free shares
         self.root = self._branch(function, Block({0: 1.0}, mu, 1.0))
         self.active = len(self.blocks)
         for branch, block in self._squares:
             branch.block = self._add(block)
         self.width = max(block.mu.shape[1] for block in self.blocks)
+        unknowns = range(next(self._unknowns))
         self.combinations = np.array(
-            [[b.combination.get(k, 0.0) for k in range(self._unknowns)] for b in self.blocks]
+            [[b.combination.get(k, 0.0) for k in unknowns] for b in self.blocks]
         )
 
-    def ties(self, rho: Array) -> Ties:
-        """The ties, when the blocks have the penalties ``rho``."""
+    def ties(self, rho: Array) -> tuple[float, Array, Array, Array]:
+        """Minimise Σ ρ_k‖x_k − v_k‖²/2 under the ties, where v is zero at the squares.
+
+        Returns ``penalty``, ``target``, ``spread`` and ``response``. As a function of the residual
+        r, the minimum is penalty·‖r − target @ v‖²/2 and a constant. If a is its gradient, then
+        x = spread @ v + response·a.
+        """
         # A weighted least squares problem, solved by QR with its rows in order of weight, because
         # the penalties may differ by many orders of magnitude.
         root = np.sqrt(rho)
@@ -133,7 +125,7 @@ class Network:
         influence = Q @ first  # of each weighted row on the residual
         spread = (Q / root[:, None]) @ (Q.T * root)[:, : self.active]
         target = (influence * root)[: self.active]
-        return Ties(1 / float(first @ first), target, spread, influence / root)
+        return 1 / float(first @ first), target, spread, influence / root
 
     def _branch(self, f: Node, at: Block) -> Branch:
         """Add the blocks of a function whose argument is that of the block ``at``."""
@@ -163,7 +155,7 @@ class Network:
         """Add the two ends of a linear map, and the blocks of the function of its image."""
         link = f.link(at.mu)
         projection = lru_cache(1)(link.projection)
-        image = Block(self._unknown(), link.nu, at.gain * link.gain)
+        image = Block({next(self._unknowns): 1.0}, link.nu, at.gain * link.gain)
         j = self._add(at)
         k = self._add(image)
         curve_end = np.s_[j, :, : at.mu.shape[1]]
@@ -180,16 +172,13 @@ class Network:
             branch = Branch(function, conjugate, at.mu.shape[1], j, [branch])
         return branch
 
-    def _shares(self, at: Block, count: int) -> list[Block]:
-        """``count`` arguments that add up to that of ``at``."""
-        free = [self._unknown() for _ in range(count - 1)]
-        rest = at.combination | {k: -1.0 for share in free for k in share}
-        return [at._replace(combination=share) for share in (rest, *free)]
-
-    def _unknown(self) -> Combination:
-        self._unknowns += 1
-        return {self._unknowns - 1: 1.0}
+    def _shares(self, at: Block, n_shares: int) -> list[Block]:
+        """So many arguments that add up to that of ``at``."""
+        free = list(islice(self._unknowns, n_shares - 1))
+        rest = at.combination | dict.fromkeys(free, -1.0)
+        return [at._replace(combination=share) for share in (rest, *({k: 1.0} for k in free))]
 
     def _add(self, block: Block) -> int:
+        """Add a block, and return its index."""
         self.blocks.append(block)
         return len(self.blocks) - 1

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from convfor.fit.problem.design import ExtendedDesign
-from convfor.fit.problem.hessian import BorderedHessian, Hessian
+from convfor.fit.problem.design import BorderedHessian, ExtendedDesign, Hessian
 from convfor.fit.problem.problem import Problem
 from convfor.functions.atoms.shapes import Span
 from convfor.functions.calculus.composition import Composed

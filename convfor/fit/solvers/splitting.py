@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convfor.fit.problem.certificate import certify, smooth_solution
-from convfor.fit.problem.problem import Monitor, Problem, Settings, Solution, WarmStart
+from convfor.fit.problem.problem import Monitor, Problem, Solution, WarmStart
 from convfor.fit.solvers.anderson import Anderson
 from convfor.fit.solvers.network import Network, count_blocks
 from convfor.fit.solvers.refit import Refit
@@ -27,7 +27,6 @@ from convfor.functions.node import Node
 from convfor.functions.sites import Sites
 from convfor.numerics import Array, typical_size
 
-_MAX_ITER = 50_000
 _PATIENCE = 2000  # steps without progress, beyond twice as many as went before
 _RELAXATION = 1.8
 _STEPS = 3  # in a round; Anderson's mixing and all checks come between rounds
@@ -90,11 +89,11 @@ class Splitting:
         """Set the penalties, and with them the matrices that combine the ``tables``."""
         self.rho = rho
         k = self.count
-        ties = self.network.ties(rho)
-        self.refit.set_penalty(ties.penalty)
+        penalty, target, spread, response = self.network.ties(rho)
+        self.refit.set_penalty(penalty)
         # The ties are restored nearest to the reflections 2x − s.
-        self.to_target = np.concatenate([-ties.target, 2 * ties.target])
-        self.to_tied = np.c_[-ties.spread, 2 * ties.spread, ties.penalty * ties.response]
+        self.to_target = np.concatenate([-target, 2 * target])
+        self.to_tied = np.c_[-spread, 2 * spread, penalty * response]
         s = np.eye(k, 2 * k + 1)
         x = np.eye(k, 2 * k + 1, k)
         self.to_next = s + _RELAXATION * (self.to_tied[:k] - x)
@@ -281,16 +280,15 @@ class _Checks:
         return gap * (gap / earlier) ** (max(budget - work, 0) / (work - then)) > tol
 
 
-def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) -> Solution:
+def solve(problem: Problem, monitor: Monitor, start: WarmStart | None) -> Solution:
     """Take rounds of steps until the gap meets ``tol``."""
-    monitor = Monitor(settings, _MAX_ITER)
     splitting = Splitting(problem)
     C = start.coef if start else starting_point(problem, problem.delta)
     state = splitting.recalled(start)
     if start and state and start.settled:
         found = splitting.certificate(C, state)
-        if found.relative_gap <= settings.tol:
-            return monitor.finish(found, 1)
+        if found.relative_gap <= monitor.tol:
+            return found
     point = splitting.resume(C, state, state.rho) if state else splitting.start(C)
 
     mixer = Anderson(len(point), splitting.root_weights.size)
@@ -309,17 +307,17 @@ def solve(problem: Problem, settings: Settings, start: WarmStart | None = None) 
         n_iter += steps
 
         work = n_iter + splitting.refit.all_steps / _REFITS_A_STEP
-        due = n_iter >= min(checks.due, monitor.max_iter) or work >= settings.handover_steps
+        due = n_iter >= min(checks.due, monitor.max_iter) or work >= monitor.budget
         if due or length <= checks.promising:
             solution = splitting.certificate(C, splitting.state())
             monitor.record(solution.relative_gap)
-            best = checks.add(solution, n_iter, length, settings.tol)
+            best = checks.add(solution, n_iter, length, monitor.tol)
             last = min(monitor.max_iter, _PATIENCE + 3 * checks.gained)
-            too_slow = checks.is_too_slow(work, settings.handover_steps, settings.tol)
-            if best.relative_gap <= settings.tol or n_iter >= last or too_slow:
+            too_slow = checks.is_too_slow(work, monitor.budget, monitor.tol)
+            if best.relative_gap <= monitor.tol or n_iter >= last or too_slow:
                 # Every solver reports h = 0, at no loss, as one iteration.
-                return monitor.finish(best, n_iter if best.objective else 1)
-        elif monitor.recording:
+                return replace(best, n_iter=n_iter if best.objective else 1)
+        elif monitor.recipe.record_history:
             monitor.record(splitting.certificate(C, splitting.state()).relative_gap)
 
         if n_iter >= balance_due:

@@ -289,8 +289,8 @@ def test_cross_check_reports_every_solver(gappy):
 def test_cross_check_fails_for_a_wrong_solver(data, monkeypatch):
     right = solvers.SOLVERS["fista"]
 
-    def wrong(problem, settings, start):  # it converges, on a slightly different problem
-        return right.solve(dataclasses.replace(problem, lam=1.02 * problem.lam), settings, start)
+    def wrong(problem, monitor, start):  # it converges, on a slightly different problem
+        return right.solve(dataclasses.replace(problem, lam=1.02 * problem.lam), monitor, start)
 
     monkeypatch.setitem(solvers.SOLVERS, "fista", dataclasses.replace(right, solve=wrong))
     report = cross_check(FunctionalRegressor(Huber(0.2), **SMALL), *data)
