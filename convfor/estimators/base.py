@@ -312,6 +312,7 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     @property
     def _precomputed(self) -> bool:
+        """Whether X is a Gram matrix."""
         return isinstance(self.kernel, str) and self.kernel == "precomputed"
 
     def _check_result(self, n: int, m: int) -> None:

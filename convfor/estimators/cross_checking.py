@@ -72,6 +72,7 @@ class CrossCheck:
 
     @property
     def _rows(self) -> tuple[SolverResult, ...]:
+        """All rows of the table, with the primal program's last."""
         return (*self.results, self.primal) if self.primal else self.results
 
     @property

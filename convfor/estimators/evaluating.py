@@ -57,7 +57,7 @@ def evaluate(
     groups : array-like of shape (n,), optional
         Whole groups are held out. In time order, each row is forecast as one of its group.
     coverage : float, default=0.9
-        That of the band.
+        The share of the curves that the band is to hold.
     every : int, default=7
         In time order, the number of rows between updates. The rows of one date count as one.
 

@@ -115,11 +115,13 @@ class CurveForecaster(BaseEstimator):
         return self
 
     def _read(self, y: Table, X: Table | None) -> Log:
+        """Check the parameters, and read the arguments of `fit`."""
         if not isinstance(self.estimator, FunctionalRegressorCV | None):
             raise TypeError(f"estimator must be a FunctionalRegressorCV, got {self.estimator!r}.")
         return Log.read(y, X, _read_period(self.period))
 
     def _fit(self, log: Log) -> Self:
+        """Fit each site's two models. The plain one finds the faults for both."""
         _check_length(log, self.horizon)
         template = self.estimator or FunctionalRegressorCV()
         template = clone(template).set_params(grid="columns", time_ordered=True)
@@ -336,6 +338,7 @@ class CurveForecaster(BaseEstimator):
 
     @cached_property
     def _sites(self) -> list[Site]:
+        """The models of each site, with a cache of their forecasts. A saved file has no cache."""
         return [Site(tuned(a), tuned(b), self.schedule_) for a, b in self.estimators_]
 
     def _keep(self, log: Log, estimators: list[Models], history: pd.DataFrame) -> Self:
@@ -376,10 +379,12 @@ class CurveForecaster(BaseEstimator):
         return stamps[later], places[later, None] + sites
 
     def _like_y(self, curves: Array) -> Any:
+        """One answer of `_distribution`, by time stamp and in the form of y."""
         stamps, places = self._stamps()
         return self._as_given(pd.DataFrame(curves[0, places], stamps, self.readings_.columns))
 
     def _as_given(self, table: pd.DataFrame) -> Any:
+        """A table with a column for each site, or its one column if y was a Series."""
         return table.iloc[:, 0].rename(*self._series) if self._series else table
 
     def _side_by_side(self, curves: Array, keys: pd.Index) -> pd.DataFrame:
@@ -392,6 +397,7 @@ class CurveForecaster(BaseEstimator):
 
 
 def _read_period(period: Any) -> pd.Timedelta:
+    """The parameter ``period``, if it is at least a minute and keeps in step with the days."""
     day = 24 * HOUR
     with suppress(ValueError, TypeError, ZeroDivisionError):
         length = pd.Timedelta(period)
@@ -515,6 +521,7 @@ def _backtest(
     hours = records[0].sample.domain.locations[:, 0]
 
     def by_time(curves: Array) -> pd.DataFrame:
+        """The part of a table that looks one period ahead, by time stamp and site."""
         first_lead = curves.reshape(len(curves), len(records), horizon, len(hours))[:, :, 0]
         values = first_lead.swapaxes(1, 2).reshape(-1, len(records))[places]
         return pd.DataFrame(values, stamps, log.readings.columns)

@@ -18,13 +18,14 @@ from convfor.estimators.base import CurveRegressor, curves_given
 from convfor.estimators.regressor import FunctionalRegressor, recipe_of, with_fit
 from convfor.estimators.self_tuning import SelfTuningRegressor
 from convfor.fit.cluster.arrays import blockwise
+from convfor.fit.cluster.rounds import refusal
 from convfor.numerics import Array
 from convfor.tuned.effects import inspection
 from convfor.tuned.model import tuned
 from convfor.tuned.procedure import Rows, Settings, Tuning, tune
 from convfor.tuned.search.pattern import as_cv_results
 from convfor.tuned.updating import LIMITS, read_later, update
-from convfor.tuned.workers import refuse_arguments, tune_on_workers
+from convfor.tuned.workers import tune_on_workers
 
 
 class FunctionalRegressorCV(SelfTuningRegressor, CurveRegressor):
@@ -85,9 +86,9 @@ class FunctionalRegressorCV(SelfTuningRegressor, CurveRegressor):
         Fitted to all that was not masked.
     best_params_ : dict
     best_score_ : float
-        Minus its cross-validated error.
+        Minus the cross-validated error of the best candidate.
     best_index_ : int
-        Its row in ``cv_results_``.
+        The best candidate's row in ``cv_results_``.
     cv_results_ : dict of arrays
         The candidates of the final search, laid out as in ``GridSearchCV``.
     outlier_curves_ : ndarray of bool, of shape (n,)
@@ -189,7 +190,13 @@ class FunctionalRegressorCV(SelfTuningRegressor, CurveRegressor):
         settings = self._settings
         Y = curves_given(Y, y)
         if is_lazy(X, Y, sample_weight):
-            refuse_arguments(locations=locations, groups=groups, trusted=trusted)
+            for name, given in {
+                "locations": locations,
+                "groups": groups,
+                "trusted": trusted,
+            }.items():
+                if given is not None:
+                    raise refusal(f"cannot take {name}")
             return self._fit_on_workers(settings, X, Y, sample_weight)
         sample, tables = self._read(X, Y, sample_weight, locations)
         rows = Rows.read(tables, sample, X, Y, groups, trusted)
@@ -352,6 +359,7 @@ class FunctionalRegressorCV(SelfTuningRegressor, CurveRegressor):
         return Settings.of(self.get_params(deep=False))
 
     def _shares(self, sample: Sample) -> list[Array]:
+        """Each term's share of a sample's residuals, under the loss that the search chose."""
         if self.best_params_.get("output_transform"):  # the user did not rule out negative values
             sample = replace(sample, Y=np.maximum(sample.Y, 0))
         return inspection.shares(self._model.predictor, self.best_estimator_.loss, sample)

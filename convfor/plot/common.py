@@ -23,6 +23,8 @@ from convfor.tuned.model import FittedModel
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
+else:  # matplotlib is optional, so the other modules take this name from here
+    Axes = Any
 
 FAULTY = "tab:red"
 UNUSUAL = "tab:orange"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from convfor.data.tables import is_lazy
 from convfor.numerics import Array
 from convfor.plot.common import (
+    Axes,
     as_text,
     axes_for,
     axis_names,
@@ -22,9 +23,6 @@ from convfor.plot.common import (
 )
 from convfor.tuned.model import FittedModel, TunedModel, fitted
 from convfor.tuned.uncertainty.prediction import read_observed
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _FAN = (0.95, 0.8, 0.5)
 
@@ -48,7 +46,7 @@ def predictions(
         A few rows; each gets a colour.
     Y : array-like of shape (n, m), optional
     coverage : float or None, default=0.9
-        Of the bands, if the model gives any. None leaves them out.
+        The coverage of the bands, if the model gives any. None leaves them out.
     pointwise : bool, default=False
         As in ``predict_band``.
     locations : array-like of shape (n, m), optional

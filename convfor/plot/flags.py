@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from textwrap import fill
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,7 @@ from convfor.numerics import Array
 from convfor.plot.common import (
     FAULTY,
     UNUSUAL,
+    Axes,
     as_text,
     axes_for,
     axis_names,
@@ -28,9 +29,6 @@ from convfor.plot.common import (
 from convfor.tuned.faults.flags import Flags
 from convfor.tuned.model import FittedModel, tuned
 from convfor.tuned.record import Record
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _ACROSS = 4  # panels in a row
 
@@ -62,7 +60,7 @@ def outliers(
     Returns
     -------
     matplotlib Axes
-        That of the overview.
+        The axes of the overview.
 
     Examples
     --------

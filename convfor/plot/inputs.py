@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +12,7 @@ from pandas import DataFrame, Index
 from sklearn.base import BaseEstimator
 
 from convfor.plot.common import (
+    Axes,
     as_text,
     axes_for,
     columns_name,
@@ -25,9 +25,6 @@ from convfor.plot.common import (
 from convfor.tuned.effects import inspection
 from convfor.tuned.effects.contrast import Contrast, JointContrast, p_text
 from convfor.tuned.model import fitted
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_ROWS = 20
 _MOST_OVERLAID = 2  # more bands than this hide each other, and get a panel each
@@ -172,7 +169,7 @@ def contrast(result: Contrast, *, ax: Axes | None = None) -> Axes:
         raise TypeError(
             f"Pass the result of model.contrast(variable), got {type(result).__name__}."
         )
-    parts = result.outputs if isinstance(result, JointContrast) else {None: result}
+    parts = result.data if isinstance(result, JointContrast) else {None: result}
     if any(part.locations.ndim > 1 for part in parts.values()):
         raise ValueError("Only curves on a line can be drawn. Reshape a surface, and use imshow.")
     rows = list(range(len(result.estimate)))

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from convfor.functions.base import ConvexFunction
 from convfor.functions.losses import held_width
 from convfor.functions.sites import Sites
-from convfor.plot.common import as_text, axes_for, labelled
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from convfor.plot.common import Axes, as_text, axes_for, labelled
 
 
 def loss(function: ConvexFunction, *, limit: float | None = None, ax: Axes | None = None) -> Axes:
@@ -58,7 +54,7 @@ def _profile(function: ConvexFunction, limit: float, name: str, ax: Axes | None)
     """Draw a function up to a 2-norm of ``limit``, on an axis that is called ``name``."""
     plain = function.resolved()
     ax = axes_for(ax)
-    top = 0.0  # of the walls
+    top = 0.0  # the height of the dotted walls, beyond which the function is infinite
     sizes = np.linspace(-limit, limit, 241 if plain.has_value else 41)  # a solver's values are slow
     m = held_width(plain) or 9
     y = np.full((len(sizes), m), 0.5)

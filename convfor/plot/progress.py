@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from convfor.plot.common import as_text, axes_for, heat_map, labelled, last_step
+from convfor.plot.common import Axes, as_text, axes_for, heat_map, labelled, last_step
 from convfor.tuned.model import tuned
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def search(

@@ -34,7 +34,7 @@ from convfor.tuned.uncertainty.prediction import Prediction, prediction_of
 from convfor.tuned.updating import as_known, update
 
 LONGEST_FORECAST = 91  # the most steps in time that a report holds out
-_WEEK = 7  # so many consecutive rows tend to miss their band together
+_WEEK = 7  # rows in time order count in stretches of so many, as they miss their band together
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,10 +77,9 @@ class Outcome:
     def errors(self, among: Array | bool = True) -> dict[str, float]:
         """The mean squared error of each forecast, over some of the entries."""
         used = self.tested & among
-        if not used.any():
-            return dict.fromkeys(self.forecasts, np.nan)
+        total = self.weights[used].sum() or np.nan  # without any entry, the errors are NaN
         return {
-            name: float(np.average((self.truth - curves)[used] ** 2, weights=self.weights[used]))
+            name: float(self.weights[used] @ (self.truth - curves)[used] ** 2 / total)
             for name, curves in self.forecasts.items()
         }
 

@@ -62,6 +62,7 @@ def forecast_residuals(
     n, m = residuals.shape
 
     def earlier(table: Array, lag: int = lead) -> Array:
+        """The table moved down by so many periods, with zeros before its first row."""
         return np.concatenate([np.zeros((lag, *table.shape[1:])), table])[: n + lead]
 
     sizes = np.abs(predicted)
@@ -73,7 +74,7 @@ def forecast_residuals(
     # year ago, where holidays and fairs come back.
     lags = math.ceil(lead / schedule.season) * schedule.season, *schedule.years_ago
     tables = [*map(earlier, means), *(earlier(residuals, max(lag, lead)) for lag in lags)]
-    # Its mean over ever shorter ends of the latest period, which show where it was heading.
+    # The mean residual over ever shorter ends of the latest period, to show where it was heading.
     tables += [
         earlier(residuals[:, -max(m // k, 1) :].mean(axis=1))[:, None] for k in (1, 2, 6, 12, m)
     ]
@@ -114,7 +115,8 @@ class Site:
     plain: TunedModel
     lagged: TunedModel
     schedule: Schedule
-    memo: dict[Hashable, Any] = field(default_factory=dict, init=False)  # found when needed
+    # Residual forecasts by (model, lead) and error models by (lead, horizon), once they are needed.
+    memo: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     def forecasts(self, lead: int, rows: Array, plain: Array, lagged: Array) -> Array:
         """The forecasts of some periods, ``lead`` periods ahead, from the models' predictions."""
@@ -188,6 +190,7 @@ class Site:
 
     @cached_property
     def _past(self) -> tuple[Array, Array]:
+        """The plain model's held-out predictions, and their residuals with the gaps filled in."""
         return past_of(self.plain)
 
 

@@ -23,7 +23,8 @@ from convfor.tuned.model import TunedModel
 from convfor.tuned.procedure import Rows, Settings, Tuning, final_fit, outgrows_transform, tune
 from convfor.tuned.record import Record, as_read, entry_weights, spared, with_inputs
 
-LIMITS = ("max_memory", "n_components", "n_output_components")  # taken as they are set now
+# The parameters that an update takes as they are set now. All others stay as the search left them.
+LIMITS = ("max_memory", "n_components", "n_output_components")
 
 
 def update(
@@ -107,6 +108,8 @@ def _judged(model: TunedModel, rows: Rows, sources: Array, omitted: Collection[s
     sample, optimism = _completed(model, copy.deepcopy(rows.sample), before, again, omitted)
     trusted = np.where(again & ("trusted" in omitted), before.trusted, rows.trusted)
 
+    # An input that is not given again keeps its old value. The columns of new levels are not
+    # searched for faults, as the model knows nothing of them.
     values = as_read(sample)
     known_columns = values[:, : old.sample.X.shape[1]]
     not_given = again[:, None] & np.isnan(known_columns)
@@ -116,6 +119,7 @@ def _judged(model: TunedModel, rows: Rows, sources: Array, omitted: Collection[s
     faults = InputFlags(values, np.pad(found.kinds, new_levels), np.pad(found.faulty, new_levels))
     sample = with_inputs(sample, faults.with_gaps, rows.tables)
 
+    # Without ``groups``, a row that is given again keeps its group.
     groups = old.groups if rows.groups is None else model.groups
     groups = groups and groups.later(rows.groups, len(rows))
     if groups and before.groups and groups.names and rows.groups is None:
@@ -148,8 +152,8 @@ def _completed(
 ) -> tuple[Sample, Array]:
     """New curves, with each value that they had ``before`` and that is not given again.
 
-    The second result is each entry's earlier held-out prediction less that of the model, which has
-    seen the row since. It is NaN where there was none.
+    The second result is the *optimism*: each entry's earlier held-out prediction less that of the
+    model, which has seen the row since. It is NaN for an entry that the model has not seen.
     """
     old = before.sample
     optimism = np.where(
@@ -207,7 +211,10 @@ def _group_optimism(model: TunedModel, sample: Sample, groups: Groups | None) ->
 
 
 def _new_level_shifts(sample: Sample, predicted: Array, old: Record) -> Array:
-    """What the rows of each new level share. No forecast could know it, so it is no fault."""
+    """The median error of the rows of each level that the model has never seen.
+
+    No forecast could know that shift, so it must not be flagged as a fault.
+    """
     seen = np.flatnonzero(old.sample.X.any(axis=0))
     levels = [column for v in sample.variables if v.levels for column in v.columns]
     shifts = np.zeros(sample.Y.shape)
@@ -234,7 +241,7 @@ def _in_place(record: Record, sources: Array) -> tuple[Record, Array]:
     order[sources[again]] = n_old + again
     order = np.delete(order, n_old + again)
     ids = np.delete(record.sample.ids, n_old + again)  # a place keeps its number
-    if len(again):
+    if len(again):  # close the holes that the replaced rows leave in the numbering
         ids = np.argsort(np.argsort(ids))
 
     units = record.holdout[order]

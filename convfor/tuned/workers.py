@@ -27,23 +27,16 @@ from convfor.tuned.record import Record
 if TYPE_CHECKING:
     from dask.array import Array as LazyArray
 
-# The sample that is tuned.
+# The size of the sample on which the search runs.
 _MOST_CURVES = 30_000
 _MOST_ENTRIES = 1_500_000
 _FEWEST_CURVES = 3000
-# The part of it that stays in the model, which travels to the workers.
+# The size of the part of that sample that stays in the model, and is sent to the workers with it.
 _KEPT_ENTRIES = 150_000
 _FEWEST_KEPT = 500
-_RANKS = (100, 200, 400, 700, 1000)
-_MOST_FEATURES = 1.2e9  # that the workers store, unless the user asks for more
-_JUDGED_ENTRIES = 200_000  # at a time
-
-
-def refuse_arguments(**arguments: object) -> None:
-    """Refuse any of these arguments of ``fit`` that was given."""
-    for name, value in arguments.items():
-        if value is not None:
-            raise refusal(f"cannot take {name}")
+_RANKS = (100, 200, 400, 700, 1000)  # the candidates for n_components
+_MOST_FEATURES = 1.2e9  # rows times rank, unless the user asks for a higher rank
+_JUDGED_ENTRIES = 200_000  # the most values that a worker flags at a time
 
 
 def tune_on_workers(
@@ -63,6 +56,8 @@ def tune_on_workers(
         raise refusal("takes a number as cv")
     arrays = weighted_blocks(0, X, Y, sample_weight)
     X, Y, weights = arrays
+    # Refuse at once any candidate that the workers could not fit. What the search will choose gets
+    # a placeholder value.
     for chosen, _ in settings.plan.cases:
         recipe = settings.recipe.updated(**chosen)
         blanks = [name for name, value in recipe.loss.parameters.items() if value is None]
@@ -81,8 +76,8 @@ def tune_on_workers(
     tuning = tune(settings, Rows.read(tables, sample, drawn[0], drawn[1]))
     tuning, quick = _for_all_rows(tuning, settings, n)
 
+    # The workers flag all rows by the sample's model: first the inputs, and then the curves.
     model = replace(tuning.model, predictor=quick)
-
     inputs, faulty = _lazily(_input_flags, model, arrays)
     (faulty,) = dask.persist(faulty)
     if faulty.any().compute():
@@ -160,22 +155,26 @@ def _lazily(
 def _input_flags(
     model: TunedModel, X: Array, Y: Array, weights: Array, start: int
 ) -> tuple[Array, Array]:
+    """The flagged inputs of a block that begins at row ``start``, and the faults among them."""
     flags = model.input_flags(checked(X, Y, weights, start)[0])
     return flags.kinds > 0, flags.faulty
 
 
 def _filled(tables: TableSchema, X: Array, faulty: Array, start: int) -> tuple[Array]:
+    """A block of inputs, with its faults filled in as gaps are."""
     return (tables.x.filled(np.where(faulty, np.nan, X)),)
 
 
 def _flags(
     model: TunedModel, X: Array, Y: Array, weights: Array, start: int
 ) -> tuple[Array, Array]:
+    """The flagged curves and the flagged points of a block."""
     found = [model.flags(record) for record in _records(model, X, Y, weights, start)]
     return np.concatenate([f.curves for f in found]), np.concatenate([f.points for f in found])
 
 
 def _scores(model: TunedModel, X: Array, Y: Array, weights: Array, start: int) -> tuple[Array]:
+    """The outlier score of each curve of a block."""
     records = _records(model, X, Y, weights, start)
     return (np.concatenate([model.bands.scores_of(record) for record in records]),)
 

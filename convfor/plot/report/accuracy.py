@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from convfor.data.holdout import Holdout
 from convfor.numerics import Array, evenly
 from convfor.plot.common import (
     FAULTY,
+    Axes,
     axes_along,
     axis_names,
     beside_expected,
@@ -31,12 +31,9 @@ from convfor.plot.report.markup import (
 )
 from convfor.tuned.evaluation import Check, Outcome
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 COVERAGE = 0.9  # of the bands in a report, and in a forecaster's ``history_``
 _EXAMPLES = ((0.1, "easy"), (0.5, "typical"), (0.9, "hard"))  # by the rank of their errors
-_CLEARLY_BETTER = 0.9  # a simple forecast's squared error, over the model's
+_CLEARLY_BETTER = 0.9  # a simple forecast wins with under this share of the model's squared error
 
 
 def error_tile(outcome: Outcome, judged: Array) -> Html:

@@ -19,6 +19,7 @@ from convfor.tuned.effects.study import NoAnswer, Study
 from convfor.tuned.evaluation import Check
 from convfor.tuned.model import TunedModel
 
+# Limits on the work and on the length of the page.
 _MOST_SHUFFLED = 300  # curves
 _MOST_TESTED = 8  # variables
 _MOST_LOCATIONS = 250  # that are tested; with gaps, each takes a regression of its own

@@ -7,10 +7,9 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 from html import escape
-from typing import TYPE_CHECKING, NewType
+from typing import NewType
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from convfor.plot.common import Axes
 
 Html = NewType("Html", str)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections import UserDict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -128,19 +129,10 @@ class Contrast:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class JointContrast(Contrast, Mapping[Hashable, Contrast]):
-    """A `Contrast` over several outputs, which maps the name of each to its part."""
+class JointContrast(Contrast, UserDict[Hashable, Contrast]):
+    """A `Contrast` over several outputs, which is also a mapping from each name to its part."""
 
-    outputs: dict[Hashable, Contrast] = field(default_factory=dict)
-
-    def __getitem__(self, output: Hashable) -> Contrast:
-        return self.outputs[output]
-
-    def __iter__(self) -> Iterator[Hashable]:
-        return iter(self.outputs)
-
-    def __len__(self) -> int:
-        return len(self.outputs)
+    data: dict[Hashable, Contrast]
 
     @property
     def stretches(self) -> pd.DataFrame:

@@ -22,9 +22,9 @@ from convfor.tuned.effects.slopes import totals
 
 _PENALTIES = np.logspace(1, -6, 8)
 _UNDERSMOOTHING = 0.05  # features are held fixed down to this share of the best penalty
-_ANCHORS = 100
-_KNOTS = (6, 14)
-_UNITS_A_KNOT = 4
+_ANCHORS = 100  # the rank of the Gaussian kernel that models interactions
+_KNOTS = (6, 14)  # of the splines that are tried
+_UNITS_A_KNOT = 4  # a spline needs so many independent units for each knot
 _MOST_PAIRED = 12  # columns that are multiplied with each other
 _MOST_CURVED = 20  # numbers that get a curve of their own; more are replaced by their components
 _MOST_PREDICTED = 24  # components of Y, by which the features are chosen
@@ -106,7 +106,8 @@ def candidates(
     """Features of the other variables: straight, bent, freely curved, and with interactions.
 
     The ``additive`` variables enter only by their own curves, as their products are in question.
-    A few units could not tell the freer tables apart, and would pay for them with a wide band.
+    With few units the more flexible tables are not offered: held-out errors could not choose among
+    them, and they would widen the band.
     """
     room = (len(X) if holdout.in_order else holdout.count) / _UNITS_A_KNOT
     blocks = {each: _standardised(X[:, each.columns]) for each in [*others, *additive]}
@@ -180,7 +181,8 @@ def adjust(
             choices.append((cost, ridge, penalty, np.sum(left**2), errors))
     _, ridge, penalty, unexplained, errors = choices[first_least([cost for cost, *_ in choices])]
 
-    # Each needless feature takes some of the tested columns by chance. They must keep a third.
+    # Each needless feature explains some of the tested columns by chance, which widens the band.
+    # So further features are kept only while a third of the unexplained variance remains.
     spectrum = ridge.spectrum[:0:-1]
     scores = ridge.scores[:, :0:-1]
     taken = np.cumsum(np.sum((centred.T @ (roots * scores)) ** 2, axis=0) / spectrum)

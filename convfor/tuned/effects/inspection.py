@@ -42,14 +42,15 @@ def importance(
         means = np.bincount(place, squares, len(points)) / np.where(counts, counts, np.nan)
         return np.sqrt(means) if root else means
 
-    def shuffled(variable: Variable, order: Array) -> Array:
-        inputs = sample.X.copy()
-        inputs[:, variable.columns] = sample.X[order[:, None], variable.columns]
-        return inputs
-
     # All variables are shuffled in the same orders, so that chance does not rank them.
     orders = [rng.permutation(len(seen)) for _ in range(n_repeats)]
-    errors = [[error(shuffled(each, order)) for order in orders] for each in sample.variables]
+    errors = [
+        [
+            error(_with_values(sample.X, each, sample.X[np.ix_(order, each.columns)]))
+            for order in orders
+        ]
+        for each in sample.variables
+    ]
     names = [variable.name for variable in sample.variables]
     grid = model.tables.default_grid
     on_grid = grid is not None and np.array_equal(points, grid.points)
@@ -58,6 +59,13 @@ def importance(
         pd.Index(names, name="variable", tupleize_cols=False),
         model.tables.y.columns(None if on_grid else points),
     )
+
+
+def _with_values(inputs: Array, variable: Variable, values: Array) -> Array:
+    """A copy of encoded inputs, in which one variable has other values."""
+    changed = inputs.copy()
+    changed[:, variable.columns] = values
+    return changed
 
 
 def check_variables(model: FittedModel) -> None:
@@ -82,13 +90,13 @@ def effect(
     """The mean predicted curve with a variable set to each of its typical values."""
     check_variables(model)
     variable = model.variable(name)
-    inputs = model.inputs(X).copy()
+    inputs = model.inputs(X)
     domain = model.tables.domain(len(inputs), grid)
     labels, values = _typical_values(variable, inputs[:, variable.columns])
-    curves = []
-    for value in values:
-        inputs[:, variable.columns] = value
-        curves.append(model.predictor(inputs, domain).mean(axis=0))
+    curves = [
+        model.predictor(_with_values(inputs, variable, value), domain).mean(axis=0)
+        for value in values
+    ]
     return pd.DataFrame(curves, pd.Index(labels, name=name), model.tables.y.columns(grid))
 
 

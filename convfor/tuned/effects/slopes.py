@@ -73,7 +73,7 @@ class Slopes:
         tables = []
         for Y, weights, design in outputs:
             table = np.full((7, len(design.contrasts), Y.shape[1]), np.nan)
-            regressions = _regressions(Y, weights, design, units, signs)
+            regressions = _regressions(Y, weights, design, units, signs, bool(pointwise))
             for row, columns, found, laws in regressions:
                 statistic = found[4]
                 largest = np.maximum(largest, laws.max(axis=2))
@@ -149,7 +149,7 @@ def _critical(observed: Array, laws: Array, coverage: float) -> Array:
 
 
 def _regressions(
-    Y: Array, weights: Array, design: Design, units: Array, signs: Array
+    Y: Array, weights: Array, design: Design, units: Array, signs: Array, pointwise: bool
 ) -> Iterator[tuple[int, Array, tuple, Array]]:
     """Generalised least squares, once for all locations that have the same weights.
 
@@ -183,7 +183,7 @@ def _regressions(
         by_unit = totals(codes)
         by_sign = totals(present % signs.shape[1], signs.shape[1])
         for row, estimator in enumerate(design.contrasts / norms @ (right.T / sizes) @ left.T):
-            result = _flip(estimator, values, basis, by_unit, by_sign, signs, tied)
+            result = _flip(estimator, values, basis, by_unit, by_sign, signs, tied, pointwise)
             if result:
                 yield row, columns, *result
 
@@ -204,12 +204,13 @@ def _flip(
     by_sign: csc_array,
     signs: Array,
     tied: Array,
+    pointwise: bool,
 ) -> tuple[tuple, Array] | None:
     """The slope ``estimator @ values``, in a model whose columns have this orthonormal basis.
 
     It returns the fields of `Slopes` from ``estimate`` to ``least_p``, and the statistic of each
-    flip for the test and for the band, as 2 × flips × locations. None says that the residuals are
-    too few.
+    flip for the test and for the band, as 2 × flips × locations. Unless a ``pointwise`` band needs
+    them all, only the largest of the locations is kept. None says that the residuals are too few.
     """
     length = np.linalg.norm(estimator)
     observed = estimator @ values / length
@@ -258,16 +259,20 @@ def _flip(
     overlap = signs @ (by_sign @ influence**2)  # of the flipped estimator with the true one
     remaining = signs @ (by_sign @ origin)  # the share of the observed slope that a flip keeps
     repeats = np.abs(overlap) > 1 - _ROUNDING
+    # A flip's statistic rises with its share, so it is enough to convert the largest share.
+    max_over = () if pointwise else (1,)
     # The residuals with the slope have lost one more degree of freedom.
     shares = flipped**2 / squares / variance[:, None]
     shares[repeats] = 1  # the data count as one flip
-    band_law = test_law = _statistic(shares, freedom - 1, jackknife**4)
+    band_law = test_law = _statistic(shares.max(max_over, keepdims=True), freedom - 1, jackknife**4)
     if uneven > _UNEVEN:
         shares = (flipped + remaining[:, None] * observed) ** 2 / (squares + observed**2)
         shares /= (variance + remaining**2)[:, None]
         shares[repeats] = share
         widening = (variance + remaining**2) / np.maximum(variance + overlap**2, remaining**2)
-        test_law = _statistic(shares, freedom, jackknife * widening[:, None])
+        test_law = _statistic(
+            shares.max(max_over, keepdims=True), freedom, jackknife * widening[:, None]
+        )
 
     # Where most values tie, as rare counts do at 0, a small level may show no spread by chance.
     errors = length * np.sqrt([np.maximum(sandwich, pooled * tied), pooled]) * values.any(axis=0)

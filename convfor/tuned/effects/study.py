@@ -24,7 +24,7 @@ from convfor.tuned.effects.slopes import FEWEST_UNITS, Design, Slopes, rests_on_
 from convfor.tuned.knots import Knots
 from convfor.tuned.model import TunedModel
 
-_FEWEST_BLOCKS = 12  # stretches of time
+_FEWEST_BLOCKS = 12  # the stretches of time into which rows in time order are cut
 _MOST_COMPONENTS = 5  # of an input curve that is tested
 _MOST_CROSSED = 6  # with more numbers and categories, their pairs are not tested unasked
 _LEVEL = 0.05
@@ -180,6 +180,7 @@ class Study:
 
         A filled-in value cannot be held fixed, so its row is left out while enough rows remain.
         """
+        # An input curve with a few gaps is still known well enough.
         guessed = self.guessed & np.array(list(map(_is_simple, self.variables)))
         involved = [self.variables.index(each) for each in [*asked, *at]]
         known = self.weights.any(axis=1) & ~guessed[:, involved].any(axis=1)
@@ -329,6 +330,7 @@ class Study:
             )
         if not units.in_order:
             return units
+        # A longer series gets more stretches, and longer ones.
         count = min(units.count, max(_FEWEST_BLOCKS, round(units.count**0.4)))
         return Holdout(units.codes * count // units.count, in_order=True)
 
@@ -362,7 +364,7 @@ class Study:
             return parts[None]
         both = [(name, label) for name, (_, labels) in self.outputs.items() for label in labels]
         joint = frames(slice(None), pd.MultiIndex.from_tuples(both, names=["output", None]))
-        return JointContrast(**joint, locations=np.arange(len(both)), outputs=parts, **facts)
+        return JointContrast(**joint, locations=np.arange(len(both)), data=parts, **facts)
 
 
 def _is_simple(variable: Variable) -> bool:
@@ -371,6 +373,7 @@ def _is_simple(variable: Variable) -> bool:
 
 
 def _named(variables: Mapping[Variable, Hashable] | list[Variable]) -> str:
+    """The names of some variables for a message, as in 'group' × 'speed'."""
     return " × ".join(repr(each.name) for each in variables)
 
 
