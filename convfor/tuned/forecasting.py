@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 
 from convfor.data.logs import Schedule
 from convfor.data.sample import Sample
@@ -105,7 +106,11 @@ def forecast_residuals(
 
 def _running_mean(table: Array, half_life: float) -> Array:
     """The mean of the rows so far, with weights that halve in so many rows; 0 before any value."""
-    return pd.DataFrame(table).ewm(halflife=half_life).mean().fillna(0).to_numpy()
+    # pandas' ewm gives the same, but loops over the columns, which is slow for long curves.
+    known = ~np.isnan(table)
+    fading = [1, -(0.5 ** (1 / half_life))]
+    sums, weights = lfilter([1], fading, [np.where(known, table, 0), known], axis=1)
+    return sums / np.maximum(weights, 1e-300)
 
 
 @dataclass(frozen=True, eq=False)

@@ -230,9 +230,10 @@ class Study:
         deviations = curves - curves.mean()
         outputs = []
         for columns in self._output_columns():
-            # The gaps are filled only to choose the features.
-            filled = deviations[columns].interpolate(axis=1, limit_direction="both").fillna(0)
-            fixed, correlation, free = design.adjust(tested, filled.to_numpy(), ridges, units)
+            table = deviations[columns]
+            if table.isna().any(axis=None):  # the gaps are filled only to choose the features
+                table = table.interpolate(axis=1, limit_direction="both").fillna(0)
+            fixed, correlation, free = design.adjust(tested, table.to_numpy(), ridges, units)
             if free.shape[1] < (tested.shape[1] if whole else 1) or self._separated(tested, others):
                 raise NoAnswer(
                     f"The other variables determine {_named(asked)}, so its effect cannot be told "
