@@ -69,7 +69,7 @@ class Targets(NamedTuple):
 def targets_key(recipe: Recipe) -> tuple[object, ...]:
     """All of a recipe that `find_targets` depends on."""
     loss = recipe.simplified_loss
-    typical = typical_level(loss) if loss.symmetric else loss
+    typical = typical_level(loss) if recipe.has_symmetric_loss else loss
     return recipe.output_kernel, recipe.fit_intercept, recipe.scale, typical, loss.sees_y
 
 
@@ -103,7 +103,7 @@ def find_targets(recipe: Recipe, data: TrainingSet, period: float | None) -> Tar
         curve = find_intercept(data, Y, recipe.fit_intercept, typical_level(loss), period)
     # The mean minimises a likelihood, and a quantile minimises a multiple of the pinball loss.
     is_pinball = loss.separable and loss.degree == 1 and loss.quantile and not loss.located
-    if loss.symmetric or is_pinball or loss.unscaled()[1] is likelihood:
+    if recipe.has_symmetric_loss or is_pinball or loss.unscaled()[1] is likelihood:
         return targets(curve)
     values = curve.values + _best_offsets(recipe, data, targets(curve))
     if likelihood:
@@ -206,7 +206,8 @@ def typical_curve(
 ) -> TypicalCurve:
     """The pointwise mean or quantile of a table of ``data``'s shape."""
     if data.complete and not period:
-        knots, place = distinct_points(data.points)
+        line = data.domain.dimension == 1 and (data.points[1:] > data.points[:-1]).all()
+        knots, place = (data.points, data.place[0]) if line else distinct_points(data.points)
         if len(knots) == len(data.points):  # each column stands alone, so nothing is pooled
             return TypicalCurve(knots, centre(Y, data.weights.curves, level)[np.argsort(place)])
     omega = data.weights.table()

@@ -28,6 +28,7 @@ from convfor.fit.solvers.choice import (
 )
 from convfor.fit.training import TrainingSet
 from convfor.functions.calculus.convolution import as_envelope
+from convfor.functions.custom.adapter import user_atoms
 from convfor.functions.losses import loss_on
 from convfor.functions.sites import Sites
 from convfor.kernels.concurrent import summands
@@ -142,7 +143,9 @@ def pose(
 
     # The loss and its solver.
     size = typical_size(Y)
-    loss = loss_on(recipe.loss, sites, size)
+    loss = recipe.simplified_loss
+    if loss.located or user_atoms(loss):  # any other loss is the same at all sites
+        loss = loss_on(recipe.loss, sites, size)
     envelope = as_envelope(loss)
     solver = usable_solver(recipe, data, loss, envelope, data.complete and not inputs)
     if recipe.n_basis:

@@ -161,6 +161,11 @@ class Recipe:
         """The normal form of the loss, known to be usable."""
         return usable_loss(self.loss)
 
+    @cached_property
+    def has_symmetric_loss(self) -> bool:
+        """Whether errors of either sign cost the same, as they do if they do under each atom."""
+        return all(atom.symmetric for atom in self.simplified_loss.atoms())
+
     @property
     def scale(self) -> Transform:
         """The map from Y's units to those of the fitted function: a likelihood's is its link."""

@@ -20,8 +20,8 @@ from convfor.fit.problem.design import Design
 from convfor.fit.problem.problem import Block
 from convfor.fit.problem.weights import Weights
 from convfor.fit.recipe import Transform
-from convfor.functions.atoms.likelihood import Likelihood
 from convfor.functions.calculus.convolution import Envelope
+from convfor.functions.node import Node
 from convfor.functions.sites import Sites
 from convfor.numerics import Array, evenly, row_blocks
 
@@ -57,23 +57,23 @@ class Prepared(NamedTuple):
     X: Array  # only for the design's further terms, whose features would be too large to keep
     features: Array
     weights: tuple[Any, ...]  # the fields of `Weights`, which sum to 1 within the block
-    seen: tuple[Array, ...]  # y and the origin, for a likelihood
+    seen: tuple[Any, ...]  # the y and the origin of its sites, if the loss sees y
 
 
 @dataclass(frozen=True)
 class Shared:
-    """All that a worker needs of the posed problem. It holds no training curves."""
+    """All that a worker needs of the posed problem. Its size does not grow with the rows."""
 
     schema: InputSchema
     inputs: FeatureMap
     design: Design  # without rows
-    envelope: Envelope
+    envelope: Envelope  # bound to one row, until a worker binds it to its own
     transform: Transform
     columns: Array  # of Y, as the problem orders them
     domain: Domain  # of those
     terms: list[ConcurrentMap]
     intercept: Array
-    likelihood: Likelihood | None
+    loss: Node  # not bound to any sites
     sites: Sites
 
     @classmethod
@@ -84,13 +84,13 @@ class Shared:
             schema,
             posed.inputs.map,
             posed.problem.design[:0],
-            posed.problem.smooth_loss.rows(slice(0)),
+            posed.problem.smooth_loss.rows(slice(1)),
             posed.recipe.output_transform,
             data.columns,
             data.domain,
             posed.terms,
             posed.intercept(data.points),
-            posed.recipe.simplified_loss.likelihood,
+            posed.recipe.simplified_loss,
             sites_of(data),
         )
 
@@ -98,20 +98,19 @@ class Shared:
 def prepare(shared: Shared, X: Array, Y: Array, weights: Array) -> Prepared:
     """The features, targets and weights of a block that has some weight."""
     Y = as_outputs(Y).reshape(len(Y), -1)
-    if shared.likelihood:
-        shared.likelihood.check(Y)
+    likelihood = shared.loss.likelihood
+    if likelihood:
+        likelihood.check(Y)
     Y = shared.transform(Y)[:, shared.columns]
     observed = _observed(Y, weights, shared.domain.measure)
     rows = np.flatnonzero(observed.any(axis=1))
     observed = observed[rows]
     omega = Weights.of(weights[rows], shared.domain.measure, None if observed.all() else observed)
     targets = np.where(observed, Y[rows] - shared.intercept, 0.0)
-    seen: tuple[Array, ...] = ()
-    if shared.likelihood:
-        y = np.where(observed, Y[rows], np.nan)
-        sites = replace(shared.sites, y=y)
-        targets, sites = working_values(shared.likelihood, sites, shared.intercept)
-        seen = y, np.asarray(sites.origin)
+    sites = replace(shared.sites, y=np.where(observed, Y[rows], np.nan))
+    if likelihood:
+        targets, sites = working_values(likelihood, sites, shared.intercept)
+    seen = (sites.y, sites.origin) if shared.loss.sees_y else ()
     X = shared.schema.read(X[rows])
     kept = X if shared.terms else np.empty((len(X), 0))
     return Prepared(rows, targets, kept, shared.inputs(X), tuple(vars(omega).values()), seen)

@@ -78,7 +78,7 @@ LBFGS = Solver(
 LAGRANGIAN = Solver(
     "lagrangian",
     lagrangian.solve,
-    lambda loss, envelope, complete: loss.has_prox and loss.has_value and not envelope,
+    lambda loss, envelope, complete: not envelope and loss.has_prox and loss.has_value,
     "a loss that is not smooth, and whose value and proximal map have closed forms",
     max_iter=50_000,
 )

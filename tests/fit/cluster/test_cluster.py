@@ -3,6 +3,7 @@
 import os
 import pickle
 
+import cvxpy as cp
 import dask
 import dask.array as da
 import numpy as np
@@ -16,6 +17,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from convfor import (
     Between,
+    ConvexFunction,
     EpsilonInsensitive,
     FunctionalRegressor,
     Huber,
@@ -52,6 +54,20 @@ def lazy(*tables, rows=100):
     return [da.from_array(table, chunks=rows) for table in tables]
 
 
+class RelativeError(ConvexFunction):
+    """A user's atom that sees y: the absolute error over 10·(1 + y²)."""
+
+    def conic(self, R, mu, y):
+        return cp.sum(cp.multiply(mu * 0.1 / (1 + y**2), cp.abs(R)), axis=1)
+
+    def value(self, R, mu, y):
+        return (mu * 0.1 / (1 + y**2) * np.abs(R)).sum(axis=1)
+
+    def proximal(self, R, step, mu, y):
+        threshold = step * 0.1 / (1 + y**2)
+        return R - R.clip(-threshold, threshold)
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -60,6 +76,7 @@ def lazy(*tables, rows=100):
         {"loss": EpsilonInsensitive(0.2, 2), "output_kernel": "identity", "kernel": "laplacian"},
         {"loss": Huber(0.3), "kernel": Gaussian() + Concurrent({range(3): 1}, n_components=9)},
         {"loss": SquaredNorm() | 0.02 * TotalVariation(), "kernel": "linear"},
+        {"loss": SquaredNorm() | RelativeError()},
     ],
     ids=lambda settings: repr(settings["loss"]),
 )
