@@ -74,7 +74,7 @@ class Fit:
         gap = self.solution.relative_gap if self.solution.solver in _INEXACT_DUALS else 0.0
         # Outliers may inflate the largest entry, and a close fit stays far below the usual slope.
         unit = min(sizes.max(), self.posed.problem.size / (self.posed.problem.delta or np.inf))
-        limit = unit * min(np.fmax(100 * gap, _LEAST_NOISE), 1e-2)
+        limit = unit * min(max(_LEAST_NOISE, 100 * gap), 1e-2)  # `max` passes over a gap of NaN
         small = sizes[(sizes > 0) & (sizes <= 10 * limit)]
         # Entries that are only small grow rarer towards zero. Lost zeros pile up there.
         return np.where(sizes <= limit, 0.0, A) if 2 * np.sum(small <= limit) > small.size else A

@@ -166,7 +166,7 @@ class Recipe:
         """Whether errors of either sign cost the same, as they do if they do under each atom."""
         return all(atom.symmetric for atom in self.simplified_loss.atoms())
 
-    @property
+    @cached_property
     def scale(self) -> Transform:
         """The map from Y's units to those of the fitted function: a likelihood's is its link."""
         likelihood = self.simplified_loss.likelihood

@@ -126,7 +126,7 @@ def pivoted_cholesky(
     Returns L, the rows of its pivots, and the diagonal of K − LLᵀ.
     """
     n = len(points)
-    n_candidates = int(np.clip(n // 8, *_CANDIDATES))
+    n_candidates = min(max(n // 8, _CANDIDATES[0]), _CANDIDATES[1])
     residual = diagonal.copy()
     pivots = np.empty(0, dtype=int)
     Lt = np.empty((min(max_rank, n, max(64, _FIRST_ENTRIES // n)), n))  # Lᵀ, with rows to spare
