@@ -23,8 +23,8 @@ from convfor.numerics import Array
 
 # A relative gap is itself computed with rounding errors. Below this, the kernels' are not counted.
 _RESOLUTION = 1e-12
-_INEXACT_DUALS = (SPLITTING.name, REFERENCE.name)  # they make the dual feasible by mending it
-_LEAST_NOISE = 1e-7  # what a search for a proximal point leaves of a zero, beside other entries
+_INEXACT_DUALS = (SPLITTING.name, REFERENCE.name)  # they move their dual point into its domain
+_LEAST_NOISE = 1e-7  # a numerical proximal map leaves this share of an entry in place of a zero
 _LARGE_KERNEL = 1e4  # a kernel whose values stay below this gains little from rescaled inputs
 
 
@@ -37,7 +37,7 @@ class Fit:
 
     @property
     def converged(self) -> bool:
-        """Whether the gap meets the recipe's ``tol``, or another program vouches for the fit."""
+        """Whether the gap meets ``tol``, or a conic solver reports an edited program solved."""
         return self.solution.stop in (Stop.CONVERGED, Stop.UNCERTIFIED)
 
     @property
@@ -204,9 +204,10 @@ def _handover_steps(posed: Posed) -> float:
 def rounding_gap(posed: Posed, solution: Solution) -> float:
     """A bound on what the kernels' rounding errors add to the relative gap.
 
-    The solvers cannot see it. A factor stops at pivots that are rounding errors of the kernel's
-    largest value, and leaves out some E. That adds ⟨B, EB⟩ / 2λ to the gap, with B = Ω∘A. It is
-    nothing in an ordinary fit, and everything where a column of Unix times drowns the others.
+    The solvers work on features, and cannot see those errors. A factor stops at pivots that are
+    rounding errors of the kernel's largest value, and leaves out some E. That adds ⟨B, EB⟩ / 2λ to
+    the gap, with B = Ω∘A. The term is negligible in an ordinary fit. It dominates where one input,
+    such as a column of Unix times, is many orders of magnitude larger than the others.
     """
     if not (np.isfinite(solution.gap) and solution.divisor > 0):
         return 0.0

@@ -22,12 +22,13 @@ from convfor.functions.node import Node
 from convfor.functions.sites import Sites
 from convfor.numerics import Array, evenly, fingerprints, typical_size, weighted_quantile
 
-_MOST_POOLED = 500  # so many curves at a location are never too few
+_MOST_POOLED = 500  # a location that this many curves observe is never pooled with others
 _MARGIN = 1e-6  # for rounding in a count of curves
 _MAX_KNOTS = 2000
-# Where nothing ever happens, the intercept takes this share of the mean over all locations.
+# At a location with no event, such as counts that are all zero, a likelihood's mean is this share
+# of the mean over all locations.
 _RARE = 1e-3
-_LEAST = 1e-9  # and where nothing happens anywhere, this mean
+_LEAST = 1e-9  # the mean if no location has any event
 _PASSES = 3  # of a robust mean, which is only a start
 _FAINT_PENALTY = 1e-6  # on an intercept's offsets, beside the typical curvature of the loss
 # Under so faint a penalty, the offsets settle long before their gap closes. And the gap of a fit
@@ -100,7 +101,7 @@ def find_targets(recipe: Recipe, data: TrainingSet, period: float | None) -> Tar
         curve = _mean_curve(data, Y, recipe.fit_intercept, loss, period)
         curve = replace(curve, values=_finite_link(likelihood, curve.values))
     else:
-        curve = find_intercept(data, Y, recipe.fit_intercept, typical_level(loss), period)
+        curve = typical_curve(data, Y, typical_level(loss), period, recipe.fit_intercept)
     # The mean minimises a likelihood, and a quantile minimises a multiple of the pinball loss.
     is_pinball = loss.separable and loss.degree == 1 and loss.quantile and not loss.located
     if recipe.has_symmetric_loss or is_pinball or loss.unscaled()[1] is likelihood:
@@ -159,8 +160,8 @@ def _finite_link(likelihood: Likelihood, means: Array) -> Array:
 def working_values(likelihood: Likelihood, sites: Sites, intercept: Array) -> tuple[Array, Sites]:
     """A table from which a likelihood's residuals are taken, and the sites with its origin.
 
-    Any would give the same fit. The solvers start from a ridge fit to it, so it is y on the
-    link's scale, drawn halfway to the intercept, where it is finite.
+    The solution does not depend on that table, but the solvers start from a ridge fit to it. So it
+    is y on the link's scale, after y is moved halfway to the intercept's mean to keep it finite.
     """
     y = np.asarray(sites.y)
     usual = likelihood.mean(intercept)
@@ -186,11 +187,11 @@ def _mean_curve(
     factor = next(term.unscaled()[0] for term in terms if term.sees_y)
     down, up = np.divide(loss.traits.rates or (np.inf, np.inf), factor)
     if min(down, up) == np.inf:
-        return find_intercept(data, Y, mode, None, period)
-    curve = find_intercept(data, Y, mode, 0.5, period)
+        return typical_curve(data, Y, None, period, mode)
+    curve = typical_curve(data, Y, 0.5, period, mode)
     for _ in range(_PASSES):
         means = curve(data.points)[data.place]
-        curve = find_intercept(data, means + (Y - means).clip(-down, up), mode, None, period)
+        curve = typical_curve(data, means + (Y - means).clip(-down, up), None, period, mode)
     return curve
 
 
@@ -202,9 +203,20 @@ def typical_level(loss: Node) -> float | None:
 
 
 def typical_curve(
-    data: TrainingSet, Y: Array, level: float | None, period: float | None = None
+    data: TrainingSet,
+    Y: Array,
+    level: float | None,
+    period: float | None = None,
+    mode: bool | str = True,
 ) -> TypicalCurve:
-    """The pointwise mean or quantile of a table of ``data``'s shape."""
+    """The mean or a quantile of a table of ``data``'s shape.
+
+    It is taken at each location, or over all values if ``mode`` is "constant".
+    """
+    if mode == "constant":
+        omega = data.weights.table()
+        value = centre(Y[omega > 0], omega[omega > 0], level)
+        return TypicalCurve(data.points[:1], np.reshape(value, 1))
     if data.complete and not period:
         line = data.domain.dimension == 1 and (data.points[1:] > data.points[:-1]).all()
         knots, place = (data.points, data.place[0]) if line else distinct_points(data.points)
@@ -213,17 +225,6 @@ def typical_curve(
     omega = data.weights.table()
     place = np.broadcast_to(data.place, omega.shape)
     return pooled_curve(Y, omega, data.points, place, level, period)
-
-
-def find_intercept(
-    data: TrainingSet, Y: Array, mode: bool | str, level: float | None, period: float | None
-) -> TypicalCurve:
-    """The mean or a quantile: at each location, or of all values if ``mode`` is "constant"."""
-    if mode == "constant":
-        omega = data.weights.table()
-        value = centre(Y[omega > 0], omega[omega > 0], level)
-        return TypicalCurve(data.points[:1], np.reshape(value, 1))
-    return typical_curve(data, Y, level, period)
 
 
 def deviations(data: TrainingSet, Y: Array, curve: TypicalCurve) -> Array:

@@ -131,12 +131,15 @@ def pose(
     the ``inputs`` may be given, which need be only nearly orthogonal.
     """
     check_domain(recipe.constraints, data.domain)
-    store = cache or Cache()
+
+    def shared(key: tuple[object, ...], build: Callable[[], _T], size: Callable[[_T], int]) -> _T:
+        return cache.get((data, *key), build, size) if cache else build()
+
     k_x = recipe.k_x
     k_theta = recipe.k_theta
-    side = store.get((data, "side", k_theta), lambda: OutputSide.of(k_theta, data), lambda _: 0)
-    intercept, Y, sites = store.get(
-        (data, "Y", *targets_key(recipe)),
+    side = shared(("side", k_theta), lambda: OutputSide.of(k_theta, data), lambda _: 0)
+    intercept, Y, sites = shared(
+        ("Y", *targets_key(recipe)),
         lambda: find_targets(recipe, data, side.period),
         lambda built: built.Y.size * (1 if built.sites.y is None else 3),
     )
@@ -166,7 +169,7 @@ def pose(
         kernel = inputs.map.kernel if inputs else k_x.bind(data.inputs)
         return Gram(kernel, data.X, data.weights.curves, "kernel")
 
-    gram = store.get((data, "gram", k_x), input_gram, lambda gram: gram.points.size)
+    gram = shared(("gram", k_x), input_gram, lambda gram: gram.points.size)
     # An error in one kernel is multiplied by the values of the other.
     input_largest = max(gram.largest, 1e-300)
     output_largest = max(side.largest, 1e-300)
@@ -177,8 +180,8 @@ def pose(
         factor = side.factor(recipe, left_out / input_largest)
         return factor.rotated(data.point_weights, unrotated / input_largest), None
 
-    outputs, basis = store.get(
-        (data, "outputs", k_theta, recipe.n_output_components, recipe.n_basis, recipe.random_state),
+    outputs, basis = shared(
+        ("outputs", k_theta, recipe.n_output_components, recipe.n_basis, recipe.random_state),
         output_factor,
         lambda built: built[0].features.size,
     )
@@ -191,8 +194,8 @@ def pose(
         factor = factor_within(gram, recipe, "n_components", left_out / output_largest, room, small)
         return factor.rotated(data.weights.curves, small)
 
-    inputs = inputs or store.get(
-        (data, "inputs", k_x, recipe.n_components, recipe.random_state),
+    inputs = inputs or shared(
+        ("inputs", k_x, recipe.n_components, recipe.random_state),
         input_factor,
         lambda factor: factor.features.size,
     )

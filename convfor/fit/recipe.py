@@ -209,9 +209,9 @@ def with_loss_fields(loss: object, parameters: dict[str, object]) -> dict[str, o
     """The parameters, with ``loss__kappa`` and its like turned into a whole new ``loss``."""
     prefix = "loss__"
     inner = {k.removeprefix(prefix): v for k, v in parameters.items() if k.startswith(prefix)}
-    plain = {k: v for k, v in parameters.items() if not k.startswith(prefix)}
     if not inner:
-        return plain
+        return dict(parameters)
+    plain = {k: v for k, v in parameters.items() if not k.startswith(prefix)}
     loss = plain.get("loss", loss)
     if not isinstance(loss, ConvexFunction):
         raise ValueError(f"Invalid parameter {min(inner)!r} for the loss {loss!r}.")

@@ -43,7 +43,8 @@ def start_from(old: Predictor, dual: Array, state: object, data: TrainingSet) ->
 def on_features(start: WarmStart, posed: Posed) -> WarmStart | None:
     """A start that describes fitted values, as coefficients on a problem's own features.
 
-    They reproduce those values. In directions too faint to show there, they follow the dual.
+    The coefficients reproduce those values. Along features that are too small to show in them,
+    they are taken from the dual instead.
     """
     problem = posed.problem
     design = problem.design

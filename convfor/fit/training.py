@@ -41,8 +41,9 @@ class TrainingSet:
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
         n, m = sample.Y.shape
-        weighted = (sample.sample_weight > 0)[:, None] & (sample.domain.measure > 0)
-        observed = weighted & ~np.isnan(sample.Y)
+        observed = ~np.isnan(sample.Y)
+        if not (sample.sample_weight.all() and sample.domain.measure.all()):
+            observed &= (sample.sample_weight > 0)[:, None] & (sample.domain.measure > 0)
         self.rows = np.flatnonzero(observed.any(axis=1))
         if not len(self.rows):
             raise ValueError("Y has no observed value to fit: all of it is NaN or has zero weight.")

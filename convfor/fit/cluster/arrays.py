@@ -72,6 +72,7 @@ def weighted_blocks(
 
 
 def _as_array(table: Any, name: str) -> LazyArray:
+    """A table as a Dask array of floats. It is refused if workers cannot take it."""
     import dask.array as da
 
     if hasattr(table, "columns") or (is_lazy(table) and not isinstance(table, da.Array)):

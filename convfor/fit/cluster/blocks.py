@@ -119,7 +119,7 @@ def prepare(shared: Shared, X: Array, Y: Array, weights: Array) -> Prepared:
 def sums(
     shared: Shared, block: Prepared, C: Array, share: float, dual: Array | None = None
 ) -> Sums:
-    """What a block that has this ``share`` of the weight adds to a sweep at C."""
+    """What a block that has this ``share`` of the weight adds to the sums at C."""
     weights = Weights(*block.weights)
 
     def part(rows: slice) -> Block:
@@ -152,7 +152,7 @@ def count_active(shared: Shared, block: Prepared, C: Array) -> tuple[int, int]:
 
 
 def _dual_of(shared: Shared, block: Prepared, C: Array) -> Array:
-    """The dual variables of a prepared block, which a sweep writes on its way."""
+    """The dual variables of a prepared block, which `sums` writes as it passes over the rows."""
     values = np.empty(block.Y.shape)
     sums(shared, block, C, 1.0, values)
     return values

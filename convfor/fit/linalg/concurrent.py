@@ -103,6 +103,7 @@ class ConcurrentMap:
         return result
 
     def _at(self, X: Array, theta: Array) -> Array:
+        """The features at the locations ``theta``, before centring."""
         z = self.context(X, theta)
         return self.features(z.reshape(-1, z.shape[2])).reshape(*z.shape[:2], -1)
 

@@ -195,11 +195,13 @@ class Gram:
         return Factor(np.zeros((len(self.points), 1)), np.zeros(1), feature_map, 0.0, True)
 
     def _finite(self, values: Array) -> Array:
+        """Values of the kernel, which are refused unless all are finite."""
         if not np.isfinite(values).all():
             raise ValueError(f"{self.name} gave NaN or infinity. Check it, or rescale its inputs.")
         return values
 
     def _indefinite(self, evidence: str) -> ValueError:
+        """The error for a kernel that is not positive semidefinite."""
         return ValueError(
             f"The Gram matrix of {self.name} is not positive semidefinite: {evidence}. "
             "Use a kernel such as 'rbf', or set the matrix's negative eigenvalues to zero."

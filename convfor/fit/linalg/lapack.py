@@ -70,4 +70,5 @@ def _call(routine: Callable[..., _Result], matrix: Array, **options: object) -> 
 
 @cache
 def _pools() -> ThreadpoolController:
+    """The thread pools of the BLAS libraries. Finding them is slow, so it is done once."""
     return ThreadpoolController().select(user_api="blas")

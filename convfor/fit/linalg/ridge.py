@@ -91,6 +91,7 @@ class SpectralRidge:
 
     @cached_property
     def _squares(self) -> Array:
+        """The terms of each row's leverage, before the gains are applied."""
         return self.weights[:, None] * self.scores**2
 
     def _held_out(self, residuals: Array, gains: Array, holdout: Holdout) -> Array:

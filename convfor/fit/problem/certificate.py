@@ -50,7 +50,7 @@ class Sums(NamedTuple):
         lam = problem.lam
         penalty = lam / 2 * float(np.vdot(C, C))
         G = lam * C - self.pullback
-        gap = slack + float(np.vdot(G, G) + problem.neglected * self.energy) / (2 * lam)
+        gap = slack + (float(np.vdot(G, G)) + problem.neglected * self.energy) / (2 * lam)
         divisor = self.ordinary + penalty
         if divisor > 0:
             return Solution(C, A, self.loss + penalty, gap, gap / divisor, divisor, G)

@@ -34,7 +34,7 @@ class Anderson:
         last = self.last
         self.last = image, residual, length
         if last is None or not length:
-            self.unit = length  # in which the numbers suit single precision
+            self.unit = length  # differences are stored in this unit, to suit single precision
             return image
         if self.count and not length <= _SETBACK * last[2]:
             self.forget()

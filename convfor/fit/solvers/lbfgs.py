@@ -20,7 +20,7 @@ from convfor.fit.solvers.ridge import starting_point
 from convfor.numerics import Array
 
 _STRIDE = 16  # on many curves, the start is a fit to one block of rows in so many
-_LARGE = 1_000_000  # multiplications in a sweep, from which a second stage pays for itself
+_LARGE = 1_000_000  # multiplications in one pass, from which a second stage pays for itself
 _PAIRS = 8  # of a step and a change of the gradient, that L-BFGS remembers
 _ADAPTATION = 0.2  # the weight of the newest secant in ρ; a faster ρ overshoots after flat steps
 _RENEW = 20  # steps between two exact Hessians
@@ -53,11 +53,12 @@ def solve(problem: Problem, monitor: Monitor, start: WarmStart | None) -> Soluti
         )
         spent = found.n_iter
         C = found.coef
-        if found.relative_gap <= monitor.tol:  # a step for free, to make room for the rest
+        # One more step costs no evaluation, and leaves a margin for the features left out.
+        if found.relative_gap <= monitor.tol:
             C = C + hessian.direction(found.gradient)
         C = resized(C, problem.shape)
         hessian = InverseHessian(problem.hessian, problem.lam, problem.delta, hessian.rho)
-        del core  # its copies make way for the dual
+        del core  # frees its copies of the data before the dual is allocated
     found = minimise(problem, C, hessian, monitor.tol, monitor.max_iter - spent, monitor.record)
     return replace(found, state=float(hessian.rho), n_iter=spent + found.n_iter)
 
@@ -137,11 +138,12 @@ def descend(
     """Take quasi-Newton steps from C to a relative gap of ``tol``. There may be none to take.
 
     The last call of ``evaluate`` is at the point returned. ``single`` says that it works in single
-    precision, which only leads the way and so gives up early. If the ``problem`` behind it is
-    given, a slow descent turns to its exact Hessian. ``record`` is told each gap.
+    precision. Such a descent only finds a start, so it gives up early. If the ``problem`` that is
+    evaluated is given, a slow descent turns to its exact Hessian. ``record`` is told each gap.
     """
     state = best = evaluate(C)
     last_gain = 0
+    # Steps without progress, trials of a line search, and the relative error of the objective.
     patience, trials, rounding = (8, 6, 1e-5) if single else (200, 50, 1e-12)
     # The cheaper the exact Hessian is sure to be, the sooner it is tried.
     wait = min(int(10 * _exact_hessian_cost(problem, problem.Y.size)), 200) if problem else 0
@@ -244,7 +246,8 @@ class InverseHessian:
         alpha = inverse.dot(self.steps[:k].dot(gradient.ravel()))
         direction = (self.exact or self.base)(alpha.dot(self.changes[:k]) - gradient.ravel())
         beta = (self.curvatures[:k] * alpha + self.changes[:k].dot(direction)).dot(inverse)
-        return (direction - beta.dot(self.steps[:k])).reshape(gradient.shape)
+        direction -= beta.dot(self.steps[:k])
+        return direction.reshape(gradient.shape)
 
     def update(self, before: Solution, after: Solution) -> None:
         """Take in a step s between two points, and the change y of the gradient along it."""

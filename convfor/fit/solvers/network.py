@@ -54,9 +54,9 @@ class Branch:
         f = self.conjugate if dual else self.function
         if isinstance(f, InfConv):
             return Split(sum((part.argument for part in parts[1:]), parts[0].argument), parts)
-        # The terms of a sum nearly agree. The argument of the one with the least domain counts.
-        leeway = [(term.traits.solid, term.traits.finite, term.curvature) for term in f.children()]
-        return Split(parts[leeway.index(min(leeway))].argument, parts)
+        # The terms of a sum nearly agree. The argument of the one with the smallest domain is used.
+        domains = [(term.traits.solid, term.traits.finite, term.curvature) for term in f.children()]
+        return Split(parts[domains.index(min(domains))].argument, parts)
 
 
 def is_simple(f: Node) -> bool:
@@ -82,7 +82,7 @@ def count_blocks(f: Node) -> int:
 
 
 def _arranged(f: Node) -> Node:
-    """The spelling of a function that needs the fewest blocks."""
+    """The equivalent form of a function that needs the fewest blocks."""
     return f.distributed() if isinstance(f, Composed) and not is_simple(f) else f
 
 

@@ -28,9 +28,9 @@ class Refit:
       the penalty would hold C still in directions where only λ has a say. A subspace that the loss
       is convolved with then needs no block, and becomes part of ``subspace``.
 
-    On complete curves the Hessian is known, and one step is exact. Elsewhere its stand-in
-    preconditions conjugate gradients. One step of them mostly does, as the next call goes on from
-    there. But at a small λ, the directions that only gaps would fix take more.
+    On complete curves the Hessian is known, and one step is exact. Elsewhere an approximation
+    of it preconditions conjugate gradients. One step of them is mostly enough, as the next call
+    goes on from there. At a small λ, directions that change the fit only at gaps need more.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -51,7 +51,7 @@ class Refit:
         self.null_space = orthonormal(free + more, self.mu) if more else self.subspace
         self._weighted_null_space = (self.null_space * self.mu[:, None]).swapaxes(1, 2).copy()
         self._omega = problem.weights.curves[:, None] * self.mu
-        self._hessian, self._rotation = self._stand_in()
+        self._hessian, self._rotation = self._approximate_hessian()
 
     def _without_subspaces(self) -> list[Array]:
         """Drop from ``loss`` the subspaces that it is convolved with, and return their bases."""
@@ -80,7 +80,7 @@ class Refit:
             E -= (E[:, None] @ self._weighted_null_space @ self.null_space)[:, 0]
         return E
 
-    def _stand_in(self) -> tuple[Hessian, Array | None]:
+    def _approximate_hessian(self) -> tuple[Hessian, Array | None]:
         """The Hessian if each curve had the mean metric, and the rotation that it is given in.
 
         The rotation is of the output features, and makes the Hessian diagonal.
@@ -118,7 +118,7 @@ class Refit:
         self._inverse = self._hessian.inverse(self.ridge)
 
     def _preconditioned(self, V: Array) -> Array:
-        """(ridge + the Hessian's stand-in)⁻¹ V."""
+        """(ridge + the approximate Hessian)⁻¹ V."""
         if self._rotation is None:
             return self._inverse(V)
         design = self.problem.design

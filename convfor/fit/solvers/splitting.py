@@ -111,9 +111,11 @@ class Splitting:
         return np.append(state.arguments[:k] + state.subgradients[:k] / self.rho[:k, None, None], C)
 
     def _allowed(self, rho: Array) -> Array:
+        """The nearest penalties within their limits."""
         return rho.clip(_LEAST_PENALTY * self.initial_rho, _GREATEST_PENALTY * self.initial_rho)
 
     def _residuals(self, C: Array) -> Array:
+        """The argument of the loss that the network holds, at the coefficients C."""
         return self.refit.image(self.problem.residuals(C))
 
     def start(self, C: Array) -> Array:
@@ -178,7 +180,7 @@ class Splitting:
             R = state.residuals + self.refit.outside_null_space(R - state.residuals)
         split = root.split(state.arguments, dual=False)
         factor, values = root.function.upper_bound(R, self.refit.mu, split)
-        if factor.min() < 1:  # no term is finite everywhere, and the shares could not be mended
+        if factor.min() < 1:  # no term is finite everywhere, and no feasible split was found
             return self.problem.loss.value(self.problem.residuals(C), self.problem.weights.mu)
         return values
 
@@ -219,6 +221,7 @@ class Splitting:
         return self.resume(C, state, rho)
 
     def _norms(self, tables: Array) -> Array:
+        """The weighted norm of each active block's table."""
         return np.sqrt(np.square(tables[: self.count] * self.root_weights).sum(axis=(1, 2)))
 
 
