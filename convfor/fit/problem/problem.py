@@ -167,7 +167,7 @@ class Solution:
     divisor: float = 0.0  # what the relative gap is relative to, where that is known
     # λC − Φᵀ (Ω∘A). If A is the gradient of the loss, this is the gradient of P.
     gradient: Array = field(default_factory=lambda: np.empty(0))
-    n_iter: int = 0
+    n_iter: int = 1
     stop: Stop = Stop.UNCERTIFIED  # until `Monitor.finish` has judged it
     history: Array | None = None  # the seconds and the relative gap, a row for each iteration
     solver: str = ""  # the name of the one that found it

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from convfor.fit.problem.certificate import smooth_solution
@@ -23,7 +25,7 @@ def solve(problem: Problem, monitor: Monitor, start: WarmStart | None) -> Soluti
             break
         C = solution.coef - problem.delta * inverse(solution.gradient)
         solution = min(solution, smooth_solution(problem, C), key=lambda candidate: candidate.gap)
-    return solution
+    return replace(solution, n_iter=0)  # so that a closed form never runs out of iterations
 
 
 def starting_point(problem: Problem, delta: float, stride: int = 1) -> Array:
