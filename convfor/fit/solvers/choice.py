@@ -14,7 +14,10 @@ from convfor.fit.recipe import Recipe
 from convfor.fit.solvers import conic, fista, lagrangian, lbfgs, ridge, splitting
 from convfor.fit.solvers.network import has_network
 from convfor.fit.training import TrainingSet
+from convfor.functions.atoms.shapes import TotalVariation
+from convfor.functions.calculus.composition import linear_maps
 from convfor.functions.calculus.convolution import Envelope
+from convfor.functions.calculus.maps import Slopes
 from convfor.functions.evaluation import feasible
 from convfor.functions.node import Node
 
@@ -62,6 +65,18 @@ class Solver:
         return replace(found, state=start.state) if found and found.relative_gap <= tol else None
 
 
+def _suits_lagrangian(loss: Node, envelope: Envelope | None, complete: bool) -> bool:
+    """Whether the augmented Lagrangian takes a loss.
+
+    On a loss of the slopes it needs hundreds of times as long as splitting, so it leaves those.
+    """
+    of_slopes = any(isinstance(M, Slopes) for M in linear_maps(loss))
+    of_slopes |= any(isinstance(atom, TotalVariation) for atom in loss.atoms())
+    if envelope or (of_slopes and has_network(loss)):
+        return False
+    return loss.has_prox and loss.has_value
+
+
 RIDGE = Solver(
     "ridge",
     ridge.solve,
@@ -78,8 +93,8 @@ LBFGS = Solver(
 LAGRANGIAN = Solver(
     "lagrangian",
     lagrangian.solve,
-    lambda loss, envelope, complete: not envelope and loss.has_prox and loss.has_value,
-    "a loss that is not smooth, and whose value and proximal map have closed forms",
+    _suits_lagrangian,
+    "a loss with corners that reads no slopes, and whose value and proximal map have closed forms",
     max_iter=50_000,
 )
 SPLITTING = Solver(
@@ -97,7 +112,7 @@ FISTA = Solver(
     "a loss SquaredNorm() | g where g has a proximal map",
     max_iter=100_000,
 )
-REFERENCE = Solver("cvxpy", conic.solve, lambda loss, envelope, complete: True, "nothing")
+REFERENCE = Solver("cvxpy", conic.solve, lambda loss, envelope, complete: True, "any usable loss")
 SOLVERS = {each.name: each for each in (RIDGE, LBFGS, LAGRANGIAN, SPLITTING, FISTA, REFERENCE)}
 
 
@@ -148,7 +163,8 @@ def faster_for_corners(problem: Problem, spare: float) -> Solver:
 
     It depends on the degrees of freedom of a ridge fit, for each observed value. With very few,
     few residuals sit in the corner of the loss, and the Lagrangian soon finds them. With many,
-    some directions meet only gaps. Splitting crawls along those, and the exact Hessian does not.
+    the coefficients can change in ways that move the fit only at gaps. Splitting is slow to settle
+    those, while the Lagrangian's exact Hessian is not.
     """
     loss = problem.loss
     if (

@@ -22,6 +22,7 @@ from convfor import (
     Norm,
     Pinball,
     SquaredNorm,
+    TotalVariation,
     Trend,
     cross_check,
     from_cvxpy,
@@ -261,6 +262,8 @@ def test_another_conic_solver(data):
         (Huber(1), {"solver": "ridge"}, "needs the square loss.*'lbfgs'"),
         (Norm(1), {"solver": "fista"}, "Use solver='lagrangian'"),
         (Norm(1) + Norm(inf), {"solver": "lbfgs"}, "needs a smooth loss.*Use solver='splitting'"),
+        (TotalVariation() + Norm(1), {"solver": "lbfgs"}, "Use solver='splitting'"),
+        (Norm(1).of_derivative(), {"solver": "lagrangian"}, "no slopes.*Use solver='splitting'"),
         (CONIC_ONLY, {"solver": "lbfgs"}, "Use solver='cvxpy'"),
         (Huber(1), {"solver": "newton"}, "Unknown solver"),
         (Ball(2), {}, "not finite everywhere"),
@@ -270,6 +273,11 @@ def test_another_conic_solver(data):
 def test_refusals_name_a_remedy(loss, settings, message, data):
     with pytest.raises(ValueError, match=message):
         fit(loss, *data, **settings)
+
+
+def test_cross_check_passes_a_fit_under_total_variation(gappy):
+    report = cross_check(FunctionalRegressor(TotalVariation()), *gappy)
+    assert report.ok and [row.solver for row in report.results] == ["cvxpy", "splitting"]
 
 
 def test_cross_check_reports_every_solver(gappy):
