@@ -31,7 +31,7 @@ from convfor.io.codec import Entry, Stored, Upgrade, decode
 from convfor.io.schema import SCHEMA
 from convfor.numerics import Array
 from convfor.tuned.faults.flags import InputFlags
-from convfor.tuned.faults.kinds import DROPOUT, STUCK, UNIT, UNUSUAL
+from convfor.tuned.faults.kinds import DROPOUT, SPIKE, STUCK, UNIT, UNUSUAL
 from convfor.tuned.inputs import InputSpace
 from convfor.tuned.record import as_read
 from convfor.tuned.scale import InputFactor, Spread
@@ -149,6 +149,17 @@ def _name_kinds(fields: Stored, state: Stored) -> None:
     fields.pop("doubtful", None)
 
 
+def _name_stretches(fields: Stored, state: Stored) -> None:
+    """Up to format 3, a far stretch had the code of a spike. It differs in having neighbours."""
+    flags = fields["flags"]
+    domain = fields["sample"].domain
+    places = domain.locations[..., 0] if domain.dimension == 1 else 0.0
+    order = np.argsort(np.where(np.isnan(fields["sample"].Y), np.inf, places), kind="stable")
+    far = np.take_along_axis(flags.kinds == SPIKE.code, order, axis=1) & ~flags.curves[:, None]
+    rows, first = np.nonzero(far[:, :-1] & far[:, 1:])
+    flags.kinds[rows, order[rows, [first, first + 1]]] = UNUSUAL.code
+
+
 def _add_missing(fields: Stored, state: Stored) -> None:
     """Format 3 kept which variables were filled in, not which of their columns."""
     guessed = fields.pop("guessed", None)
@@ -184,6 +195,7 @@ _UPGRADES: list[tuple[int, str, Upgrade]] = [
     (3, "Sample", _add_missing),
     (3, "Record", _add_input_flags),
     (3, "Record", _name_kinds),
+    (3, "Record", _name_stretches),
     (3, "Flags", _add_faulty),
     (3, "InputFactor", partial(_rename, "doubt", "novelty_share")),
 ]

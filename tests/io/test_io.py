@@ -188,6 +188,13 @@ def test_old_files_draw_gaps_and_follow_a_change_and_are_otherwise_the_same():
     assert_allclose(np.array(complete)[:, 0, 0], [3.968863262, 3.724470949, 4.233861748], 1e-7)
 
 
+def test_a_stretch_in_a_format_3_file_is_no_spike():
+    """Release 0.3 listed it as a stretch far above expected, and took it for a fault."""
+    table = load(FILES / "format3_stretch.convfor").outliers()
+    found = table[["position", "points", "reason", "kind", "fault"]].to_numpy().tolist()
+    assert found == [[41, 6, "stretch far above expected", "unusual", True]]
+
+
 def test_a_format_3_fit_to_dask_arrays_answers_as_it_did():
     expected = json.loads((FILES / "format3_dask.json").read_text())
     model = load(FILES / "format3_dask.convfor")
