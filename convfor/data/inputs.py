@@ -113,7 +113,7 @@ class InputSchema:
             label = (self.labels or ())[self.categories[0].position]
             raise ValueError(
                 f"The model was fitted to a table with categories, such as column {label!r}. "
-                "Pass X as a DataFrame with the same columns."
+                "Pass X as a DataFrame with the same columns; for one row, X.iloc[[k]]."
             )
         return self._encode(self._aligned(X if np.ndim(X) == 2 else as_inputs(X)))
 

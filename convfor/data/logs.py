@@ -29,6 +29,7 @@ _MONDAY = pd.Timestamp("1970-01-05")  # periods count from here, so weeks start 
 
 _JITTER = 0.2  # how far a stamp may lie from its time, as a share of the step
 _RARE = 0.1  # a time of day or a weekday that is logged so much less often than others is a stray
+_LONG_PAUSE = pd.Timedelta(days=27)  # a date with a mistyped month lies further on
 _FEWEST_PERIODS = 10  # in which a text must occur, to be a level of its own
 
 
@@ -39,6 +40,11 @@ def read_log(data: Any, name: str, like: pd.DataFrame | None = None) -> pd.DataF
     one that it is ``like``. Those that it lacks are gaps.
     """
     given = as_table(data, name)
+    if not isinstance(given, pd.Series | pd.DataFrame):
+        raise ValueError(
+            f"{name} needs a time in the index of each row, so pass a Series or DataFrame; got "
+            f"{data!r:.40}. Pass other arguments by name, as in predict_band(coverage=0.8)."
+        )
     table = _with_time_index(pd.DataFrame(given), name)
     if like is None:
         texts = table.columns[category_columns(table) if name == "X" else []]
@@ -79,7 +85,8 @@ def _with_time_index(table: pd.DataFrame, name: str) -> pd.DataFrame:
             "with pd.to_datetime(..., format=), and changing offsets from UTC with "
             "pd.to_datetime(..., utc=True).tz_convert(zone)."
         )
-    return table.set_axis(stamps)
+    # pandas 2.1 cannot group the rows of a regular index that runs backwards.
+    return table.set_axis(stamps).sort_index(kind="stable")
 
 
 def _numbers(column: pd.Series, name: str) -> pd.Series:
@@ -240,6 +247,7 @@ class Log:
             raise ValueError(f"y has {cause}, so a period of {period} holds no curve.")
         schedule = Schedule.of(stamps, period, step)
         log = cls(schedule, schedule.regular(readings), getattr(row_labels(y), "unit", "ns"))
+        log._check_end()
         if X is None:
             return log
         inputs = log._in_zone(read_log(X, "X"), "X")
@@ -257,7 +265,21 @@ class Log:
                 raise ValueError("The forecaster was fitted without X. Leave it out, or refit.")
             later = self._in_zone(read_log(X, "X", inputs), "X")
             inputs = later.combine_first(inputs).astype(inputs.dtypes)
-        return replace(self, readings=readings, inputs=inputs)
+        log = replace(self, readings=readings, inputs=inputs)
+        log._check_end()
+        return log
+
+    def _check_end(self) -> None:
+        """Refuse a few rows far beyond all others. Every forecast would start from them."""
+        stamps = self.readings.index
+        pauses = stamps[1:] - stamps[:-1]
+        resumed = stamps[1:][pauses > max(_LONG_PAUSE, 4 * self.schedule.period)]
+        if len(resumed) and stamps[-1] - resumed[-1] < self.schedule.season * self.schedule.period:
+            raise ValueError(
+                f"y ends with a few rows from {resumed[-1]} on, long after the row before them at "
+                f"{stamps[stamps < resumed[-1]][-1]}. Correct a wrong date. If the log "
+                "did pause, pass the times between with NaN, as y.reindex(pd.date_range(...)) does."
+            )
 
     @cached_property
     def periods(self) -> pd.DatetimeIndex:
@@ -293,6 +315,12 @@ class Log:
         )
         stamps = first.append(second).dropna().unique().sort_values().as_unit(self.unit)
         return stamps.rename(index.name), wall.get_indexer(stamps.tz_localize(None))
+
+    def localized(self, wall: pd.DatetimeIndex) -> pd.DatetimeIndex:
+        """Times on the wall clock in the log's zone. One that came twice is taken as the first."""
+        first = np.ones(len(wall), bool)
+        zone = self.readings.index.tz
+        return wall.tz_localize(zone, ambiguous=first, nonexistent="shift_forward")
 
     def curves(self, site: Hashable, periods: pd.DatetimeIndex) -> pd.DataFrame:
         """One site's readings, with a row for each period and a column for each hour in it."""
@@ -363,9 +391,7 @@ class Log:
         if (stamps.tz is None) == (zone is None):
             return log if zone is None else log.tz_convert(zone)
         if name == "X" and zone is not None and stamps.is_normalized:
-            return log.tz_localize(
-                zone, ambiguous=np.ones(len(log), bool), nonexistent="shift_forward"
-            )
+            return log.set_axis(self.localized(stamps))
         raise ValueError(
             f"The times of {name} have the zone {stamps.tz}, but the readings of fit have {zone}. "
             "Give both a zone with tz_localize, or neither."

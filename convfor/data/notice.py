@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_COLLECTED: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+Warnings = dict[str, type[Warning]]  # each distinct message, with its category
+
+_COLLECTED: ContextVar[Warnings | None] = ContextVar("collected", default=None)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn from the first caller outside convfor."""
     messages = _COLLECTED.get()
     if messages is not None:
-        messages.append(message)
+        messages[message] = category
         return
     # Python 3.12 has skip_file_prefixes for this, but 3.11 does not.
     level = 1
@@ -23,9 +25,9 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 
 @contextmanager
-def collected() -> Iterator[list[str]]:
-    """Keep this thread's warnings in a list instead. A warning filter would act on all threads."""
-    messages: list[str] = []
+def collected() -> Iterator[Warnings]:
+    """Collect this thread's warnings instead. A warning filter would act on all threads."""
+    messages: Warnings = {}
     token = _COLLECTED.set(messages)
     try:
         yield messages

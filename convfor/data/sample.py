@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from convfor.data.domains import Domain, Grid, as_weights
+from convfor.data.domains import Domain, as_weights
 from convfor.data.inputs import InputSchema
 from convfor.data.labels import check_alignment, row_labels, shared_order
 from convfor.data.outputs import OutputSchema
@@ -84,29 +84,9 @@ class TableSchema:
     x: InputSchema
     y: OutputSchema
 
-    @property
-    def variables(self) -> tuple[Variable, ...]:
-        """The variables of X, with their columns in the encoded matrix."""
-        return self.x.variables
-
-    @property
-    def default_grid(self) -> Grid | None:
-        """Where the model predicts unless it is told otherwise."""
-        return self.y.grid
-
-    def inputs(self, X: Table) -> Array:
-        """A later X, aligned by label and encoded."""
-        return self.x.read(X)
-
     def extended(self, X: Table) -> TableSchema:
         """The schema with the new levels of X's categories, whose columns come last."""
         return replace(self, x=self.x.extended(X))
-
-    def domain(
-        self, n: int, grid: ArrayLike | None = None, locations: ArrayLike | None = None
-    ) -> Domain:
-        """Where to predict ``n`` curves; by default on the training grid."""
-        return self.y.domain(n, grid, locations)
 
     def sample(
         self,
@@ -149,7 +129,7 @@ class TableSchema:
             # An entry of zero weight is a gap, unless its whole curve has no weight.
             Y = np.where(counted | (means == 0)[:, None], Y, np.nan)
         ids = np.arange(len(X))
-        return Sample(X, Y, means, domain, self.variables, ids, self.x.grouped, ratios, missing)
+        return Sample(X, Y, means, domain, self.x.variables, ids, self.x.grouped, ratios, missing)
 
 
 def read_sample(

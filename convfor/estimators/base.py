@@ -196,7 +196,7 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         work  8.0  4.0
         """
         if grid is not None:  # each value predicts all rows
-            self._check_result(np.shape(X)[0], fitted(self).tables.domain(1, grid).width)
+            self._check_result(np.shape(X)[0], fitted(self).tables.y.domain(1, grid).width)
         return inspection.effect(fitted(self), X, variable, grid)
 
     @property
@@ -323,7 +323,7 @@ class CurveRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _keep(self, model: FittedModel, attributes: dict[str, Any]) -> Self:
         """Take on the result of a fit. Nothing changes before this, so a failure loses nothing."""
         tables = model.tables
-        grid = None if tables.default_grid is None else tables.default_grid.points.copy()
+        grid = None if tables.y.grid is None else tables.y.grid.points.copy()
         self.__dict__.pop("feature_names_in_", None)
         if tables.x.feature_names is not None:
             self.feature_names_in_ = tables.x.feature_names

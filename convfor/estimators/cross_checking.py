@@ -172,7 +172,7 @@ def cross_check(
         dual, seconds = _timed(partial(solve, DenseProblem(posed)))
         certified = judged(posed, dual, partial(best_primal, posed))
         results.append(compare(str(name), certified, seconds))
-    return CrossCheck(tuple(results), None if others else _primal(reference, tables.default_grid))
+    return CrossCheck(tuple(results), None if others else _primal(reference, tables.y.grid))
 
 
 def _timed(call: Callable[[], Any]) -> tuple[Any, float]:

@@ -155,7 +155,7 @@ class CurveForecaster(BaseEstimator):
         lines = [self._history]
         if len(ended) and log.periods[0] == self._log.periods[0]:
             sites = zip(log.readings, self._sites, later._sites, strict=True)
-            lines += [_history_lines(*site).set_axis(_in_zone(ended, log)) for site in sites]
+            lines += [_history_lines(*site).set_axis(log.localized(ended)) for site in sites]
         self._keep(log, later.estimators_, pd.concat(lines).sort_index(kind="stable"))
         self._sites = later._sites  # they hold work that the next forecast needs again
         return self
@@ -262,12 +262,15 @@ class CurveForecaster(BaseEstimator):
         """
         check_is_fitted(self)
         tables = [plain.outliers() for plain, _ in self.estimators_]
-        table = pd.concat(tables, keys=self.readings_.columns, names=["site"])
+        types = max(tables, key=len).dtypes.drop(["from", "to"])
+        # As objects, because pandas 2 warns of the type that an empty table would leave behind.
+        tables = [table.astype(object) for table in tables]
+        table = pd.concat(tables, keys=self.readings_.columns, names=["site"]).astype(types)
         table = table.reset_index(level=0, drop=bool(self._series)).reset_index(drop=True)
         for end in ("from", "to"):
             hours = pd.to_numeric(table[end], errors="coerce").fillna(0).to_numpy()
             times = pd.DatetimeIndex(table["row"]) + pd.to_timedelta(hours, "h").round("s")
-            table[end] = _in_zone(times, self._log)
+            table[end] = self._log.localized(times)
         return table.drop(columns=["row", "position"])
 
     def repair(self) -> Any:
@@ -422,12 +425,6 @@ def _check_length(log: Log, horizon: int) -> None:
         )
 
 
-def _in_zone(wall: pd.DatetimeIndex, log: Log) -> pd.DatetimeIndex:
-    """Times on the wall clock in the log's zone. One that came twice is taken as the first."""
-    first = np.ones(len(wall), bool)
-    return wall.tz_localize(log.readings.index.tz, ambiguous=first, nonexistent="shift_forward")
-
-
 def _lags(curves: pd.DataFrame, schedule: Schedule) -> pd.DataFrame:
     """The curves before each period so far, and before the next, as columns of X."""
     curves = curves.reindex(range(len(curves) + 1))
@@ -468,9 +465,9 @@ def _learn(
     with collected() as messages:
         model = getattr(copy.copy(model), method)(X, Y)
     change = tuned(model).change
-    for message in messages:
+    for message, category in messages.items():
         if not (change and message == change.warning(tuned(model).record.labels)):
-            warn(message)
+            warn(message, category)
     return model
 
 

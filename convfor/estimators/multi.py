@@ -126,8 +126,8 @@ class MultiCurveRegressor(SelfTuningRegressor):
         pairs = zip(self._estimators.values(), parts, strict=True)
         with collected() as caught:
             scores = [estimator.score(X, *part) for estimator, part in pairs]
-        for message in dict.fromkeys(caught):  # all outputs share X, and so its warnings
-            warn(message)
+        for message, category in caught.items():  # all outputs share X, and so its warnings
+            warn(message, category)
         return float(np.mean(scores))
 
     def outliers(self) -> pd.DataFrame:

@@ -371,8 +371,8 @@ class FunctionalRegressor(CurveRegressor):
         posed = pose(recipe_of(self).updated(solver=REFERENCE.name), data)
         return PrimalProgram(
             posed,
-            None if at is None else tables.inputs(at),
-            tables.default_grid,
+            None if at is None else tables.x.read(at),
+            tables.y.grid,
             lambda result: with_fit(clone(unfitted), result, tables),
         )
 
@@ -428,7 +428,7 @@ def with_fit(model: _Model, result: Fit, tables: TableSchema) -> _Model:
     posed = result.posed
     solution = result.solution
     data = posed.data
-    grid = tables.default_grid
+    grid = tables.y.grid
     dual = result.dual
     attributes = {
         "dual_coef_": data.scatter(dual),

@@ -336,6 +336,12 @@ class ConvexFunction(ABC):
 
     __rmul__ = __mul__
 
+    def __float__(self) -> float:
+        raise TypeError(
+            f"{self!r} is a function, and cannot stand in a CVXPY expression. Weigh it by a number "
+            "or by convfor's Parameter, which to_cvxpy turns into a cp.Parameter."
+        )
+
     def __truediv__(self, divisor: Number) -> ConvexFunction:
         checked(divisor, "The divisor of a function", ends="()")
         return self * (1 / divisor)

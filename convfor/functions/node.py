@@ -36,10 +36,12 @@ class Node(ConvexFunction):
 
     @property
     def traits(self) -> Traits:
-        """What the rules of the calculus can tell about the function."""
+        """What the calculus knows of the function. A built-in atom states its traits here."""
         return Traits()
 
     def _traits(self) -> Traits:
+        # What users read, as in `f.finite`. Unlike `traits`, it is that of the normal form, and a
+        # solver is asked where the rules cannot tell that the function is finite.
         if not self.built_in:
             return self.traits
         f = self._filled()
@@ -133,7 +135,8 @@ class Node(ConvexFunction):
     curvature = 0.0  # a, if this node is (a/2)‖·‖²
     bounds: tuple[float, float] | None = None  # if this node is the indicator of a box
     single_precision = False  # the `proximal` of an atom also works on float32
-    fuses = False  # the proximal map may level neighbours but keeps their order, as that of TV does
+    # The proximal map may make neighbours equal, but never reverses their order, as that of TV.
+    fuses = False
     measure_free = False  # f depends on μ only through its gaps, and `prox_map` takes any weights
 
     @property
@@ -207,6 +210,7 @@ class Node(ConvexFunction):
         if self.traits.finite or (split is None and not self.has_value):
             return R
         moved = self.into_domain(R, mu, split)
+        # Only a thousandth of the usual allowance for rounding, so as to hide no real violation.
         return np.where(agree(moved, R, sizes / 1000)[:, None], moved, R)
 
     def upper_bound(self, R: Array, mu: Array, split: Split | None) -> tuple[Array, Array]:

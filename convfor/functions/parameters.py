@@ -56,6 +56,12 @@ class Symbolic:
 
     __radd__ = __sub__ = __rsub__ = __add__
 
+    def __float__(self) -> float:
+        raise TypeError(
+            f"{self!r} is no plain number. It stands in convfor's own expressions, as in "
+            "a * from_cvxpy(fn). Inside a CVXPY expression, use a cp.Parameter."
+        )
+
     @property
     def _parameters(self) -> tuple[Parameter, ...]:
         return tuple(parameter for parameter, _ in self.powers)

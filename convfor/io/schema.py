@@ -58,7 +58,7 @@ PARAMETERS = (
 )
 STATE = "_predictor _tables n_features_in_ feature_names_in_ grid_ n_iter_ n_components_"
 
-# The names under which the parts of an estimator's model are stored.
+# For each part of an estimator's model: its name in a file, and its field in `TunedModel`.
 _PARTS = {"_tables": "tables", "_predictor": "predictor", "_bands": "bands", "_record": "kept"}
 
 

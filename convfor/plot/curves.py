@@ -106,6 +106,8 @@ def fan(
     >>> X, Y = make_curves(31, 10, noise=0.1, random_state=0)
     >>> ax = plot.fan(FunctionalRegressorCV().fit(X[:30], Y[:30]), X[30:], Y[30:])
     """
+    if not hasattr(model, "outputs_"):
+        fitted(model)  # refuses a forecaster, whose methods take other arguments
     model, X = last_step(model, X)
     if not hasattr(model, "predict_quantiles"):
         raise TypeError(f"A fan needs a FunctionalRegressorCV, got {type(model).__name__}.")
@@ -215,7 +217,7 @@ def _curves(
         inputs, domain = model.read(X, None, locations)
         return on_line(domain, len(inputs)), model.predictor(inputs, domain), None
     sample = model.sample(X, Y, None, locations)
-    if locations is None and sample.domain is not model.tables.default_grid:
+    if locations is None and sample.domain is not model.tables.y.grid:
         raise ValueError("Y's columns are not on the model's grid. Pass their locations.")
     return on_line(sample.domain, len(sample.X)), model.predictor(sample.X, sample.domain), sample.Y
 

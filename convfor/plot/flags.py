@@ -77,7 +77,7 @@ def outliers(
         curves = estimator.outlier_curves_
         faulty = estimator.outlier_points_ | curves[:, None]
         flags = replace(Flags.none(faulty.shape), curves=curves, kinds=faulty, faulty=faulty)
-        places = on_line(fitted.tables.domain(len(curves), None, locations), len(curves))
+        places = on_line(fitted.tables.y.domain(len(curves), None, locations), len(curves))
         values = fitted.tables.y.read(Y, len(curves), locations)[0]
         return _overview(axes_for(ax), fitted, places, values, flags, np.arange(len(curves)))
 

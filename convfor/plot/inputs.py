@@ -132,7 +132,7 @@ def coefficients(
     """
     linear = fitted(last_step(model)[0])
     surface = inspection.coefficients(linear)
-    shown = linear.tables.variables if variable is None else [linear.variable(variable)]
+    shown = linear.tables.x.variables if variable is None else [linear.variable(variable)]
     labels = [
         (each.name, float(f"{part:.4g}") if each.locations else part)
         if len(each.columns) > 1

@@ -49,7 +49,7 @@ class FittedModel:
 
     def variable(self, name: Hashable) -> Variable:
         """The variable of X that a user names."""
-        known = {each.name: each for each in self.tables.variables}
+        known = {each.name: each for each in self.tables.x.variables}
         if not isinstance(name, Hashable) or name not in known:
             names = list(known) if len(known) <= 20 else [*[*known][:10], "…", *[*known][-10:]]
             raise ValueError(
@@ -97,7 +97,7 @@ class FittedModel:
         if len(rows) and X is not None:
             places = _some([row_name(X, row) for row in rows[:_MOST_NAMED]], len(rows))
             names = [
-                repr(v.name) for v in self.tables.variables if flags.faulty[:, v.columns].any()
+                repr(v.name) for v in self.tables.x.variables if flags.faulty[:, v.columns].any()
             ]
             warn(
                 f"X looks faulty in {places}, in {_some(names, len(names))}. Those values "
@@ -111,7 +111,7 @@ class FittedModel:
         """The encoded inputs, and the domain of their curves."""
         check_alignment(X=X, locations=locations)
         inputs = self.inputs(X)
-        return inputs, self.tables.domain(len(inputs), grid, locations)
+        return inputs, self.tables.y.domain(len(inputs), grid, locations)
 
     def labelled(
         self,
@@ -273,6 +273,11 @@ def _some(names: list[str], count: int) -> str:
 def fitted(estimator: BaseEstimator) -> FittedModel:
     """The model of an estimator, which must have been fitted."""
     check_is_fitted(estimator)
+    if hasattr(estimator, "schedule_"):
+        raise TypeError(
+            "This takes a regressor, not a forecaster. Use its report() for pictures, or pass "
+            "model.estimators_[0][0], which is the first site's model of a table of days."
+        )
     if hasattr(estimator, "estimators_"):
         raise TypeError("This takes the model of one output. Pass one of model.estimators_.")
     return estimator._model

@@ -85,11 +85,6 @@ class Record:
         return np.argsort(self.sample.ids)
 
     @property
-    def flagged(self) -> Array:
-        """The entries that look faulty, whether or not the fit left them out."""
-        return self.flags.mask
-
-    @property
     def faults(self) -> Flags:
         """The flags outside the trusted rows."""
         return self.flags.sparing(self.trusted)

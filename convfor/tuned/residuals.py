@@ -111,7 +111,7 @@ class Residuals:
         return np.take_along_axis(table, self.order, axis=1)
 
     def back(self, ordered: Array) -> Array:
-        """The inverse of `along`."""
+        """The inverse of `along`: a table in the order of the curves, back in that of Y."""
         table = np.empty_like(ordered)
         np.put_along_axis(table, self.order, ordered, axis=1)
         return table

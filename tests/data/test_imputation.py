@@ -28,7 +28,7 @@ def test_a_gap_is_the_regression_on_the_rest(share, rng):
     X[np.argsort(-X[:, 0])[: int(300 * share)], 2] = np.nan
     seen, tables, new = X[~np.isnan(X[:, 2])], schema(X), [[-5, -5, -5], [-3, -5, np.nan]]
     line = LinearRegression().fit(seen[:, :2], seen[:, 2])
-    assert_allclose(tables.inputs(new)[1], [-3, -5, *line.predict([[-3, -5]])], atol=0.15)
+    assert_allclose(tables.x.read(new)[1], [-3, -5, *line.predict([[-3, -5]])], atol=0.15)
     rows, drawn = draws(tables, new, 200)
     assert rows.tolist() == [1] and (drawn[:, 0, :2] == new[1][:2]).all()
     assert_allclose(drawn[:, 0, 2].var(), np.var(seen[:, 2] - line.predict(seen[:, :2])), rtol=0.1)
@@ -46,15 +46,15 @@ def test_units_and_the_order_of_rows_change_nothing(rng):
     X = rng.normal(size=(30, 8)).cumsum(axis=1)
     X[rng.random(X.shape) < 0.2] = np.nan
     X.flags.writeable, units = False, np.logspace(-6, 6, 8)
-    filled = schema(X).inputs(X)
-    assert_allclose(schema(X[::-1] * units).inputs(X * units) / units, filled, rtol=1e-6)
-    assert_allclose(schema(X).inputs(X[5:6]), filled[5:6])
+    filled = schema(X).x.read(X)
+    assert_allclose(schema(X[::-1] * units).x.read(X * units) / units, filled, rtol=1e-6)
+    assert_allclose(schema(X).x.read(X[5:6]), filled[5:6])
 
 
 def test_what_is_never_negative_stays_so(rng):
     x = rng.uniform(size=50)
     tables = schema(np.c_[x - 2, x])
-    assert tables.inputs([[-9, np.nan]])[0, 1] == 0
+    assert tables.x.read([[-9, np.nan]])[0, 1] == 0
     assert draws(tables, [[-9, np.nan]], 5)[1][..., 1].min() == 0
 
 

@@ -59,7 +59,7 @@ def test_a_categorical_of_numbers_is_a_category_under_every_kernel(kernel, data)
     assert_allclose(FunctionalRegressor(kernel=kernel).fit(X, data[1]).predict(X), expected)
     sample, schema = read_sample(X, data[1])
     assert_array_equal(sample.X, np.tile(np.eye(3), (4, 1)))
-    assert_array_equal(schema.inputs(pd.DataFrame({"dose": ["10", 2.0]})), np.eye(3)[[2, 1]])
+    assert_array_equal(schema.x.read(pd.DataFrame({"dose": ["10", 2.0]})), np.eye(3)[[2, 1]])
 
 
 def test_variables_come_from_the_first_level_or_the_parameter(data):

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from convfor.data.logs import Log
 
-pytestmark = pytest.mark.filterwarnings("error")
+# pandas 2 warns of mixed offsets from UTC, before the log is refused for them.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*mixed time zones:FutureWarning")
 DAY = pd.Timedelta("1D")
 TIMES = pd.date_range("2024-03-04", periods=28 * 24, freq="h")  # four weeks from a Monday
 CLEAN = pd.Series(np.arange(len(TIMES), dtype=float), TIMES, name="load")
@@ -160,3 +161,20 @@ def test_a_later_value_replaces_and_a_later_gap_does_not():
 def test_what_is_ambiguous_is_named(y, X, message):
     with pytest.raises(ValueError, match=message):
         inputs_of(X, y)
+
+
+@pytest.mark.parametrize("typo", ["2024-04-30 03:00", "2025-03-31 03:00"])
+def test_a_date_far_ahead_is_refused_unless_the_pause_is_given(typo):
+    stray = pd.Series([1.0], pd.DatetimeIndex([typo]), name="load")
+    log = Log.read(CLEAN, None, DAY)
+    with pytest.raises(ValueError, match=f"few rows from {typo}.*2024-03-31 23:00"):
+        log.extended(stray, None)
+    with pytest.raises(ValueError, match=f"few rows from {typo}"):
+        Log.read(pd.concat([CLEAN, stray]), None, DAY)
+    pause = stray.reindex(pd.date_range(TIMES[-1], typo, freq="h"))
+    assert log.extended(pause, None).coming(1)[0] == pd.Timestamp(typo).normalize()
+
+
+def test_a_log_may_go_on_after_a_long_pause():
+    resumed = CLEAN.shift(70, freq="D")
+    assert_array_equal(curves_of(pd.concat([CLEAN, resumed]))[-28:], CURVES)

@@ -108,9 +108,9 @@ def test_new_levels_come_after_the_old_columns():
     sample, tables = read_sample(old, np.eye(4))
     new = pd.DataFrame({"c": ["z", "a"], "x": 6.0, "d": ["u", "w"]})
     tables = tables.extended(new[:1]).extended(new)
-    assert_array_equal(tables.inputs(old), np.pad(sample.X, [(0, 0), (0, 2)]))
-    assert_array_equal(tables.inputs(new), [[0, 0, 6, 1, 0, 1, 0], [1, 0, 6, 0, 0, 0, 1]])
-    assert [v.columns for v in tables.variables] == [(0, 1, 5), (2,), (3, 4, 6)]
-    assert tables.variables[0].levels == ("a", "b", "z")
+    assert_array_equal(tables.x.read(old), np.pad(sample.X, [(0, 0), (0, 2)]))
+    assert_array_equal(tables.x.read(new), [[0, 0, 6, 1, 0, 1, 0], [1, 0, 6, 0, 0, 0, 1]])
+    assert [v.columns for v in tables.x.variables] == [(0, 1, 5), (2,), (3, 4, 6)]
+    assert tables.x.variables[0].levels == ("a", "b", "z")
     with pytest.raises(ValueError, match="both 'a' and 'A'"):
         tables.extended(new.assign(c="A"))

@@ -8,10 +8,20 @@ import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_series_equal
 from scipy.signal import lfilter
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 
-from convfor import CurveForecaster, FunctionalRegressor, FunctionalRegressorCV, evaluate, load
+from convfor import (
+    CurveForecaster,
+    FunctionalRegressor,
+    FunctionalRegressorCV,
+    evaluate,
+    load,
+    plot,
+)
 
-pytestmark = pytest.mark.filterwarnings("error")
+# Old versions of matplotlib call deprecated names of pyparsing.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.* deprecated - use ")
 M = 12  # readings a day
 TIMES = pd.date_range("2024-01-01", periods=130 * M, freq="2h", name="at")
 END = 100 * M
@@ -222,3 +232,18 @@ def test_the_report_names_sites_and_faults_as_text(tmp_path):
     assert "<b>mill" not in page
     for words in ("&lt;b&gt;mill", "a week ago", "Periods ahead", "sentinel value -999", "06:00"):
         assert words in page
+
+
+def test_misplaced_arguments_and_plots_name_a_remedy(fitted):
+    with pytest.raises(ValueError, match="got 0.8. Pass other arguments by name"):
+        fitted.predict_band(0.8)
+    for draw in (plot.outliers, lambda model: plot.fan(model, X[END:])):
+        with pytest.raises(TypeError, match=r"not a forecaster.*report\(\)"):
+            draw(fitted)
+
+
+def test_a_warning_keeps_its_category():
+    hurried = clone(QUICK).set_params(max_iter=1, tol=1e-14, solver="fista")
+    with pytest.warns(ConvergenceWarning) as caught:
+        CurveForecaster(hurried).fit(y[: 30 * M])
+    assert {each.category for each in caught} == {ConvergenceWarning}

@@ -174,3 +174,11 @@ def test_a_parameter_inside_a_named_loss_is_reached():
 def test_bad_parameters_are_named(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+def test_the_two_kinds_of_parameter_are_told_apart(data):
+    huber = from_cvxpy(lambda r, mu: mu @ cp.huber(r, Parameter("a", 0.1)))
+    with pytest.raises(TypeError, match="Inside a CVXPY expression, use a cp.Parameter"):
+        FunctionalRegressor(huber).fit(*data)
+    with pytest.raises(TypeError, match="convfor's Parameter"):
+        cp.Parameter(nonneg=True, value=1.0) * Norm(1)

@@ -75,7 +75,7 @@ class Poisson(_LogLink):
     def _with_score(self, y: Array, A: Array) -> Array:
         return np.log(np.maximum(y - A, 0))
 
-    def _nearest(self, y: Array, Z: Array, step: float) -> Array:
+    def _proximal_point(self, y: Array, Z: Array, step: float) -> Array:
         return _lambert(Z + step * y, step)
 
     def _conic_divergence(self, y: Array, A: Expression, near: Array) -> Expression:
@@ -121,7 +121,7 @@ class Logistic(Likelihood):
     def _with_score(self, y: Array, A: Array) -> Array:
         return logit((y - A).clip(0, 1))
 
-    def _nearest(self, y: Array, Z: Array, step: float) -> Array:
+    def _proximal_point(self, y: Array, Z: Array, step: float) -> Array:
         # It solves f + step·expit(f) = z. By symmetry the root is not positive. There the
         # equation is convex and near Poisson's, so Newton's method starts from that root.
         Z = Z + step * y
@@ -171,11 +171,11 @@ class Gamma(_LogLink):
     def _with_score(self, y: Array, A: Array) -> Array:
         return np.log(y) - np.log1p(np.maximum(A, -1))
 
-    def _nearest(self, y: Array, Z: Array, step: float) -> Array:
+    def _proximal_point(self, y: Array, Z: Array, step: float) -> Array:
         return -_lambert(step - Z, step * y)
 
     def _conic_divergence(self, y: Array, A: Expression, near: Array) -> Expression:
-        return cp.kl_div(1 + A, 1)  # y is positive, so it is the mean that is near
+        return cp.kl_div(1 + A, 1)  # y is never 0, so `near` is y and drops out
 
 
 @dataclass(frozen=True)

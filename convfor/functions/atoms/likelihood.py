@@ -43,7 +43,8 @@ class Likelihood(Located):
 
     support = (-np.inf, np.inf)
     takes = "values inside its support"  # for the error that refuses others
-    built_in = sees_y = True  # a user's subclass is a whole node, and needs no wrapper
+    built_in = True  # even a user's subclass has all that a node needs, and so gets no adapter
+    sees_y = True
     needs_line = False
 
     # What a family defines
@@ -79,7 +80,7 @@ class Likelihood(Located):
         low, high = (np.full(y.shape, end) for end in self._limits)
         return increasing_root(lambda F: A - self.score(y, F), low, high)
 
-    def _nearest(self, y: Array, Z: Array, step: float) -> Array:
+    def _proximal_point(self, y: Array, Z: Array, step: float) -> Array:
         """The f that minimises step·d(y, f) + ½(f − z)². It lies between z and the best f."""
         best = self.finite_link(y)
         ends = np.minimum(Z, best), np.maximum(Z, best)
@@ -161,7 +162,7 @@ class Likelihood(Located):
         return self.score(self.observed, self.origin - R)
 
     def proximal(self, R: Array, step: float, mu: Array) -> Array:
-        return (self.origin - self._nearest(self.observed, self.origin - R, step)) * (mu > 0)
+        return (self.origin - self._proximal_point(self.observed, self.origin - R, step)) * (mu > 0)
 
     def residuals_at(self, A: Array, where: Rows | tuple[Array, ...] = slice(None)) -> Array:
         """The residuals at which the gradient is A, for all entries or some."""

@@ -34,7 +34,7 @@ def effects(model: TunedModel, check: Check) -> Iterator[Html]:
     if model.precomputed:
         yield paragraph("The kernel was precomputed, so the model does not know the variables.")
         return
-    count = len(model.tables.variables)
+    count = len(model.tables.x.variables)
     good = check.sample.without(~check.judged)
     some = good[evenly(np.flatnonzero(good.mass), _MOST_SHUFFLED)]
     rises = importance(check.model, some, 3 if count <= 20 else 1, 0, root=True)
@@ -74,17 +74,17 @@ def _contrasts(model: TunedModel, names: list[Hashable]) -> Iterator[Html]:
         elif result and len(pictures) < _MOST_DRAWN:
             ax = new_axes(8, 0.8 + 2 * math.ceil(len(result.estimate) / 3))
             pictures.append(picture(plot.contrast(result, ax=ax), f"The contrast of {name}"))
-        lines.append(
-            [name, "" if np.isnan(p_value) else p_text(p_value, 0).removeprefix("= "), note]
-        )
+        texts = [p_text(p, 0).removeprefix("= ") if p >= 0 else "" for p in (p_value, adjusted)]
+        lines.append([name, *texts, note])
     which = "each variable"
     if len(names) < len(study.variables):
         which = f"the {len(names)} variables that matter most"
     yield paragraph(
         f"All training curves test {which}, at {study.Y.shape[1]} locations, with the others held "
-        "fixed. A small p-value says that chance is an unlikely explanation. It proves no cause."
+        "fixed. A small p-value says that chance is an unlikely explanation. It proves no cause. "
+        "Among many tests, some are small by chance, and the adjusted p-value allows for that."
     )
-    yield table(["Variable", "p-value", ""], lines)
+    yield table(["Variable", "p-value", "Adjusted", ""], lines)
     if pictures:
         yield paragraph(
             "Below is what a level, or one more of a number, adds to the curve. The shade holds "

@@ -54,7 +54,7 @@ def write_page(path: str | os.PathLike[str], title: str, sections: Iterator[Html
     matplotlib("figure")  # if it is missing, say so before the work
     with collected() as caught:
         introduction, *rest = sections
-    messages = list(dict.fromkeys(caught))[:_MOST_WARNINGS]
+    messages = list(caught)[:_MOST_WARNINGS]
     notes = [paragraph(f"While checking: {text}", warning=True) for text in messages]
     Path(path).write_text(page(str(title), [introduction, *notes, *rest]), encoding="utf-8")
 

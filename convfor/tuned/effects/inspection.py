@@ -52,7 +52,7 @@ def importance(
         for each in sample.variables
     ]
     names = [variable.name for variable in sample.variables]
-    grid = model.tables.default_grid
+    grid = model.tables.y.grid
     on_grid = grid is not None and np.array_equal(points, grid.points)
     return pd.DataFrame(
         np.mean(errors, axis=1) - error(sample.X),
@@ -91,7 +91,7 @@ def effect(
     check_variables(model)
     variable = model.variable(name)
     inputs = model.inputs(X)
-    domain = model.tables.domain(len(inputs), grid)
+    domain = model.tables.y.domain(len(inputs), grid)
     labels, values = _typical_values(variable, inputs[:, variable.columns])
     curves = [
         model.predictor(_with_values(inputs, variable, value), domain).mean(axis=0)
@@ -120,12 +120,12 @@ def _typical_values(variable: Variable, observed: Array) -> tuple[list[Hashable]
 def coefficients(model: FittedModel) -> Array:
     """β with h(x)(θ_j) = h(0)(θ_j) + β_j·x, for a model that is linear in x."""
     predictor = model.predictor
-    grid = model.tables.default_grid
+    grid = model.tables.y.grid
     if not predictor.inputs.kernel.linear or predictor.terms or grid is None:
         raise AttributeError(
             "coef_ needs a linear kernel and a grid. For any model, use effect(X, variable)."
         )
-    width = sum(len(variable.columns) for variable in model.tables.variables)
+    width = sum(len(variable.columns) for variable in model.tables.x.variables)
     steps = predictor.inputs(np.eye(width)) - predictor.inputs(np.zeros((1, width)))
     return predictor.outputs(grid.locations) @ steps.T
 

@@ -168,9 +168,10 @@ def _in_two_clusters(record: Record) -> bool:
     counts = np.arange(int(_TOO_MUCH * n) + 1, n - int(_TOO_MUCH * n))
     products = counts * (n - counts) / n
     distances = -ordered.cumsum()[counts - 1] / products
-    # One more curve at the overall variance keeps a few curves from agreeing by chance, and
-    # yes-or-no values are no clusters.
+    # A few curves can lie close together by chance. So the variance within the parts is raised by
+    # 1/n of the overall variance.
     within = (1 - products * distances**2 + 1 / n) / n * sizes[0] ** 2
+    # It is also raised by the step of a rounded scale, or the values 0 and 1 would be two clusters.
     within += table.width * table.resolution**2
     return bool(((distances * sizes[0]) ** 2 > _APART**2 * within).any())
 
@@ -179,8 +180,8 @@ def frequent_pauses(record: Record, rows: Array | None = None) -> str | None:
     """The warning that dropouts have become frequent. A user who named the kinds has decided."""
     paused = (record.faults.kinds == DROPOUT.code).any(axis=1)
     earlier = paused[:0] if rows is None else np.delete(paused, rows)
-    frequent = [each.sum() > max(_FREQUENT * len(each), 1) for each in (paused, earlier)]
-    if frequent != [True, False] or record.mask_outliers is not True:
+    now, before = (each.sum() > max(_FREQUENT * len(each), 1) for each in (paused, earlier))
+    if before or not now or record.mask_outliers is not True:  # an update does not warn again
         return None
     others = [kind.name for kind in KINDS if kind not in (DROPOUT, UNUSUAL)]
     return (

@@ -22,7 +22,7 @@ NEGLIGIBLE = 0.01  # of the spread of the values: no flag rests on a smaller σ
 CLUSTERING = 3.0  # good repeats come in runs, so each is taken as so many times likelier
 _CONTINUOUS = 10  # distinct values; fewer are levels, and no gap between them means anything
 _BLOCKS = 10  # parts of the table; rows in the same or the next part cannot vouch for a value
-_NEAR = 20  # entries that stand for one location
+_PER_KNOT = 20  # observed values, from which the share of zeros near one location is taken
 _PENALTIES = np.logspace(1, -5, 4)
 
 # What loggers write for "no data": nines, and the limits of integers.
@@ -94,11 +94,11 @@ class Habits:
         table = self._readings.without(self._readings.Y == 0)
         if (table.seen.sum(axis=1) < 2).all():
             return None
-        heights = table.Y / self.heights(table)
-        before, after = neighbours(table.along(heights))
+        relative = table.Y / self.heights(table)
+        before, after = neighbours(table.along(relative))
         after[np.isnan(after)] = before[np.isnan(after)]
-        steps = np.abs(heights - table.back(after))
-        levels = np.abs(np.nan_to_num(heights)).clip(max=1)
+        steps = np.abs(relative - table.back(after))
+        levels = np.abs(np.nan_to_num(relative)).clip(max=1)
         sizes = MEDIAN_TO_SIGMA * steps
         return by_place_and_level(table.domain, sizes, levels, ~np.isnan(steps), NEGLIGIBLE)
 
@@ -115,7 +115,7 @@ class Habits:
     def _zero_rates(self) -> tuple[Knots, Array]:
         """Finer knots, with their shares of zeros: a night may end between two of the others."""
         table = self._readings
-        knots = Knots.of(table.domain, table.seen, table.seen.sum() // _NEAR)
+        knots = Knots.of(table.domain, table.seen, table.seen.sum() // _PER_KNOT)
         places = np.broadcast_to(knots.nearest(table.domain), table.Y.shape)[table.seen]
         counts = np.bincount(places, minlength=len(knots))
         return knots, np.bincount(places, table.Y[table.seen] == 0, len(knots)) / counts.clip(1)
@@ -227,7 +227,7 @@ def sentinel_values(values: Array, tied: Array) -> Array:
     readings = distinct[~np.isin(distinct, _CODES)]
     if not len(readings):
         return readings
-    # Readings near a code are rare faults, or they lead up to it.
+    # A code is no sentinel if other readings come within half of it: it may be a reading itself.
     nearest = np.array([np.abs(readings / code - 1).min() for code in _CODES])
     codes = _CODES[nearest > 0.5]
     if len(distinct) < _CONTINUOUS:

@@ -108,7 +108,7 @@ def _as_table(values: Array) -> Residuals:
 
 
 def _learn_curve(values: Array) -> tuple[Habits, Residuals, float]:
-    """The habits of an input curve, its table against the median curve, and the least spike."""
+    """An input curve's habits, its table against the median curve, and the limit for a spike."""
     table = _as_table(values)
     table = table[table.thinned(np.arange(len(values)))]
     habits = Habits(table, jump=_GROSS)
@@ -152,8 +152,9 @@ def _against_neighbours(
     # A curve that is rough throughout, as on a stormy day, sets its own scale.
     steps = table.back(np.abs(np.diff(deviations, axis=1, prepend=np.nan)))
     roughness = np.fmax(curve_scores(steps / sigma, sigma), 1)
-    # So does a steep part, such as the onset of a flood. A spike makes two of a window's steps.
-    slopes = np.sort(np.abs(np.diff(windows, axis=0)), axis=0)[_WINDOW - 4]
+    # So does a steep part, such as the onset of a flood. A spike makes the two largest steps of a
+    # window, so the third largest gives the slope.
+    slopes = np.sort(np.abs(np.diff(windows, axis=0)), axis=0)[-3]
     sigma = np.fmax(sigma * roughness[:, None], table.back(slopes) / 2)
     sizes = np.nan_to_num(np.abs(table.values) / sigma)
     # Where a curve mostly rests at zero, as rain and events do, it is spiky by nature.

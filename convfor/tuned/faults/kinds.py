@@ -1,7 +1,11 @@
-"""The kinds of outlier. Each has its name, its evidence and its reason here, and nowhere else.
+"""The kinds of outlier, each with its name, its evidence and its reason.
 
-To add a kind, write a function from `Evidence` to the entries that show it, and list it in `EXACT`
-or in `FAR`.
+To add a kind, write a function from `Evidence` to the entries that show it, and make a `Kind` of it
+with a new code. List it in `EXACT` if the values alone show it, or in `FAR` if it needs
+predictions. The first kind that claims an entry gets it, so `UNUSUAL` stays last.
+
+Kinds in `EXACT` are also looked for in X. Of those in `FAR`, ``inputs.py`` names the ones that it
+looks for.
 """
 
 from __future__ import annotations
@@ -18,14 +22,14 @@ from convfor.tuned.scale import MEDIAN_TO_SIGMA
 
 Masking = bool | str | tuple[str, ...]  # a checked value of ``mask_outliers``
 
-_RULE = 2 / 3  # a zero that is so likely is the rule, and no dropout
+_USUAL_ZERO = 2 / 3  # where the chance of a zero is this high, a zero is no dropout
 _SCALED = np.log10(2.5)  # a curve beyond this factor of its prediction is a multiple of it
 _RARE = 0.01  # of the curves: more multiples than this are a trait of the process
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """What a kind may look at. Before there are predictions, it has only the first two."""
+    """What a kind may look at. An exact kind gets only ``table`` and ``habits``."""
 
     table: Residuals  # the curves to judge, without the entries that an earlier kind has claimed
     habits: Habits
@@ -54,13 +58,13 @@ def _sentinels(evidence: Evidence) -> Array:
 
 
 def _dropouts(evidence: Evidence) -> Array:
-    """Zeros that a curve jumps to or from, or stays at, where zero is not the rule."""
+    """Zeros that a curve jumps to or from, or stays at, at places where zero is not usual."""
     table = evidence.table
     zeros = table.Y == 0
     if not zeros.any():
         return zeros
     # How many usual steps each value is from zero: a real rest, like a night, is one step away.
-    # A spike beside a zero says nothing of the zero, so no value counts as above the usual.
+    # Values are capped at their usual height, or a spike would make the zero beside it a jump.
     levels = np.minimum(np.abs(table.Y), evidence.habits.heights(table))
     heights = table.along(levels / evidence.habits.usual_steps(table, levels))
     runs = runs_of(table, zeros)
@@ -68,7 +72,7 @@ def _dropouts(evidence: Evidence) -> Array:
     edges = table.back(np.nansum(np.square(neighbours(heights)), axis=0))
     jumps = zeros & (run_sums(runs, edges) > (1 + 1e-6) * evidence.habits.jump**2)
     if jumps.any():
-        jumps &= evidence.habits.zero_chances(table) < _RULE - 1e-9
+        jumps &= evidence.habits.zero_chances(table) < _USUAL_ZERO - 1e-9
     return jumps | (zeros & _stuck(evidence))
 
 
@@ -80,7 +84,8 @@ def _stuck(evidence: Evidence) -> Array:
         return np.zeros(table.Y.shape, bool)
     chances = CLUSTERING * habits.repeat_chances(table)
     found = improbable(table, chances, habits.size) & (habits.ceiling != table.Y)
-    # A dropout ends where the night begins: where the next value is expected to repeat this one.
+    # A run of zeros may go on from a dropout into a real rest, such as the night. The rest is the
+    # part where repeats of a common value are expected, and it is not flagged.
     following = table.back(neighbours(table.along(chances))[1])
     resting = np.isin(table.Y, habits.common_values) & (np.fmax(chances, following) > 1)
     return found & ~resting
@@ -97,7 +102,7 @@ def _wrong_units(evidence: Evidence) -> Array:
     assert training is not None
     found = np.zeros(table.Y.shape, bool)
     for runs in (_whole_curves(table), runs_of(table, evidence.far & table.seen)):
-        undone = _undone(table, runs, training)
+        undone = _is_power_of_ten(table, runs, training)
         if undone.any():
             found |= undone & np.isin(np.sign(_log_ratios(table, runs)), _sides(training))
     return found
@@ -107,7 +112,7 @@ def _sides(training: Residuals) -> list[int]:
     """The sides, −1 for too small and 1 for too large, on which a wrong unit can be told."""
     runs = _whole_curves(training)
     powers = _log_ratios(training, runs)[:, 0]
-    undone = _undone(training, runs, training)[:, 0]
+    undone = _is_power_of_ten(training, runs, training)[:, 0]
     sides = []
     for side in (-1, 1):
         scaled = side * powers > _SCALED
@@ -116,7 +121,7 @@ def _sides(training: Residuals) -> list[int]:
     return sides
 
 
-def _undone(table: Residuals, runs: Array, training: Residuals) -> Array:
+def _is_power_of_ten(table: Residuals, runs: Array, training: Residuals) -> Array:
     """Whether a power of ten brings the level, the shape and the steps of a run to the expected."""
     powers = _log_ratios(table, runs)
     if not (np.abs(powers[run_sums(runs, table.seen) > 1]) > 1 - _SCALED).any():
@@ -185,7 +190,9 @@ UNIT = Kind("unit", 4, _wrong_units, lambda *run: f"{_times_expected(*run)}: wro
 SPIKE = Kind("spike", 3, _spikes, lambda y, _: "spike")
 UNUSUAL = Kind("unusual", 6, _unusual, _how_far)
 
-EXACT = (SENTINEL, DROPOUT, STUCK)  # these show in the values alone, and are found before any fit
+# These show in the values alone, and are found before any fit. `outliers()` gives a line to each
+# run of one value.
+EXACT = (SENTINEL, DROPOUT, STUCK)
 FAR = (UNIT, SPIKE, UNUSUAL)  # these need predictions
 KINDS = EXACT + FAR
 BY_CODE = {kind.code: kind for kind in KINDS}
@@ -210,7 +217,7 @@ def read_masking(setting: object) -> Masking:
     if isinstance(setting, str) and setting in ("report", "all"):
         return setting
     if isinstance(setting, (list, tuple, set, frozenset)) and all(k in names for k in setting):
-        return tuple(setting) or "none"
+        return tuple(setting) or "none"  # an empty list looks for outliers, but calls none a fault
     raise ValueError(
         f"mask_outliers must be True, False, 'report', 'all' or a list of kinds among {names}, "
         f"got {setting!r}."

@@ -260,12 +260,12 @@ def read_rows(
     check_alignment(X=X, locations=locations)
     values = model.inputs_with_gaps(X)
     inputs = model.tables.x.filled(values)
-    message = model.bands.extent and model.bands.extent.warning(inputs, model.tables.variables)
+    message = model.bands.extent and model.bands.extent.warning(inputs, model.tables.x.variables)
     if message:
         warn(message)
     n = len(inputs)
     of_observed = observed is not None and grid is not None
-    domain = model.tables.domain(n, grid, None if of_observed else locations)
+    domain = model.tables.y.domain(n, grid, None if of_observed else locations)
     curves = np.broadcast_to(np.nan, (n, domain.width))
     there = domain
     if observed is not None:
