@@ -334,7 +334,8 @@ def main():
                 share = percent(pooled(results)["weeks"])
                 others.append(row("Dated rows: weeks' totals in the 80 % interval", f"{share} %"))
     for name, freedom in {"normal": 1e9, "Student's t₄": 4}.items():
-        label = f"Chance given to a total; a peak of 1 in 1,000, over that: 300 {name} curves"
+        label = "Predicted over true chance of a total; a peak that comes once in 1,000: "
+        label += f"300 {name} curves"
         if wanted(label):
             cases = [(freedom, of, seed) for of in (np.sum, np.max) for seed in SEEDS]
             ratios = np.median(np.reshape(quietly(each, rare_event, cases), (2, -1)), axis=1)

@@ -199,7 +199,7 @@ def main():
             "Variable",
             "95 % band holds all",
             "Width over least squares",
-            "Narrow effect found",
+            "Narrow effect, estimated over true",
         ]
         publish("study.md", header, rows)
         header = ["Idle variable", "Number", "Category", "Input curve", "Drifting, on `adelaide`"]

@@ -185,7 +185,8 @@ def main():
             )
         )
     if given.write:
-        header = ["Design", "False alarms", "Confounded", "Power", "Band holds", "Confounded"]
+        header = ["Design", "False alarms", "With a confounder", "Power"]
+        header += ["Band holds", "Band with a confounder"]
         publish("study.md", header, rows, "small")
 
 
