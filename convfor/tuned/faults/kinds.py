@@ -130,6 +130,9 @@ def _is_power_of_ten(table: Residuals, runs: Array, training: Residuals) -> Arra
     level = np.abs(powers - powers.round()) < np.clip(WIDER * usual, _SCALED / 10, _SCALED)
     level &= WIDER * usual < 1  # or else ordinary curves are tenfold by chance
     factors = 10.0 ** powers.round()
+    level &= factors != 1
+    if not level.any():  # the usual case, which the costly tests below would not change
+        return level
     misses = run_sums(runs, np.abs(table.Y / factors - table.predicted))
     shape = 1.5 * misses < run_sums(runs, np.abs(table.predicted) * table.seen)
     # A real shift can multiply the level too, but it leaves the steps as they were. A flood
@@ -139,7 +142,7 @@ def _is_power_of_ten(table: Residuals, runs: Array, training: Residuals) -> Arra
     expected = run_sums(runs, np.hypot(_steps(table, table.predicted, runs), noise))
     scaled = np.where(powers > 0, found > WIDER * expected, WIDER * found < expected)
     scaled &= found < WIDER * np.maximum(factors, 1) * expected
-    return level & shape & scaled & (factors != 1)
+    return level & shape & scaled
 
 
 def _log_ratios(table: Residuals, runs: Array) -> Array:
