@@ -266,7 +266,8 @@ class Log:
             later = self._in_zone(read_log(X, "X", inputs), "X")
             inputs = later.combine_first(inputs).astype(inputs.dtypes)
         log = replace(self, readings=readings, inputs=inputs)
-        log._check_end()
+        if y is not None:
+            log._check_end()
         return log
 
     def _check_end(self) -> None:

@@ -70,11 +70,11 @@ def _suits_lagrangian(loss: Node, envelope: Envelope | None, complete: bool) -> 
 
     On a loss of the slopes it needs hundreds of times as long as splitting, so it leaves those.
     """
+    if envelope or not (loss.has_prox and loss.has_value):
+        return False
     of_slopes = any(isinstance(M, Slopes) for M in linear_maps(loss))
     of_slopes |= any(isinstance(atom, TotalVariation) for atom in loss.atoms())
-    if envelope or (of_slopes and has_network(loss)):
-        return False
-    return loss.has_prox and loss.has_value
+    return not (of_slopes and has_network(loss))
 
 
 RIDGE = Solver(
